@@ -95,7 +95,8 @@ class Wiring:
         def open_workshop(journal: Journal, closing: AsyncExitStack) -> Executor:
             closing.push_async_callback(equipment.hub.close)
             run, folder = journal.state.start.run, Path(journal.state.start.folder)
-            return Workshop(run, folder, equipment, journal.emit, self.repo, sandbox)
+            base = journal.state.start.base
+            return Workshop(run, folder, equipment, journal.emit, self.repo, sandbox, base)
 
         return open_workshop
 

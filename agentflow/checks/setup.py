@@ -62,6 +62,10 @@ class Setup:
             self._manifests = (await in_thread(self._look))[1] if command else manifests
             return result
 
+    def forget(self) -> None:
+        """Have the next `ensure` run the set-up again, though no manifest has changed."""
+        self._manifests = None
+
     def _look(self) -> tuple[Tree, str]:
         tree = scan(self._shell.folder, MANIFEST_DEPTH)
         paths = [*tree.named(*MANIFESTS), *python.requirement_files(tree)]

@@ -36,7 +36,7 @@ COMMANDS = {
     "Take the result": {
         "diff": ("changes:diff", "Show what a run changed."),
         "apply": ("changes:apply", "Merge a run's result into the current branch."),
-        "clean": ("changes:clean", "Remove the worktrees and branches of past runs."),
+        "clean": ("clean:clean", "Remove the worktrees and branches of past runs."),
     },
     "Set up": {
         "init": ("project:init", "Write .env.example and starter settings."),

@@ -8,7 +8,7 @@ from agentflow.cli.words import clock, colour, compact, count, mark, spending
 from agentflow.core.messages import Usage
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.state import Report
-from agentflow.core.text import clip, headline
+from agentflow.core.text import clip, headline, listing
 
 _FLAGS = {
     "already_failing": "Failing before this run",
@@ -89,7 +89,17 @@ def caveats(report: Report) -> list[str]:
         f"{label} ({count(len(tests), 'test')}): {', '.join(tests)}"
         for kind, label in _FLAGS.items()
         if (tests := report["tests"].get(kind))
-    ] + [f"Declined: {headline(subject)}" for subject in report["declined"]]
+    ] + [
+        *map(_flagged_files, report["files"]),
+        *(f"Declined: {headline(subject)}" for subject in report["declined"]),
+    ]
+
+
+def _flagged_files(flagged: Report) -> str:
+    files = listing(flagged["files"])
+    if flagged["kind"] == "large":
+        return f"Very large, from {flagged['task']}: {files}"
+    return f"Written by {flagged['task']}, but not committed: {files}. Saved in {flagged['place']}"
 
 
 def _show_tasks(tasks: list[Report], brief: bool) -> None:

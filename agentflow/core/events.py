@@ -186,6 +186,15 @@ class TestsFlagged(Event):
 
 
 @dataclass(kw_only=True)
+class FilesFlagged(Event):
+    """Files that the report must name: work that no commit of the task holds, or huge ones."""
+
+    kind: Literal["saved", "large"]
+    files: list[str]
+    place: str | None = None  # The ref or the folder that holds saved files.
+
+
+@dataclass(kw_only=True)
 class NotePosted(Event):
     """A worker's note for all the others, or the user's words for the task named in `to`."""
 

@@ -74,6 +74,10 @@ class Shell(Protocol):
     def scratch(self) -> Path:
         """A private folder outside `folder`, with the same path for us and for commands."""
 
+    @property
+    def private(self) -> Path:
+        """The folder that holds `scratch`, and a sandbox's home folder."""
+
     async def run(
         self,
         command: str | Sequence[str],
@@ -96,5 +100,8 @@ class Shell(Protocol):
         readable: Sequence[Path] = (),
     ) -> tuple[list[str], dict[str, str]]:
         """The argv and whole environment that start a program as one of this shell's commands."""
+
+    async def stop_processes(self) -> None:
+        """End all that earlier commands left running. A sandbox's `/tmp` is new after it."""
 
     async def close(self) -> None: ...

@@ -46,6 +46,7 @@ class RunState:
     action: str = ""  # Of the supervisor or the merge queue.
     warnings: list[str] = field(default_factory=list)
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
+    flagged_files: list[dict[str, Any]] = field(default_factory=list)
     approvals: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     updated: float = 0.0
@@ -109,6 +110,9 @@ class RunState:
             case ev.TestsFlagged():
                 known = self.flagged_tests.get(event.kind, [])
                 self.flagged_tests[event.kind] = list(dict.fromkeys([*known, *event.tests]))
+            case ev.FilesFlagged(task=task, kind=kind, files=files, place=place):
+                flagged = {"task": task, "kind": kind, "files": files, "place": place}
+                self.flagged_files += [flagged] * (flagged not in self.flagged_files)
 
     def _add(self, event: ev.TasksAdded) -> None:
         self.origins.add(event.origin)
@@ -135,6 +139,7 @@ class RunState:
             "reason": end.reason,
             "check": self.check and {"command": self.check.command, "source": self.check.source},
             "tests": self.flagged_tests,
+            "files": self.flagged_files,
             "warnings": self.warnings,
             "approvals": [
                 {"id": asked.approval, "task": asked.task, "subject": asked.subject}

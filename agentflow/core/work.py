@@ -36,6 +36,14 @@ class Delivery:
 
 
 @dataclass(frozen=True)
+class CheckRequest:
+    """Run a command on what a fresh clone of the commit would hold after its set-up."""
+
+    commit: str
+    command: str
+
+
+@dataclass(frozen=True)
 class Fault:
     """Why work goes back to its worker."""
 
@@ -93,6 +101,6 @@ class Executor(Protocol):
     def worktree(self, key: str) -> str | None:
         """Where on this machine the attempt's files are, or will be."""
 
-    async def check(self, commit: str, command: str) -> CheckResult: ...
+    async def check(self, request: CheckRequest) -> CheckResult: ...
 
     async def close(self) -> None: ...

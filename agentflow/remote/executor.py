@@ -22,7 +22,7 @@ from agentflow.core import events as ev
 from agentflow.core.errors import RunHalted, TaskFailed
 from agentflow.core.groups import alongside
 from agentflow.core.outcomes import CheckResult
-from agentflow.core.work import Delivery, Link, Order
+from agentflow.core.work import CheckRequest, Delivery, Link, Order
 from agentflow.journal.writer import Journal
 from agentflow.models.budget import Budget
 from agentflow.remote import rules
@@ -40,7 +40,6 @@ from agentflow.remote.wire import (
     CALL,
     WORK,
     Assignment,
-    Check,
     Failure,
     Frame,
     Ticket,
@@ -95,9 +94,8 @@ class RemoteExecutor:
     async def produce(self, order: Order, link: Link) -> Delivery:
         return await self._dispatch(self._queue, order.key, order, link, Delivery)
 
-    async def check(self, commit: str, command: str) -> CheckResult:
-        work = Check(commit, command)
-        return await self._dispatch(checks_queue(self._queue), "_check", work, None, CheckResult)
+    async def check(self, request: CheckRequest) -> CheckResult:
+        return await self._dispatch(checks_queue(self._queue), "_check", request, None, CheckResult)
 
     async def release(self, key: str, *, keep: bool) -> None:
         """A worker keeps nothing of an order, and its work is on the branch by now."""
@@ -112,13 +110,15 @@ class RemoteExecutor:
         self._serving.cancel()
 
     async def _dispatch(
-        self, queue: str, key: str, work: Order | Check, link: Link | None, kind: type[T]
+        self, queue: str, key: str, work: Order | CheckRequest, link: Link | None, kind: type[T]
     ) -> T:
         name = f"{self._run}/{key}/{self._sitting}-{next(self._numbers)}"
         settings = rules.asked_of_workers(self._config)
         if not self._jobs:
             self._heard = monotonic()
-        job = Job(self._office, Assignment(self._run, self._sitting, settings, work), link)
+        base = self._journal.state.start.base
+        assert base
+        job = Job(self._office, Assignment(self._run, base, self._sitting, settings, work), link)
         self._jobs[name] = job
         try:
             await self._see_through(name, queue)

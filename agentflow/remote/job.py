@@ -12,12 +12,12 @@ from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.secrets import Secrets
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Link, News, Order, Record, Update
+from agentflow.core.work import CheckRequest, Link, News, Order, Record, Update
 from agentflow.journal.codec import decode
 from agentflow.models.budget import Budget, worst_case
 from agentflow.models.prices import Tokens
 from agentflow.remote.courier import Courier
-from agentflow.remote.wire import CHUNK_BYTES, Assignment, Check, Frame, pack, typed, unpack
+from agentflow.remote.wire import CHUNK_BYTES, Assignment, Frame, pack, typed, unpack
 from agentflow.worker.progress import Progress
 from agentflow.workspace.repository import Repository
 
@@ -185,8 +185,8 @@ class Job:
         self.ending = ending
 
 
-def commits_needed(work: Order | Check) -> list[str | None]:
-    if isinstance(work, Check):
+def commits_needed(work: Order | CheckRequest) -> list[str | None]:
+    if isinstance(work, CheckRequest):
         return [work.commit]
     progress = Progress.of(work.checkpoint)
     return [work.tip, progress.base, progress.commit]

@@ -11,13 +11,13 @@ from agentflow.core.messages import Usage
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.plan import SAFE_ID
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Delivery, News, Order, Record, Update
+from agentflow.core.work import CheckRequest, Delivery, News, Order, Record, Update
 from agentflow.models.pool import Models
 from agentflow.remote import rules
 from agentflow.remote.courier import Courier
 from agentflow.remote.job import commits_needed
 from agentflow.remote.line import Line, SharedBudget, current_line
-from agentflow.remote.wire import Assignment, Check, typed
+from agentflow.remote.wire import Assignment, typed
 from agentflow.sandbox.choose import Sandbox
 from agentflow.settings.config import Config
 from agentflow.worker.equipment import equip
@@ -66,15 +66,15 @@ class Site:
         models = Models(config, _emit, budget=SharedBudget(config.settings, Usage()))
         self._equipment = equip(config, models, _emit, sandbox)
         self._workshop = Workshop(
-            self._name, repo.paths.root, self._equipment, _emit, repo, sandbox
+            self._name, repo.paths.root, self._equipment, _emit, repo, sandbox, first.base
         )
 
-    async def do(self, work: Order | Check, line: Line) -> Delivery | CheckResult:
+    async def do(self, work: Order | CheckRequest, line: Line) -> Delivery | CheckResult:
         self.jobs += 1
         try:
-            if isinstance(work, Check):
+            if isinstance(work, CheckRequest):
                 await self._fetch(work)
-                return await self._workshop.check(work.commit, work.command)
+                return await self._workshop.check(work)
             return await self._produce(work, _Link(line, self._courier))
         finally:
             self.jobs, self.used = self.jobs - 1, monotonic()
@@ -85,7 +85,7 @@ class Site:
         with suppress(OSError):  # A worktree stays if it has source that no commit holds.
             (self._repo.paths.worktrees / self._name).rmdir()
 
-    async def _fetch(self, work: Order | Check) -> None:
+    async def _fetch(self, work: Order | CheckRequest) -> None:
         newest, *others = commits_needed(work)
         await self._courier.fetch(newest, *others)
         # With a ref to offer, the next fetch brings only what is new.

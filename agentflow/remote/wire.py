@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 from pydantic import TypeAdapter
 
 from agentflow.core.secrets import Secrets
-from agentflow.core.work import Order
+from agentflow.core.work import CheckRequest, Order
 from agentflow.journal.codec import to_json
 
 T = TypeVar("T")
@@ -43,17 +43,12 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Check:
-    commit: str
-    command: str
-
-
-@dataclass(frozen=True)
 class Assignment:
     run: str
+    base: str  # The commit that the run started from.
     sitting: str  # New with each resume, as the settings may be.
     settings: dict[str, Any]
-    work: Order | Check
+    work: Order | CheckRequest
 
 
 @dataclass(frozen=True)

@@ -49,12 +49,10 @@ class ConfinedShell(OpenShell):
         whole = self._variables(env or {}, self._online)
         return self._tethered([*prefix, *self._in_folder(argv)]), whole
 
-    async def close(self) -> None:
-        self._closed = True
+    async def stop_processes(self) -> None:
         async with self._lock:
-            await asyncio.gather(*(process.stop() for process in self._processes))
+            await super().stop_processes()
             await self._end_sandbox()
-        await super().close()
 
     async def _launch(
         self, process: Process, argv: Sequence[str], env: Mapping[str, str], network: bool
@@ -88,7 +86,7 @@ class ConfinedShell(OpenShell):
 
     def _furnish(self) -> None:
         self._policy, self._furnished = self._layout.furnish(
-            self.folder, self.scratch, self._private_folder()
+            self.folder, self.scratch, self.private
         )
 
     async def _lasting_keeper(self, policy: Policy) -> Keeper:
@@ -111,3 +109,4 @@ class ConfinedShell(OpenShell):
             self._keeper.close()
             await self._sandbox.wait(0.5)
             await self._sandbox.stop()
+        self._keeper = self._sandbox = None

@@ -49,7 +49,7 @@ class OpenShell:
 
     @property
     def scratch(self) -> Path:
-        scratch = self._private_folder() / "tmp"
+        scratch = self.private / "tmp"
         scratch.mkdir(exist_ok=True)
         return scratch
 
@@ -93,10 +93,13 @@ class OpenShell:
         self._require_open()
         return self._tethered(self._in_folder(argv)), {**self._environment, **(env or {})}
 
-    async def close(self) -> None:
-        self._closed = True
+    async def stop_processes(self) -> None:
         await asyncio.gather(*(process.stop() for process in self._processes))
         self._processes.clear()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.stop_processes()
         if self._private:
             await asyncio.to_thread(self._private.cleanup)
 
@@ -117,7 +120,8 @@ class OpenShell:
             "PWD": str(self.folder),
         }
 
-    def _private_folder(self) -> Path:
+    @property
+    def private(self) -> Path:
         self._require_open()
         self._private = self._private or temporary_folder()
         return Path(self._private.name)
@@ -126,7 +130,7 @@ class OpenShell:
         return [*shell_line('cd "$1" && shift && exec "$@"'), "sh", str(self.folder), *argv]
 
     def _tethered(self, argv: Sequence[str]) -> list[str]:
-        return tethered(argv, lasting=self._private_folder())
+        return tethered(argv, lasting=self.private)
 
     def _track(self, process: Process) -> None:
         self._require_open()

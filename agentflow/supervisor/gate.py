@@ -15,7 +15,7 @@ from agentflow.core.outcomes import CheckResult
 from agentflow.core.plan import Task, matches
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Fault
+from agentflow.core.work import CheckRequest, Fault
 from agentflow.supervisor.context import Context
 from agentflow.workspace.repository import Repository
 
@@ -97,7 +97,10 @@ class Gate:
         confirm: bool = False,
     ) -> CheckResult:
         """A command runs once on a commit, and once more if a failure is to be confirmed."""
-        key, run = (commit, command), partial(self._context.executor.check, commit, command)
+        key, run = (
+            (commit, command),
+            partial(self._context.executor.check, CheckRequest(commit, command)),
+        )
         ids = tuple(task.id for task in tasks)
         check = ReportedCheck(run, self._context.emit, kind, command, tasks=ids)
         async with self._running:
@@ -135,7 +138,11 @@ class Gate:
     async def _hook_fault(self, tip: str, candidate: str, tasks: Sequence[Task]) -> Fault | None:
         if not self._hook:
             return None
-        run = partial(self._context.executor.check, command=hook_command(self._hook, tip))
+        command = hook_command(self._hook, tip)
+
+        async def run(commit: str) -> CheckResult:
+            return await self._context.executor.check(CheckRequest(commit, command))
+
         ids = tuple(task.id for task in tasks)
         check = ReportedCheck(
             partial(run, candidate), self._context.emit, "hook", "pre-commit hook", tasks=ids

@@ -2,35 +2,30 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from agentflow.agents.builtin import Equipment
 from agentflow.agents.roster import hire
-from agentflow.checks.run import run_check
-from agentflow.checks.setup import Setup
 from agentflow.core.errors import AgentflowError, InputError, TaskFailed
 from agentflow.core.events import Emit
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.plan import Task
-from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Delivery, Link, Order
+from agentflow.core.work import CheckRequest, Delivery, Link, Order
 from agentflow.sandbox.choose import Sandbox, open_shell
+from agentflow.worker.checker import Checker
 from agentflow.worker.desk import Place, TaskDesk
 from agentflow.worker.files import TaskFiles
 from agentflow.worker.progress import Progress
+from agentflow.worker.setups import Setups
 from agentflow.worker.turns import deliver
 from agentflow.workspace.repository import Repository
 from agentflow.workspace.worktree import Worktree
 
-_CHECKS = "_checks"  # No task's id starts so.
-_SETUP_CHARS = 3_000
-
 
 class Workshop:
-    """`repo` and `sandbox` are None where every task runs in place, in `folder`."""
+    """`repo`, `sandbox` and `base` are None where every task runs in place, in `folder`."""
 
     def __init__(
         self,
@@ -40,6 +35,7 @@ class Workshop:
         emit: Emit,
         repo: Repository | None,
         sandbox: Sandbox | None,
+        base: str | None,
     ) -> None:
         self._run = run
         self._folder = folder
@@ -49,7 +45,11 @@ class Workshop:
         self._repo = repo
         self._sandbox = sandbox
         self._places: dict[str, Place] = {}
-        self._checking = asyncio.Lock()
+        self._setups: Setups | None = None
+        self._checker: Checker | None = None
+        if repo and sandbox and base:
+            self._setups = Setups(self._config, emit, repo, sandbox, run, base)
+            self._checker = Checker(self._config, repo, sandbox, self._setups, run)
 
     async def produce(self, order: Order, link: Link) -> Delivery:
         progress = Progress.of(order.checkpoint)
@@ -88,34 +88,25 @@ class Workshop:
     def worktree(self, key: str) -> str | None:
         return str(self._config.paths.worktrees / self._run / key)
 
-    async def check(self, commit: str, command: str) -> CheckResult:
-        settings = self._config.settings
-        async with self._checking:
-            if _CHECKS not in self._places:
-                await in_thread(self._open, _CHECKS, None, commit, commit, None)
-            place = self._places[_CHECKS]
-            assert place.files and place.setup
-            await in_thread(place.files.worktree.switch, commit)
-            setup = await place.setup.ensure(check=command)
-            result = await run_check(
-                place.shell, command, timeout=settings.check_timeout, junit=settings.junit
-            )
-        if setup is None or setup.ok:
-            return result
-        output = f"The set-up failed:\n{clip(setup.output, _SETUP_CHARS)}\n\n{result.output}"
-        return replace(result, output=output, setup_failed=True)
+    async def check(self, request: CheckRequest) -> CheckResult:
+        assert self._checker
+        return await self._checker.check(request)
 
     async def close(self) -> None:
         async def release(key: str) -> None:
             # On a full disk, say. The worktree stays as it is, and the next resume saves it.
             with suppress(AgentflowError, OSError):
-                await self.release(key, keep=key != _CHECKS)
+                await self.release(key, keep=True)
 
         await asyncio.gather(*map(release, list(self._places)))
+        if self._checker:
+            await self._checker.close()
+        if self._setups:
+            await self._setups.close()
 
-    def _open(self, key: str, task: Task | None, start: str, base: str, branch: str | None) -> None:
-        assert self._repo and self._sandbox
+    def _open(self, key: str, task: Task, start: str, base: str, branch: str | None) -> None:
+        assert self._repo and self._sandbox and self._setups
         worktree = Worktree.open(self._repo, self._run, key, start, branch)
         shell = self._sandbox.shell(worktree.path)
-        setup = Setup(shell, self._config, self._emit, task)
+        setup = self._setups.create(worktree, shell, task)
         self._places[key] = Place(shell, TaskFiles(self._repo, worktree, base), setup)

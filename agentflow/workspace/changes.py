@@ -1,6 +1,5 @@
 """How the files in a folder differ from a commit, and which of them belong in the next one."""
 
-import mmap
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from agentflow.core.secrets import Secrets
 from agentflow.workspace.artifacts import Artifacts, Origin, is_code, is_env_file
 from agentflow.workspace.git import Git, nul_joined
 
@@ -145,21 +143,6 @@ def withhold_unreadable(root: Path, selection: Selection) -> None:
             selection.left_out[path] = "has no read permission"
 
 
-def withhold_keys(git: Git, base: str, selection: Selection, secrets: Secrets) -> None:
-    """Leave out files that hold a key. A value that `base` already has is no secret from git."""
-    published: dict[bytes, bool] = {}
-    keys = [os.fsencode(value) for value in secrets.values]
-    for path in [path for path, change in selection.kept.items() if keys and not change.deleted]:
-        for key in _found_in(git.folder, path, keys):
-            if key not in published:
-                search = ("grep", "-qF", "-f", "-", base, "--")
-                published[key] = git.run(*search, stdin=key, accept=(0, 1)).ok
-            if not published[key]:
-                del selection.kept[path]
-                selection.left_out[path] = "holds one of your keys"
-                break
-
-
 def stage(git: Git, changes: Mapping[str, Change]) -> None:
     deleted = [path for path, change in changes.items() if change.deleted]
     present = [path for path, change in changes.items() if not change.deleted]
@@ -199,14 +182,3 @@ def _nested_repository_files(git: Git, folder: str) -> set[str]:
     names = nul_joined(f"./{path}" for path in files)
     check = ("check-ignore", "--no-index", "-z", "--stdin")
     return files - {path[2:] for path in git.run(*check, stdin=names, accept=(0, 1)).fields}
-
-
-def _found_in(root: Path, path: str, keys: Iterable[bytes]) -> list[bytes]:
-    file = root / path
-    name = os.fsencode(path)
-    if file.is_symlink():
-        return [key for key in keys if key in name or key in bytes(file.readlink())]
-    if not file.is_file() or not file.stat().st_size:
-        return [key for key in keys if key in name]
-    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as content:
-        return [key for key in keys if key in name or content.find(key) >= 0]

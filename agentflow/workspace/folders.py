@@ -5,10 +5,8 @@ the same, but takes three processes, reads every other entry, and fails when run
 """
 
 import os
-import re
 import shutil
 import stat
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +16,6 @@ from agentflow.workspace.repository import OUR_WORKTREES, Repository
 
 _REMOVING = ".removing"
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_OUR_KEY = re.compile(r"(?m)^\W*(export\s+)?(AGENTFLOW_\w+|\w+_API_KEY|(GH|GITHUB)_TOKEN)\b.*")
 
 
 @dataclass(frozen=True)
@@ -62,24 +59,6 @@ class Folders:
     def leftovers(self) -> list[Path]:
         """What an agent's own git has left: the lock of one that was killed, or half a merge."""
         return [*self.git_dir.glob("index.lock"), *unfinished_operations(self.git_dir)]
-
-    def copy_in(self, paths: Iterable[str]) -> None:
-        """Copy files from the main checkout, except where there is one already."""
-        root = self.files.resolve()
-        for path in paths:
-            source, copy = self.repo.paths.root / path, self.files / path
-            if os.path.lexists(copy) or not copy.resolve().is_relative_to(root):
-                continue
-            if not os.path.lexists(source):
-                continue
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if path == ".env" and source.is_file():
-                text = os.fsdecode(source.read_bytes())
-                text = _OUR_KEY.sub(lambda line: self.repo.secrets.redact(line[0]), text)
-                copy.touch(mode=0o600)
-                copy.write_bytes(os.fsencode(text))
-            else:
-                shutil.copy2(source, copy, follow_symlinks=False)
 
     def remove(self) -> None:
         # Moved aside first, so that a kill never leaves half of the files to be taken for work.

@@ -15,6 +15,7 @@ from agentflow.workspace.blobs import list_tree
 from agentflow.workspace.git import ANY_STATUS, Git, GitFailed, halting
 from agentflow.workspace.merging import merge_trees
 from agentflow.workspace.requirements import require_usable
+from agentflow.workspace.secrets import withhold_keys
 
 # One level down, or git would take refs/agentflow/RUN for the branch agentflow/RUN.
 SAVED = "refs/agentflow/saved/"
@@ -83,7 +84,7 @@ class Repository:
     def commit_uncommitted(self) -> str:
         head = self.head()
         selection = self._uncommitted(head)
-        changes.withhold_keys(self.git, head, selection, self.secrets)
+        withhold_keys(self.git, head, selection, self.secrets)
         tree = changes.write_tree(self.git, head, selection.kept)
         if tree == self.tree(head):
             return head

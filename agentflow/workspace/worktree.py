@@ -9,10 +9,12 @@ from weakref import WeakKeyDictionary
 from agentflow.workspace import changes
 from agentflow.workspace.blobs import list_tree
 from agentflow.workspace.changes import Change, Selection, Status
+from agentflow.workspace.copies import copy_in
 from agentflow.workspace.folders import Folders, delete, delete_with_parents
 from agentflow.workspace.git import ANY_STATUS, halting
 from agentflow.workspace.merging import MARKED, merge_trees
 from agentflow.workspace.repository import Repository
+from agentflow.workspace.secrets import withhold_keys
 from agentflow.workspace.submodules import Submodule, find_submodules
 
 _COMMIT = ("commit", "--no-gpg-sign", "--cleanup=whitespace", "--allow-empty-message", "--file=-")
@@ -46,7 +48,7 @@ class Worktree:
         self.branch = branch
         self.head = commit
         self.git = repo.git.at(self.path, self._folders.git_dir)
-        self._copied, self._has_submodules = _survey(repo, run, commit)
+        self.copied, self._has_submodules = _survey(repo, run, commit)
         self._submodules: list[Submodule] = []
 
     @classmethod
@@ -60,14 +62,14 @@ class Worktree:
             repo.claim(branch)
         if not worktree._create():
             worktree._recover()
-        worktree._folders.copy_in(worktree._copied)
+        copy_in(repo, worktree.path, worktree.copied)
         return worktree
 
     @halting()
     def dirty_paths(self) -> list[str]:
         head = self.head
         found = changes.scan(self.git, head).changes
-        return sorted(changes.select(self.git, head, found, self._copied).kept)
+        return sorted(changes.select(self.git, head, found, self.copied).kept)
 
     @halting()
     def snapshot(self, message: str) -> Snapshot:
@@ -103,7 +105,7 @@ class Worktree:
         """Make the files exactly `commit`. What a snapshot would pass over, or ignore, stays."""
         self._reset(commit)
         found = changes.scan(self.git).changes
-        selection = changes.select(self.git, commit, found, self._copied)
+        selection = changes.select(self.git, commit, found, self.copied)
         untracked = [path for path, change in selection.kept.items() if change.new]
         for path in untracked:
             delete_with_parents(self.path / path)
@@ -162,12 +164,12 @@ class Worktree:
         self.switch(self.head)
 
     def _is_copied(self, path: str) -> bool:
-        return path in self._copied or any(name.startswith(f"{path}/") for name in self._copied)
+        return path in self.copied or any(name.startswith(f"{path}/") for name in self.copied)
 
     def _select(self, base: str, found: dict[str, Change]) -> Selection:
-        selection = changes.select(self.git, base, found, self._copied)
+        selection = changes.select(self.git, base, found, self.copied)
         changes.withhold_unreadable(self.path, selection)
-        changes.withhold_keys(self.git, base, selection, self._repo.secrets)
+        withhold_keys(self.git, base, selection, self._repo.secrets)
         return selection
 
     def _commit_in_place(self, selection: Selection, message: str) -> bool:
