@@ -12,7 +12,8 @@ from agentflow.core.outcomes import Outcome
 from agentflow.core.plan import Task
 
 # Of all that a run stores: the journal, the request, and both kinds of checkpoint.
-FORMAT = 1
+# Format 2 only adds fields to format 1, each with a default, so both are read in the same way.
+FORMAT = 2
 
 _TYPES = {kind.__name__: kind for kind in ev.Event.__subclasses__()}
 
@@ -63,6 +64,6 @@ def decode(line: str | bytes) -> ev.Event:
 
 
 def require_format(found: int) -> None:
-    if found != FORMAT:
+    if found > FORMAT:
         cause = f"This run is stored in format {found}, and this agentflow reads format {FORMAT}."
         raise InputError(cause, "Upgrade agentflow to open it.")

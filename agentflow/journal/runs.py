@@ -17,6 +17,7 @@ from agentflow.core.state import Report, RunState
 from agentflow.core.text import listing
 from agentflow.journal.codec import decode
 from agentflow.journal.lines import read_lines, replace_text
+from agentflow.journal.report_cache import load_report
 
 POLL_SECONDS = 0.1
 _CLAIM_TRIES = 20
@@ -37,7 +38,6 @@ class StoredRun:
 
     @property
     def report_file(self) -> Path:
-        """The report of a run that has ended, kept so that listing runs replays no journal."""
         return self.folder / "report.json"
 
     @property
@@ -106,10 +106,7 @@ class StoredRun:
         return state
 
     def report(self) -> Report:
-        try:
-            report: Report = json.loads(self.report_file.read_bytes())
-        except FileNotFoundError:
-            report = self.state().report()
+        report = load_report(self.report_file) or self.state().report()
         for task in report["tasks"]:
             if task["worktree"] and not Path(task["worktree"]).exists():
                 task["worktree"] = None

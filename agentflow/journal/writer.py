@@ -1,6 +1,5 @@
 """The live run's side of the journal."""
 
-import json
 import time
 from collections.abc import Sequence
 
@@ -8,6 +7,7 @@ from agentflow.core import events as ev
 from agentflow.core.secrets import Secrets
 from agentflow.journal.codec import decode, encode
 from agentflow.journal.lines import append_line, read_lines, replace_text
+from agentflow.journal.report_cache import save_report
 from agentflow.journal.runs import StoredRun, replay
 
 
@@ -39,6 +39,6 @@ class Journal:
         self._seq += 1
         self.state.apply(event)
         if isinstance(event, ev.RunFinished):
-            replace_text(self.run.report_file, json.dumps(self.state.report()))
+            save_report(self.run.report_file, self.state.report())
         for listener in self.listeners:
             listener(event)

@@ -13,6 +13,7 @@ import pytest
 
 from agentflow import InputError, Project
 from agentflow.core import events as ev
+from agentflow.journal.codec import FORMAT
 from agentflow.journal.runs import RunStore
 from agentflow.settings.paths import locate
 from tests.support import cli
@@ -247,6 +248,6 @@ def test_a_live_run_cannot_be_resumed(repo):
 def test_a_later_format_is_refused_by_name(repo, name):
     deploy(repo, with_b_at(6, http_error(401)))
     path = stored_runs(repo)[0].folder / name
-    path.write_text(path.read_text().replace('"format":1', '"format":99'))
+    path.write_text(path.read_text().replace(f'"format":{FORMAT}', '"format":99'))
     with pytest.raises(InputError, match="format 99"):
         resume(repo, TWO_TASKS)
