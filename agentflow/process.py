@@ -28,6 +28,8 @@ LOST = 137  # The status of a program whose monitor was killed.
 _CHUNK_BYTES = 2**16
 _LINGER_SECONDS = 0.2
 _STOP_SECONDS = 10
+# Nobody writes to this pipe. Its end shows that we have gone, and so have the programs that we ran.
+_ALL_ENDED, STILL_RUNNING = os.pipe()
 
 
 def interpreter() -> Path:
@@ -105,7 +107,7 @@ class _HostKeeper(Keeper):
             self.process = subprocess.Popen(
                 script("keeper", "serve", self.folder),
                 stdin=self.far_end.fileno(),
-                stdout=subprocess.DEVNULL,
+                stdout=STILL_RUNNING,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
                 env=script_environment(),
@@ -269,8 +271,22 @@ async def _happens(event: asyncio.Event, timeout: float | None) -> bool:
     return event.is_set()
 
 
+def start_watcher(path: Path) -> "subprocess.Popen[bytes]":
+    """Start a script that acts on our death. Its argument is the other end of `STILL_RUNNING`."""
+    return subprocess.Popen(
+        [interpreter(), "-IS", path, str(_ALL_ENDED)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        pass_fds=[_ALL_ENDED],
+        bufsize=0,
+        cwd="/",
+        env=script_environment(),
+        start_new_session=True,
+    )
+
+
 def run_detached(argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], input: str) -> bytes:
-    """Start the one kind of program that outlives us, and read its output until that is closed."""
+    """Start a program that outlives us, and read its output until that is closed."""
     return subprocess.run(
         argv,
         input=input.encode(),
