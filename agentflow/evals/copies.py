@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentflow.checks.run import run_check
-from agentflow.checks.setup import Setup
 from agentflow.core.events import ignore
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.threads import in_thread
@@ -20,6 +19,7 @@ from agentflow.settings.config import Config
 from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
+from agentflow.worker.setups import Setups
 from agentflow.workspace.artifacts import is_env_file
 from agentflow.workspace.folders import delete
 from agentflow.workspace.git import Git, nul_joined
@@ -46,12 +46,15 @@ class Copy:
         config = replace(self.config, paths=paths)
         commit = await in_thread(lay_over, self.repo, commit, self.case.hidden)
         worktree = await in_thread(Worktree.open, self.repo, "hidden", commit, commit)
-        shell = (await in_thread(choose_sandbox, config)).shell(worktree.path)
+        sandbox = await in_thread(choose_sandbox, config)
+        shell = sandbox.shell(worktree.path)
+        setups = Setups(config, ignore, self.repo, sandbox, "hidden", self.base)
         try:
-            setup = await Setup(shell, config, ignore, None).ensure(check=self.case.check)
+            setup = await setups.create(worktree, shell, None).ensure(check=self.case.check)
             result = await run_check(shell, self.case.check, timeout=config.settings.check_timeout)
         finally:
             await shell.close()
+            await setups.close()
         passed = result.passed and not result.no_tests
         if passed or not setup or setup.ok:
             return replace(result, passed=passed)

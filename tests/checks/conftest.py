@@ -9,10 +9,11 @@ from filelock import FileLock
 from agentflow.checks.compare import compare
 from agentflow.checks.detect import detect_check
 from agentflow.checks.run import run_check
-from agentflow.checks.setup import Setup
 from agentflow.checks.tree import scan
 from agentflow.core.plan import Task
 from agentflow.sandbox.choose import choose_sandbox
+from agentflow.worker.setups import Setups
+from agentflow.workspace.repository import Repository
 from tests.support import needs
 from tests.support.repos import make_config, make_repo, write_files
 
@@ -28,9 +29,11 @@ class Project:
         self.write(files)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         config = make_config(make_repo(top / "repo"), {"PATH": path, **env}, **options)
-        self.shell = choose_sandbox(config).shell(self.folder)
+        sandbox, repo = choose_sandbox(config), Repository.open(config.paths, config.environ)
+        self.shell = sandbox.shell(self.folder)
         self.events = []
-        self.setup = Setup(self.shell, config, self.events.append, Task(id="task", goal="Go."))
+        self.setups = Setups(config, self.events.append, repo, sandbox, "run", repo.head())
+        self.setup = self.setups.create(None, self.shell, Task(id="task", goal="Go."))
 
     def write(self, files):
         """None deletes a file."""
@@ -64,6 +67,7 @@ async def project(tmp_path):
     yield make
     for each in made:
         await each.shell.close()
+        await each.setups.close()
 
 
 @pytest.fixture(scope="session")
