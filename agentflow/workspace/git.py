@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, BinaryIO
 
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.text import clip
@@ -110,7 +110,7 @@ class Git:
     def run(
         self,
         *arguments: str,
-        stdin: bytes | None = None,
+        stdin: bytes | BinaryIO | None = None,
         accept: Container[int] = (0,),
         as_user: bool = False,
     ) -> Output:
@@ -131,7 +131,7 @@ class Git:
 
     @contextmanager
     def _start(
-        self, arguments: Sequence[str], stdin: bytes | None, as_user: bool
+        self, arguments: Sequence[str], stdin: bytes | BinaryIO | None, as_user: bool
     ) -> Iterator["Popen[bytes]"]:
         from git import Git as GitPython  # Importing it fails where git is missing.
         from git import GitCommandNotFound
@@ -139,8 +139,8 @@ class Git:
         ours = () if as_user else _OUR_OPTIONS
         command = [*self.program, "-C", str(self.folder), *ours, *self.options, *arguments]
         with halting(), ExitStack() as stack:
-            source = None
-            if stdin is not None:
+            source = None if isinstance(stdin, bytes) else stdin
+            if isinstance(stdin, bytes):
                 source = stack.enter_context(tempfile.TemporaryFile())
                 source.write(stdin)
                 source.seek(0)
