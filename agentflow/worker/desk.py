@@ -39,6 +39,7 @@ class TaskDesk:
     progress: Progress
     hire: Callable[[str], Agent]
     _told_seen: int = 0
+    _last_setup: CommandResult | None = None
     # A reviewer commits nothing, and leaves the notices to the author.
     _reviewing: bool = False
     _inbox: list[Notice] = field(default_factory=list)
@@ -66,7 +67,9 @@ class TaskDesk:
     async def install(self, force: bool = False) -> CommandResult | None:
         check = self.task.check or self.briefing.check
         result = await self.place.setup.ensure(force, check) if self.place.setup else None
-        if result and self.place.files:
+        # A failure is returned again and again, though nothing has run.
+        previous, self._last_setup = self._last_setup, result
+        if result and result is not previous and self.place.files:
             self.wrote()  # A lock file, say.
             # Installing rewrites these, and some projects have committed them.
             await in_thread(self.place.files.worktree.restore, "**/*.egg-info/**")
