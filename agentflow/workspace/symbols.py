@@ -82,6 +82,12 @@ def outline(path: str, source: bytes) -> Outline:
     return Outline(symbols, list(dict.fromkeys(imports)))
 
 
+def parse(path: str, source: bytes) -> Node | None:
+    """None for a language that has no grammar here."""
+    grammar = _GRAMMARS.get(splitext(path)[1])
+    return _parse(grammar, source) if grammar else None
+
+
 def _parse(grammar: str, source: bytes) -> Node:
     """A grammar can take quadratic time, so the source ends early once the time is spent."""
     parser = Parser(_language(grammar))
