@@ -99,12 +99,15 @@ class LiveText:
 
     def _safe_length(self, text: str) -> int:
         """Leave out an ending that may be the start of a secret, and any secret that it splits."""
-        end = len(text)
-        values = self._secrets.values
-        start = end - 1
-        while values and start >= max(0, end - len(values[0])):
-            for value in values:
-                if start + len(value) > end and value.startswith(text[start : start + len(value)]):
-                    end = start
-            start -= 1
+        end, values = len(text), self._secrets.values
+        while (start := min((_split_at(text, end, value) for value in values), default=end)) < end:
+            end = start
         return end
+
+
+def _split_at(text: str, end: int, value: str) -> int:
+    """Where `value` may begin so that it goes on past `end`. Otherwise `end`."""
+    start = text.find(value[0], max(end - len(value) + 1, 0), end)
+    while start >= 0 and not value.startswith(text[start : start + len(value)]):
+        start = text.find(value[0], start + 1, end)
+    return end if start < 0 else start

@@ -1,7 +1,6 @@
 """A model as the agents see it: one call, however many requests it takes."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
@@ -18,6 +17,7 @@ from agentflow.models.faults import Fault, Kind
 from agentflow.models.link import RAN_ON, Link
 from agentflow.models.patience import Patience
 from agentflow.settings.config import Config
+from agentflow.settings.secrets import map_texts
 
 CUT = (RAN_ON, "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
 KEPT_OF_ENDLESS_TEXT = 4000
@@ -66,14 +66,12 @@ class ProviderModel:
         call = wrapped(ask, [layer.model for layer in self._middleware])
         self._emit(ModelStarted(task=request.task, model=self.name))
         reply = await call(self._redacted(request) if self._middleware else request)
-        if self._middleware:
-            reply = replace(reply, message=_redact(reply.message, self._secrets))
         if not asked:
             self._record(reply, request.task, started)
         return reply
 
     def _record(self, reply: Reply, task: str | None, began: float) -> None:
-        text, seconds = reply.message.text, monotonic() - began
+        text, seconds = self._secrets.redact(reply.message.text), monotonic() - began
         self._emit(
             ModelReplied(
                 task=task, model=reply.model, text=text, usage=reply.usage, seconds=seconds
@@ -81,7 +79,11 @@ class ProviderModel:
         )
 
     def _redacted(self, request: ModelRequest) -> ModelRequest:
-        return replace(request, messages=tuple(_redact(m, self._secrets) for m in request.messages))
+        secrets = self._secrets
+        messages = tuple(_redact(message, secrets) for message in request.messages)
+        # An MCP server may describe its tools with the address that it was given.
+        tools = tuple(replace(t, description=secrets.redact(t.description)) for t in request.tools)
+        return replace(request, messages=messages, tools=tools)
 
     async def _persist(self, request: ModelRequest) -> Reply:
         patience = Patience(self._outage_timeout)
@@ -134,7 +136,7 @@ class ProviderModel:
                 if draft.size:  # A reply that broke off is paid for too.
                     spent.append(link.usage(draft, prompt))
                     self._budget.spent += spent[-1]
-        message = _redact(_message(draft, request, link.name), self._secrets)
+        message = _message(draft, request, link.name)
         if draft.finish == RAN_ON:
             message = _shortened(message)
         return Reply(message, spent[-1], link.name, cut=draft.finish in CUT)
@@ -196,13 +198,17 @@ def _shortened(message: Message) -> Message:
 
 
 def _redact(message: Message, secrets: Secrets) -> Message:
-    data = json.dumps(message.provider_data) if message.provider_data else ""
-    texts = [message.text, data, *(call.arguments for call in message.calls)]
-    if not any(value in text for value in secrets.values for text in texts):
-        return message
+    if message.role != "assistant":
+        text = secrets.redact(message.text)
+        return message if text == message.text else replace(message, text=text)
+
+    def as_written(text: str) -> str:
+        """A model is shown its own words again, unless they are one of agentflow's keys."""
+        return secrets.redact_own(secrets.unseal(text))
+
     return replace(
         message,
-        text=secrets.redact(message.text),
-        calls=tuple(replace(c, arguments=secrets.redact(c.arguments)) for c in message.calls),
-        provider_data=json.loads(secrets.redact(data)) if data else None,
+        text=as_written(message.text),
+        calls=tuple(replace(call, arguments=as_written(call.arguments)) for call in message.calls),
+        provider_data=map_texts(message.provider_data, lambda _, text: as_written(text)),
     )

@@ -66,7 +66,7 @@ def left_behind(config: Config, repo: Repository) -> list[Event]:
     missed += ["the files that .worktreeinclude lists"] * bool(repo.local_files())
     missed += ["the submodules"] * bool(list_tree(repo.git, repo.head(), "commit"))
     sent = to_json([asked_of_workers(config), config.settings.check])
-    missed += ["the secrets in the settings"] * (config.secrets.redact(sent) != sent)
+    missed += ["the secrets in the settings"] * (config.secrets.redact_json(sent) != sent)
     text = f"Remote workers do not get {listing(missed)}."
     return [Remark(text=text, level="warning")] if missed else []
 

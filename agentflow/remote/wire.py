@@ -65,7 +65,7 @@ def checks_queue(queue: str) -> str:
 
 
 def pack(value: object, secrets: Secrets) -> bytes:
-    return zlib.compress(secrets.redact(to_json(value)).encode())
+    return zlib.compress(secrets.redact_json(to_json(value)).encode())
 
 
 def unpack(data: bytes) -> Any:

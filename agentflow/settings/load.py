@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from agentflow.core.secrets import Secrets
 from agentflow.settings import trust
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.document import Document
@@ -15,8 +14,8 @@ from agentflow.settings.layers import Layer, combine, read_layer
 from agentflow.settings.paths import locate
 from agentflow.settings.rules import check_in_place, check_layers
 from agentflow.settings.schema import Settings
-from agentflow.settings.secrets import is_stand_in, named_secrets
-from agentflow.settings.stored import restore
+from agentflow.settings.secret_sources import find_secrets
+from agentflow.settings.stored import restore, unsealed
 from agentflow.settings.variables import read_dotenv, variable_layer
 
 
@@ -60,9 +59,9 @@ def load_config(
     merged = combine(layers.values())
     if stored is None:
         check_in_place(layers["flow"], project, merged)
-    variables = [*named_secrets([environ]).items(), *named_secrets([dotenv.data]).items()]
-    found = [secret for name, secret in variables if not is_stand_in(name, secret)]
-    secrets = Secrets([*found, *named_secrets([merged]).values()])
+    secrets = find_secrets(paths.root, environ, merged)
+    if stored is not None:
+        merged = unsealed(merged, secrets)
     sources = {key: source for source, layer in layers.items() for key in layer}
     return Config(paths, Settings.model_validate(merged), environ, env, secrets, sources, keys)
 

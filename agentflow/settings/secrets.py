@@ -1,4 +1,4 @@
-"""Which variables and settings hold a secret, going by their names and shapes."""
+"""Which settings and exported variables hold a secret, going by their names and shapes."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,11 +16,6 @@ _PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=([^&#\s]+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|https?://([^/\s:@]{20,})@")
 # Redacting a placeholder such as "postgres" or a path would garble the code that models read.
 _ORDINARY = re.compile(r"[a-z]{0,12}|(?:~|\.*)(?:/[\w.-]+){2,}/?|\$[A-Z_]+|.*\$\{.*")
-# What a project has for development, such as "dev-secret-key", stands in its code and tests too.
-_STAND_IN = re.compile(
-    r"[a-z_-]{,12}|(?=.*(?i:secret|pass|change|example|dev|test|local|admin|postgres|token|your))"
-    r"[A-Z]?[a-z _.-]+\d{,4}!?"
-)
 
 
 def named_secrets(sources: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -53,12 +48,6 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
         if is_key or _SECRET_NAME.search(label):
             found.append(text.removeprefix("Bearer "))
     return (secret for secret in found if not _ORDINARY.fullmatch(secret))
-
-
-def is_stand_in(name: str, secret: str) -> bool:
-    """Whether a variable that is the project's, not ours, holds words in the place of a secret."""
-    ours = name.startswith("AGENTFLOW_") or name.endswith("API_KEY")
-    return not ours and bool(_STAND_IN.fullmatch(secret))
 
 
 def map_texts(value: Any, change: Callable[[Where, str], str], where: Where = ()) -> Any:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from agentflow.core.errors import InputError
+from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.settings.config import Config
-from agentflow.settings.document import Where
+from agentflow.settings.document import Where, dotted
 from agentflow.settings.secrets import map_texts, named_secrets
 
 _BLANK = re.compile(r"<secret (\w*)>")
+_NOT_STORED = "This run was started with a secret, which is not stored."
 
 
 def storable(config: Config) -> dict[str, Any]:
@@ -22,7 +24,7 @@ def storable(config: Config) -> dict[str, Any]:
         text = text.replace("<secret ", "<secret >")
         for secret in sorted(names, key=len, reverse=True):
             text = text.replace(secret, f"<secret {names[secret]}>")
-        return config.secrets.redact(text)
+        return config.secrets.seal(text)
 
     return dict(map_texts(values, hide))
 
@@ -36,7 +38,18 @@ def restore(stored: Mapping[str, Any], sources: Callable[[], Iterable[Mapping[st
         for source in sources():
             if found := named_secrets([source]).get(match[1]) or source.get(match[1]):
                 return str(found)
-        cause = "This run was started with a secret, which is not stored."
-        raise InputError(cause, f"Set the variable {match[1]} to it.")
+        raise InputError(_NOT_STORED, f"Set the variable {match[1]} to it.")
 
     return map_texts(dict(stored), lambda _, text: _BLANK.sub(secret, text))
+
+
+def unsealed(settings: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+    """Put back the secrets that were stored without a name, such as those of environment files."""
+
+    def unseal(where: Where, text: str) -> str:
+        if REDACTED in (restored := secrets.unseal(text)):
+            cure = f"Put the value that `{dotted(where)}` held back where it was set."
+            raise InputError(_NOT_STORED, cure)
+        return restored
+
+    return dict(map_texts(settings, unseal))

@@ -51,6 +51,8 @@ class Toolbox:
     async def call(self, call: ToolCall) -> ToolResult:
         """Whatever goes wrong is a failed result. Only RunHalted and cancellation pass."""
         started = time.monotonic()
+        # A call that waited in a checkpoint runs as the model wrote it.
+        call = replace(call, arguments=self._secrets.unseal(call.arguments))
         try:
             request = self._request(call)
             await self._ask(request)

@@ -1,30 +1,44 @@
 """Copies the files that `.worktreeinclude` lists into a worktree."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from agentflow.core.errors import InputError
+from agentflow.settings.env_files import Assignment, file_secrets, read_assignments
+from agentflow.settings.secret_sources import exempt_committed
 from agentflow.workspace.repository import Repository
-
-_OUR_KEY = re.compile(r"(?m)^\W*(export\s+)?(AGENTFLOW_\w+|\w+_API_KEY|(GH|GITHUB)_TOKEN)\b.*")
 
 
 def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
     """Copy files from the main checkout, except where there is one already."""
-    root = folder.resolve()
+    root, known = folder.resolve(), repo.secrets.hidden
     for path in paths:
         source, copy = repo.paths.root / path, folder / path
-        if os.path.lexists(copy) or not copy.resolve().is_relative_to(root):
+        if not os.path.lexists(source) or not copy.resolve().is_relative_to(root):
             continue
-        if not os.path.lexists(source):
+        # The user may have changed the file since the run began.
+        assignments = read_assignments(repo.paths.root, path)
+        repo.secrets.extend(file_secrets(path, assignments))
+        if os.path.lexists(copy):
+            repo.secrets.extend(file_secrets(path, _earlier(folder, path, assignments)))
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if path == ".env" and source.is_file():
-            text = os.fsdecode(source.read_bytes())
-            text = _OUR_KEY.sub(lambda line: repo.secrets.redact(line[0]), text)
-            copy.touch(mode=0o600)
+        if assignments:
+            text = repo.secrets.redact_own(os.fsdecode(source.read_bytes()))
+            copy.touch(mode=source.stat().st_mode & 0o100 | 0o600)
             copy.write_bytes(os.fsencode(text))
         else:
             shutil.copy2(source, copy, follow_symlinks=False)
+    if repo.secrets.hidden != known:
+        exempt_committed(repo.secrets, repo.paths.root, repo.environ, "HEAD")
+
+
+def _earlier(folder: Path, path: str, assignments: list[Assignment]) -> list[Assignment]:
+    """What a resumed task's copy has for the user's variables. Any others are the worker's."""
+    names = {assignment.name for assignment in assignments}
+    with suppress(InputError):
+        return [old for old in read_assignments(folder, path) if old.name in names]
+    return []

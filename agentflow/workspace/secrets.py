@@ -1,36 +1,60 @@
-"""Keeps secrets out of git objects."""
+"""Keeps secrets, and the marker that stands for them, out of git objects."""
 
 import mmap
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
-from agentflow.core.secrets import Secrets
+from agentflow.core.secrets import REDACTED, Secret, Secrets
 from agentflow.workspace.changes import Selection
 from agentflow.workspace.git import Git
 
+# A model may copy the marker without its brackets.
+_MARKER = REDACTED.strip("[]").encode()
+_HOLDS_MARKER = (
+    f"holds {REDACTED}, which you were shown in the place of a secret and is not its value; "
+    "put back what the file had there (see `git diff HEAD`), or read it from the environment"
+)
+_SECRET_CURE = "read it from the environment, use a made-up value, or delete the file"
+
 
 def withhold_keys(git: Git, base: str, selection: Selection, secrets: Secrets) -> None:
-    """Leave out files that hold a key. A value that `base` already has is no secret from git."""
-    published: dict[bytes, bool] = {}
-    keys = [os.fsencode(value) for value in secrets.values]
-    for path in [path for path, change in selection.kept.items() if keys and not change.deleted]:
-        for key in _found_in(git.folder, path, keys):
-            if key not in published:
-                search = ("grep", "-qF", "-f", "-", base, "--")
-                published[key] = git.run(*search, stdin=key, accept=(0, 1)).ok
-            if not published[key]:
-                del selection.kept[path]
-                selection.left_out[path] = "holds one of your keys"
-                break
+    """Leave out the files that would add a secret or the marker to what `base` has."""
+
+    @cache
+    def is_committed(secret: Secret) -> bool:
+        lines = (max(spelling.splitlines(), key=len) for spelling in secret.spellings)
+        search = ("grep", "-qwF" if secret.whole_word else "-qF", "-f", "-", base, "--")
+        return git.run(*search, stdin=os.fsencode("\n".join(lines)), accept=(0, 1)).ok
+
+    def objection(path: str, content: bytes | mmap.mmap) -> str | None:
+        for secret in secrets.hidden:
+            found = secret.is_in(content) or secret.is_in(os.fsencode(path))
+            if found and not is_committed(secret):
+                return f"holds {secret.source}, which is secret; {_SECRET_CURE}"
+        if content.find(_MARKER, 0) >= 0:
+            before = git.run("cat-file", "blob", f"{base}:{path}", accept=(0, 128)).data
+            if content[:].count(_MARKER) > before.count(_MARKER):
+                return _HOLDS_MARKER
+        return None
+
+    for path in [path for path, change in selection.kept.items() if not change.deleted]:
+        with _content(git.folder / path) as content:
+            reason = objection(path, content)
+        if reason:
+            del selection.kept[path]
+            selection.left_out[path] = reason
 
 
-def _found_in(root: Path, path: str, keys: Iterable[bytes]) -> list[bytes]:
-    file = root / path
-    name = os.fsencode(path)
+@contextmanager
+def _content(file: Path) -> Iterator[bytes | mmap.mmap]:
+    """What git would store for this path."""
     if file.is_symlink():
-        return [key for key in keys if key in name or key in bytes(file.readlink())]
-    if not file.is_file() or not file.stat().st_size:
-        return [key for key in keys if key in name]
-    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as content:
-        return [key for key in keys if key in name or content.find(key) >= 0]
+        yield bytes(file.readlink())
+    elif not file.is_file() or not file.stat().st_size:
+        yield b""
+    else:
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as data:
+            yield data

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from agentflow.core.errors import InputError
+from agentflow.core.secrets import REDACTED
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.packages import find_package
 from tests.mcp_servers.support import KEYLESS
@@ -95,7 +96,7 @@ def test_a_file_for_claude_desktop_loads_and_its_literal_keys_become_secrets(rep
     write_files(repo, {"agents_mcp_config.json": json.dumps(document)})
     config = make_config(repo, {"WHERE": "Some-Folder"})
     assert McpHub(config, print).servers["a"].available
-    assert config.secrets.redact("made-up-123 Some-Folder") == "[redacted] Some-Folder"
+    assert config.secrets.redact("made-up-123 Some-Folder") == f"{REDACTED} Some-Folder"
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from dataclasses import asdict
 import psutil
 import pytest
 
+from agentflow.core.secrets import REDACTED
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.search import rank
 from tests.mcp_servers.support import KEYLESS, MOODY, gone
@@ -134,7 +135,7 @@ async def test_arguments_images_and_refusals_pass_through(moody):
 @pytest.mark.parametrize(
     ("tool", "timeout", "message"),
     [
-        ("crash", 60, "Out of cheese, with [redacted]"),
+        ("crash", 60, f"Out of cheese, with {REDACTED}"),
         ("flood", 60, "a message of over 16,000,000 bytes"),
         ("hang", 3, "did not answer in 3 s"),
         ("babble", 3, "did not answer in 3 s"),

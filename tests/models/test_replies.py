@@ -8,6 +8,7 @@ import pytest
 from agentflow.core.events import ModelReplied, ModelStarted, TextStreamed
 from agentflow.core.messages import Image, Message, Reply, ToolCall, Usage
 from agentflow.core.protocols import Middleware
+from agentflow.core.secrets import REDACTED
 from agentflow.models.probe import probe
 from tests.support import model_server as scripted
 from tests.support.model_server import call, http_error, raw_stream, say
@@ -142,11 +143,13 @@ async def test_text_streams_in_few_events_and_secrets_go_nowhere(chat):
     answer = say([text, call("read", path=KEY)], piece=4, pause=0.015)
     rig = chat(answer, secrets=[KEY])
     reply = await rig.ask(f"Use {KEY}.")
-    assert rig.sent.last == "Use [redacted]."
-    assert rig.events[-1].text == reply.message.text == text.replace(KEY, "[redacted]")
-    assert reply.message.text.startswith("".join(event.text for event in rig.seen(TextStreamed)))
-    assert KEY not in repr([reply, rig.events])
+    assert rig.sent.last == f"Use {REDACTED}."
+    assert (reply.message.text, reply.message.calls[0].parsed()) == (text, {"path": KEY})
+    assert rig.events[-1].text == text.replace(KEY, REDACTED)
+    assert rig.events[-1].text.startswith("".join(event.text for event in rig.seen(TextStreamed)))
     assert 1 <= len(rig.seen(TextStreamed)) <= 4 * rig.events[-1].seconds
+    await rig.ask("Hello.", reply.message, result_of(reply))
+    assert KEY not in repr([rig.sent.messages, rig.events])
 
 
 async def test_images_follow_the_results_of_their_calls(chat):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentflow.core.errors import InputError
+from agentflow.core.secrets import REDACTED
 from agentflow.settings import schema
 from agentflow.settings.load import load_config
 from agentflow.settings.stored import storable
@@ -155,8 +156,10 @@ def test_secrets_are_told_from_ordinary_values(repo):
     plain = {"PG_PASSWORD": "postgres", "SORT_KEY": "created_at", "SSH_KEY": "/home/me/id_ed25519"}
     write_files(repo, {".env": "NVIDIA_API_KEY=sk-overridden-1\nDB=pg://me:s3cret-s3cret@db/x"})
     home = {"AGENTFLOW_HOME": os.environ["AGENTFLOW_HOME"]}
-    found = load_config(repo, environ=home | secret | plain).secrets.values
-    assert set(found) == {*secret.values(), "sk-overridden-1", "s3cret-s3cret"}
+    redact = load_config(repo, environ=home | secret | plain).secrets.redact
+    hidden = [*secret.values(), "sk-overridden-1", "s3cret-s3cret"]
+    assert {redact(value) for value in hidden} == {REDACTED}
+    assert [redact(value) for value in plain.values()] == [*plain.values()]
 
 
 def test_stored_settings_take_the_place_of_the_files(repo):

@@ -10,6 +10,7 @@ from agentflow.core.errors import RunHalted, ToolError
 from agentflow.core.events import ToolFinished, ToolStarted
 from agentflow.core.messages import ToolResult, ToolSpec
 from agentflow.core.protocols import Middleware, Tool
+from agentflow.core.secrets import REDACTED
 from agentflow.tools.arguments import parse_arguments
 from tests.support.tools import Caller
 
@@ -123,7 +124,7 @@ async def test_an_unknown_tool_gets_the_known_ones_in_a_fixed_order():
 
 async def test_a_crash_is_a_failed_result():
     result = await Caller([raising(KeyError(KEY))], secrets=[KEY]).raw("bad", "")
-    assert result == ToolResult("bad failed with KeyError: '[redacted]'", failed=True)
+    assert result == ToolResult(f"bad failed with KeyError: '{REDACTED}'", failed=True)
 
 
 @pytest.mark.parametrize("error", [RunHalted("No budget."), asyncio.CancelledError()])

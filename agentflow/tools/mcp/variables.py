@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentflow.settings.config import Config
 from agentflow.settings.files import read_env
-from agentflow.settings.secrets import secrets_in
+from agentflow.settings.secret_values import labelled_secrets
 from agentflow.tools.mcp.entries import Entry
 
 BROWSERS = (
@@ -76,8 +76,7 @@ class Variables:
         return value or None
 
     def _keep_secret(self, name: str, value: str) -> None:
-        for secret in secrets_in(name, value):
-            self._config.secrets.add(secret)
+        self._config.secrets.extend(labelled_secrets(name, value, "a secret of an MCP server"))
 
     def _browser(self) -> str | None:
         chosen = self._config.settings.mcp.browser

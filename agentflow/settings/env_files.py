@@ -1,0 +1,110 @@
+"""Recognises environment files, and reads the secrets in them."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentflow.core.dependencies import in_dependency
+from agentflow.core.secrets import Secret
+from agentflow.settings.document import error_at
+from agentflow.settings.files import MAX_FILE_CHARS
+from agentflow.settings.secret_values import variable_secrets
+
+_NAME = re.compile(
+    r"(^|/)(\.env(rc)?([._-][^/]*)?|[^/]+\.env(\.\w+)?|\.flaskenv|\.dev\.vars[^/]*|\.envs/.+)$",
+    re.IGNORECASE,
+)
+_CODE = re.compile(r"\.([cm]?[jt]s|py|rb|go|md)$")
+_TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults)(\.env)?$", re.IGNORECASE)
+_MAX_UNNAMED_BYTES = 64_000
+# Shells and other loaders take lines that python-dotenv does not, and old keys stay in comments.
+_LOOSE = re.compile(
+    r"""(?<![^\s#;])([A-Za-z_][\w.-]*)([ \t]*=[ \t]*|(?<=[A-Z\d]):[ \t]+)"""
+    r"""(?:"([^"\n]*)"|'([^'\n]*)'|`([^`]*)`|["']?([^\s;]*))"""
+)
+_OWN_KEY = re.compile(r"AGENTFLOW_(API_KEY|SERVER_TOKEN)")
+# agentflow reads these from the environment and the top `.env`. Elsewhere they are the project's.
+OWN_KEY_AT_TOP = re.compile(
+    rf"{_OWN_KEY.pattern}|(GH|GITHUB|GITHUB_PERSONAL_ACCESS)_TOKEN"
+    r"|(NVIDIA|OPENAI|ANTHROPIC|OPENROUTER|GROQ|GEMINI|COPILOT|MEM0)_API_KEY"
+)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    name: str
+    value: str
+    prefix: str  # From the name to the value, as the file spells it.
+
+
+def has_env_name(path: str) -> bool:
+    """Whether the name is that of an environment file with real values, and not of a template."""
+    return bool(_NAME.search(path)) and not (_TEMPLATE.search(path) or _CODE.search(path))
+
+
+def read_assignments(root: Path, path: str) -> list[Assignment]:
+    """Every value that the file may set. It is empty unless this is an environment file."""
+    file, named = root / path, has_env_name(path)
+    try:
+        if in_dependency(path) or not file.is_file():
+            return []
+        if file.stat().st_size > (MAX_FILE_CHARS if named else _MAX_UNNAMED_BYTES):
+            if named:
+                raise error_at(path, None, f"The file is longer than {MAX_FILE_CHARS:,} bytes.")
+            return []
+        text = file.read_text("utf-8-sig", "replace")
+    except OSError:
+        return []  # Nobody else can read it or copy it either.
+    if not named and not _only_assigns(text):
+        return []
+    found = list(dict.fromkeys(_assignments(text)))
+    if "\0" in text or any("\ufffd" in assignment.value for assignment in found):
+        cause = "This is not UTF-8 text, so its secrets cannot be hidden."
+        raise error_at(path, None, cause, "Save it as UTF-8.")
+    return found
+
+
+def file_secrets(path: str, assignments: list[Assignment]) -> Iterator[Secret]:
+    for each in assignments:
+        own = bool((OWN_KEY_AT_TOP if path == ".env" else _OWN_KEY).fullmatch(each.name))
+        source = f"the value of {each.name} in {path}"
+        yield from variable_secrets(each.name, each.value, source, own=own, prefix=each.prefix)
+
+
+def _only_assigns(text: str) -> bool:
+    """Whether a file of any other name is made of lines such as NAME=value."""
+    from dotenv.parser import parse_stream
+
+    if "\0" in text or "\ufffd" in text or not re.search(r"(?m)^(export )?[A-Z][A-Z\d_]*=", text):
+        return False
+    return not any(binding.error for binding in parse_stream(io.StringIO(text)))
+
+
+def _assignments(text: str) -> Iterator[Assignment]:
+    from dotenv.parser import parse_stream
+
+    for name, value, original, _ in parse_stream(io.StringIO(text)):
+        line = original.string.strip()
+        if name and value and (start := re.search(rf"{re.escape(name)}'?\s*=\s*(['\"]?)", line)):
+            yield Assignment(name, value, start[0])
+            rest = line[start.end() :]
+            if start[1]:  # Between quotes, the file's spelling may have escapes.
+                spelt = re.match(rf"(?s)(\\.|[^\\{start[1]}])*", rest)
+                yield Assignment(name, spelt[0] if spelt else rest, start[0])
+            if start[1] or not (value.startswith("`") or re.search(r"\s\w+=|;$", value)):
+                continue
+        yield from _loose_assignments(line)
+    # A value in backticks may span lines, which the parser above takes apart.
+    for name, value in re.findall(r"(\w+)=`([^`]*\n[^`]*)`", text):
+        yield Assignment(name, value, f"{name}=`")
+
+
+def _loose_assignments(line: str) -> Iterator[Assignment]:
+    for found in _LOOSE.finditer(line):
+        assert found.lastindex
+        # In a comment, "NOTE: words" and "size=large" are prose.
+        if not line.startswith("#") or (found[1].isupper() and "=" in found[2]):
+            prefix = line[found.start() : found.start(found.lastindex)]
+            yield Assignment(found[1], found[found.lastindex], prefix)
