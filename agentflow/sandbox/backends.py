@@ -1,7 +1,8 @@
-"""The three ways to enforce a policy. Each gives the start of an argv that runs a program in it."""
+"""The ways to enforce a policy. Each gives the start of an argv that runs a program in it."""
 
 import contextlib
 import json
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -33,16 +34,16 @@ def _trial(prefix: list[str]) -> str | None:
     return None if result.ok else headline(result.output, 200) or "it does not start"
 
 
-class Bubblewrap:
-    name = "bubblewrap"
+class Namespaces:
+    """Linux's namespaces, set up by a script of ours that takes bubblewrap's options."""
+
+    name = "namespaces"
     replaces_files = True
 
-    def __init__(self, search_path: str | None) -> None:
-        self._program = shutil.which("bwrap", path=search_path)
+    def __init__(self) -> None:
+        self._launcher = script("namespaces")
 
     def fault(self) -> str | None:
-        if not self._program:
-            return "bwrap is not installed"
         return _trial(self.confine(Policy({Path("/"): "read"}), network=False))
 
     def leaves_open(self, network: bool) -> list[str]:
@@ -51,9 +52,11 @@ class Bubblewrap:
     def confine(
         self, policy: Policy, *, network: bool, lasting: bool = False, beside: int | None = None
     ) -> list[str]:
-        argv = [str(self._program), "--unshare-all", "--die-with-parent", "--new-session"]
+        argv = [*self._launcher, "--unshare-all", "--die-with-parent", "--new-session"]
         argv += ["--cap-drop", "ALL", "--tmpfs", "/tmp", "--dir", "/var", *_mounts(policy)]
         argv += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/", "--chdir", "/"]
+        if os.geteuid() == 0:  # Root can change the kernel's settings without any capability.
+            argv += ["--ro-bind", "/proc/sys", "/proc/sys"]
         if lasting:
             argv.append("--as-pid-1")  # Which nothing in the sandbox can kill.
         if network or beside:
@@ -64,6 +67,17 @@ class Bubblewrap:
             inside = psutil.Process(beside).children()[0].pid
             return script("join", inside, *argv, "--")
         return [*argv, "--"]
+
+
+class Bubblewrap(Namespaces):
+    name = "bubblewrap"
+
+    def __init__(self, search_path: str | None) -> None:
+        program = shutil.which("bwrap", path=search_path)
+        self._launcher = [program] if program else []
+
+    def fault(self) -> str | None:
+        return super().fault() if self._launcher else "bwrap is not installed"
 
 
 def _mounts(policy: Policy) -> Iterator[str]:
@@ -187,7 +201,8 @@ class Seatbelt:
 
 def candidates(choice: str, search_path: str | None) -> list[Backend]:
     """Best first."""
-    kernel: Backend = Seatbelt() if sys.platform == "darwin" else Landlock()
-    bubblewrap = Bubblewrap(search_path)
-    options: dict[str, list[Backend]] = {"bubblewrap": [bubblewrap], "kernel": [kernel]}
-    return options.get(choice, [bubblewrap, kernel])
+    kernel: list[Backend] = [Seatbelt()] if sys.platform == "darwin" else [Namespaces(), Landlock()]
+    bubblewrap: list[Backend] = [Bubblewrap(search_path)]
+    landlock: list[Backend] = [Landlock()]
+    options = {"bubblewrap": bubblewrap, "kernel": kernel, "landlock": landlock}
+    return options.get(choice, bubblewrap + kernel)

@@ -26,7 +26,7 @@ class ModelSettings(Section):
 
 class SandboxSettings(Section):
     enabled: bool = True
-    backend: Literal["auto", "bubblewrap", "kernel"] = "auto"
+    backend: Literal["auto", "bubblewrap", "kernel", "landlock"] = "auto"
     network: bool = False
     env: list[str] = []
     """Names of variables to pass in."""

@@ -12,15 +12,21 @@ async def site(tmp_path):
 
 
 @pytest.fixture(params=["bubblewrap", "kernel"])
+def isolated(request):
+    """The backends that give a sandbox its own network and view of the files."""
+    return request.param
+
+
+@pytest.fixture(params=["bubblewrap", "kernel", "landlock"])
 def confined(request):
     return request.param
 
 
-@pytest.fixture(params=["bubblewrap", "kernel", "none"])
+@pytest.fixture(params=["bubblewrap", "kernel", "landlock", "none"])
 def worker(request):
     return request.param
 
 
-@pytest.fixture(params=["bubblewrap", "kernel", "none", "open"])
+@pytest.fixture(params=["bubblewrap", "kernel", "landlock", "none", "open"])
 def kind(request):
     return request.param

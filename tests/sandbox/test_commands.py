@@ -121,6 +121,6 @@ async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(sit
     write_program(site.home / "bin/bwrap", "echo 'bwrap: no user namespaces' >&2; exit 1")
     site.put_on_path(site.home / "bin")
     fallback = choose_sandbox(site.config())
-    assert fallback.name in ("landlock", "seatbelt") and "Left open" in fallback.summary
+    assert fallback.name in ("namespaces", "seatbelt")
     with pytest.raises(InputError, match=r"no user namespaces.*--no-sandbox"):
         choose_sandbox(site.config(backend="bubblewrap"))

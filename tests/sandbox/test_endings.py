@@ -20,7 +20,7 @@ from agentflow.sandbox.choose import choose_sandbox, open_shell
 from tests.support.repos import make_config
 
 async def main(kind, root, folder, plain, online, wrapped):
-    choice = {"backend": kind} if kind in ("bubblewrap", "kernel") else {"enabled": False}
+    choice = {"backend": kind} if kind not in ("none", "open") else {"enabled": False}
     config = make_config(Path(root), sandbox=choice)
     folder = Path(folder)
     shell = open_shell(config, folder) if kind == "open" else choose_sandbox(config).shell(folder)
@@ -123,7 +123,7 @@ async def test_the_shell_outlives_a_command_that_kills_its_monitor(site, confine
 
 
 async def test_a_sandbox_whose_keeper_was_killed_starts_again(site):
-    shell = site.shell("kernel")
+    shell = site.shell("landlock")
     keeper = psutil.Process(int(await say(shell, "sleep 600 & echo $PPID"))).parent()
     assert keeper in psutil.Process().children(recursive=True)
     keeper.kill()

@@ -44,8 +44,17 @@ async def test_only_the_worktree_scratch_home_and_caches_can_be_written(site, co
         assert not await can_write(shell, path), path
 
 
-async def test_bubblewrap_protects_the_worktrees_git_file(site):
-    assert not await can_write(site.shell("bubblewrap"), ".git")
+async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(site, isolated):
+    shell, ignore = site.shell(isolated, read=["."]), site.root / ".gitignore"
+    mode = ignore.stat().st_mode
+    assert not await can_write(shell, ".git")
+    assert not (await shell.run(["chmod", "777", str(ignore)], timeout=60)).ok
+    assert ignore.stat().st_mode == mode
+    assert not (await shell.run("test -w /proc/sys/kernel/core_pattern", timeout=60)).ok
+    assert await say(shell, "grep ^Cap /proc/self/status | cut -f2 | sort -u") == "0" * 16
+    assert await say(shell, "python -c 'import os; os.openpty(); print(os.getuid())'") == str(
+        os.getuid()
+    )
 
 
 async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(site, confined):

@@ -37,7 +37,7 @@ async def test_only_set_up_or_a_setting_opens_the_network(site, connect):
 async def test_landlock_refuses_the_ports_of_well_known_services(site):
     import landlockpy
 
-    shell = site.shell("kernel")
+    shell = site.shell("landlock")
     if landlockpy.abi_version() < 4:
         pytest.skip("needs Linux 6.7")
     with socket.socket() as server:

@@ -64,7 +64,7 @@ async def test_a_real_editable_install_is_redirected_and_never_repointed(site):
     subprocess.run(install, check=True)
     [finder] = packages.glob("__editable__*finder.py")
     before = finder.read_text()
-    for kind in ("bubblewrap", "kernel", "none"):
+    for kind in ("bubblewrap", "kernel", "landlock", "none"):
         shell = site.shell(kind)
         assert await say(shell, IMPORT) == "worktree"
         for pip in ("python -m pip uninstall -y", f"{install[0]} pip uninstall"):

@@ -1,4 +1,4 @@
-"""join.py PID BWRAP ARGS...: start a second sandbox on the loopback of the one that holds PID."""
+"""join.py PID ARGV...: start a second sandbox on the loopback of the one that holds PID."""
 
 import ctypes
 import fcntl
@@ -13,7 +13,7 @@ def enter(namespace: int) -> None:
         sys.exit(f"Cannot join the task's sandbox: {os.strerror(ctypes.get_errno())}")
 
 
-def main(pid: str, bwrap: str, *arguments: str) -> None:
+def main(pid: str, *argv: str) -> None:
     identity = ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
     network = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
     # Without privileges, it can be entered only from the user namespace that owns it.
@@ -23,7 +23,8 @@ def main(pid: str, bwrap: str, *arguments: str) -> None:
     else:
         enter(owner)
     enter(network)
-    os.execv(bwrap, [bwrap, *identity, *arguments])
+    options = argv.index("--unshare-all")
+    os.execv(argv[0], [*argv[:options], *identity, *argv[options:]])
 
 
 if __name__ == "__main__":
