@@ -4,6 +4,7 @@ import pytest
 
 from agentflow.checks.run import MAX_OUTPUT_CHARS
 from agentflow.core import outcomes
+from agentflow.core.secrets import REDACTED
 
 REPORT = """<?xml version="1.0" encoding="UTF-8"?>
 <testsuites><testsuite name="all">
@@ -49,7 +50,7 @@ async def test_a_flood_is_cut_and_keys_are_redacted(project):
     assert result.passed
     assert len(result.output) < MAX_OUTPUT_CHARS + 100
     assert result.output.startswith("first\n")
-    assert result.output.endswith("[redacted]\n")
+    assert result.output.endswith(f"{REDACTED}\n")
 
 
 async def test_a_check_ends_at_its_limit(project):
