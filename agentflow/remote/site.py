@@ -20,6 +20,7 @@ from agentflow.remote.line import Line, SharedBudget, current_line
 from agentflow.remote.wire import Assignment, typed
 from agentflow.sandbox.choose import Sandbox
 from agentflow.settings.config import Config
+from agentflow.settings.secret_sources import exempt_committed
 from agentflow.worker.equipment import equip
 from agentflow.worker.workshop import Workshop
 from agentflow.workspace.git import ANY_STATUS
@@ -61,6 +62,7 @@ class Site:
         self.used = monotonic()
         self._own = own.settings
         self._repo = repo
+        self._unsearched_base: str | None = first.base  # It arrives with the first job.
         self._courier = Courier(repo, own.settings.remote, first.run)
         config = rules.granted(own, first.settings)
         models = Models(config, _emit, budget=SharedBudget(config.settings, Usage()))
@@ -88,6 +90,10 @@ class Site:
     async def _fetch(self, work: Order | CheckRequest) -> None:
         newest, *others = commits_needed(work)
         await self._courier.fetch(newest, *others)
+        if base := self._unsearched_base:
+            repo = self._repo
+            await in_thread(exempt_committed, repo.secrets, repo.paths.root, repo.environ, base)
+            self._unsearched_base = None
         # With a ref to offer, the next fetch brings only what is new.
         mark = ("update-ref", "refs/heads/fetched", str(newest))
         await in_thread(self._repo.git.run, *mark, accept=ANY_STATUS)

@@ -9,12 +9,13 @@ from typing import Any
 from agentflow.core.errors import ToolError
 from agentflow.core.messages import ToolResult, ToolSpec
 from agentflow.core.protocols import Tool
+from agentflow.core.secrets import Secrets
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.tools.arguments import declare
-from agentflow.tools.editing import edited, rewritten
 from agentflow.tools.folder import Folder
 from agentflow.tools.grep import grep_tool
+from agentflow.tools.hidden import HiddenValues
 from agentflow.tools.knowledge import NestedInstructions
 from agentflow.tools.reading import READ, show
 from agentflow.tools.toolbox import MAX_RESULT_CHARS
@@ -37,15 +38,22 @@ OnPath = Callable[[str], None]
 
 
 def file_tools(
-    root: Path, *, saw: OnPath, wrote: OnPath, max_chars: int = MAX_RESULT_CHARS
+    root: Path,
+    *,
+    saw: OnPath,
+    wrote: OnPath,
+    max_chars: int = MAX_RESULT_CHARS,
+    secrets: Secrets | None = None,
+    in_place: bool = False,
 ) -> list[Tool]:
     """`saw` and `wrote` get paths relative to `root`. A page of `read` fits in `max_chars`."""
     folder = Folder(root)
     tools = PathTools(folder, max_chars)
+    hidden = HiddenValues(secrets or Secrets(), in_place)
     return [
         tools.read(saw),
-        tools.make(WRITE, partial(_write, folder), wrote),
-        tools.make(EDIT, partial(_edit, folder), wrote),
+        tools.make(WRITE, partial(_write, folder, hidden), wrote),
+        tools.make(EDIT, partial(_edit, folder, hidden), wrote),
         grep_tool(folder),
     ]
 
@@ -80,18 +88,20 @@ class PathTools:
         return Tool(spec, run, read_only=spec is READ)
 
 
-def _write(folder: Folder, name: str, content: str) -> ToolResult:
+def _write(folder: Folder, hidden: HiddenValues, name: str, content: str) -> ToolResult:
     try:
         before = _file(folder, name)
     except Missing:
         before = None
-    data = rewritten(before, content)
+    data = hidden.rewritten(before, content)
     folder.store(name, data, make_folders=True)
     return ToolResult(f"{'Replaced' if before else 'Created'} {name} ({len(data):,} bytes).")
 
 
-def _edit(folder: Folder, name: str, old: str, new: str, replace_all: bool = False) -> ToolResult:
-    data, lines = edited(_file(folder, name), old, new, replace_all)
+def _edit(
+    folder: Folder, hidden: HiddenValues, name: str, old: str, new: str, replace_all: bool = False
+) -> ToolResult:
+    data, lines = hidden.edited(_file(folder, name), old, new, replace_all)
     folder.store(name, data)
     return ToolResult(f"Edited {name} at line{'s' * (len(lines) > 1)} {listing(lines)}.")
 

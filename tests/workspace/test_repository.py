@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from agentflow.core.errors import InputError, RunHalted
+from agentflow.core.secrets import REDACTED
 from tests.support.repos import commit_files, git, make_repo, write_files, write_program
 from tests.workspace.helpers import (
     BRANCH,
@@ -177,7 +178,7 @@ def test_a_message_is_only_text(repo, repository, worktree):
     merge = repository.merge(base, commit, message=message, run=RUN, task="api")
     repository.move_branch(BRANCH, merge.commit, base)
     assert repository.landed(BRANCH, base, RUN) == {"api": merge.commit}
-    assert git(repo, "log", "--all", "--format=%s").count("--amend [redacted]") == 2
+    assert git(repo, "log", "--all", "--format=%s").count(f"--amend {REDACTED}") == 2
 
 
 def test_no_name_becomes_an_option_or_a_pattern(repository, tmp_path):

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from agentflow.core.secrets import REDACTED
 from tests.support import needs
 from tests.support.repos import commit_files, git, make_repo, write_files
 from tests.workspace.helpers import KEY, edit, land, open_repository, open_task, saved, work
@@ -100,7 +101,7 @@ def test_keys_and_new_env_files_never_reach_an_object(repo, repository, worktree
     snapshot = work(worktree, {**files, "a.py": "a\n"})
     assert list(snapshot.passed_over) == ["app/.env"]
     assert snapshot.left_out.keys() == {"README.md", "b.bin", KEY, "link"}
-    assert snapshot.left_out["README.md"] == "holds one of your keys"
+    assert snapshot.left_out["README.md"].startswith("holds one of your keys")
     assert repository.changed_files("main", snapshot.commit) == ["a.py"]
     assert work(worktree, {"a.py": "b\n"}).changed
     open_task(repository)
@@ -119,7 +120,7 @@ def test_included_files_are_copied_and_never_committed(repo, repository):
     write_files(repo, {".env": env, "local/cert.pem": "cert", "other.txt": ""})
     assert repository.uncommitted() == ["other.txt"]
     worktree = open_task(repository)
-    assert (worktree.path / ".env").read_text() == "NVIDIA_API_KEY=[redacted]\nDATABASE=test\n"
+    assert (worktree.path / ".env").read_text() == f"NVIDIA_API_KEY={REDACTED}\nDATABASE=test\n"
     assert not (worktree.path / "other.txt").exists()
     snapshot = work(worktree, {".gitignore": None})
     assert repository.changed_files("main", snapshot.commit) == [".gitignore"]
