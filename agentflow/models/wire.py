@@ -4,8 +4,10 @@ Only this module uses the address and the key. The clients get stand-ins for bot
 many variables that their libraries read can move a request or add a credential to it.
 """
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,6 +21,7 @@ from agentflow.models.providers import Endpoint
 
 STAND_IN_URL = "http://endpoint.invalid"
 STAND_IN_KEY = "none"
+END_SECONDS = 0.2
 CONNECT_SECONDS = 10
 MAX_LINE_BYTES = 2**21
 MAX_ERROR_BYTES = 2**14
@@ -68,6 +71,7 @@ class Wire:
                 elif data == b"[DONE]":
                     if not finished:
                         yield {"choices": [{"delta": {}, "finish_reason": "stop"}]}
+                    await wait_for_end(response)
                     return
                 elif data:
                     chunk = _parse_chunk(data)
@@ -91,6 +95,13 @@ class Wire:
     async def close(self) -> None:
         if "_session" in vars(self):
             await self._session.close()
+
+
+async def wait_for_end(response: aiohttp.ClientResponse) -> None:
+    """A body ends just after its last event, and only then can its connection be used again."""
+    with suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(END_SECONDS):
+            await response.content.wait_eof()
 
 
 def _parse_chunk(data: bytes) -> dict[str, Any]:

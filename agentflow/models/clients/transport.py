@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import aiohttp
 import httpx2
 
-from agentflow.models.wire import Wire
+from agentflow.models.wire import Wire, wait_for_end
 
 PASSED_HEADERS = ("anthropic-version", "anthropic-beta")
 
@@ -33,6 +33,8 @@ class _Body(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         async for data in self._response.content.iter_any():
+            if data.rstrip().endswith(b"data: [DONE]"):  # The SDK reads no further.
+                await wait_for_end(self._response)
             yield data
 
     async def aclose(self) -> None:
