@@ -97,7 +97,7 @@ def _assignments(text: str) -> Iterator[Assignment]:
                 continue
         yield from _loose_assignments(line)
     # A value in backticks may span lines, which the parser above takes apart.
-    for name, value in re.findall(r"(\w+)=`([^`]*\n[^`]*)`", text):
+    for name, value in re.findall(r"\b(\w+)=`([^`]*\n[^`]*)`", text):
         yield Assignment(name, value, f"{name}=`")
 
 

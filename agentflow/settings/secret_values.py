@@ -37,7 +37,7 @@ _FLAG = re.compile(r"true|false|yes|no|on|off|null|none|nil|0|1", re.IGNORECASE)
 _REFERENCE = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*\)")
 _DEFAULT = re.compile(r"\$\{\w+:?[-=](.*)\}")
 _URL = re.compile(r"[a-z][\w+.:-]*://\S*", re.IGNORECASE)
-_LOCAL_URL = re.compile(r"\w+://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
+_LOCAL_URL = re.compile(r"[\w+:]+://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
 _LOGIN = re.compile(r"://[^/\s:@]*:(\S+)@|^[\w.-]+:([^\s/]\S*)@(?:tcp\(|unix\(|[\w.-]+[:/])")
 _FIELD = re.compile(r"""(?<![\w-])([\w-]+)(?:=|"\s*:\s*(?="))("[^"]*"|'[^']*'|[^;&\s"']+)""")
 _TOKEN = re.compile(r"[\w.+~-]{16,}")
@@ -48,11 +48,13 @@ _WORD = re.compile(rf"{_PRONOUNCEABLE}([A-Z]?[a-z]{{1,12}}|[A-Z]{{1,12}})|\d{{1,
 _TWO_WORDS = re.compile(rf"{_PRONOUNCEABLE}[A-Z]?[a-z]{{1,12}}[ _-][A-Z]?[a-z]{{1,12}}")
 _PATH_PART = r"(?:[A-Z]?[a-z_.-]|[A-Z]{2,}+[_./-]|\d++[_./-]|\d++$)"
 _FULL_PATH = re.compile(rf"(~|\.{{0,2}}|\$\w+|\$\{{\w+\}})/(?:{_PATH_PART}|/)*")
+_ORDINARY_URL = re.compile(rf"([\w+.:-]+://)?[\w.:${{}}-]*(/(?:{_PATH_PART}|/)*)?(\?[\w=&.-]*)?")
 _SETTING_VALUE = re.compile(r"""[\w .,:/@+*=<>()\[\]${}"'\\~-]+""")
+# A quantity, a version, a colour, a host, an email address, a path, or a level or stage.
 _PLAIN_VALUE = re.compile(
-    rf"""-?\d{{1,8}}(\.\d+)*\ ?[a-zA-Z%]{{,3}}|v\d+(\.\d+)*                 # A quantity or version.
+    rf"""-?\d{{1,8}}(\.\d+)*\ ?[a-zA-Z%]{{,3}}|v\d+(\.\d+)*|\#[\da-f]{{6}}
     |(localhost|[a-z\d-]+(\.[a-z\d-]+)*\.(com|org|net|io|dev|local|internal)|[\d.]{{7,15}})(:\d+)?
-    |[\w.+-]+@[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{{2,}}                           # An email address.
+    |[\w.+-]+@[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{{2,}}
     |(?=.*/)(?:{_PATH_PART}|/)+
     |(?i:trace|debug|info|warn|warning|error|development|production|staging|test|local|utf-?8)""",
     re.VERBOSE,
@@ -94,16 +96,26 @@ def _kind(name: str, value: str) -> _Kind:
     if any(_passwords(value)) or _is_random(value):
         return _Kind.SECRET
     if _URL.fullmatch(value):
-        opens_a_door = _is_secret_name(name) or "HOOK" in name.upper()
-        return _Kind.SECRET if opens_a_door and not _LOCAL_URL.match(value) else _Kind.PLAIN
+        is_public = all(_is_public_url(name, url) for url in value.split(","))
+        return _Kind.PLAIN if is_public else _Kind.SECRET
     if _FULL_PATH.fullmatch(value):
         return _Kind.PLAIN
     if _is_secret_name(name):
         return _Kind.WORD if _is_word(value) else _Kind.SECRET
     is_setting = _SETTING_NAME.search(_in_words(name)) and _SETTING_VALUE.fullmatch(value)
-    if is_setting or _PLAIN_VALUE.fullmatch(value):
+    if is_setting and not (_in_words(name).endswith("USER") and ":" in value):
+        return _Kind.PLAIN
+    if all(_PLAIN_VALUE.fullmatch(item.strip()) for item in value.split(",")):
         return _Kind.PLAIN
     return _Kind.WORD if _is_word(value) or _TWO_WORDS.fullmatch(value) else _Kind.SECRET
+
+
+def _is_public_url(name: str, url: str) -> bool:
+    """A webhook's address is all that it takes to use it, and so may be one with an odd path."""
+    if _LOCAL_URL.match(url):
+        return True
+    is_hook = "hook" in f"{name} {url}".lower() or "SECRET" in name.upper()
+    return bool(_ORDINARY_URL.fullmatch(url)) and not (is_hook or _is_secret_name(name))
 
 
 def _passwords(value: str) -> Iterator[str]:

@@ -44,7 +44,7 @@ async def test_retry_after_is_honoured(rig, status):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (http_error(401, "Bad key made-up-key-0123."), r"key \[redacted\].*AGENTFLOW_API_KEY"),
+        (http_error(401, "Bad key made-up-key-0123."), r"key \[hidden-\S+ Check AGENTFLOW_API_KEY"),
         (http_error(429, body={"error": {"code": "insufficient_quota"}}), "no credit"),
         (http_error(400, "You have reached your specified API usage limits."), "spending limit"),
         (http_error(429, body={"error": {"code": "enforced_spend_limit_reached"}}), "no credit"),
