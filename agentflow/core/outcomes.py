@@ -47,4 +47,4 @@ class Outcome:
 
     summary: str
     output: Any = None  # JSON for the tasks that need this one.
-    new_tasks: list[str | dict[str, Any]] = field(default_factory=list)
+    new_tasks: list[Any] = field(default_factory=list)  # As the agent wrote them.

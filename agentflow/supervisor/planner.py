@@ -69,13 +69,17 @@ class Planner:
         """Raise TaskFailed if the model comes to no plan."""
         if check and baseline:
             check += "\nIt is running now. Any failures will be added to a later tool result."
+        await self.begin(request, check, memories)
+        plan = await self._converse(_Turn({}, baseline=baseline))
+        assert isinstance(plan, Plan)
+        return plan
+
+    async def begin(self, request: Request, check: str | None, memories: str) -> None:
+        """Start the conversation afresh."""
         self.messages[:] = [
             Message("system", self._system()),
             Message("user", await self._opening(request, check, memories), images=request.images),
         ]
-        plan = await self._converse(_Turn({}, baseline=baseline))
-        assert isinstance(plan, Plan)
-        return plan
 
     async def review(
         self, outcomes: str, earlier: Mapping[str, TaskState], *, may_plan: bool
