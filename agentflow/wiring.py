@@ -24,6 +24,7 @@ from agentflow.remote import rules
 from agentflow.sandbox.choose import choose_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
+from agentflow.settings.secret_sources import exempt_committed
 from agentflow.supervisor.approvals import Approvals
 from agentflow.supervisor.context import Context
 from agentflow.supervisor.engine import conduct
@@ -116,6 +117,8 @@ class Wiring:
     async def conduct(self, journal: Journal) -> None:
         self._sink, start = journal.emit, journal.state.start
         _allow_open_files(self.config.settings.count)
+        if (repo := self.repo) and start.base and start.base != repo.head():
+            exempt_committed(repo.secrets, repo.paths.root, repo.environ, start.base)
         closing = AsyncExitStack()
         for part in (self._models, self._memories):
             closing.push_async_callback(part.close)

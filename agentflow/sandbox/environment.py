@@ -152,4 +152,4 @@ def _matching(config: Config, names: re.Pattern[str]) -> dict[str, str]:
 
 
 def _holds_key(config: Config, name: str, value: str) -> bool:
-    return config.secrets.redact(value) != value or bool(named_secrets([{name: value}]))
+    return config.secrets.redact_own(value) != value or bool(named_secrets([{name: value}]))
