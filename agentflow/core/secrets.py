@@ -29,7 +29,7 @@ _ELLIPSIS = re.compile(r"\n\[…|…\]\n|\[?…|\.\.\.+")
 _MIN_FRAGMENT_CHARS = 6
 # Manuals show the start that all keys of a kind share, as in "sk_live_...".
 _COMMON_START = re.compile(r"eyJ[\w-]*\.|MI[GI]\w{,30}|([a-z]+\d*[-_])*")
-_TOKEN = re.compile(r"(?=.*\d|.*[a-z][A-Z])[\w+/=.-]{12,}")
+_TOKEN = re.compile(r'(?=.*\d|.*[a-z][A-Z])[^\s:;"]{12,}')
 
 
 @dataclass(frozen=True)
