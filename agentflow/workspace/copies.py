@@ -40,5 +40,7 @@ def _earlier(folder: Path, path: str, assignments: list[Assignment]) -> list[Ass
     """What a resumed task's copy has for the user's variables. Any others are the worker's."""
     names = {assignment.name for assignment in assignments}
     with suppress(InputError):
-        return [old for old in read_assignments(folder, path) if old.name in names]
+        found = read_assignments(folder, path)
+        # Runs of format 1 wrote this in the place of a key, and honest code holds it too.
+        return [old for old in found if old.name in names and old.value != "[redacted]"]
     return []
