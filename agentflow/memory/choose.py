@@ -10,6 +10,7 @@ from pathlib import Path
 from agentflow.core.errors import InputError
 from agentflow.memory.backends import Backend, Hosted, Local
 from agentflow.settings.config import Config
+from agentflow.settings.identity import path_name
 
 
 def memory_kind(config: Config) -> str:
@@ -33,7 +34,9 @@ def choose_backend(config: Config, kind: str) -> Callable[[], Backend] | None:
     key = config.key("MEM0_API_KEY")
     if not key:
         raise InputError("Hosted memory needs MEM0_API_KEY.", "Set it, or use `--memory local`.")
+    by_path = paths.project.name == path_name(paths.first_root)
+    checkout = bytes(paths.first_root) if by_path else paths.project.name.encode()
     # Two machines that share a key may keep different repositories at the same path.
-    place = hashlib.sha256(socket.gethostname().encode() + bytes(paths.root)).hexdigest()
+    place = hashlib.sha256(socket.gethostname().encode() + checkout).hexdigest()
     host = config.env.get("MEM0_HOST")
     return partial(Hosted, key, host, f"agentflow-{place[:16]}", paths.cache)

@@ -1,11 +1,12 @@
 """Where agentflow keeps things. Light to import: `status` needs nothing else from settings."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+
+from agentflow.settings.identity import identify
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Paths:
     data: Path
     cache: Path
     project: Path  # This repository's part of `data`.
+    first_root: Path  # Where the checkout was when its state began. It may have moved since.
 
     @property
     def runs(self) -> Path:
@@ -26,7 +28,10 @@ class Paths:
 
 
 def locate(folder: Path, environ: Mapping[str, str]) -> Paths:
-    """Find the folders for the repository that holds `folder`. None of them is made."""
+    """Find the folders for the repository that holds `folder`.
+
+    None of them is made. The repository's git folder gets an id, by which they follow it.
+    """
     folder = folder.resolve()
     root = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
     if home := environ.get("AGENTFLOW_HOME"):
@@ -36,8 +41,9 @@ def locate(folder: Path, environ: Mapping[str, str]) -> Paths:
         settings = platformdirs.user_config_path("agentflow")
         data = platformdirs.user_data_path("agentflow")
         cache = platformdirs.user_cache_path("agentflow")
-    digest = hashlib.sha256(bytes(root)).hexdigest()[:10]
-    return Paths(root, settings, data, cache, data / "projects" / digest)
+    identity = identify(root, data)
+    project = data / "projects" / identity.project
+    return Paths(root, settings, data, cache, project, Path(identity.first_root))
 
 
 def bundled(name: str) -> Path:

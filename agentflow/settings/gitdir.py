@@ -1,0 +1,76 @@
+"""Reads a checkout's git folder, as gitrepository-layout(5) describes it.
+
+Every command needs this, and starting git would add half to the time of `status`.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+
+def find_git_dir(root: Path) -> Path | None:
+    """The checkout's own git folder. In a linked worktree or a submodule, `.git` names it."""
+    entry = root / ".git"
+    with suppress(OSError):
+        found = entry if entry.is_dir() else _target(entry)
+        if (found / "HEAD").exists():
+            return found.resolve()
+    return None
+
+
+class RefFiles:
+    """Refs that are stored as files. It finds none in a reftable repository."""
+
+    def __init__(self, git_dir: Path) -> None:
+        self._folder = git_dir
+        with suppress(OSError):
+            self._folder = _target(git_dir / "commondir")
+
+    def get(self, ref: str) -> str | None:
+        try:
+            return os.fsdecode((self._folder / ref).read_bytes()).strip()
+        except OSError:
+            return self._packed.get(ref)
+
+    @cached_property
+    def _packed(self) -> dict[str, str]:
+        try:
+            lines = os.fsdecode((self._folder / "packed-refs").read_bytes()).split("\n")
+        except OSError:
+            return {}
+        return {ref: commit for commit, _, ref in (line.partition(" ") for line in lines)}
+
+
+def relink_worktrees(git_dir: Path) -> None:
+    """Point our worktrees at a repository that has moved."""
+    for entry, link in _our_worktrees(git_dir):
+        with suppress(OSError):
+            link.unlink(missing_ok=True)
+            link.write_bytes(b"gitdir: " + bytes(entry) + b"\n")
+
+
+def forget_foreign_worktrees(git_dir: Path) -> None:
+    """Drop a copy's entries for the original's worktrees, which lock its branches."""
+    for entry, link in _our_worktrees(git_dir):
+        if find_git_dir(link.parent) != entry:
+            shutil.rmtree(entry, ignore_errors=True)
+
+
+def _our_worktrees(git_dir: Path) -> list[tuple[Path, Path]]:
+    """Each one's entry in the repository, and its `.git` file.
+
+    The user may have a worktree with a name like ours, but has not locked it with our reason.
+    """
+    found = []
+    for entry in git_dir.glob("worktrees/agentflow-*"):
+        with suppress(OSError):
+            if b"in use by agentflow" in (entry / "locked").read_bytes():
+                found.append((entry, _target(entry / "gitdir")))
+    return found
+
+
+def _target(file: Path) -> Path:
+    """The path that a file of git's holds."""
+    return file.parent / os.fsdecode(file.read_bytes()).removeprefix("gitdir: ").rstrip("\r\n")
