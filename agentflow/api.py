@@ -16,17 +16,24 @@ from agentflow.core.state import Report, RunState
 from agentflow.core.text import listing
 from agentflow.flows.load import load_flow
 from agentflow.journal.codec import FORMAT
-from agentflow.journal.runs import RunStore, StoredRun
+from agentflow.journal.runs import StoredRun
 from agentflow.journal.traces import traced
 from agentflow.journal.writer import Journal
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
-from agentflow.supervisor import account
+from agentflow.settings.secret_sources import add_env_files
+from agentflow.supervisor import account, recovery
+from agentflow.supervisor.apply_check import ApplyCheck
 from agentflow.supervisor.planner import Plan
 from agentflow.supervisor.request import Request, checked_goal, read_image
 from agentflow.tools.functions import function_tool
 from agentflow.wiring import Extensions, Wiring
+from agentflow.workspace.apply import apply
+from agentflow.workspace.checkout import Checkout
+from agentflow.workspace.merge_plan import run_result
+from agentflow.workspace.repository import Repository
+from agentflow.workspace.verdicts import open_runs
 
 AnyPath = Path | str
 
@@ -62,7 +69,9 @@ class Run:
                 journal.emit(event)
             async with traced(journal, wiring.config):
                 await wiring.conduct(journal)
-        return self.state.report()
+        report = self.state.report()  # With the disk full, the journal lacks the run's end.
+        self.stored.verify([report])
+        return report
 
     def __await__(self) -> Generator[Any, None, Report]:
         return self.finish().__await__()
@@ -105,7 +114,8 @@ class Project:
         self._environ = dict(os.environ if environ is None else environ)
         self._confirm = confirm
         self._options = settings
-        self.runs = RunStore(locate(self.folder, self._environ).runs)
+        self._paths = locate(self.folder, self._environ)
+        self.runs = open_runs(self._paths, self._environ)
 
     def deploy(
         self,
@@ -121,7 +131,8 @@ class Project:
             raise InputError(f"Run {earlier.id} is still running.", "Follow it up when it ends.")
         config, request = self._planned(task, team, images)
         if earlier:
-            history = account.history(earlier.report(), Request.load(earlier.folder).history)
+            before, _ = recovery.load_request(earlier, self._paths)
+            history = account.history(earlier.report(), before.history)
             request = replace(request, history=history)
         return self._begin(config, request, earlier)
 
@@ -150,16 +161,43 @@ class Project:
         with ExitStack() as claim:
             claim.enter_context(stored.claim())
             state = stored.state()
-            if state.status in ("succeeded", "failed"):
+            if stored.recorded_report()["status"] in ("succeeded", "failed"):
                 return Run(stored, None, ExitStack(), ())
-            request = Request.load(stored.folder)
-            config = self._config(stored=request.settings, options=request.kept_options)
+            request, whole = recovery.load_request(stored, self._paths)
+            config = self._stored_config(request, whole)
+            recovery.require_resumable(stored, state, request, config.settings, whole=whole)
             request = request.under(config)
             wiring = Wiring(config, request, self._extensions, state.usage)
             wiring.equip()
-            request.save(stored.folder, config.secrets)
+            warnings = recovery.repair(stored, whole=whole)
+            request.save(stored, config.secrets)
             stored.forget_stop()
-            return Run(stored, wiring, claim.pop_all(), [ev.RunResumed(), *wiring.remarks])
+            news = [ev.RunResumed(), *warnings, *wiring.remarks]
+            return Run(stored, wiring, claim.pop_all(), news)
+
+    def apply(
+        self, run: str | None = None, *, check: bool = True, on_event: ev.Emit | None = None
+    ) -> str:
+        """Merge a run's result into the current branch, and say what happened.
+
+        A merged tree that the run did not judge is checked first. A refusal raises AgentflowError.
+        """
+        stored, emit = self.runs.find(run), on_event or ev.ignore
+
+        def tell(text: str) -> None:
+            emit(ev.Remark(text=text))
+
+        def run_config() -> Config:
+            request, whole = recovery.load_request(stored, self._paths)
+            if not whole:
+                emit(recovery.lost_settings(stored))
+            return self._stored_config(request, whole)
+
+        result = run_result(self.runs, stored)
+        repo = Repository.open(self._paths, self._environ)
+        with Checkout.open(repo, tell) as checkout, stored.claim():
+            checker = ApplyCheck(repo, stored.state(), run_config, emit) if check else None
+            return apply(checkout, result, checker, tell)
 
     def plan(
         self,
@@ -196,7 +234,14 @@ class Project:
 
     def _request(self, config: Config, goal: str, images: Sequence[AnyPath]) -> Request:
         pictures = tuple(read_image(self.folder / image) for image in images)
-        return Request(goal=checked_goal(goal), images=pictures).under(config)
+        return Request(goal=checked_goal(goal), images=pictures, folder=str(self.folder)).under(
+            config
+        )
+
+    def _stored_config(self, request: Request, whole: bool) -> Config:
+        if whole:
+            return self._config(stored=request.settings, options=request.kept_options)
+        return self._config(options=request.settings)
 
     def _config(self, options: Mapping[str, Any] | None = None, **layers: Any) -> Config:
         return load_config(
@@ -215,7 +260,7 @@ class Project:
         stored = self.runs.create()
         with ExitStack() as claim:
             claim.enter_context(stored.claim())
-            request.save(stored.folder, config.secrets)
+            request.save(stored, config.secrets)
             start = ev.RunStarted(
                 format=FORMAT,
                 run=stored.id,
@@ -234,7 +279,7 @@ class Project:
 def deploy_with(config: Config, task: str, extensions: Extensions) -> Run:
     """`Project.deploy` for a caller that has chosen the settings and the folders itself."""
     project = Project(config.paths.root, environ=config.environ)
-    project.runs, project._extensions = RunStore(config.paths.runs), extensions
+    project.runs, project._extensions = open_runs(config.paths, config.environ), extensions
     return project._begin(config, project._request(config, task, ()))
 
 
@@ -251,7 +296,18 @@ def _starting_point(wiring: Wiring, earlier: StoredRun | None) -> tuple[str | No
     if not (changed := repo.uncommitted()):
         return repo.head(), []
     if wiring.config.settings.include_uncommitted:
-        told = ev.Remark(text=f"Uncommitted changes are taken along: {listing(changed)}.")
-        return repo.commit_uncommitted(), [told]
+        return _with_uncommitted(repo, changed)
     text = f"Uncommitted changes are left out: {listing(changed)}. See --include-uncommitted."
     return repo.head(), [ev.Remark(text=text, level="warning")]
+
+
+def _with_uncommitted(repo: Repository, changed: list[str]) -> tuple[str, list[ev.Event]]:
+    add_env_files(repo.secrets, repo.paths.root, repo.environ, changed)
+    commit = repo.commit_uncommitted()
+    remarks: list[ev.Event] = []
+    if taken := repo.changed_files(repo.head(), commit):
+        remarks.append(ev.Remark(text=f"Uncommitted changes are taken along: {listing(taken)}."))
+    if withheld := sorted({*changed} - {*taken}):
+        text = f"Changes that hold a secret are left out: {listing(withheld)}."
+        remarks.append(ev.Remark(text=text, level="warning"))
+    return commit, remarks

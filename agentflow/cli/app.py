@@ -34,7 +34,7 @@ COMMANDS = {
         "serve": ("serve:serve", "Serve the HTTP API, the dashboard and MCP."),
     },
     "Take the result": {
-        "diff": ("changes:diff", "Show what a run changed."),
+        "diff": ("changes:diff", "Show what applying a run would add."),
         "apply": ("changes:apply", "Merge a run's result into the current branch."),
         "clean": ("clean:clean", "Remove the worktrees and branches of past runs."),
     },

@@ -62,12 +62,10 @@ def _report_crash(error: Exception) -> None:
 
 
 def _known_secrets() -> Secrets:
-    from agentflow.settings.files import read_env
     from agentflow.settings.paths import locate
+    from agentflow.settings.secret_sources import find_secrets
     from agentflow.settings.secrets import named_secrets
 
-    found = list(named_secrets([os.environ]).values())
     with suppress(AgentflowError, OSError):
-        dotenv = read_env(locate(Path.cwd(), os.environ).root / ".env")
-        found += named_secrets([dotenv]).values()
-    return Secrets(found)
+        return find_secrets(locate(Path.cwd(), os.environ).root, os.environ, {})
+    return Secrets(named_secrets([os.environ]).values())

@@ -1,19 +1,23 @@
 """`diff` and `apply`."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentflow.cli.narration import Level, narrate
+from agentflow.cli.options import NoSandbox, flag, sandbox_settings
 from agentflow.cli.output import console, say, text
-from agentflow.cli.results import caveats, has_changes
-from agentflow.cli.workplace import RunArgument, repository, runs
-from agentflow.core.errors import InputError
-from agentflow.core.state import Report, base_and_branch
+from agentflow.cli.results import caveats
+from agentflow.cli.workplace import RunArgument, confirm_trust, repository, runs
+from agentflow.core.events import CheckStarted, Event
+from agentflow.core.state import Report
 from agentflow.core.text import headline
+from agentflow.workspace.merge_plan import preview, run_result
 
 if TYPE_CHECKING:
-    pass
+    from agentflow.api import Project
 
 _DIFF_STYLES = (
     (("diff --git ", "+++ ", "--- "), "bold"),
@@ -27,43 +31,54 @@ def diff(
     run: RunArgument = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only list the files.")] = False,
 ) -> None:
-    """Piped, it is a patch that `git apply` takes."""
-    report = runs().find(run).report()
-    base, branch = base_and_branch(report)
+    """It is what `apply` would add to your checkout now. Piped, it is a patch for `git apply`."""
+    store = runs()
+    result = run_result(store, store.find(run))
     repo = repository()
-    tip = repo.require_tip(branch) if has_changes(report) else repo.tip(branch)
-    if not tip or tip == base:
-        say("The run has changed nothing.", err=True)
-    elif stat:
-        say(repo.diff(base, tip, stat=True).rstrip())
+    shown = preview(repo, result)
+    before, after = shown.before, shown.after
+    if stat:
+        for line in repo.diff(before, after, stat=True).splitlines():
+            say(line)
     elif sys.stdout.isatty():
-        lines = repo.diff(base, tip).removesuffix("\n").split("\n")
+        lines = repo.diff(before, after).split("\n")[:-1]
         coloured = ((line.removesuffix("\r") + "\n", _diff_style(line)) for line in lines)
         console().print(text(*coloured), soft_wrap=True, end="")
     else:
-        patch = repo.git.run("diff-tree", "-r", "-M", "--binary", base, tip, "--")
+        patch = repo.git.run("diff-tree", "-r", "-M", "--binary", before, after, "--")
         sys.stdout.buffer.write(patch.data)
+    if shown.note:
+        say((shown.note, "yellow"), err=True)
 
 
 def _diff_style(line: str) -> str:
     return next((style for starts, style in _DIFF_STYLES if line.startswith(starts)), "")
 
 
-def apply(run: RunArgument = None) -> None:
-    """It changes nothing if it would overwrite your own changes, or conflict."""
-    stored = runs().find(run)
-    if stored.live:
-        raise InputError(f"Run {stored.id} is still running.", "Wait for it, or `agentflow stop`.")
-    report = stored.report()
-    say(apply_result(report))
+def apply(
+    run: RunArgument = None,
+    no_check: Annotated[bool, flag("--no-check", "Do not test the merged result.")] = False,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """If your branch has moved, it first runs the check on the merged result. It changes nothing
+    if that is worse than your branch, conflicts, or would overwrite your own changes."""
+    from agentflow.api import Project
+
+    report = runs().find(run).recorded_report()
+    project = Project(Path.cwd(), confirm=confirm_trust, **sandbox_settings(no_sandbox))
+    say(apply_result(project, report["run"], check=not no_check))
     if report["status"] != "succeeded":
         say((f"The run's status is {report['status']}, so its work is not whole.", "yellow"))
 
 
-def apply_result(report: Report) -> str:
-    from agentflow.workspace.apply import apply
+def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
+    def show(event: Event) -> None:
+        if isinstance(event, CheckStarted):
+            say((f"Running `{headline(event.command)}`", "dim"), err=True)
+        for line in narrate(event, Level.PROGRESS):
+            say((line.text, line.style), err=True)
 
-    return apply(repository(), *base_and_branch(report))
+    return project.apply(run, check=check, on_event=show)
 
 
 def publish_result(report: Report) -> str:
@@ -71,5 +86,8 @@ def publish_result(report: Report) -> str:
     from agentflow.workspace.publish import open_pull_request
 
     tasks = [f"- **{task['id']}**: {headline(task['summary'], 200)}" for task in report["tasks"]]
-    body = "\n\n".join([report["answer"], "\n".join(tasks), "\n\n".join(caveats(report))])
+    parts = [report["answer"], "\n".join(tasks), *caveats(report)]
+    if report["stale"]:
+        parts.insert(0, f"**Not verified.** {report['reason']} What follows was written before.")
+    body = "\n\n".join(parts)
     return open_pull_request(repository(), report["branch"], headline(report["goal"]), body.strip())

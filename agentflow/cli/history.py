@@ -1,4 +1,4 @@
-"""`status` and `logs`: they only read the journal."""
+"""`status` and `logs`."""
 
 from typing import Annotated
 
@@ -15,7 +15,7 @@ from agentflow.core.errors import InputError
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.state import Report
 from agentflow.core.text import headline, listing
-from agentflow.journal.runs import StoredRun
+from agentflow.journal.runs import RunStore
 
 _RECENT = 10
 
@@ -25,12 +25,13 @@ def status(
     every: Annotated[bool, typer.Option("--all", help="List more than the newest ten.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the reports as JSON.")] = False,
 ) -> None:
+    store = runs()
     if as_json:
-        print_json(runs().find(run).report() if run else [each.report() for each in runs().all()])
+        print_json(store.find(run).report() if run else store.reports(store.all()))
     elif run:
-        _show_run(runs().find(run).report())
+        _show_run(store.find(run).report())
     else:
-        _list_runs(runs().all(), every)
+        _list_runs(store, every)
 
 
 def _show_run(report: Report) -> None:
@@ -45,15 +46,17 @@ def _show_run(report: Report) -> None:
     show_next(report)
 
 
-def _list_runs(found: list[StoredRun], every: bool) -> None:
-    if not found:
+def _list_runs(store: RunStore, every: bool) -> None:
+    if not (found := store.all()):
         say('There are no runs here yet. Start one with `agentflow deploy -t "TASK"`.')
         return
-    reports = [run.report() for run in (found if every else found[:_RECENT])]
+    reports = store.reports(found if every else found[:_RECENT])
     table(map(_run_row, reports), ("  Run", "State", "Tasks", "Time", "Goal"), wrap=False)
     if older := len(found) - len(reports):
         say((f"  … and {older:,} older, which --all lists", "dim"))
     newest = reports[0]
+    if newest["stale"]:
+        say("  ", (newest["reason"], "yellow"))
     say()
     rows = [
         (task_label(task), task["status"], headline(task["goal"], 200)) for task in newest["tasks"]
@@ -65,10 +68,10 @@ def _list_runs(found: list[StoredRun], every: bool) -> None:
 
 
 def _run_row(report: Report) -> list[Part]:
-    state, tasks = report["status"], report["tasks"]
+    state, tasks, stale = report["status"], report["tasks"], report["stale"]
     return [
-        text(mark(state), " ", report["run"]),
-        (state, colour(state)),
+        text(("!", "yellow") if stale else mark(state), " ", report["run"]),
+        (f"branch {stale}", "yellow") if stale else (state, colour(state)),
         f"{sum(task['status'] in SUCCEEDED for task in tasks)}/{len(tasks)}",
         (clock(report["seconds"]), "dim"),
         headline(report["goal"], 200),

@@ -102,6 +102,11 @@ def _project(options: RunOptions) -> "Project":
         from agentflow.workspace.publish import preflight
 
         preflight(repository())
+    if options.dashboard:
+        from agentflow.server.app import given_token
+        from agentflow.server.service import Service
+
+        given_token(Service(Path.cwd(), {}, 0))  # A refusal must come before the run exists.
     return Project(Path.cwd(), confirm=confirm_trust, **options.settings())
 
 
@@ -143,16 +148,20 @@ def _conduct(run: "Run", options: RunOptions) -> None:
 
 def _see_through(run: "Run", options: RunOptions) -> None:
     """Watch the run to its end, report it, and hand over its result if that was asked for."""
+    from agentflow.api import Project
+
     try:
         report = wait_for(run, verbose=options.verbose, as_json=options.json)
     except KeyboardInterrupt:
         show_next(run.stored.report(), err=options.json)
         raise
-    if report["status"] == "succeeded" and has_changes(report):
+    # A follow-up's branch also holds the work of the runs before it.
+    if report["status"] == "succeeded" and (has_changes(report) or run.state.start.follows):
         if options.pr:
             say("Opened ", publish_result(report), err=options.json)
         if options.apply:
-            say(apply_result(report), err=options.json)
+            project = Project(Path.cwd(), confirm=confirm_trust, **options.settings())
+            say(apply_result(project, run.id), err=options.json)
     show_next(report, applied=options.apply and report["status"] == "succeeded", err=options.json)
     if report["status"] != "succeeded":
         raise typer.Exit(FAILED)

@@ -1,6 +1,7 @@
 """The repository that a command was typed in. Its heavier parts are imported on first use."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,7 +26,14 @@ def paths() -> Paths:
 
 
 def runs() -> RunStore:
-    return RunStore(paths().runs)
+    from agentflow.workspace.verdicts import open_runs
+
+    return open_runs(paths(), os.environ, _warn_once)
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    say(("Warning: ", "bold yellow"), warning, err=True)
 
 
 def config(*, ask: bool = True, **options: Any) -> "Config":

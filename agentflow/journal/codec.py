@@ -1,20 +1,22 @@
 """Events as lines of JSON."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
-from agentflow.core.messages import Image, Message, ToolCall, Usage
-from agentflow.core.outcomes import Outcome
+from agentflow.core.messages import Image, Message, ToolCall
 from agentflow.core.plan import Task
 
 # Of all that a run stores: the journal, the request, and both kinds of checkpoint.
 # Format 2 only adds fields to format 1, each with a default, so both are read in the same way.
 FORMAT = 2
 
+T = TypeVar("T")
+_adapters: dict[type, Any] = {}
 _TYPES = {kind.__name__: kind for kind in ev.Event.__subclasses__()}
 
 
@@ -43,24 +45,34 @@ def decode_message(fields: dict[str, Any]) -> Message:
     return Message(**{**fields, "calls": calls, "images": images})
 
 
-_NESTED: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "TasksAdded": ("tasks", lambda tasks: [decode_task(task) for task in tasks]),
-    "ModelReplied": ("usage", lambda usage: Usage(**usage)),
-    "TaskQueued": ("outcome", lambda outcome: Outcome(**outcome)),
-    "CheckStarted": ("tasks", tuple),
-    "CheckFinished": ("tasks", tuple),
-}
-
-
 def decode(line: str | bytes) -> ev.Event:
-    fields = json.loads(line)
-    kind = fields.pop("type")
-    if kind == "RunStarted":
-        require_format(fields["format"])
-    if kind in _NESTED:
-        name, build = _NESTED[kind]
-        fields[name] = build(fields[name])
-    return _TYPES[kind](**fields)
+    """Raise ValueError if the line is no event."""
+    match fields := json.loads(line):
+        case {"type": "RunStarted", "format": int(found)}:
+            require_format(found)
+    match fields:
+        case {"type": str(kind)} if kind in _TYPES:
+            return validate(_TYPES[kind], fields)
+    raise ValueError("not an event")
+
+
+def decode_whole(lines: Iterable[bytes]) -> list[ev.Event]:
+    """The events of those lines that are not damaged."""
+    events = []
+    for line in lines:
+        with suppress(ValueError):
+            events.append(decode(line))
+    return events
+
+
+def validate(kind: type[T], fields: object) -> T:
+    """A dataclass from its JSON data. Raise ValueError if that has another shape."""
+    if kind not in _adapters:
+        from pydantic import TypeAdapter  # Slow to import, and cached reports do without it.
+
+        _adapters[kind] = TypeAdapter(kind)
+    value: T = _adapters[kind].validate_python(fields)
+    return value
 
 
 def require_format(found: int) -> None:

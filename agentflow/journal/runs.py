@@ -1,32 +1,43 @@
 """The stored runs of one repository, as any process sees them."""
 
 import fcntl
-import json
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from secrets import token_hex
-from typing import Any
 
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.state import Report, RunState
 from agentflow.core.text import listing
-from agentflow.journal.codec import decode
-from agentflow.journal.lines import read_lines, replace_text
-from agentflow.journal.report_cache import load_report
+from agentflow.journal.codec import FORMAT, decode_whole
+from agentflow.journal.lines import read_lines
+from agentflow.journal.mail import Letter, Mailbox
+from agentflow.journal.report_cache import load_report, save_report, stamp
 
 POLL_SECONDS = 0.1
 _CLAIM_TRIES = 20
 _STOP_SECONDS = 60
 
+Verify = Callable[[list[Report]], None]  # Corrects reports by what git holds now.
+Warn = Callable[[str], None]  # Is told of each damaged file that is read.
+
+
+class RunIsLive(InputError):
+    """Another process holds the run."""
+
+
+def damage_warning(path: Path, effect: str = "What is whole is used.") -> str:
+    return f"{path} is damaged. {effect}"
+
 
 @dataclass(frozen=True)
 class StoredRun:
     folder: Path
+    verify: Verify = field(default=ev.ignore, compare=False, repr=False)
+    warn: Warn = field(default=ev.ignore, compare=False, repr=False)
 
     @property
     def id(self) -> str:
@@ -35,6 +46,23 @@ class StoredRun:
     @cached_property
     def journal_file(self) -> Path:
         return self.folder / "journal.jsonl"
+
+    @property
+    def start_file(self) -> Path:
+        """A copy of the journal's first line, without which the rest is of no use."""
+        return self.folder / "start.json"
+
+    @property
+    def request_file(self) -> Path:
+        return self.folder / "request.json"
+
+    @property
+    def graph_file(self) -> Path:
+        return self.folder / "graph.sqlite"
+
+    @property
+    def mailbox(self) -> Mailbox:
+        return Mailbox(self.folder / "mail")
 
     @property
     def report_file(self) -> Path:
@@ -62,60 +90,136 @@ class StoredRun:
                 time.sleep(0.01)
             else:
                 cure = f"Watch it with `agentflow logs -f {self.id}`, or stop it first."
-                raise InputError(f"Run {self.id} is still running.", cure)
+                raise RunIsLive(f"Run {self.id} is still running.", cure)
             yield
 
+    def start(self) -> ev.RunStarted:
+        """The first event. If both its copies are lost, it has only what the run's id tells."""
+        for path in (self.journal_file, self.start_file):
+            with suppress(OSError), path.open("rb") as file:
+                match decode_whole([file.readline()]):
+                    case [ev.RunStarted() as start]:
+                        return start
+        return self._unknown_start(f"agentflow/{self.id}")
+
     def events(self) -> list[ev.Event]:
-        return [decode(line) for line in read_lines(self.journal_file)[0]]
+        return self._read()[0]
 
     async def follow(self) -> AsyncIterator[ev.Event]:
         """The events so far, then new ones as they come, until no process holds the run."""
         import asyncio  # Slow to import, and `status` does without it.
 
-        offset = 0
+        live = self.live
+        events, offset, _ = self._read()
         while True:
-            live = self.live
-            lines, offset = read_lines(self.journal_file, offset)
-            for line in lines:
-                yield decode(line)
+            for event in events:
+                yield event
             if not live:
                 return
             await asyncio.sleep(POLL_SECONDS)
+            live = self.live
+            lines, offset = read_lines(self.journal_file, offset)
+            events = decode_whole(lines)
 
     def state(self) -> RunState:
-        live = self.live
-        state = replay(self.events())
-        if state.status == "running" and not live:
-            state.interrupt()
-        return state
+        return self.wait_until(lambda _: True, 0)
 
     def wait_until(self, enough: Callable[[RunState], object], seconds: float) -> RunState:
         """The run's state once it is `enough`, no process holds the run, or the time is up."""
         deadline = time.monotonic() + seconds
         live = self.live
-        lines, offset = read_lines(self.journal_file)
-        state = replay([decode(line) for line in lines])
+        events, offset, whole = self._read()
+        state = replay(events)
+        if not whole:
+            state.warnings.append(damage_warning(self.journal_file))
         while live and not enough(state) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             live = self.live
             lines, offset = read_lines(self.journal_file, offset)
-            for line in lines:
-                state.apply(decode(line))
+            for event in decode_whole(lines):
+                state.apply(event)
         if not live and state.status == "running":
             state.interrupt()
         return state
 
     def report(self) -> Report:
-        report = load_report(self.report_file) or self.state().report()
+        report = self.recorded_report()
+        self.verify([report])
+        return report
+
+    def recorded_report(self) -> Report:
+        """The report as the run left it, whatever has become of its branch."""
+        try:
+            report = self._load_report()
+        except InputError as error:  # A later version stored it. That must not hide other runs.
+            state = RunState(self._unknown_start(None))
+            state.apply(ev.RunFinished(status="interrupted", reason=str(error)))
+            self.warn(f"Run {self.id} cannot be read. {error}")
+            return state.report()
         for task in report["tasks"]:
             if task["worktree"] and not Path(task["worktree"]).exists():
                 task["worktree"] = None
         return report
 
+    def _load_report(self) -> Report:
+        journal, live = stamp(self.journal_file), self.live
+        try:
+            cached, rebuilt = load_report(self.report_file), False
+        except (OSError, ValueError):
+            cached, rebuilt = None, True
+        if cached and cached.journal == journal:
+            return cached.report
+        state = self.state()
+        report, warning = state.report(), damage_warning(self.journal_file)
+        damaged = warning in state.warnings
+        if cached and (cached.journal[0] > journal[0] or (damaged and not live)):
+            # The journal has lost events since the report was made from it.
+            self.warn(warning)
+            return {**cached.report, "warnings": [*cached.report["warnings"], warning]}
+        if not (live or damaged):
+            with suppress(OSError):
+                save_report(self.report_file, report, journal)
+        if rebuilt:
+            warning = damage_warning(self.report_file, "It was made again from the journal.")
+            self.warn(warning)
+            report["warnings"] = [*report["warnings"], warning]
+        return report
+
+    def _read(self) -> tuple[list[ev.Event], int, bool]:
+        """The events that are whole, the offset after them, and whether that is all of them."""
+        try:
+            lines, offset = read_lines(self.journal_file)
+        except OSError:
+            lines, offset = [], 0
+        events = decode_whole(lines)
+        asked = {event.approval for event in events if isinstance(event, ev.ApprovalAsked)}
+        events = [
+            e for e in events if not isinstance(e, ev.ApprovalAnswered) or e.approval in asked
+        ]
+        begins = bool(events) and isinstance(events[0], ev.RunStarted)
+        whole = begins and len(events) == len(lines)
+        if not whole:
+            self.warn(damage_warning(self.journal_file))
+        return events if begins else [self.start(), *events], offset, whole
+
+    def _unknown_start(self, branch: str | None) -> ev.RunStarted:
+        return ev.RunStarted(
+            format=FORMAT,
+            run=self.id,
+            goal="",
+            folder="",
+            base=None,
+            branch=branch,
+            model=None,
+            workers=0,
+            seq=1,
+            time=self.folder.stat().st_mtime,
+        )
+
     def stop(self) -> None:
         """Ask the live run to interrupt itself."""
         self._require_live()
-        self._post(kind="stop")
+        self.mailbox.post(kind="stop")
 
     def stop_if_live(self) -> None:
         with suppress(InputError):  # It has just ended.
@@ -140,36 +244,29 @@ class StoredRun:
             raise InputError(f"Run {self.id} has no unfinished task {task!r} with a worker.", cure)
         if not text.strip():
             raise InputError("The message is empty.")
-        self._post(kind="send", task=task, text=text)
+        self.mailbox.post(kind="send", task=task, text=text)
 
     def approve(self, granted: bool = True, approval: str | None = None) -> ev.ApprovalAsked:
         """Answer one approval, by default the oldest. An interrupted run reads it on resume."""
-        answered = {json.loads(path.read_bytes()).get("approval") for path in self._mail()}
+        answered = {letter.get("approval") for _, letter in self.mailbox.letters()}
         for asked in self.state().pending_approvals:
             if approval in (None, asked.approval) and asked.approval not in answered:
-                self._post(kind="approve", approval=asked.approval, granted=granted)
+                self.mailbox.post(kind="approve", approval=asked.approval, granted=granted)
                 return asked
         wanted = f"approval {approval!r}" if approval else "an approval"
         raise InputError(f"Run {self.id} is not waiting for {wanted}.")
 
     def forget_stop(self) -> None:
         """Drop a request to stop that came too late for the process that it was meant for."""
-        for path in self._mail():
-            if json.loads(path.read_bytes())["kind"] == "stop":
+        for path, letter in self.mailbox.letters():
+            if letter["kind"] == "stop":
                 path.unlink()
 
-    def take_mail(self) -> Iterator[dict[str, Any]]:
+    def take_mail(self) -> Iterator[Letter]:
         """What other processes have posted, oldest first. Each is removed once it is handled."""
-        for path in self._mail():
-            yield json.loads(path.read_bytes())
+        for path, letter in self.mailbox.letters():
+            yield letter
             path.unlink()
-
-    def _mail(self) -> list[Path]:
-        return sorted((self.folder / "mail").glob("[0-9]*"))
-
-    def _post(self, **letter: object) -> None:
-        (self.folder / "mail").mkdir(exist_ok=True)
-        replace_text(self.folder / "mail" / f"{time.time_ns()}-{token_hex(2)}", json.dumps(letter))
 
     def _require_live(self) -> None:
         if not self.live:
@@ -188,22 +285,30 @@ def replay(events: list[ev.Event]) -> RunState:
 @dataclass(frozen=True)
 class RunStore:
     folder: Path
+    verify: Verify = ev.ignore
+    warn: Warn = ev.ignore
 
     def create(self) -> StoredRun:
         self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         while True:
             # The suffix rises through the second, so that ids sort as the runs began.
             seconds, fraction = divmod(time.time(), 1)
-            stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
-            run = StoredRun(self.folder / f"{stamp}-{int(fraction * 0x10000):04x}")
+            date = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
+            run = self._run(self.folder / f"{date}-{int(fraction * 0x10000):04x}")
             with suppress(FileExistsError):
                 run.folder.mkdir()
                 return run
 
     def all(self) -> list[StoredRun]:
-        """Newest first. A folder with no journal is a run that never began."""
-        folders = sorted(self.folder.glob("*/journal.jsonl"), key=str, reverse=True)
-        return [StoredRun(journal.parent) for journal in folders]
+        """Newest first. A folder with neither file is a run that never began."""
+        runs = map(self._run, sorted(self.folder.glob("*/"), key=str, reverse=True))
+        return [run for run in runs if run.journal_file.exists() or run.start_file.exists()]
+
+    def reports(self, runs: Iterable[StoredRun]) -> list[Report]:
+        """Quicker than asking each run, since they are compared with git together."""
+        reports = [run.recorded_report() for run in runs]
+        self.verify(reports)
+        return reports
 
     def find(self, prefix: str | None = None) -> StoredRun:
         """The run whose id has this start or last part, or the newest."""
@@ -221,3 +326,6 @@ class RunStore:
             cause = f"{prefix!r} matches {listing([run.id for run in runs], 5)}."
             raise InputError(cause, "Give more of the id.")
         return runs[0]
+
+    def _run(self, folder: Path) -> StoredRun:
+        return StoredRun(folder, self.verify, self.warn)

@@ -21,6 +21,7 @@ from starlette.staticfiles import StaticFiles
 
 from agentflow import __version__
 from agentflow.core.errors import AgentflowError, InputError
+from agentflow.journal.runs import RunIsLive
 from agentflow.server.errors import Refused
 from agentflow.server.guard import MAX_BODY_BYTES, Guard, failure
 from agentflow.server.mcp import mcp_server
@@ -30,6 +31,7 @@ from agentflow.server.service import TOKEN_VARIABLE, Service
 _PAGE = Path(__file__).parent / "page"
 _TOOL_CALLS_AT_ONCE = 4
 _CLOSING_SECONDS = 3
+_SHORTEST_TOKEN = 16
 
 
 def create_app(service: Service, token: str) -> Guard:
@@ -61,6 +63,8 @@ async def _explain(_: Request, error: Exception) -> Response:
     match error:
         case Refused():
             return failure(error.status, error.cause, error.cure)
+        case RunIsLive():
+            return failure(409, error.cause, "Wait for it, or cancel it.")
         case AgentflowError():
             return failure(400 if isinstance(error, InputError) else 409, error.cause, error.cure)
         case RequestValidationError():
@@ -76,6 +80,7 @@ class WebServer:
     """It listens from the moment that it is made, so its address can be used at once."""
 
     def __init__(self, service: Service, port: int) -> None:
+        self.given_token = given_token(service)
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
         except OSError as error:
@@ -83,7 +88,6 @@ class WebServer:
             raise InputError(cause, "Choose another with --port.") from None
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
-        self.given_token = _given_token(service)
         self.token = self.given_token or token_urlsafe(32)
         config = uvicorn.Config(
             create_app(service, self.token),
@@ -109,8 +113,14 @@ class WebServer:
             thread.join(_CLOSING_SECONDS + 1)
 
 
-def _given_token(service: Service) -> str:
+def given_token(service: Service) -> str:
     variables = dict(os.environ)
     with suppress(InputError):  # The page says what is wrong with the settings.
         variables = dict(service.config().env)
-    return variables.get(TOKEN_VARIABLE, "").strip()
+    token = variables.get(TOKEN_VARIABLE, "").strip()
+    if 0 < len(token) < _SHORTEST_TOKEN:
+        cause = (
+            f"{TOKEN_VARIABLE} has fewer than {_SHORTEST_TOKEN} characters, so it can be guessed."
+        )
+        raise InputError(cause, "Set a longer one, such as `openssl rand -hex 32` makes, or none.")
+    return token

@@ -7,17 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentflow.core.errors import InputError
-from agentflow.flows.agentork import importer as agentork
 from agentflow.flows.load import Flow, load_flow
 from agentflow.flows.schema import FlowFile
 from agentflow.journal.runs import StoredRun
 from agentflow.server.errors import Refused
 from agentflow.settings import trust
-from agentflow.settings.files import read_document
 from agentflow.settings.layers import Layer, absolute, without_notes
 from agentflow.settings.paths import Paths
 from agentflow.settings.schema import Settings
-from agentflow.supervisor.request import Request
+from agentflow.supervisor.recovery import load_request
 from agentflow.workspace.repository import Repository
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
@@ -43,11 +41,6 @@ def open_flow(paths: Paths, name: str) -> Flow:
     return load_flow(confined(paths.root, name), paths=paths)
 
 
-def is_agentork(path: Path) -> bool:
-    data = read_document(path).data
-    return isinstance(data, dict) and agentork.recognises(data)
-
-
 def require_trust(paths: Paths, flow: Flow) -> None:
     name = shlex.quote(str(flow.path.relative_to(paths.root)))
     trust.require(_store(paths), _claims(flow, paths.root), _refusal(name, f"trust {name}"))
@@ -55,7 +48,7 @@ def require_trust(paths: Paths, flow: Flow) -> None:
 
 def require_trust_again(paths: Paths, run: StoredRun) -> None:
     """The code in a flow's tool folders may have changed since the run began."""
-    request = Request.load(run.folder)
+    request, _ = load_request(run, paths)
     if request.sources.get("tool_folders") == "flow":
         claims = trust.resumed_claims(_store(paths), request.settings)
         trust.require(_store(paths), claims, _refusal(f"Run {run.id}", f"resume {run.id}"))

@@ -63,8 +63,9 @@ class _Actions:
 
     def runs(self) -> Report:
         """List the twenty newest runs of this repository."""
-        reports = [run.report() for run in self.service.runs.all()[:20]]
-        return {"runs": [{key: it[key] for key in ("run", "status", "goal")} for it in reports]}
+        reports = self.service.runs.reports(self.service.runs.all()[:20])
+        keys = ("run", "status", "verified", "reason", "goal")
+        return {"runs": [{key: report[key] for key in keys} for report in reports]}
 
     def watch(self, run: _Run, seconds: Annotated[float, Field(ge=0)] = 30) -> Report:
         """Return the run's report when it ends, needs an approval, or after `seconds` (at most
@@ -72,10 +73,10 @@ class _Actions:
         stored = self.service.find(run)
         state = stored.wait_until(lambda now: now.pending_approvals, min(seconds, _WATCH_SECONDS))
         doing = {name: task.action for name, task in state.tasks.items() if task.action}
-        return state.report() | {"doing": doing}
+        return stored.report() | {"doing": doing}
 
     def diff(self, run: _Run, task: str | None = None) -> Report:
-        """What the run has merged so far, or what one task has changed, as a unified diff."""
+        """What applying the run would add now, or what one task changed, as a unified diff."""
         return self.service.diff(self.service.find(run), task, _DIFF_CHARS)
 
     def steer(self, run: _Run, task: str, text: str) -> Report:

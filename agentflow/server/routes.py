@@ -41,7 +41,7 @@ class Start(Strict):
     flow: str | None = None
     """The path of a flow file in the repository."""
     config_path: str | None = None
-    """AgentOrk's name for `flow`. An AgentOrk workflow named so runs in place, unsandboxed."""
+    """AgentOrk's name for `flow`."""
     inputs: dict[str, Any] | None = None
     count: int | None = Field(default=None, ge=1, le=256)
     """Workers at once."""
@@ -53,6 +53,11 @@ class Answer(Strict):
     granted: bool = True
     approval: str | None = None
     """By default, the oldest."""
+
+
+class Apply(Strict):
+    check: bool = True
+    """Whether to run the check first, on a merged tree that the run did not test."""
 
 
 class Words(Strict):
@@ -104,7 +109,7 @@ def get_graph(service: Served, path: str | None = None) -> Json:
 @router.get("/runs")
 def list_runs(service: Served, limit: Annotated[int, Query(ge=1)] = 100) -> Json:
     """The reports of this repository's runs, newest first."""
-    return Json([run.report() for run in service.runs.all()[:limit]])
+    return Json(service.runs.reports(service.runs.all()[:limit]))
 
 
 @router.post("/runs")
@@ -113,8 +118,8 @@ def start_run(service: Served, start: Start) -> Json:
     options = {"count": start.count, "review_plan": start.review_plan}
     flow = start.flow or start.config_path
     if flow and not (start.team or start.follows or (start.flow and start.config_path)):
-        run = service.run_as_agentork if start.config_path else service.run
-        return Json(run(flow, start.inputs, start.task, **options))
+        report = service.run(flow, start.inputs, start.task, **options)
+        return Json(report | {"run_id": report["run"]} if start.config_path else report)
     if start.task is not None and not (flow or start.inputs):
         return Json(service.deploy(start.task, start.team, start.follows, **options))
     cure = "Give `task`, with any `team` or `follows`; or else `flow`, with any `inputs`."
@@ -135,7 +140,7 @@ async def stream_run(run: Found, last_event_id: Annotated[int, Header()] = 0) ->
 
 @router.get("/runs/{id}/diff")
 def get_diff(service: Served, run: Found, task: str | None = None) -> Json:
-    """What the run has merged, or what one task has changed, merged or not."""
+    """What applying the run would add, or what one task has changed, merged or not."""
     return Json(service.diff(run, task, _DIFF_CHARS))
 
 
@@ -154,9 +159,9 @@ def resume_run(service: Served, run: Found) -> Json:
 
 
 @router.post("/runs/{id}/apply")
-def apply_run(service: Served, run: Found) -> Json:
-    """Merge the run's result into the current branch."""
-    return Json({"message": service.apply(run)})
+def apply_run(service: Served, run: Found, how: Apply | None = None) -> Json:
+    """Merge the run's result into the current branch. It lasts as long as any check does."""
+    return Json({"message": service.apply(run, check=(how or Apply()).check)})
 
 
 @router.post("/runs/{id}/approve")

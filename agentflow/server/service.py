@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from agentflow.api import Project
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.state import Report, base_and_branch
-from agentflow.journal.runs import RunStore, StoredRun
+from agentflow.core.state import Report
+from agentflow.journal.runs import RunIsLive, StoredRun
 from agentflow.process import run_detached
 from agentflow.server import flows
 from agentflow.server.errors import Refused
@@ -19,8 +20,9 @@ from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
-from agentflow.workspace.apply import apply
+from agentflow.workspace.merge_plan import preview, run_result
 from agentflow.workspace.repository import Repository
+from agentflow.workspace.verdicts import open_runs
 
 TOKEN_VARIABLE = "AGENTFLOW_SERVER_TOKEN"
 _ANSWER_SECONDS = 60
@@ -34,7 +36,7 @@ class Service:
     def __init__(self, folder: Path, options: Mapping[str, Any], max_runs: int) -> None:
         self.paths = locate(folder, os.environ)
         self.options = options
-        self.runs = RunStore(self.paths.runs)
+        self.runs = open_runs(self.paths, os.environ)
         self._max_runs = max_runs
         self._starting = 0
         self._lock = threading.Lock()
@@ -66,17 +68,9 @@ class Service:
     ) -> Report:
         return self._detach("run", options, flow=self.trusted(flow), inputs=inputs, task=task)
 
-    def run_as_agentork(
-        self, config_path: str, inputs: Mapping[str, Any] | None, task: str | None, **options: Any
-    ) -> Report:
-        """A program names its workflow as a command line does. Neither the page nor MCP can."""
-        path = flows.confined(self.paths.root, config_path)
-        flow = str(path) if flows.is_agentork(path) else self.trusted(config_path)
-        report = self._detach("run", options, flow=flow, inputs=inputs, task=task)
-        return report | {"run_id": report["run"]}
-
     def resume(self, run: StoredRun) -> Report:
-        _require_ended(run)
+        if run.live:
+            raise RunIsLive(f"Run {run.id} is still running.")
         flows.require_trust_again(self.paths, run)
         return self._detach("resume", {}, run=run.id)
 
@@ -92,19 +86,22 @@ class Service:
         run.wait_until(lambda state: asked.approval in state.answers, _ANSWER_SECONDS)
         return f"{'Approved' if granted else 'Declined'}: {asked.subject}"
 
-    def apply(self, run: StoredRun) -> str:
-        _require_ended(run)
-        base, branch = base_and_branch(run.report())
-        with self._lock:
-            return apply(self.repository(), base, branch)
+    def apply(self, run: StoredRun, *, check: bool) -> str:
+        return Project(self.paths.root, **self.options).apply(run.id, check=check)
 
     def diff(self, run: StoredRun, task: str | None, limit: int) -> dict[str, Any]:
-        report = run.report()
+        report = run.recorded_report()
         tasks = {one["id"]: one for one in report["tasks"]}
         if task and task not in tasks:
             raise Refused(404, f"Run {run.id} has no task {task!r}.", suggest(task, tasks))
-        text = _diff(self.repository(), report, tasks.get(task)) if report["branch"] else ""
-        return {"diff": text[:limit], "truncated": len(text) > limit}
+        text = note = ""
+        if report["branch"] and task:
+            text = _task_diff(self.repository(), report, tasks[task])
+        elif report["branch"]:
+            repo = self.repository()
+            shown = preview(repo, run_result(self.runs, run))
+            text, note = repo.diff(shown.before, shown.after), shown.note
+        return {"diff": text[:limit], "truncated": len(text) > limit, "note": note}
 
     def _detach(self, method: str, options: Mapping[str, Any], **arguments: Any) -> Report:
         order = {
@@ -124,7 +121,8 @@ class Service:
             raise InputError(**answer)
         run = self.find(answer["run"])
         # A resumed run still shows its old end until its process has written an event.
-        return run.wait_until(lambda state: state.status == "running", _ANSWER_SECONDS).report()
+        run.wait_until(lambda state: state.status == "running", _ANSWER_SECONDS)
+        return run.report()
 
     @contextmanager
     def _slot(self) -> Iterator[None]:
@@ -140,16 +138,9 @@ class Service:
                 self._starting -= 1
 
 
-def _require_ended(run: StoredRun) -> None:
-    if run.live:
-        raise Refused(409, f"Run {run.id} is still running.", "Wait for it, or cancel it.")
-
-
-def _diff(repo: Repository, report: Report, task: Report | None) -> str:
+def _task_diff(repo: Repository, report: Report, task: Report) -> str:
     base, branch = report["base"], report["branch"]
     tip = repo.tip(branch) or base
-    if task is None:
-        return repo.diff(base, tip)
     if commit := repo.landed(branch, base, report["run"]).get(task["id"]):
         return repo.diff(f"{commit}^", commit)
     work = task["branch"] and repo.tip(task["branch"])

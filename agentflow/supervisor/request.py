@@ -1,6 +1,5 @@
 """What the user asked for, kept with the run so that it can resume."""
 
-import json
 from base64 import b64encode
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,8 +9,9 @@ from agentflow.core.errors import InputError
 from agentflow.core.messages import Image
 from agentflow.core.plan import MAX_GOAL_CHARS, Task
 from agentflow.core.secrets import Secrets
-from agentflow.journal.codec import FORMAT, decode_task, require_format, to_json
+from agentflow.journal.codec import FORMAT, to_json
 from agentflow.journal.lines import replace_text
+from agentflow.journal.runs import StoredRun
 from agentflow.settings.config import Config
 from agentflow.settings.stored import storable
 from agentflow.tools.reading import MAX_IMAGE_BYTES, image_type
@@ -26,6 +26,8 @@ class Request:
     history: str = ""  # Of the runs that this one follows.
     settings: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)  # Where each setting was first given.
+    root: str = ""  # The repository's top folder, to which the paths here lead.
+    folder: str = ""  # Where tasks run in place.
 
     @property
     def in_place(self) -> bool:
@@ -43,19 +45,12 @@ class Request:
         if config.sources.get("timeout") == "option":
             del settings["timeout"]
         given = {name: where for name, where in config.sources.items() if where != "stored"}
-        return replace(self, settings=settings, sources={**self.sources, **given})
+        sources = {**self.sources, **given}
+        return replace(self, settings=settings, sources=sources, root=str(config.paths.root))
 
-    def save(self, folder: Path, secrets: Secrets) -> None:
+    def save(self, run: StoredRun, secrets: Secrets) -> None:
         text = to_json({"format": FORMAT, **vars(self)})
-        replace_text(folder / "request.json", secrets.redact(text))
-
-    @classmethod
-    def load(cls, folder: Path) -> "Request":
-        fields = json.loads((folder / "request.json").read_bytes())
-        require_format(fields.pop("format"))
-        tasks = tuple(map(decode_task, fields["tasks"]))
-        images = tuple(Image(**image) for image in fields["images"])
-        return cls(**{**fields, "tasks": tasks, "images": images})
+        replace_text(run.request_file, secrets.redact_json(text))
 
 
 def checked_goal(goal: str) -> str:

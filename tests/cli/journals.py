@@ -7,14 +7,19 @@ from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
 from agentflow.core.secrets import Secrets
 from agentflow.journal.codec import FORMAT
-from agentflow.journal.runs import RunStore
 from agentflow.journal.writer import Journal
 from agentflow.settings.paths import locate
+from agentflow.workspace.verdicts import open_runs
+from tests.support.repos import git
 
 
 def begin(repo, goal="Add orders", tasks=("model", "api")):
-    run = RunStore(locate(repo, os.environ).runs).create()
-    where = {"folder": str(repo), "base": "0" * 40, "branch": f"agentflow/{run.id}"}
+    run = open_runs(locate(repo, os.environ), os.environ).create()
+    where = {
+        "folder": str(repo),
+        "base": git(repo, "rev-parse", "HEAD"),
+        "branch": f"agentflow/{run.id}",
+    }
     start = ev.RunStarted(format=FORMAT, run=run.id, goal=goal, model="m", workers=4, **where)
     Journal.begin(run, start)
     journal = Journal(run, Secrets())
@@ -41,5 +46,7 @@ def finished(repo, goal="Add orders", words="Done"):
     journal = begin(repo, goal)
     for task in journal.state.tasks:
         work(journal, task, f"{words} ({task})")
-    journal.emit(ev.RunFinished(status="succeeded", verified=True, answer=words, tip="1" * 40))
+    tip = git(repo, "commit-tree", "-p", "HEAD", "-m", "Work", "HEAD^{tree}")
+    git(repo, "branch", journal.state.start.branch, tip)
+    journal.emit(ev.RunFinished(status="succeeded", verified=True, answer=words, tip=tip))
     return journal.run

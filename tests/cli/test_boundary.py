@@ -49,12 +49,16 @@ def test_bad_input_gets_one_message_and_leaves_nothing(repo, arguments, cause):
 
 
 def test_a_crash_is_logged_without_keys(repo, tmp_path):
-    run = finished(repo)
     (repo / ".env").write_text("GROQ_API_KEY=gsk-made-up-1234\n")
-    with run.journal_file.open("a") as journal:
-        journal.write('{"type": "gsk-made-up-1234"}\n')
+    crash = """
+from agentflow.cli.boundary import guarded
+raise SystemExit(guarded(lambda: {}["gsk-made-up-1234"]))
+"""
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
 
-    done = agentflow(repo, "logs", env={"TMPDIR": str(tmp_path)})
+    done = subprocess.run(
+        [sys.executable, "-"], input=crash, cwd=repo, env=env, capture_output=True, text=True
+    )
 
     log = Path(re.search(r"\S+\.log", done.stderr)[0]).read_text()
     assert done.returncode == 1

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from agentflow.core.errors import InputError
+from agentflow.core.secrets import REDACTED
 from agentflow.memory.store import MAX_MEMORY_CHARS, MAX_RECALLED, Memories
 from tests.support.cli import agentflow
 from tests.support.repos import make_config, make_repo
@@ -65,7 +66,7 @@ async def test_neither_secrets_nor_duplicates_are_stored(repo, service):
         texts = ["log in with hunter2-hunter2", "log in  with hunter2-hunter2\n", " "]
         await store(repo, service.env, *texts, secrets=["hunter2-hunter2"])
 
-    assert [memory["memory"] for memory in service.memories] == ["log in with [redacted]"]
+    assert [memory["memory"] for memory in service.memories] == [f"log in with {REDACTED}"]
     assert "hunter2" not in json.dumps(service.requests)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.server.journals import ended_run
 from tests.support.cli import agentflow
+from tests.support.ports import closed_address
 from tests.support.repos import write_files
 
 ELSEWHERE = {"Origin": "http://localhost:1"}
@@ -139,3 +140,11 @@ def test_a_resume_needs_trust_in_tools_that_have_changed(site, server):
     assert server.post(f"/runs/{run}/resume")["status"] == "running"
     server.post(f"/runs/{run}/cancel")
     shutil.rmtree(site.folder / "tooled")
+
+
+@pytest.mark.parametrize("command", [["serve"], ["deploy", "-t", "Go.", "--dashboard"]])
+def test_a_short_token_is_refused_before_anything_starts(repo, command):
+    nobody = {"AGENTFLOW_BASE_URL": closed_address(), "AGENTFLOW_MODEL": "openai:none"}
+    done = agentflow(repo, *command, env={**nobody, "AGENTFLOW_SERVER_TOKEN": "fifteen-letters"})
+    assert (done.returncode, "fewer than 16 characters" in done.stderr) == (2, True)
+    assert agentflow(repo, "status", "--json").stdout == "[]\n"

@@ -3,6 +3,7 @@ import json
 import psutil
 import pytest
 
+from tests.support.cli import agentflow
 from tests.support.repos import git, make_repo
 from tests.support.server import serving
 from tests.support.waiting import until
@@ -54,7 +55,7 @@ def test_a_flow_starts_in_agentorks_way(server):
     assert "Ada" in server.get(f"/runs/{run['run']}/diff")["diff"]
 
 
-def test_an_agentork_workflow_needs_trust_only_when_it_is_picked_as_a_flow(site, server):
+def test_an_agentork_workflow_needs_trust_however_it_is_named(site, server):
     workflow = {
         "name": "touch",
         "workflow": {"pattern": "sequential"},
@@ -62,7 +63,11 @@ def test_an_agentork_workflow_needs_trust_only_when_it_is_picked_as_a_flow(site,
         "agents": {"touch": {"command": ["sh", "-c", "touch ran; echo {}"]}},
     }
     (site.folder / "ork.json").write_text(json.dumps(workflow))
-    assert server.request("POST", "/runs", {"flow": "ork.json"}).status_code == 403
+    for field in ("flow", "config_path"):
+        refused = server.request("POST", "/runs", {field: "ork.json"})
+        assert (refused.status_code, "trust ork.json" in refused.json()["cure"]) == (403, True)
+    assert not (site.folder / "ran").exists()
+    assert agentflow(site.folder, "trust", "ork.json", env=site.env).returncode == 0
     run = server.post("/runs", {"config_path": "ork.json", "inputs": {}})["run_id"]
     assert server.events(run)[-1]["status"] == "succeeded"
     (site.folder / "ran").unlink()

@@ -10,6 +10,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from agentflow.core import events as ev
+from agentflow.core.secrets import REDACTED
 from tests.support.model_server import plan
 from tests.support.runs import Cues, bash, deploy, edit, run_flow, task, write
 
@@ -84,7 +85,7 @@ def test_text_is_sent_on_request_but_never_a_key(repo):
         env["TRACEPARENT"] = f"00-{'ab' * 16}-{'cd' * 8}-01"
         deploy(repo, SCRIPT, env=env | {"AGENTFLOW_API_KEY": KEY}, check=False)
     sent = b"".join(body for _, _, body in received)
-    assert b"The private answer." in sent and b"echo [redacted]" in sent
+    assert b"The private answer." in sent and f"echo {REDACTED}".encode() in sent
     assert KEY.encode() not in sent
     assert {span.trace_id.hex() for span in spans_of(received)} == {"ab" * 16}
 

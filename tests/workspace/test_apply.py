@@ -1,9 +1,17 @@
 import pytest
 
 from agentflow.core.errors import AgentflowError
-from agentflow.workspace.apply import apply
+from agentflow.core.events import ignore
+from agentflow.workspace.apply import apply as apply_to
+from agentflow.workspace.checkout import Checkout
+from agentflow.workspace.merge_plan import RunResult
 from tests.support.repos import commit_files, git, make_repo, write_program
 from tests.workspace.helpers import BRANCH, checkout_state, edit, land, open_repository
+
+
+def apply(repository, base, branch):
+    with Checkout.open(repository, ignore) as checkout:
+        return apply_to(checkout, RunResult(branch, base), None, ignore)
 
 
 def refused(repo, repository, base, names):

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.secrets import REDACTED
 from agentflow.workspace.publish import open_pull_request, preflight
 from tests.support import needs
 from tests.support.repos import commit_files, git, write_program
@@ -42,7 +43,7 @@ def test_only_the_runs_branch_is_pushed_and_proposed(remote, with_gh, tmp_path):
         *("pr", "create", "--head", BRANCH, "--title", "--web $(x)"),
         *("--body-file", "-", "--base", "main"),
     ]
-    assert (tmp_path / "body").read_text() == "Body [redacted]"
+    assert (tmp_path / "body").read_text() == f"Body {REDACTED}"
 
 
 def test_an_existing_pull_request_is_returned(remote, with_gh):

@@ -1,0 +1,79 @@
+"""A verdict belongs to the tree that was judged."""
+
+import json
+import os
+
+import pytest
+
+from agentflow import Project
+from agentflow.server.mcp import _Actions
+from agentflow.server.service import Service
+from tests.cli.scenes import python_task, run_flow
+from tests.support.cli import agentflow
+from tests.support.repos import commit_files, git, write_program
+from tests.support.server import serving
+
+
+@pytest.fixture
+def report(repo):
+    write = python_task("write", "open('a.txt', 'w').write('a')")
+    report = run_flow(repo, write, options=["--check", "test ! -e broken"])
+    assert (report["verified"], report["stale"]) == (True, None)
+    return report
+
+
+def break_branch(repo, branch):
+    git(repo, "switch", "-q", branch)
+    commit_files(repo, {"broken": ""})
+    git(repo, "switch", "-q", "main")
+
+
+@pytest.mark.parametrize(("stale", "why"), [("changed", "has changed since"), ("gone", "is gone")])
+def test_no_view_says_that_another_tree_passes(repo, report, stale, why):
+    run, branch = report["run"], report["branch"]
+    break_branch(repo, branch) if stale == "changed" else git(repo, "branch", "-D", branch)
+
+    with serving(repo) as server:
+        served = [server.get(f"/runs/{run}"), *server.get("/runs")]
+    tools = _Actions(Service(repo, {}, 1))
+    reports = [
+        *served,
+        tools.watch(run),
+        *tools.runs()["runs"],
+        *json.loads(agentflow(repo, "status", "--json").stdout),
+        Project(repo).runs.find().report(),
+        Project(repo).resume().wait(),
+    ]
+
+    assert [(one["verified"], why in one["reason"]) for one in reports] == [(None, True)] * 7
+    assert served[0]["stale"] == stale
+    for command in (["status"], ["status", run], ["resume"]):
+        shown = agentflow(repo, *command).stdout
+        assert why in shown and "passes" not in shown
+
+
+def test_the_same_tree_keeps_its_verdict_wherever_it_is(repo, report):
+    def verified():
+        return Project(repo).runs.find().report()["verified"]
+
+    reworded = git(repo, "commit-tree", "-p", "HEAD", "-m", "Better", f"{report['tip']}^{{tree}}")
+    git(repo, "branch", "-f", report["branch"], reworded)
+    assert verified()
+    git(repo, "pack-refs", "--all")
+    assert verified()
+    agentflow(repo, "clean")
+    assert verified()
+    agentflow(repo, "clean", "--purge")
+    assert verified() is None
+
+
+def test_a_pull_request_says_that_its_branch_is_not_verified(repo, report, tmp_path):
+    git(tmp_path, "init", "-q", "--bare", "remote")
+    git(repo, "remote", "add", "origin", tmp_path / "remote")
+    write_program(tmp_path / "bin/gh", f"cat > {tmp_path}/body; echo https://example.com/pull/1")
+    break_branch(repo, report["branch"])
+
+    done = agentflow(repo, "resume", "--pr", env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
+
+    assert "Opened" in done.stdout and "passes" not in done.stdout
+    assert (tmp_path / "body").read_text().startswith("**Not verified.** The branch")
