@@ -11,7 +11,6 @@ import typer
 from agentflow import __version__
 from agentflow.cli.streams import outlive_readers, plain
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.secrets import Secrets
 
 FAILED, BAD_INPUT, CTRL_C = 1, 2, 130
 
@@ -47,7 +46,7 @@ def _report_crash(error: Exception) -> None:
     import tempfile
     import traceback
 
-    redact = _known_secrets().redact
+    redact = _redactor()
     cause = redact(f"{type(error).__name__}: {error}")
     facts = f"agentflow {__version__}, Python {sys.version} on {sys.platform}\n{sys.argv[1:]}\n\n"
     log = redact(facts + "".join(traceback.format_exception(error)))
@@ -61,11 +60,12 @@ def _report_crash(error: Exception) -> None:
         complain(cause, f"agentflow did not expect this. The details are in {path}")
 
 
-def _known_secrets() -> Secrets:
+def _redactor() -> Callable[[str], str]:
+    from agentflow.core.secrets import Secrets
     from agentflow.settings.paths import locate
     from agentflow.settings.secret_sources import find_secrets
     from agentflow.settings.secrets import named_secrets
 
     with suppress(AgentflowError, OSError):
-        return find_secrets(locate(Path.cwd(), os.environ).root, os.environ, {})
-    return Secrets(named_secrets([os.environ]).values())
+        return find_secrets(locate(Path.cwd(), os.environ).root, os.environ, {}).redact
+    return Secrets(named_secrets([os.environ]).values()).redact
