@@ -192,6 +192,7 @@ class FilesFlagged(Event):
     kind: Literal["saved", "large"]
     files: list[str]
     place: str | None = None  # The ref or the folder that holds saved files.
+    key: str = ""  # If set, this replaces the earlier event with that key. No files withdraws it.
 
 
 @dataclass(kw_only=True)

@@ -46,7 +46,7 @@ class RunState:
     action: str = ""  # Of the supervisor or the merge queue.
     warnings: list[str] = field(default_factory=list)
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
-    flagged_files: list[dict[str, Any]] = field(default_factory=list)
+    flagged_files: dict[str, dict[str, Any]] = field(default_factory=dict)
     approvals: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     updated: float = 0.0
@@ -112,7 +112,7 @@ class RunState:
                 self.flagged_tests[event.kind] = list(dict.fromkeys([*known, *event.tests]))
             case ev.FilesFlagged(task=task, kind=kind, files=files, place=place):
                 flagged = {"task": task, "kind": kind, "files": files, "place": place}
-                self.flagged_files += [flagged] * (flagged not in self.flagged_files)
+                self.flagged_files[event.key or str(flagged)] = flagged
 
     def _add(self, event: ev.TasksAdded) -> None:
         self.origins.add(event.origin)
@@ -139,7 +139,7 @@ class RunState:
             "reason": end.reason,
             "check": self.check and {"command": self.check.command, "source": self.check.source},
             "tests": self.flagged_tests,
-            "files": self.flagged_files,
+            "files": [flagged for flagged in self.flagged_files.values() if flagged["files"]],
             "warnings": self.warnings,
             "approvals": [
                 {"id": asked.approval, "task": asked.task, "subject": asked.subject}
