@@ -138,7 +138,14 @@ class BuiltinAgent:
         offline = self.equipment.offline and not desk.task.in_place
         room = window.result_chars
         tools = [
-            *file_tools(desk.shell.folder, saw=desk.saw, wrote=desk.wrote, max_chars=room),
+            *file_tools(
+                desk.shell.folder,
+                saw=desk.saw,
+                wrote=desk.wrote,
+                max_chars=room,
+                secrets=config.secrets,
+                in_place=desk.task.in_place,
+            ),
             *shell_tools(desk.shell, desk.install, offline=offline),
             _note_tool(desk),
             *self.equipment.tools,
