@@ -23,6 +23,7 @@ _UNIQUE_CHARS = 16
 # An escape sequence or a colour code ends in a letter, but no word goes on after it.
 _ESCAPE = re.compile(r"(\\[nrt]|\[[\d;]*m|%[0-9A-F]{2})\Z")
 _CONTEXT_CHARS = 16
+_FIELD_NAME = re.compile(r"[a-z_]+")
 _REFERENCE = re.compile(r"\[secret-sha256-[0-9a-f]{32}\]")
 # What we and test runners put where text is cut short.
 _ELLIPSIS = re.compile(r"\n\[…|…\]\n|\[?…|\.\.\.+")
@@ -139,16 +140,21 @@ class Secrets:
     def _redact_data(self, data: Any, *, sealing: bool = False) -> Any:
         if isinstance(data, str):
             return self.seal(data) if sealing else self.redact(data)
+        # Comprehensions would take two frames for each level, too many for deeply nested output.
         if isinstance(data, list):
-            return [self._redact_data(item, sealing=sealing) for item in data]
+            items = []
+            for item in data:
+                items.append(self._redact_data(item, sealing=sealing))
+            return items
         if not isinstance(data, dict) or data.keys() == {"media_type", "base64"}:
             return data
         sealing = sealing or (data.get("role") == "assistant" and "calls" in data)
-        # A key is either the name of a field, or data such as a path or the id of a test.
-        return {
-            key if key.isidentifier() else self.redact(key): self._redact_data(v, sealing=sealing)
-            for key, v in data.items()
-        }
+        fields = {}
+        for key, value in data.items():
+            # A key is either the name of a field, or data such as a path or the id of a test.
+            name = key if _FIELD_NAME.fullmatch(key) else self.redact(key)
+            fields[name] = self._redact_data(value, sealing=sealing)
+        return fields
 
     def seal(self, text: str) -> str:
         """Replace each secret with a reference, which `unseal` turns back into the same text."""

@@ -36,6 +36,8 @@ _SETTING_NAME = re.compile(
 _FLAG = re.compile(r"true|false|yes|no|on|off|null|none|nil|0|1", re.IGNORECASE)
 _REFERENCE = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\{\w+\}|\$\(.*\)")
 _DEFAULT = re.compile(r"\$\{\w+:?[-=](.*)\}")
+# What was copied from a template is nobody's key, and the template may show it.
+_UNFILLED = re.compile(r"(?=.*(your|change|replace|xxx|\.\.\.))[a-z<>. _-]+", re.IGNORECASE)
 _URL = re.compile(r"[a-z][\w+.:-]*://\S*", re.IGNORECASE)
 _LOCAL_URL = re.compile(r"[\w+:]+://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
 _LOGIN = re.compile(r"://[^/\s:@]*:(\S+)@|^[\w.-]+:([^\s/]\S*)@(?:tcp\(|unix\(|[\w.-]+[:/])")
@@ -75,6 +77,7 @@ def variable_secrets(
     if default := _DEFAULT.fullmatch(value):
         value, prefix = default[1], prefix + value[: default.start(1)]
     kind = _kind(name, value)
+    own = own and not _UNFILLED.fullmatch(value)
     if kind is _Kind.WORD:
         yield from (Secret(value, source, own, each) for each in {prefix, f"{name}="} - {""})
     elif kind is _Kind.SECRET:

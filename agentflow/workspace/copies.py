@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import InputError
 from agentflow.settings.env_files import Assignment, file_secrets, read_assignments
+from agentflow.settings.files import MAX_FILE_CHARS
 from agentflow.settings.secret_sources import exempt_committed
 from agentflow.workspace.repository import Repository
 
@@ -26,7 +28,7 @@ def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
             repo.secrets.extend(file_secrets(path, _earlier(folder, path, assignments)))
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if assignments:
+        if assignments or _holds_own_key(repo, path):
             text = repo.secrets.redact_own(os.fsdecode(source.read_bytes()))
             copy.touch(mode=source.stat().st_mode & 0o100 | 0o600)
             copy.write_bytes(os.fsencode(text))
@@ -34,6 +36,14 @@ def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
             shutil.copy2(source, copy, follow_symlinks=False)
     if repo.secrets.hidden != known:
         exempt_committed(repo.secrets, repo.paths.root, repo.environ, "HEAD")
+
+
+def _holds_own_key(repo: Repository, path: str) -> bool:
+    file = repo.paths.root / path
+    if in_dependency(path) or file.is_symlink() or file.stat().st_size > MAX_FILE_CHARS:
+        return False
+    data = file.read_bytes()
+    return any(secret.own and secret.is_in(data) for secret in repo.secrets.hidden)
 
 
 def _earlier(folder: Path, path: str, assignments: list[Assignment]) -> list[Assignment]:

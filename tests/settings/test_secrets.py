@@ -117,6 +117,12 @@ def test_what_is_committed_is_no_secret_unless_it_is_our_key(repo):
     assert load(repo, {".env": env}).secrets.redact(env) == shown
 
 
+def test_a_key_that_was_never_filled_in_is_not_ours(repo):
+    line = "OPENAI_API_KEY=your-key-here\n"
+    commit_files(repo, {".env.example": line})
+    assert load(repo, {".env": line}).secrets.redact(line) == line
+
+
 def test_every_providers_key_is_our_own():
     variables = filter(None, (provider.key_variable for provider in PROVIDERS.values()))
     assert all(map(OWN_KEY_AT_TOP.fullmatch, variables))
