@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from agentflow.core.errors import InputError
 from agentflow.core.secrets import REDACTED
 from agentflow.memory.store import MAX_MEMORY_CHARS, MAX_RECALLED, Memories
+from agentflow.settings.identity import path_name
 from tests.support.cli import agentflow
 from tests.support.repos import make_config, make_repo
 
@@ -59,6 +61,17 @@ async def test_a_memory_is_recalled_in_its_own_repository_only(repo, service, tm
 
     assert await recall(repo, service.env, "integer prices") == "- prices are integer cents"
     assert await recall(make_repo(tmp_path / "other"), service.env, "integer prices") == ""
+
+
+@pytest.mark.parametrize("stored_by_path", [False, True])
+async def test_memories_follow_a_move_and_not_a_copy(repo, service, tmp_path, stored_by_path):
+    if stored_by_path:
+        (tmp_path / "state/projects" / path_name(repo)).mkdir(parents=True)
+    await store(repo, service.env, "prices are integer cents")
+    moved = repo.rename(tmp_path / "moved")
+
+    assert await recall(moved, service.env, "integer prices") == "- prices are integer cents"
+    assert await recall(shutil.copytree(moved, repo), service.env, "integer prices") == ""
 
 
 async def test_neither_secrets_nor_duplicates_are_stored(repo, service):
