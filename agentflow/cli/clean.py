@@ -1,5 +1,6 @@
 """`clean`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,10 +10,12 @@ from agentflow.cli.output import say
 from agentflow.cli.results import show_commands
 from agentflow.cli.streams import can_ask
 from agentflow.cli.words import count
-from agentflow.cli.workplace import repository, runs
-from agentflow.core.errors import AgentflowError
+from agentflow.cli.workplace import config, paths, repository, runs
+from agentflow.core.errors import AgentflowError, InputError
+from agentflow.journal.runs import StoredRun
 
 if TYPE_CHECKING:
+    from agentflow.core.secrets import Secrets
     from agentflow.workspace.clean import Cleaned
     from agentflow.workspace.repository import Repository
 
@@ -24,26 +27,56 @@ def clean(
 ) -> None:
     """Live runs are spared. Work is first saved under refs/agentflow/, so that diff, apply and
     resume still work."""
-    from agentflow.workspace.clean import clean
+    from agentflow.workspace.leftovers import find_leftovers
 
-    chosen = [runs().find(run)] if run else runs().all()
-    branches = {stored: branch for stored in chosen if (branch := stored.report()["branch"])}
-    if not branches:
+    # No run's own files are read, so a damaged one is cleaned like any other.
+    chosen = [runs().find(run)] if run else list(map(StoredRun, sorted(paths().runs.glob("*/"))))
+    if not chosen or not (paths().root / ".git").exists():
         say("There is nothing to clean.")
         return
     repo = repository()
-    question = f"Drop for good all that you have not applied of {count(len(branches), 'run')}?"
+    left = find_leftovers(repo, (stored.id for stored in chosen))
+    busy = {*left.with_worktrees, *left.branches, *(left.with_saved_work if purge or run else ())}
+    busy.update(receipt.parent.name for receipt in repo.paths.runs.glob("*/remote.json"))
+    if not (chosen := [stored for stored in chosen if stored.id in busy]):
+        say("There is nothing to clean.")
+        return
+    question = f"Drop for good all that you have not applied of {count(len(chosen), 'run')}?"
     if purge and not yes and can_ask() and not typer.confirm(question, err=True):
         raise AgentflowError("Nothing was removed.")
+    if left.with_worktrees and not purge:
+        repo.secrets = _secrets()
     results = []
-    for stored, branch in branches.items():
+    for stored in chosen:
         if stored.live:
             say(f"Run {stored.id} is live, so it is left alone.")
-            continue
+        else:
+            branch = left.branches.get(stored.id, f"agentflow/{stored.id}")
+            results.append(_clean_run(repo, stored, branch, purge=purge))
+    _show_cleaned(results)
+    if failures := [failure for result in results for failure in result.failures]:
+        raise AgentflowError("\n".join(failures), "Mend that, then run `agentflow clean` again.")
+
+
+def _secrets() -> "Secrets":
+    """Files that hold one are saved outside git. Faulty settings must not stop `clean`."""
+    from agentflow.settings.secret_sources import find_secrets
+
+    try:
+        return config(ask=False).secrets
+    except InputError:
+        return find_secrets(paths().root, os.environ, {})
+
+
+def _clean_run(repo: "Repository", stored: StoredRun, branch: str, *, purge: bool) -> "Cleaned":
+    from agentflow.workspace.clean import Cleaned, clean
+
+    try:
         with stored.claim():
             _clean_remote(repo, stored.folder)
-            results.append(clean(repo, stored.id, branch, purge=purge))
-    _show_cleaned(results)
+            return clean(repo, stored.id, branch, purge=purge)
+    except (AgentflowError, OSError) as error:
+        return Cleaned(failures=[f"Run {stored.id} could not be cleaned. {error}"])
 
 
 def _clean_remote(repo: "Repository", run_folder: Path) -> None:
@@ -64,6 +97,10 @@ def _show_cleaned(results: "list[Cleaned]") -> None:
         say(f"Dropped {count(dropped, 'saved ref')}.")
     for branch in (branch for result in results for branch in result.kept):
         say(f"Kept {branch}, since it is checked out.")
+    if folders := [folder for result in results for folder in result.folders]:
+        say("Files that are too large for git, or may hold a secret, are saved in:")
+        for folder in folders:
+            say("  ", folder)
     if saved := [ref for result in results for ref in result.saved]:
         say("Work that your branches lack is saved:")
         for ref in saved:

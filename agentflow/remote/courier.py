@@ -65,7 +65,11 @@ def remove_refs(repo: Repository, run_folder: Path) -> int:
     """
     if not (receipt := run_folder / _RECEIPT).exists():
         return 0
-    remote = restore(json.loads(receipt.read_bytes()), lambda: [repo.environ])["remote"]
+    try:
+        remote = restore(json.loads(receipt.read_bytes()), lambda: [repo.environ])["remote"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        cure = f"Delete {_REFS}/{run_folder.name}/ on the remote yourself, and then that file."
+        raise InputError(f"{receipt} is damaged.", cure) from None
     listed = _call(repo, ("ls-remote",), remote, f"{_REFS}/{run_folder.name}/*").line.split()
     commits, refs = listed[::2], listed[1::2]
     for start in range(0, len(refs), _DELETED_AT_ONCE):

@@ -19,7 +19,7 @@ from agentflow.models.prices import Tokens
 from agentflow.remote.courier import Courier
 from agentflow.remote.wire import CHUNK_BYTES, Assignment, Frame, pack, typed, unpack
 from agentflow.worker.progress import Progress
-from agentflow.workspace.repository import Repository
+from agentflow.workspace.repository import SAVED, Repository, rescue_ref
 
 
 def dismissal() -> ApplicationError:
@@ -57,6 +57,7 @@ class Job:
         self._claim = AsyncExitStack()
         self._unsettled = Usage()
         self._kept: str | None = None
+        self._saved: str | None = None
         self._begun: dict[str, ev.ToolStarted | ev.CheckStarted] = {}
 
     @property
@@ -120,6 +121,8 @@ class Job:
                 self._begun.pop(step, None)
             case ev.Remark(level="warning") if event.task:
                 event = replace(event, text=f"Worker {self.worker}: {event.text}")
+            case ev.FilesFlagged(place=str(place)):
+                event = replace(event, place=self._place_here(place))
         self._office.emit(event)
 
     async def _begin(self, worker: str) -> Assignment:
@@ -153,18 +156,33 @@ class Job:
         order = self._assignment.work
         assert self._link and isinstance(order, Order)
         if commit := record.get("commit"):
-            await self._keep(commit)
+            await self._keep(commit, (record.get("saved") or {}).get("commit"))
         await self._link.save(record)
         saved = replace(order, checkpoint=(*order.checkpoint, record))
         self._assignment = replace(self._assignment, work=saved)
 
-    async def _keep(self, commit: str) -> None:
+    async def _keep(self, commit: str, saved: str | None) -> None:
         order = self._assignment.work
         assert isinstance(order, Order) and order.branch
         if commit != self._kept:
             await self._office.courier.fetch(commit)
             await in_thread(_advance, self._office.repo, order.branch, commit)
             self._kept = commit
+        if saved and saved != self._saved:
+            await self._office.courier.fetch(saved)
+            await in_thread(self._office.repo.rescue, self._attempt_name(), saved)
+            self._saved = saved
+
+    def _attempt_name(self) -> str:
+        order = self._assignment.work
+        assert isinstance(order, Order)
+        return f"{self._assignment.run}-{order.key}"
+
+    def _place_here(self, place: str) -> str:
+        """Saved files come here under a ref of ours. A folder of them stays on the worker."""
+        if place.startswith(SAVED):
+            return rescue_ref(self._attempt_name(), place.rpartition("-")[2])
+        return f"{place}, on worker {self.worker}"
 
     async def _reserve(self, prompt: int, output: int, least: float, most: float) -> int:
         def price(tokens: Tokens) -> float:
@@ -189,7 +207,8 @@ def commits_needed(work: Order | CheckRequest) -> list[str | None]:
     if isinstance(work, CheckRequest):
         return [work.commit]
     progress = Progress.of(work.checkpoint)
-    return [work.tip, progress.base, progress.commit]
+    saved = progress.saved.commit if progress.saved else None
+    return [work.tip, progress.base, progress.commit, saved]
 
 
 def _cut_off(step: ev.ToolStarted | ev.CheckStarted) -> ev.Event:

@@ -44,12 +44,12 @@ class _Link:
         return news
 
     async def save(self, record: Record) -> None:
-        await self.courier.push(record.get("commit"))
+        await self.courier.push(record.get("commit"), (record.get("saved") or {}).get("commit"))
         await self.line.call("save", record)
 
-    async def keep(self, commit: str | None) -> None:
-        await self.courier.push(commit)
-        await self.line.call("keep", commit)
+    async def keep(self, commit: str | None, saved: str | None = None) -> None:
+        await self.courier.push(commit, saved)
+        await self.line.call("keep", commit, saved)
 
 
 class Site:
@@ -84,7 +84,7 @@ class Site:
     async def close(self) -> None:
         for part in (self._workshop, self._equipment.hub, self._equipment.models):
             await part.close()
-        with suppress(OSError):  # A worktree stays if it has source that no commit holds.
+        with suppress(OSError):  # A worktree stays if its files could not be saved.
             (self._repo.paths.worktrees / self._name).rmdir()
 
     async def _fetch(self, work: Order | CheckRequest) -> None:
@@ -104,7 +104,7 @@ class Site:
         # An attempt that was given up on may still be winding down here, in a folder of its own.
         key = token_hex(4)
         try:
-            delivery = await self._workshop.produce(replace(order, key=key, branch=None), link)
+            delivery = await self._workshop.produce(replace(order, branch=None), link, key)
         except BaseException:
             with suppress(RunHalted):  # The checkpoint is safe, and the first failure says more.
                 await self._hand_in(key, link)
@@ -117,9 +117,10 @@ class Site:
 
     async def _hand_in(self, key: str, link: _Link) -> None:
         """Send unfinished work to the task's branch."""
-        if commit := await self._workshop.break_off(key):
+        if work := await self._workshop.break_off(key):
+            commit, saved = work
             await link.line.call("listen")  # A worker that was given up on pushes nothing more.
-            await link.keep(commit)
+            await link.keep(commit, saved.commit)
 
 
 def _emit(event: ev.Event) -> None:

@@ -1,6 +1,7 @@
 """Where one attempt's agents work: it runs their turns, and stores each so that none repeats."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from agentflow.agents.briefing import account
@@ -10,16 +11,15 @@ from agentflow.core.jobs import Agent, Briefing, Job
 from agentflow.core.outcomes import CommandResult, Outcome
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
-from agentflow.core.text import clip, listing
+from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Link, News, Notice, Order, Update
+from agentflow.core.work import Link, Order, Record
 from agentflow.prompts import render
 from agentflow.worker.files import TaskFiles
+from agentflow.worker.inbox import Inbox
 from agentflow.worker.progress import Progress
 
 _REVIEW_CHARS = 30_000
-_MERGED_HERE = "This is in your files now."
-_NOT_MERGED_HERE = "Do not copy it: it will be merged into your files for you, soon or at the end."
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,15 @@ class TaskDesk:
     place: Place
     progress: Progress
     hire: Callable[[str], Agent]
-    _told_seen: int = 0
+    # False if the task runs a plain command, which would only do its work twice if it were told.
+    listens: bool = True
     _last_setup: CommandResult | None = None
     # A reviewer commits nothing, and leaves the notices to the author.
     _reviewing: bool = False
-    _inbox: list[Notice] = field(default_factory=list)
-    _merged_here: int = 0  # How many notices in the inbox are older than the worktree's last merge.
     _steps: list[int] = field(default_factory=lambda: [0])
+
+    def __post_init__(self) -> None:
+        self._inbox = Inbox(self.task.id, self.link, self.progress, self.place.files)
 
     @property
     def task(self) -> Task:
@@ -65,14 +67,15 @@ class TaskDesk:
         return await self.link.approve(subject)
 
     async def install(self, force: bool = False) -> CommandResult | None:
-        check = self.task.check or self.briefing.check
-        result = await self.place.setup.ensure(force, check) if self.place.setup else None
+        check, files = self.task.check or self.briefing.check, self.place.files
+        if not (files and self.place.setup):
+            return None
+        began = await in_thread(files.before_setup)
+        result = await self.place.setup.ensure(force, check)
         # A failure is returned again and again, though nothing has run.
         previous, self._last_setup = self._last_setup, result
-        if result and result is not previous and self.place.files:
-            self.wrote()  # A lock file, say.
-            # Installing rewrites these, and some projects have committed them.
-            await in_thread(self.place.files.worktree.restore, "**/*.egg-info/**")
+        if result and result is not previous:
+            await in_thread(files.after_setup, began)
         return result
 
     def saw(self, path: str) -> None:
@@ -82,82 +85,70 @@ class TaskDesk:
         if self.place.files:
             self.place.files.wrote(path)
 
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        files = None if self._reviewing else self.place.files
+        self.wrote()
+        if files:
+            await in_thread(files.begin_writing)
+        try:
+            yield
+        finally:
+            if files:
+                await in_thread(files.end_writing)
+
     async def notices(self) -> list[str]:
-        if self._reviewing:
-            return []
-        await self.exchange()
-        notices, self._inbox = self._inbox, []
-        for index, notice in enumerate(notices):
-            if notice.kind == "merged":
-                where = _MERGED_HERE if index < self._merged_here else _NOT_MERGED_HERE
-                notices[index] = Notice("merged", f"{notice.text}\n{where}")
-        self._merged_here = 0
-        for notice in notices:
-            self.emit(ev.NoticeSent(task=self.task.id, kind=notice.kind, text=notice.text))
-        return [notice.text for notice in notices]
-
-    async def exchange(self) -> str | None:
-        """Tell the run what is new here, collect notices, and return the tip of its branch."""
-        news = await self._tell(finished=False)
-        self._inbox += [notice for notice in news.notices if not self._repeats(notice)]
-        self.progress.heard = news.heard
-        return news.tip
-
-    def _repeats(self, notice: Notice) -> bool:
-        """A resumed run finds collisions and merges anew, and the agent may have had them."""
-        talk = (m for one in self.progress.conversations.values() for m in one.messages)
-        return notice.kind in ("collision", "merged") and any(notice.text in m.text for m in talk)
+        return [] if self._reviewing else await self._inbox.take()
 
     async def user_spoke(self) -> bool:
-        """At the end of a turn: whether the user has said something that the agent has not had."""
-        news = await self._tell(finished=True)
-        return any(notice.kind == "user" for notice in (*self._inbox, *news.notices))
-
-    async def _tell(self, *, finished: bool) -> News:
+        """At the end of a turn: whether there is something that the agent must hear first."""
+        if await self._inbox.has_users_words():
+            return True
         files = self.place.files
-        written = await in_thread(files.news) if files and files.has_news else {}
-        seen, self._told_seen = self.progress.seen[self._told_seen :], len(self.progress.seen)
-        base = files.base if files else None
-        return await self.link.exchange(Update(self.progress.heard, base, seen, written, finished))
+        return self.listens and bool(self.progress.unread or (files and files.needs_a_turn()))
 
     async def snapshot(self) -> None:
         if (files := self.place.files) and not self._reviewing:
-            message = f"Work on {self.task.id}, round {self.progress.rounds}"
-            known = files.passed_over
-            self.progress.commit = await in_thread(files.snapshot, message)
-            self.progress.base = files.base
-            if new := sorted(files.passed_over.keys() - known):
-                self._report_passed_over([f"{path} {files.passed_over[path]}" for path in new])
-
-    def _report_passed_over(self, reasons: list[str]) -> None:
-        self._inbox.append(Notice("note", f"Not committed: {listing(reasons)}."))
-        text = f"Not committed, and left in {self.shell.folder}: {listing(reasons)}."
-        self.emit(ev.Remark(task=self.task.id, text=text, level="warning"))
+            await in_thread(files.snapshot, f"Work on {self.task.id}, round {self.progress.rounds}")
+            self._note_position(files)
 
     async def checkpoint(self, role: str, step: str | None = None) -> None:
         await self.snapshot()
-        await self.link.save(self.progress.store(role, step))
+        await self._save(self.progress.store(role, step))
+
+    async def store_position(self) -> None:
+        await self.snapshot()
+        await self._save(self.progress.store_position())
+
+    async def commit_large_files(self) -> None:
+        """The work is about to be delivered, so its large files are no scratch."""
+        if (files := self.place.files) and files.has_large_files:
+            await in_thread(files.commit_large_files)
+            self.progress.large_commit = files.worktree.head
+            await self.store_position()
 
     async def end_round(self, role: str) -> None:
         await self.checkpoint(role)
         self._report_round()
-        tip = None if self._reviewing else await self.exchange()
+        tip = None if self._reviewing else await self._inbox.exchange()
         if (files := self.place.files) and tip and tip != files.base:
             await in_thread(files.catch_up, tip)
             if files.base == tip:
-                self._merged_here = len(self._inbox)
+                self._inbox.mark_merged()
 
     async def take_in_tip(self) -> list[str]:
         """Merge the run's branch into the folder, and return the files that conflict."""
-        if not ((files := self.place.files) and (tip := await self.exchange())):
+        if not ((files := self.place.files) and (tip := await self._inbox.exchange())):
             return []
+        if files.worktree.head == self.progress.large_commit:
+            await in_thread(files.take_back_large_files, tip)
         await self.snapshot()
-        self._merged_here = len(self._inbox)
+        self._inbox.mark_merged()
         return await in_thread(files.merge, tip)
 
     async def begin_turn(self, request: str) -> None:
         await self.snapshot()
-        await self.link.save(self.progress.begin_turn(request))
+        await self._save(self.progress.begin_turn(request))
         self._steps = [0]
 
     async def ask(self, role: str, request: str | None) -> Outcome:
@@ -191,6 +182,17 @@ class TaskDesk:
                 self._report_round()
         self._steps[-1] += 1
         return self.progress.outcomes[step]
+
+    def _note_position(self, files: TaskFiles) -> None:
+        self.progress.commit, self.progress.base = files.worktree.head, files.base
+        self.progress.saved = files.uncommitted.saved
+
+    async def _save(self, record: Record) -> None:
+        await self.link.save(record)
+        if (files := self.place.files) and not self._reviewing:
+            files.uncommitted.report(self.emit)
+            if files.uncommitted.has_replaced_copies:
+                await in_thread(files.uncommitted.drop_replaced_copies)
 
     def _report_round(self) -> None:
         progress = self.progress

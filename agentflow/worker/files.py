@@ -1,12 +1,22 @@
 """An attempt's worktree, and what has changed in it since the others were last told."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 from agentflow.core.errors import ToolError
+from agentflow.core.text import listing
+from agentflow.prompts import render
 from agentflow.tools.folder import Folder
 from agentflow.tools.tree import File, Missing
+from agentflow.worker.uncommitted import UncommittedWork
+from agentflow.workspace import changes
+from agentflow.workspace.changes import Selection
+from agentflow.workspace.folders import filesystem_time
+from agentflow.workspace.git import halting
+from agentflow.workspace.large import large_names
 from agentflow.workspace.repository import Repository
+from agentflow.workspace.untracked import changed_after
 from agentflow.workspace.worktree import Worktree
 
 # Past these it is generated, and nobody needs to hear of it line by line.
@@ -18,15 +28,22 @@ _CONFLICT = re.compile(r"^<{7} .*?^>{7} [^\n]*", re.M | re.S)
 class TaskFiles:
     """Remembers what may have changed, so that a round which only reads costs no git call."""
 
-    def __init__(self, repo: Repository, worktree: Worktree, base: str) -> None:
+    def __init__(
+        self, repo: Repository, worktree: Worktree, base: str, task: str, attempt: str
+    ) -> None:
         self.worktree = worktree
         self.base = base
+        self.uncommitted = UncommittedWork(worktree, task, attempt)
         self.left_out: dict[str, str] = {}
-        self.passed_over: dict[str, str] = {}
+        self.may_interrupt = True  # Whether the agent may yet be given a turn for a notice alone.
         self._repo = repo
-        self._uncommitted = False
+        self._authorship = worktree.selector.authorship
+        self._selection = Selection()  # As of the last look.
+        self._dirty = False
         self._anything = False  # A command has run. One in the background may still be writing.
         self._scan = False
+        self._new_files = False  # A file tool has written a file for the first time.
+        self._named: set[str] = set()  # The uncommitted files that the agent was told of.
         self._told: dict[str, int] = {}
         self._untold = set(self.changed())
 
@@ -34,31 +51,140 @@ class TaskFiles:
     def has_news(self) -> bool:
         return self._scan or bool(self._untold)
 
+    @property
+    def has_large_files(self) -> bool:
+        return bool(self._selection.large)
+
     def wrote(self, path: str | None) -> None:
-        self._uncommitted = True
+        self._dirty = True
         if path is None:
             self._anything = self._scan = True
-        else:
-            self._untold.add(path)
+            return
+        self._untold.add(path)
+        self._authorship.provided.pop(path, None)
+        is_new = path not in self._authorship.written
+        self._authorship.written[path] = changes.signature(self.worktree.path / path)
+        if is_new:
+            self._scan = self._new_files = True
+            self.worktree.store_authorship()
 
-    def snapshot(self, message: str) -> str:
-        if self._uncommitted or self._anything:
+    def mark_untold(self, paths: Iterable[str]) -> None:
+        self._untold.update(paths)
+
+    @halting()
+    def begin_writing(self) -> None:
+        """From now on, any file that changes is the agent's work."""
+        self.wrote(None)
+        self._authorship.writing_since = filesystem_time(self.worktree.path.parent)
+        self.worktree.store_authorship()
+
+    def end_writing(self) -> None:
+        self._scan = True
+        self._find_written()
+        self._authorship.writing_since = None
+        self.worktree.store_authorship()
+
+    def snapshot(self, message: str, *, hold_large: bool = True) -> str:
+        if self._dirty or self._anything or self.has_large_files:
             self._find_written()
-            self._uncommitted = False
-            snapshot = self.worktree.snapshot(message)
-            self.left_out, self.passed_over = snapshot.left_out, snapshot.passed_over
+            self._dirty = False
+            self._selection = self.worktree.snapshot(message, hold_large=hold_large)
+            self.left_out = self._selection.left_out
+            self.uncommitted.save(self._selection.uncommitted)
         return self.worktree.head
 
+    def commit_large_files(self) -> None:
+        names = large_names(self.worktree.path, self._selection.large)
+        self.snapshot("Add large files", hold_large=False)
+        self.uncommitted.flag_large(names)
+
+    def take_back_large_files(self, tip: str) -> None:
+        """The task was sent back, and may yet delete them. A merge with `tip` may need them."""
+        head = self.worktree.head
+        added = set(self._repo.changed_files(f"{head}^", head))
+        if added.isdisjoint(self._repo.changed_files(self.base, tip)):
+            self.worktree.uncommit()
+            self.wrote(None)
+            self.uncommitted.flag_large([])
+
     def discard_uncommitted(self) -> None:
+        """Undo what a check or a reviewer has written since the last snapshot."""
         self.worktree.switch(self.worktree.head)
+        self.uncommitted.restore()
+        if self._authorship.listed or self.worktree.copied:
+            self._disown(set(self.worktree.pending().saved) - set(self.uncommitted.saved.paths))
+
+    @halting()
+    def before_setup(self) -> int:
+        """A set-up may replace a whole folder, such as `node_modules`, with work in it."""
+        if self._new_files or self.uncommitted.saved.paths:
+            self._find_written()
+        if self._selection.saved:
+            self.uncommitted.save(self._selection.uncommitted)
+        return filesystem_time(self.worktree.path.parent)
+
+    def after_setup(self, began: int) -> None:
+        self.wrote(None)  # A lock file, say.
+        # Installing rewrites these, and some projects have committed them.
+        self.worktree.restore("**/*.egg-info/**")
+        work = self._selection.saved.keys() & {
+            *self._authorship.written,
+            *self._authorship.detected,
+        }
+        self.uncommitted.restore(work - set(self.worktree.copied))
+        if self._authorship.listed or self.worktree.copied:
+            made = self.worktree.pending().saved.keys() - self._selection.saved.keys()
+            made = {path for path in made if changed_after(self.worktree.path / path, began - 1)}
+            self._disown({path for path in made if not self._authorship.names(path)})
+
+    @halting()
+    def save_leftovers(self) -> None:
+        """Before the worktree is removed, save what may be work and has no other copy."""
+        status = changes.scan(self.worktree.git, self.worktree.head)
+        selection = self.worktree.selector.select(self.worktree.head, status)
+        late = [*selection.kept, *self.uncommitted.unsaved(selection.uncommitted)]
+        self.uncommitted.keep_for_good(late, "Changed after the task's last commit")
+        passed_over = self.worktree.selector.passed_over_files(status, selection)
+        self.uncommitted.keep_for_good(passed_over, "Made by a command, and not committed")
+
+    def needs_a_turn(self) -> bool:
+        """Whether the agent has finished without hearing of work that will not be committed.
+
+        That happens to one which hears nothing during its turn. It is called back only once.
+        """
+        unheard = not self._named.issuperset([*self._selection.saved, *self._selection.large])
+        needed = unheard and self.may_interrupt
+        self.may_interrupt &= not needed
+        return needed
+
+    def take_notice(self) -> str:
+        """What the agent has not yet been told of files that are not being committed."""
+        selection, parts = self._selection, []
+        reasons: dict[str, list[str]] = {}
+        for path, why in (selection.passed_over | selection.saved).items():
+            if path not in self._named:
+                reasons.setdefault(why, []).append(path)
+        if reasons:
+            lines = (
+                f"Not committed: {listing(sorted(paths))}. {'Each' if paths[1:] else 'It'} {why}."
+                for why, paths in reasons.items()
+            )
+            parts.append(render("notice_uncommitted", reasons="\n".join(lines)))
+        if names := large_names(self.worktree.path, selection.large - self._named):
+            parts.append(render("notice_large", paths=listing(names)))
+        self._named.update(selection.passed_over, selection.saved, selection.large)
+        return "\n\n".join(parts)
 
     def changed(self) -> list[str]:
-        """What the last snapshot adds to the run's branch."""
+        """What the last snapshot adds to the run's branch, with the large files that wait."""
         head = self.worktree.head
-        return [] if head == self.base else self._repo.changed_files(self.base, head)
+        committed = [] if head == self.base else self._repo.changed_files(self.base, head)
+        return sorted({*committed, *self._selection.large})
 
     def diff(self) -> str:
-        return self._repo.diff(self.base, self.worktree.head)
+        diff = self._repo.diff(self.base, self.worktree.head)
+        large = large_names(self.worktree.path, self._selection.large)
+        return diff + (f"\nToo large to show: {listing(large)}" if large else "")
 
     def catch_up(self, tip: str) -> None:
         if tip != self.base and self.worktree.catch_up(tip):
@@ -68,7 +194,14 @@ class TaskFiles:
         """Take in the run's branch, and return the files that conflict."""
         if tip == self.base:
             return []
+        work = set(self.uncommitted.saved.paths)
+        if replaced := work and work.intersection(self._repo.changed_files(self.base, tip)):
+            if replaced & self._selection.large:
+                self.commit_large_files()
+            what = "Not committed, and replaced by another task's files"
+            self.uncommitted.keep_for_good(replaced & set(self.uncommitted.saved.paths), what)
         conflicts = self.worktree.merge_tip(tip)
+        self.uncommitted.restore(work - set(replaced))
         self._rebased(tip)
         return conflicts
 
@@ -94,11 +227,21 @@ class TaskFiles:
 
     def _find_written(self) -> None:
         if self._scan:
-            self._scan = False
-            self._untold.update(self.worktree.dirty_paths(), self._told)
+            self._scan = self._new_files = False
+            self._selection = self.worktree.pending()
+            deleted = [path for path, change in self._selection.kept.items() if change.deleted]
+            if deleted != self._authorship.deleted:
+                self._authorship.deleted = deleted
+                self.worktree.store_authorship()
+            self._untold.update(self._selection.kept, self._told)
+
+    def _disown(self, paths: set[str]) -> None:
+        if paths:
+            self._authorship.provide(self.worktree.path, paths)
+            self.worktree.store_authorship()
 
     def _rebased(self, tip: str) -> None:
-        self.base = tip
+        self.base = self.worktree.selector.base = tip
         self._untold.update(self._told)
         self._told.clear()
 

@@ -10,6 +10,7 @@ from agentflow.core.messages import Message
 from agentflow.core.outcomes import Outcome
 from agentflow.core.work import Fault, Record
 from agentflow.journal.codec import decode_message
+from agentflow.workspace.saved import Saved
 
 
 def fault_record(fault: Fault) -> Record:
@@ -20,6 +21,10 @@ def fault_record(fault: Fault) -> Record:
 class Progress:
     commit: str | None = None
     base: str | None = None  # The commit of the run's branch that `commit` has merged.
+    saved: Saved | None = None  # The work that `commit` lacks.
+    large_commit: str | None = None  # The commit that added large files, to deliver them.
+    edited: bool = False  # Whether the user has had a hand in the files.
+    unread: list[str] = field(default_factory=list)  # Notices that cannot be worked out again.
     heard: int = 0
     seen: list[str] = field(default_factory=list)  # The files read, in order.
     repairs: int = 0
@@ -83,14 +88,31 @@ class Progress:
             **self._position(),
         }
 
+    def store_position(self) -> Record:
+        """A record of a change to the files between two turns."""
+        return {"kind": "position", **self._position()}
+
     def _position(self) -> dict[str, Any]:
-        return {"commit": self.commit, "base": self.base, "heard": self.heard}
+        return {
+            "commit": self.commit,
+            "base": self.base,
+            "heard": self.heard,
+            "saved": self.saved and vars(self.saved),
+            "large_commit": self.large_commit,
+            "edited": self.edited,
+            "unread": [*self.unread],
+        }
 
     def _read(self, record: Record) -> None:
         if record["kind"] == "fault":
             self.add_fault(Fault(**record["fault"]))
             return
         self.commit, self.base, self.heard = record["commit"], record["base"], record["heard"]
+        self.saved = Saved(**record["saved"]) if record.get("saved") else None
+        self.large_commit, self.edited = record.get("large_commit"), record.get("edited", False)
+        self.unread = [*record.get("unread", ())]
+        if record["kind"] == "position":
+            return
         if record["kind"] == "turn":
             self.begin_turn(record["request"])
             return

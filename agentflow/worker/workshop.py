@@ -2,26 +2,32 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from agentflow.agents.builtin import Equipment
-from agentflow.agents.roster import hire
+from agentflow.agents.roster import hire, players
 from agentflow.core.errors import AgentflowError, InputError, TaskFailed
-from agentflow.core.events import Emit
+from agentflow.core.events import Emit, Remark
 from agentflow.core.outcomes import CheckResult
-from agentflow.core.plan import Task
+from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.core.work import CheckRequest, Delivery, Link, Order
 from agentflow.sandbox.choose import Sandbox, open_shell
 from agentflow.worker.checker import Checker
 from agentflow.worker.desk import Place, TaskDesk
-from agentflow.worker.files import TaskFiles
 from agentflow.worker.progress import Progress
+from agentflow.worker.resuming import open_files
 from agentflow.worker.setups import Setups
 from agentflow.worker.turns import deliver
+from agentflow.workspace.edits import PendingEdits
+from agentflow.workspace.folders import worktree_names
+from agentflow.workspace.recovery import edited_files
 from agentflow.workspace.repository import Repository
-from agentflow.workspace.worktree import Worktree
+from agentflow.workspace.saved import Saved
+from agentflow.workspace.stops import StopRecorder, record_stop
+from agentflow.workspace.worktree import Worktree, holds_work
 
 
 class Workshop:
@@ -44,34 +50,49 @@ class Workshop:
         self._emit = emit
         self._repo = repo
         self._sandbox = sandbox
+        self._base = base
         self._places: dict[str, Place] = {}
+        self._opened: set[str] = set()
+        self._stops = StopRecorder()
         self._setups: Setups | None = None
         self._checker: Checker | None = None
         if repo and sandbox and base:
             self._setups = Setups(self._config, emit, repo, sandbox, run, base)
             self._checker = Checker(self._config, repo, sandbox, self._setups, run)
 
-    async def produce(self, order: Order, link: Link) -> Delivery:
-        progress = Progress.of(order.checkpoint)
-        if order.key not in self._places:
-            if order.tip is None:
-                self._places[order.key] = Place(open_shell(self._config, self._folder))
-            else:
-                start, base = progress.commit or order.tip, progress.base or order.tip
-                await in_thread(self._open, order.key, order.task, start, base, order.branch)
-        place = self._places[order.key]
-        desk = TaskDesk(order, link, place, progress, partial(hire, equipment=self._equipment))
+    async def produce(self, order: Order, link: Link, name: str | None = None) -> Delivery:
+        """`name` stands for the order's key in the worktree's name, and in later calls."""
+        progress, name = Progress.of(order.checkpoint), name or order.key
+        opened = name not in self._places
+        if opened and order.tip is None:
+            self._places[name] = Place(open_shell(self._config, self._folder))
+        elif opened:
+            await in_thread(self._open, name, order, progress)
+        settings, place = self._config.settings, self._places[name]
+        listens = not any(role.command or role.agentork for role in players(settings, [order.role]))
+        hire_role = partial(hire, equipment=self._equipment)
+        desk = TaskDesk(order, link, place, progress, hire_role, listens)
+        if opened and self._repo and place.files:
+            edits = PendingEdits(self._repo, self._run, name)
+            if edits.all() or progress.unread:
+                await desk.store_position()
+                edits.clear()
+            place.files.uncommitted.report(link.emit)
         try:
-            return await deliver(desk, self._config.settings)
+            delivery = await deliver(desk, settings)
         except InputError as error:  # A skill that is in the checkout, but not committed, say.
             raise TaskFailed(error.cause, error.cure) from error
+        await desk.commit_large_files()
+        return replace(delivery, commit=progress.commit)
 
-    async def break_off(self, key: str) -> str | None:
-        """End the attempt's commands, and give the commit that holds its unfinished work."""
+    async def break_off(self, key: str) -> tuple[str, Saved] | None:
+        """End the attempt's commands, and give the commit and the copies that hold its work."""
         if place := self._places.get(key):
             await place.shell.close()
-            if place.files:
-                return await in_thread(place.files.snapshot, f"Unfinished work on {key}")
+            if files := place.files:
+                commit = await in_thread(files.snapshot, f"Unfinished work on {key}")
+                files.uncommitted.report(self._emit)
+                return commit, files.uncommitted.saved
         return None
 
     async def release(self, key: str, *, keep: bool) -> None:
@@ -80,10 +101,18 @@ class Workshop:
                 await self.break_off(key)
         finally:
             place = self._places.pop(key, None)
-        if place and not keep:
-            await place.shell.close()
-            if place.files and not place.files.passed_over:  # Those exist nowhere else.
-                await in_thread(place.files.worktree.remove)
+        if not place:
+            return
+        await place.shell.close()
+        if files := place.files:
+            worktree = files.worktree
+            self._stops.unwatch(worktree.folders)
+            if keep:
+                await in_thread(record_stop, worktree.folders, worktree.git)
+                return
+            await in_thread(files.save_leftovers)
+            files.uncommitted.report(self._emit)
+            await in_thread(worktree.remove)
 
     def worktree(self, key: str) -> str | None:
         return str(self._config.paths.worktrees / self._run / key)
@@ -99,14 +128,33 @@ class Workshop:
                 await self.release(key, keep=True)
 
         await asyncio.gather(*map(release, list(self._places)))
+        self._stops.close()
+        with suppress(AgentflowError, OSError):
+            for text in await in_thread(self._unused_edits):
+                self._emit(Remark(text=text, level="warning"))
         if self._checker:
             await self._checker.close()
         if self._setups:
             await self._setups.close()
 
-    def _open(self, key: str, task: Task, start: str, base: str, branch: str | None) -> None:
+    def _open(self, name: str, order: Order, progress: Progress) -> None:
         assert self._repo and self._sandbox and self._setups
-        worktree = Worktree.open(self._repo, self._run, key, start, branch)
-        shell = self._sandbox.shell(worktree.path)
-        setup = self._setups.create(worktree, shell, task)
-        self._places[key] = Place(shell, TaskFiles(self._repo, worktree, base), setup)
+        self._opened.add(name)
+        files = open_files(self._repo, self._run, name, order, progress)
+        self._stops.watch(files.worktree.folders, files.worktree.git)
+        shell = self._sandbox.shell(files.worktree.path)
+        setup = self._setups.create(files.worktree, shell, order.task)
+        self._places[name] = Place(shell, files, setup)
+
+    def _unused_edits(self) -> list[str]:
+        """The user may have edited the worktree of a task that had already merged or failed."""
+        if not (self._repo and self._base):
+            return []
+        names = filter(holds_work, set(worktree_names(self._repo, self._run)) - self._opened)
+        worktrees = [Worktree(self._repo, self._run, name, self._base) for name in sorted(names)]
+        return [
+            f"Your edits to {listing(paths)} are not in the result, since {worktree.name} has not "
+            f"run since. They are in {worktree.path}."
+            for worktree in worktrees
+            if (paths := edited_files(worktree))
+        ]

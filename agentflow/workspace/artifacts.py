@@ -25,7 +25,7 @@ _CACHES = _any_of(
     """__pycache__ *.py[co] *.egg-info .eggs .pytest_cache .mypy_cache .ruff_cache .hypothesis
     .tox .nox .coverage .coverage.* .nyc_output .eslintcache *.tsbuildinfo .next .nuxt .svelte-kit
     .turbo .parcel-cache .pnpm-store .pnp.cjs .pnp.loader.mjs install-state.gz npm-debug.log*
-    yarn-error.log .gradle .aider* .DS_Store"""
+    yarn-error.log .gradle .aider* .DS_Store .idea .*.sw[m-p] *~ .#* #*#"""
 )
 _AIDER_SETTINGS = _any_of(".aider.conf.yml .aiderignore .aider.model.*")
 _DEPENDENCIES = _any_of("node_modules .venv htmlcov bower_components")
@@ -56,6 +56,10 @@ def is_code(path: str) -> bool:
     return bool(_CODE.search(path))
 
 
+def is_cache(name: str) -> bool:
+    return bool(_CACHES.match(name)) and not _AIDER_SETTINGS.match(name)
+
+
 def is_env_file(path: str) -> bool:
     return bool(_ENV_FILES.match(path.rpartition("/")[2]))
 
@@ -73,7 +77,7 @@ class Artifacts:
         parent, _, name = path.rpartition("/")
         if parent and (above := self.origin(parent))[0] is not Origin.WRITTEN:
             return above
-        if _CACHES.match(name) and not _AIDER_SETTINGS.match(name):
+        if is_cache(name):
             return Origin.PRODUCED, path
         origin = self._appearance(PurePosixPath(path))
         if origin is not Origin.WRITTEN and (self._wanted(parent, name) or self._tracked(path)):

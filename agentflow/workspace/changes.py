@@ -1,19 +1,18 @@
 """How the files in a folder differ from a commit, and which of them belong in the next one."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import stat
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
-from agentflow.workspace.artifacts import Artifacts, Origin, is_code, is_env_file
+from agentflow.workspace.artifacts import Artifacts, Origin, is_env_file
 from agentflow.workspace.git import Git, nul_joined
 
 GITLINK = "160000"
 ABSENT = "000000"
-_FILES_SAMPLED = 50
-_STATUS = (
+STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
     # Looking further into a submodule would run git with settings that a worker can write.
     *("--ignore-submodules=dirty", "--untracked-files=all", "--ignored=matching"),
@@ -49,20 +48,38 @@ class Selection:
     kept: dict[str, Change] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # Work that cannot be committed.
     passed_over: dict[str, str] = field(default_factory=dict)  # Probably not meant to be.
+    saved: dict[str, str] = field(default_factory=dict)  # Work that is kept apart from the commit.
+    large: set[str] = field(default_factory=set)  # Work that waits for the task's last commit.
+
+    @property
+    def uncommitted(self) -> list[str]:
+        """All the work that a commit of `kept` lacks."""
+        return sorted({*self.left_out, *self.saved, *self.large})
 
 
 def scan(git: Git, base: str | None = None) -> Status:
     """Compare the files with `base`, by default HEAD, whatever has been staged or committed."""
-    records = git.run(*_STATUS).fields
-    headers = dict(line[2:].split(" ", 1) for line in records if line.startswith("# "))
-    head, branch = headers["branch.oid"], headers["branch.head"]
-    status = Status(
-        None if head == "(initial)" else head, None if branch == "(detached)" else branch
-    )
+    records = git.run(*STATUS).fields
+    status = _read_headers(records)
     if base and base != status.head:
         committed = tree_changes(git, base, status.head or empty_tree(git))
         for path, modes in committed.items():
             status.record(path, *modes)
+    return _read_entries(status, records)
+
+
+def parse_status(records: list[str]) -> Status:
+    """The output of the command `STATUS`."""
+    return _read_entries(_read_headers(records), records)
+
+
+def _read_headers(records: list[str]) -> Status:
+    headers = dict(line[2:].split(" ", 1) for line in records if line.startswith("# "))
+    head, branch = headers["branch.oid"], headers["branch.head"]
+    return Status(None if head == "(initial)" else head, None if branch == "(detached)" else branch)
+
+
+def _read_entries(status: Status, records: list[str]) -> Status:
     for record in records:
         if record.startswith("1 "):
             _, state, _, in_head, _, on_disk, _, _, path = record.split(" ", 8)
@@ -120,21 +137,6 @@ def select(
     return selection
 
 
-def ignored_source(root: Path, ignored: Iterable[str]) -> dict[str, str]:
-    """Code that a broad rule, such as `build/` or `lib/`, keeps from git."""
-    artifacts = Artifacts(root, tracked=lambda _: False)
-
-    def holds_code(path: str) -> bool:
-        with suppress(OSError):  # What is ignored may be unreadable, or come and go.
-            if artifacts.origin(path)[0] is Origin.WRITTEN:
-                inside = files_under(root, path) if is_folder(root / path) else [path]
-                return any(map(is_code, islice(inside, _FILES_SAMPLED)))
-        return False
-
-    why = "is ignored by git, and looks like source; change .gitignore if it is"
-    return {path: why for path in ignored if holds_code(path)}
-
-
 def withhold_unreadable(root: Path, selection: Selection) -> None:
     for path in list(selection.kept):
         file = root / path
@@ -162,7 +164,37 @@ def write_tree(git: Git, base: str, changes: Mapping[str, Change]) -> str:
 
 
 def is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+    return os.path.isdir(path) and not path.is_symlink()  # noqa: PTH112
+
+
+def is_inside(root: Path, path: str) -> bool:
+    """Whether the path stays below `root`, with no link among its folders."""
+    name = Path(path)
+    plain = bool(name.parts) and not name.is_absolute() and {"..", ".git"}.isdisjoint(name.parts)
+    return plain and os.path.realpath(root / name.parent) == str(root.resolve() / name.parent)
+
+
+def is_file(root: Path, path: str) -> bool:
+    """Whether it is a file or a link, and inside `root`."""
+    file = root / path
+    return (os.path.islink(file) or os.path.isfile(file)) and is_inside(root, path)  # noqa: PTH113, PTH114
+
+
+def is_readable_file(root: Path, path: str) -> bool:
+    return is_file(root, path) and ((root / path).is_symlink() or os.access(root / path, os.R_OK))
+
+
+def signature(file: Path) -> list[int]:
+    """What changes when the file is written. It is empty if there is no such file."""
+    with suppress(OSError):
+        found = file.lstat()
+        return [found.st_size, found.st_mtime_ns, found.st_mode]
+    return []
+
+
+def make_readable(root: Path, path: str) -> None:
+    if is_file(root, path) and not is_readable_file(root, path):
+        (root / path).chmod((root / path).stat().st_mode | stat.S_IRUSR)
 
 
 def files_under(root: Path, folder: str) -> Iterator[str]:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from agentflow.core.errors import RunHalted
 from agentflow.workspace.folders import Folders, delete, worktree_names
 from agentflow.workspace.git import halting
 from agentflow.workspace.merging import merge_trees
+from agentflow.workspace.recovery import rescue
 from agentflow.workspace.repository import SAVED, Repository, saved_ref
-from agentflow.workspace.worktree import Worktree
+from agentflow.workspace.worktree import Worktree, holds_work
 
 _HEADS = "refs/heads/"
 
@@ -16,6 +18,8 @@ class Cleaned:
     worktrees: list[str] = field(default_factory=list)  # The folders that were removed.
     branches: list[str] = field(default_factory=list)
     saved: dict[str, str] = field(default_factory=dict)  # Refs with work that the user lacks.
+    folders: list[str] = field(default_factory=list)  # Those with work that git must not hold.
+    failures: list[str] = field(default_factory=list)  # Why some worktrees are still there.
     dropped: list[str] = field(default_factory=list)  # The refs that a purge deleted.
     kept: list[str] = field(default_factory=list)  # Branches that the user has checked out.
 
@@ -27,19 +31,27 @@ def clean(repo: Repository, run: str, branch: str, *, purge: bool) -> Cleaned:
     tip = repo.tip(branch)
     for name in worktree_names(repo, run):
         folders = Folders.of(repo, run, name)
-        if not purge:
-            base = tip or repo.head()
-            Worktree(repo, run, name, base, f"{branch}-{name}").rescue()
-        folders.remove()
-        cleaned.worktrees.append(str(folders.files))
+        try:
+            if not purge and holds_work(name):
+                rescue(Worktree(repo, run, name, tip or repo.head(), f"{branch}-{name}"))
+            with halting():
+                folders.remove()
+        except RunHalted as error:
+            cleaned.failures.append(f"Kept {folders.files}. {error.cause}")
+        else:
+            cleaned.worktrees.append(str(folders.files))
+    if cleaned.failures:  # A worktree that stays needs its branch.
+        return cleaned
     delete(repo.paths.worktrees / run)
     _remove_branches(repo, branch, cleaned)
     refs = _refs(repo, f"{SAVED}{run}")
     if purge:
         _change_refs(repo, "delete", refs)
         cleaned.dropped = list(refs)
+        delete(repo.saved_folder / run)
     else:
         cleaned.saved = _worth_naming(repo, refs, saved_ref(branch))
+        cleaned.folders = sorted(map(str, (repo.saved_folder / run).glob("[!.]*")))
     return cleaned
 
 

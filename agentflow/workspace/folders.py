@@ -1,4 +1,4 @@
-"""A worktree's two folders: its files, and its entry in the repository.
+"""A worktree's two folders, its files and its entry in the repository, and our records beside them.
 
 The entry is four small files, described in gitrepository-layout(5). `git worktree add` would write
 the same, but takes three processes, reads every other entry, and fails when run side by side.
@@ -32,6 +32,18 @@ class Folders:
     @property
     def registered(self) -> bool:
         return (self.git_dir / "gitdir").exists()
+
+    @property
+    def exist(self) -> bool:
+        return self.files.exists() or self.registered
+
+    @property
+    def authorship_file(self) -> Path:
+        return self.files.with_name(f".{self.files.name}.authorship")
+
+    @property
+    def stop_file(self) -> Path:
+        return self.files.with_name(f".{self.files.name}.stop")
 
     def register(self, head: str) -> None:
         delete(self.git_dir)
@@ -67,8 +79,8 @@ class Folders:
         if self.files.exists():
             self.files.rename(doomed)
         (self.git_dir / "gitdir").unlink(missing_ok=True)
-        delete(self.git_dir)
-        delete(doomed)
+        for path in (self.git_dir, doomed, self.stop_file, self.authorship_file):
+            delete(path)
 
 
 def worktree_names(repo: Repository, run: str) -> list[str]:
@@ -82,6 +94,12 @@ def worktree_names(repo: Repository, run: str) -> list[str]:
 
 def unfinished_operations(git_dir: Path) -> list[Path]:
     return [git_dir / name for name in _UNFINISHED if (git_dir / name).exists()]
+
+
+def filesystem_time(folder: Path) -> int:
+    """The time that a file written now would get. It lags the system's clock by a tick."""
+    os.utime(folder)
+    return folder.stat().st_mtime_ns
 
 
 def delete(path: Path) -> None:

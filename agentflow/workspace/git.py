@@ -76,6 +76,7 @@ class Git:
     env: Mapping[str, str]
     folder: Path
     options: tuple[str, ...] = ()
+    inherited: tuple[int, ...] = ()  # File descriptors that git is to hold open.
 
     @classmethod
     def find(cls, folder: Path, environ: Mapping[str, str]) -> "Git":
@@ -107,6 +108,10 @@ class Git:
             git = self.with_env(GIT_INDEX_FILE=f"{folder}/index")
             yield git.with_settings(["core.splitIndex=false", "core.sparseCheckout=false"])
 
+    def command(self, arguments: Sequence[str], *, as_user: bool = False) -> list[str]:
+        ours = () if as_user else _OUR_OPTIONS
+        return [*self.program, "-C", str(self.folder), *ours, *self.options, *arguments]
+
     def run(
         self,
         *arguments: str,
@@ -136,8 +141,6 @@ class Git:
         from git import Git as GitPython  # Importing it fails where git is missing.
         from git import GitCommandNotFound
 
-        ours = () if as_user else _OUR_OPTIONS
-        command = [*self.program, "-C", str(self.folder), *ours, *self.options, *arguments]
         with halting(), ExitStack() as stack:
             source = None if isinstance(stdin, bytes) else stdin
             if isinstance(stdin, bytes):
@@ -147,7 +150,12 @@ class Git:
             try:
                 # In a session of its own, Ctrl-C cannot cut git off half way through a write.
                 started = GitPython("/").execute(
-                    command, source, as_process=True, env=self.env, start_new_session=not as_user
+                    self.command(arguments, as_user=as_user),
+                    source,
+                    as_process=True,
+                    env=self.env,
+                    start_new_session=not as_user,
+                    pass_fds=self.inherited,
                 )
             except GitCommandNotFound as error:
                 raise GitFailed(f"git could not be started: {error.__cause__}.", _CURE) from error

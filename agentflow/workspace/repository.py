@@ -35,6 +35,10 @@ def saved_ref(branch: str) -> str:
     return SAVED + re.sub("^agentflow[/-]", "", branch)
 
 
+def rescue_ref(name: str, commit: str) -> str:
+    return f"{SAVED}{name}-at-{commit[:10]}"
+
+
 class Repository:
     def __init__(
         self, git: Git, paths: Paths, environ: Mapping[str, str], secrets: Secrets, common_dir: Path
@@ -45,6 +49,7 @@ class Repository:
         self.secrets = secrets
         self.common_dir = common_dir
         self.reftable = (common_dir / "reftable").is_dir()
+        self.saved_folder = paths.project / "saved"  # For work that must not go into git.
         self._trees: dict[str, str] = {}
 
     @classmethod
@@ -177,11 +182,17 @@ class Repository:
         if lock.exists():
             lock.unlink()
 
-    def rescue(self, name: str, commit: str) -> None:
+    def rescue(self, name: str, commit: str) -> str:
         """Keep work that no branch will hold any more, under a ref that is never overwritten."""
-        ref = f"{SAVED}{name}-at-{commit[:10]}"
+        ref = rescue_ref(name, commit)
         self.unlock(ref)
         self.git.run("update-ref", "--", ref, commit)
+        return ref
+
+    def drop_rescued(self, ref: str) -> None:
+        if ref.startswith(SAVED):
+            # Deleting needs a lock that all refs share. If another has it, the ref just stays.
+            self.git.run("update-ref", "-d", "--", ref, accept=ANY_STATUS)
 
     def rescue_from(self, branch: str, commit: str) -> None:
         """Keep a commit that this branch is about to leave behind."""

@@ -3,10 +3,14 @@
 import os
 import re
 import threading
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
+from agentflow.core.dependencies import in_dependency
+from agentflow.process import STILL_RUNNING
 from agentflow.workspace import changes
+from agentflow.workspace.authorship import Authorship
 from agentflow.workspace.blobs import list_tree
 from agentflow.workspace.changes import Change, Selection, Status
 from agentflow.workspace.copies import copy_in
@@ -14,78 +18,89 @@ from agentflow.workspace.folders import Folders, delete, delete_with_parents
 from agentflow.workspace.git import ANY_STATUS, halting
 from agentflow.workspace.merging import MARKED, merge_trees
 from agentflow.workspace.repository import Repository
-from agentflow.workspace.secrets import withhold_keys
+from agentflow.workspace.saved import SavedFiles
+from agentflow.workspace.selector import Selector
 from agentflow.workspace.submodules import Submodule, find_submodules
 
 _COMMIT = ("commit", "--no-gpg-sign", "--cleanup=whitespace", "--allow-empty-message", "--file=-")
 _COMMITTED = re.compile(r"\[[^]]* ([0-9a-f]{40,64})\]")
-_FAST_FORWARD = ("merge", "-q", "--ff-only", "--no-autostash", "--no-verify-signatures")
+_FAST_FORWARD = (
+    *("merge", "-q", "--ff-only"),
+    *("--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore"),
+)
 _surveying = threading.Lock()
 _surveys: WeakKeyDictionary[Repository, dict[str, tuple[frozenset[str], bool]]] = (
     WeakKeyDictionary()
 )
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    commit: str
-    changed: bool
-    # Paths that the commit lacks, each with why.
-    left_out: dict[str, str] = field(default_factory=dict)  # Work that cannot be committed.
-    passed_over: dict[str, str] = field(default_factory=dict)  # Probably not meant to be.
+def holds_work(name: str) -> bool:
+    """No task's id begins with `_`, as the name of the checks' worktree does."""
+    return not name.startswith("_")
 
 
 class Worktree:
-    """Calls that change it are made one at a time. `dirty_paths` may be called at any moment."""
+    """Calls that change it are made one at a time."""
 
     def __init__(
         self, repo: Repository, run: str, name: str, commit: str, branch: str | None = None
     ) -> None:
         self._repo = repo
-        self._name = f"{run}-{name}"
-        self._folders = Folders.of(repo, run, name)
-        self.path = self._folders.files
+        self.run = run
+        self.name = name
+        self.folders = Folders.of(repo, run, name)
+        self.path = self.folders.files
         self.branch = branch
         self.head = commit
-        self.git = repo.git.at(self.path, self._folders.git_dir)
+        # A git that outlives us is still writing for the worker, and not for the user.
+        self.git = replace(repo.git.at(self.path, self.folders.git_dir), inherited=(STILL_RUNNING,))
         self.copied, self._has_submodules = _survey(repo, run, commit)
+        self.selector = Selector(repo, self.git, self.copied, Authorship(), commit)
+        self.saved_files = SavedFiles(self.selector, run, name)
         self._submodules: list[Submodule] = []
 
     @classmethod
-    @halting()
     def open(
         cls, repo: Repository, run: str, name: str, commit: str, branch: str | None = None
     ) -> "Worktree":
-        """A checkout of exactly `commit`. What an earlier one held beyond that is saved first."""
         worktree = cls(repo, run, name, commit, branch)
-        if branch:
-            repo.claim(branch)
-        if not worktree._create():
-            worktree._recover()
-        copy_in(repo, worktree.path, worktree.copied)
+        worktree.check_out()
         return worktree
 
     @halting()
-    def dirty_paths(self) -> list[str]:
-        head = self.head
-        found = changes.scan(self.git, head).changes
-        return sorted(changes.select(self.git, head, found, self.copied).kept)
+    def check_out(self) -> None:
+        """Make the files exactly `head`. For a task's worktree, call `recovery.rescue` first."""
+        if self.branch:
+            self._repo.claim(self.branch)
+        if not self._create():
+            self._reuse()
+        self.copy_local_files()
 
     @halting()
-    def snapshot(self, message: str) -> Snapshot:
+    def copy_local_files(self) -> None:
+        missing = [path for path in self.copied if not os.path.lexists(self.path / path)]
+        copy_in(self._repo, self.path, self.copied)
+        self.selector.authorship.provide(self.path, [p for p in missing if not in_dependency(p)])
+
+    @halting()
+    def store_authorship(self) -> None:
+        self.selector.authorship.store(self.folders)
+
+    @halting()
+    def pending(self) -> Selection:
+        """What a snapshot would do now."""
+        return self._select(changes.scan(self.git, self.head), hold_large=True)
+
+    @halting()
+    def snapshot(self, message: str, *, hold_large: bool = False) -> Selection:
         """Commit what has been written, as one commit on `head`."""
-        before = self.head
-        status = changes.scan(self.git, before)
-        selection = self._select(before, status.changes)
-        in_order = (status.head, status.branch) == (before, self.branch) and not status.staged
-        in_order = in_order and not self._folders.leftovers()
+        status = changes.scan(self.git, self.head)
+        selection = self._select(status, hold_large=hold_large)
+        in_order = (status.head, status.branch) == (self.head, self.branch) and not status.staged
+        in_order = in_order and not self.folders.leftovers()
         if not (in_order and self._commit_in_place(selection, message)):
             self._commit_afresh(status, selection, message)
-        in_submodules = [*status.submodules, *self._submodule_edits().kept]
-        left_out = dict.fromkeys(in_submodules, "is inside a submodule") | selection.left_out
-        ignored = [path for path in status.ignored if not self._is_copied(path)]
-        passed_over = selection.passed_over | changes.ignored_source(self.path, ignored)
-        return Snapshot(self.head, self.head != before, left_out, passed_over)
+        return selection
 
     @halting()
     def merge_tip(self, tip: str) -> list[str]:
@@ -120,56 +135,80 @@ class Worktree:
     @halting()
     def remove(self) -> None:
         self._rescue_submodule_edits(self.head)
-        self._folders.remove()
+        self.folders.remove()
 
     @halting()
-    def rescue(self) -> None:
-        """Save under a ref whatever is here, committed or not, beyond `head` and the branch."""
-        self._folders.clear_locks()
-        if not self._folders.registered:
-            self._folders.register(self._branch_tip() or self.head)
-        had_files = (self.path / ".git").exists() and (self._folders.git_dir / "index").exists()
-        self._folders.link()
-        found = self.git.run("rev-parse", "-q", "--verify", "HEAD", accept=(0, 1)).line or self.head
-        if not had_files:
-            self.git.run("read-tree", found)
-        dirty = changes.scan(self.git, found).changes
-        # Files that a checkout never got to write were not deleted by anyone.
-        dirty = {path: change for path, change in dirty.items() if had_files or not change.deleted}
-        work = self._commit_on(found, self._select(found, dirty), "Save unfinished work")
-        if work != self._branch_tip() and not self._repo.contains(self.head, work):
-            self._repo.rescue(self._name, work)
-        if had_files:
-            self._find_submodules(found)
-            self._rescue_submodule_edits(found)
-            self._submodules = []
+    def mend(self) -> tuple[str, bool]:
+        """Make git usable here. Gives the commit at HEAD, and whether it was ever checked out."""
+        self.folders.clear_locks()
+        head = self.git.run("rev-parse", "-q", "--verify", "HEAD^{commit}", accept=ANY_STATUS)
+        found = head.line if head.ok else self._branch_tip() or self.head
+        whole = self.folders.registered and (self.folders.git_dir / "index").exists()
+        whole = whole and head.ok and (self.path / ".git").exists()
+        if whole and self.git.run("ls-files", "--", ".git", accept=ANY_STATUS).ok:
+            return found, True
+        self.folders.register(found)
+        self.git.run("read-tree", found)
+        return found, False
+
+    def commit_on(self, parent: str, files: Mapping[str, Change], message: str) -> str:
+        """A commit with these files as they are on disk. Neither HEAD nor the branch moves."""
+        if not files:
+            return parent
+        tree = changes.write_tree(self.git, parent, files)
+        if tree == self._repo.tree(parent):
+            return parent
+        return self._repo.commit(tree, [parent], message)
+
+    def rescue_commit(self, commit: str) -> str | None:
+        """Give a commit a ref, unless the branch or `head` holds it."""
+        if commit == self._branch_tip() or self._repo.contains(self.head, commit):
+            return None
+        return self._repo.rescue(f"{self.run}-{self.name}", commit)
+
+    def rescue_submodules(self, commit: str) -> None:
+        self._find_submodules(commit)
+        self._rescue_submodule_edits(commit)
+        self._submodules = []
+
+    @halting()
+    def commit_tree(self, tree: str, message: str) -> None:
+        """Commit this tree, and make the files match it."""
+        self._reset(self._repo.commit(tree, [self.head], message))
+
+    @halting()
+    def uncommit(self) -> None:
+        """Take back the last commit, and leave the files as they are."""
+        self.head = self.git.run("rev-parse", "--verify", f"{self.head}^").line
+        self.git.run("reset", "-q", self.head, "--")
+        logs = ["HEAD", f"refs/heads/{self.branch}"] if self.branch else ["HEAD"]
+        self.git.run("reflog", "expire", "--expire=now", *logs, accept=ANY_STATUS)
 
     def _create(self) -> bool:
         """The usual case, in one git process: no folder yet, and no branch."""
-        if self.path.exists() or self._folders.registered:
+        if self.folders.exist:
             return False
-        self._folders.register(self.head)
+        self.folders.register(self.head)
         where = ("--no-track", "-b", self.branch) if self.branch else ("--detach",)
         if not self.git.run("checkout", "-qf", *where, self.head, "--", accept=ANY_STATUS).ok:
             return False
         self._populate_submodules()
         return True
 
-    def _recover(self) -> None:
+    def _reuse(self) -> None:
         if self.branch:
             self._repo.require_unused(self.branch)
-        self.rescue()
+        self.mend()
+        self.folders.link()
         self._rescue_branch(self.head)
         self._take_back_head()
         self.switch(self.head)
 
-    def _is_copied(self, path: str) -> bool:
-        return path in self.copied or any(name.startswith(f"{path}/") for name in self.copied)
-
-    def _select(self, base: str, found: dict[str, Change]) -> Selection:
-        selection = changes.select(self.git, base, found, self.copied)
-        changes.withhold_unreadable(self.path, selection)
-        withhold_keys(self.git, base, selection, self._repo.secrets)
+    def _select(self, status: Status, *, hold_large: bool) -> Selection:
+        selection = self.selector.select(self.head, status, hold_large=hold_large)
+        edits = self._submodule_edits()
+        in_submodules = [*status.submodules, *edits.kept, *edits.left_out]
+        selection.left_out |= dict.fromkeys(in_submodules, "is inside a submodule")
         return selection
 
     def _commit_in_place(self, selection: Selection, message: str) -> bool:
@@ -178,7 +217,8 @@ class Worktree:
             return True
         if self._has_submodules:  # `git commit` may run git inside them.
             return False
-        tracked_only = not selection.left_out and not any(c.new for c in selection.kept.values())
+        some_stay_out = selection.left_out or selection.large
+        tracked_only = not some_stay_out and not any(c.new for c in selection.kept.values())
         if not tracked_only:
             changes.stage(self.git, selection.kept)
         command = (*_COMMIT, "--all") if tracked_only else _COMMIT
@@ -189,20 +229,12 @@ class Worktree:
 
     def _commit_afresh(self, status: Status, selection: Selection, message: str) -> None:
         """Commit the files whatever an agent did to HEAD, the branch and the index."""
-        commit = self._commit_on(self.head, selection, message)
+        commit = self.commit_on(self.head, selection.kept, message)
         if status.branch != self.branch:
             self._rescue_branch(self.head, status.head)
         self._take_back_head()
         self.git.run("reset", "-q", commit, "--")
         self.head = commit
-
-    def _commit_on(self, parent: str, selection: Selection, message: str) -> str:
-        if not selection.kept:
-            return parent
-        tree = changes.write_tree(self.git, parent, selection.kept)
-        if tree == self._repo.tree(parent):
-            return parent
-        return self._repo.commit(tree, [parent], message)
 
     def _branch_tip(self) -> str | None:
         return self._repo.resolve(f"refs/heads/{self.branch}") if self.branch else None
@@ -210,11 +242,11 @@ class Worktree:
     def _rescue_branch(self, *kept: str | None) -> None:
         tip = self._branch_tip()
         if tip and not any(commit and self._repo.contains(commit, tip) for commit in kept):
-            self._repo.rescue(self._name, tip)
+            self._repo.rescue(f"{self.run}-{self.name}", tip)
 
     def _take_back_head(self) -> None:
-        self._folders.clear_locks()
-        for mark in self._folders.leftovers():
+        self.folders.clear_locks()
+        for mark in self.folders.leftovers():
             delete(mark)
         if self.branch:
             self._repo.unlock(f"refs/heads/{self.branch}")
@@ -227,7 +259,7 @@ class Worktree:
         if common in (self.head, tip):
             return (self.head if common == tip else tip), {}
         # Our HEAD, for the markers' label, with the attributes that the merge queue goes by.
-        git = self.git.at(self._repo.paths.root, self._folders.git_dir)
+        git = self.git.at(self._repo.paths.root, self.folders.git_dir)
         merged = merge_trees(git, "HEAD", tip)
         commit = self._repo.commit(merged.tree, [self.head, tip], "Merge the run's branch")
         return commit, merged.conflicts
@@ -251,7 +283,7 @@ class Worktree:
 
     def _find_submodules(self, commit: str) -> None:
         if self._has_submodules:
-            git_dir = self._folders.git_dir
+            git_dir = self.folders.git_dir
             self._submodules = find_submodules(self._repo, self.path, git_dir, commit)
 
     def _populate_submodules(self) -> None:
@@ -265,13 +297,17 @@ class Worktree:
             for submodule in self._submodules
             for path in submodule.edits()
         }
-        return self._select(self.head, edits)
+        return self.selector.committable(self.head, edits)
 
     def _rescue_submodule_edits(self, parent: str) -> None:
         """No branch can hold them, so they are saved as ordinary files in the submodule's place."""
-        work = self._commit_on(parent, self._submodule_edits(), "Save edits inside submodules")
+        if not holds_work(self.name):
+            return
+        edits = self._submodule_edits()
+        work = self.commit_on(parent, edits.kept, "Save edits inside submodules")
         if work != parent:
-            self._repo.rescue(self._name, work)
+            self._repo.rescue(f"{self.run}-{self.name}", work)
+        self.saved_files.save(parent, edits.left_out, label="left")
 
 
 def _survey(repo: Repository, run: str, commit: str) -> tuple[frozenset[str], bool]:

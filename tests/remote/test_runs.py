@@ -196,19 +196,21 @@ def test_a_role_outside_the_sandbox_is_refused(stage, repo, tmp_path):
     assert not (tmp_path / "escaped").exists()
 
 
-def test_source_that_git_ignores_stays_where_the_warning_says(cluster, tmp_path):
-    repo = make_repo(tmp_path / "repo", {".gitignore": "lib/\n"})
-    command = ["sh", "-c", "mkdir lib; echo 'x = 1' > lib/x.py; echo a > a.txt"]
-    (flow := tmp_path / "flow.yaml").write_text(json.dumps({"tasks": [task("a", command=command)]}))
-    [worker] = cluster.hire("one")
-    warnings = Project(repo, **cluster.settings).run(flow).wait()["warnings"]
-    [warning] = [text for text in warnings if "Not committed" in text]
-    worker.process.terminate()
-    worker.process.wait()
-    cluster.hire("one")
-    pid, folder = re.match(r"Worker (\d+)@.* left in (\S+): lib", warning).groups()
-    assert int(pid) == worker.process.pid
-    assert Path(folder, "lib/x.py").read_text() == "x = 1\n"
+def test_uncommitted_work_comes_home_or_stays_where_the_report_says(stage, tmp_path):
+    repo = make_repo(tmp_path / "repo", {".gitignore": "*.sql\n.env\n"})
+    dump = bash("head -c 6000000 /dev/urandom > dump.bin")
+    first = [write("up.sql", "up"), write(".env", "MODE=test"), write("a.txt", "broken"), dump]
+    repair = bash("cat up.sql > a.txt; head -c 5000000 /dev/zero > model.bin")
+    script = {"a": [first, bash("rm dump.bin"), "Done.", repair, "Done."]}
+    ran = stage.flow(repo, [task("a")], script, check="! grep broken a.txt", iterations=1)
+    places = {one["files"][0]: one["place"] for one in ran.report["files"]}
+    assert (ran.status, ran.show("a.txt")) == ("succeeded", "up")
+    assert (places.keys(), "model.bin" in ran.files()) == ({"up.sql", ".env", "model.bin"}, True)
+    assert git(repo, "show", f"{places['up.sql']}:up.sql") == "up"
+    folder = re.fullmatch(r"(\S+), on worker \d+@.*", places[".env"])[1]
+    assert Path(folder, ".env").read_text() == "MODE=test"
+    sizes = git(repo, "cat-file", "--batch-all-objects", "--batch-check=%(objectsize)").split()
+    assert "6000000" not in sizes
 
 
 def test_the_server_steers_cancels_and_resumes_a_remote_run(stage, tmp_path):

@@ -1,7 +1,9 @@
 import os
+from types import SimpleNamespace
 
 from agentflow.core.secrets import Secrets
 from agentflow.settings.paths import locate
+from agentflow.workspace.recovery import rescue
 from agentflow.workspace.repository import Repository
 from agentflow.workspace.worktree import Worktree
 from tests.support.repos import git, write_files
@@ -17,7 +19,17 @@ def open_repository(folder, **env):
 
 
 def open_task(repository, name="api", commit=None):
-    return Worktree.open(repository, RUN, name, commit or repository.head(), f"{BRANCH}-{name}")
+    worktree = Worktree(repository, RUN, name, commit or repository.head(), f"{BRANCH}-{name}")
+    rescue(worktree)
+    worktree.check_out()
+    worktree.store_authorship()
+    return worktree
+
+
+def take_snapshot(worktree, message):
+    before = worktree.head
+    selection = worktree.snapshot(message)
+    return SimpleNamespace(commit=worktree.head, changed=worktree.head != before, **vars(selection))
 
 
 def edit(folder, files):
@@ -29,7 +41,7 @@ def edit(folder, files):
 
 def work(worktree, files):
     edit(worktree.path, files)
-    return worktree.snapshot("Work")
+    return take_snapshot(worktree, "Work")
 
 
 def land(repository, files, name="api", base=None):

@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from agentflow.workspace.apply import apply
 from agentflow.workspace.clean import Cleaned, clean
 from agentflow.workspace.worktree import Worktree
 from tests.support.repos import git, write_files
@@ -38,11 +37,10 @@ def test_work_is_saved_and_the_rest_removed(repo, repository, failed):
     assert clean(repository, RUN, BRANCH, purge=False) == Cleaned(saved=cleaned.saved)
 
 
-def test_diff_apply_and_resume_work_afterwards(repo, repository, failed):
+def test_diff_and_resume_work_afterwards(repo, repository, failed):
     base, tip = repository.head(), repository.tip(BRANCH)
     clean(repository, RUN, BRANCH, purge=False)
     assert "+a" in repository.diff(base, repository.tip(BRANCH))
-    assert "Applied" in apply(repository, base, BRANCH)
     assert repository.ensure_branch(BRANCH, base) == tip
     assert repository.landed(BRANCH, base, RUN) == {"api": tip}
     assert (open_task(repository, "failed", failed.head).path / "b.py").exists()
@@ -55,10 +53,9 @@ def test_a_second_clean_does_not_overwrite_what_the_first_saved(repo, repository
     assert saved(repo, "a.py") == {"first", "second"}
 
 
-def test_applied_work_is_not_reported_as_saved(repository):
-    base = repository.head()
+def test_applied_work_is_not_reported_as_saved(repo, repository):
     tip = land(repository, {"a.py": "a\n"})
-    apply(repository, base, BRANCH)
+    git(repo, "merge", "-q", BRANCH)
     assert clean(repository, RUN, BRANCH, purge=False).saved == {}
     assert repository.tip(BRANCH) == tip
 

@@ -15,6 +15,7 @@ from tests.workspace.helpers import (
     land,
     open_repository,
     open_task,
+    take_snapshot,
     work,
 )
 
@@ -174,7 +175,7 @@ def test_a_message_is_only_text(repo, repository, worktree):
     base = repository.ensure_branch(BRANCH, repository.head())
     message = f"--amend {KEY}\0\n\nAgentflow-Run: {RUN}\nAgentflow-Task: forged"
     write_files(worktree.path, {"a.py": "a\n"})
-    commit = worktree.snapshot(message).commit
+    commit = take_snapshot(worktree, message).commit
     merge = repository.merge(base, commit, message=message, run=RUN, task="api")
     repository.move_branch(BRANCH, merge.commit, base)
     assert repository.landed(BRANCH, base, RUN) == {"api": merge.commit}

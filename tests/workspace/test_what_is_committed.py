@@ -7,7 +7,16 @@ import pytest
 from agentflow.core.secrets import REDACTED
 from tests.support import needs
 from tests.support.repos import commit_files, git, make_repo, write_files
-from tests.workspace.helpers import KEY, edit, land, open_repository, open_task, saved, work
+from tests.workspace.helpers import (
+    KEY,
+    edit,
+    land,
+    open_repository,
+    open_task,
+    saved,
+    take_snapshot,
+    work,
+)
 
 PRODUCED = [
     "node_modules/x/index.js",
@@ -44,8 +53,8 @@ def test_tools_output_stays_out_and_source_goes_in_with_no_gitignore(repository,
     base = worktree.head
     write_files(worktree.path, dict.fromkeys(PRODUCED + SOURCE, "x\n"))
     (worktree.path / "src/node_modules").symlink_to("../node_modules")
-    assert worktree.dirty_paths() == SOURCE
-    snapshot = worktree.snapshot("Work")
+    assert sorted(worktree.pending().kept) == SOURCE
+    snapshot = take_snapshot(worktree, "Work")
     assert (repository.changed_files(base, snapshot.commit), snapshot.left_out) == (SOURCE, {})
 
 
@@ -168,7 +177,7 @@ def test_edits_in_a_submodule_are_named_and_saved(repo, with_submodules, initial
     if then == "remove":
         worktree.remove()
     else:
-        assert open_task(with_submodules).snapshot("Nothing").left_out == {}
+        assert take_snapshot(open_task(with_submodules), "Nothing").left_out == {}
     assert all(saved(repo, path) == {text} for path, text in edits.items())
 
 
@@ -185,7 +194,7 @@ def test_lfs_files_are_real_in_a_worktree_and_pointers_in_a_commit(repo):
     assert repository.read(tip, "new.bin").startswith(b"version ")
     assert worktree.catch_up(tip)
     assert (worktree.path / "new.bin").read_bytes() == b"\0new"
-    assert worktree.dirty_paths() == repository.uncommitted() == []
+    assert sorted(worktree.pending().kept) == repository.uncommitted() == []
 
 
 def test_a_sparse_checkout_gets_whole_worktrees(repo):

@@ -17,6 +17,7 @@ from tests.workspace.helpers import (
     open_repository,
     open_task,
     saved,
+    take_snapshot,
     work,
 )
 
@@ -46,7 +47,7 @@ def test_a_worktree_is_an_ordinary_one_outside_the_checkout(repo, worktree):
 def test_snapshots_hold_every_kind_of_change(repo, repository, worktree):
     git(repo, "config", "status.showUntrackedFiles", "no")
     before = checkout_state(repo)
-    assert not worktree.snapshot("Nothing").changed
+    assert not take_snapshot(worktree, "Nothing").changed
     work(worktree, {"file": "1", "folder/a": "2", "linked/a": "3", "run.sh": "4"})
     edit(worktree.path, {"file": None, "README.md": None})
     for name in ("folder", "linked"):
@@ -87,8 +88,8 @@ def test_an_agent_may_use_git_itself(repository, worktree, commands):
     write_files(worktree.path, {"a.py": "a\n", "node_modules/x/index.js": "", ".env": "A=1\n"})
     for command in commands:
         git(worktree.path, *command.split())
-    assert "a.py" in worktree.dirty_paths()
-    snapshot = worktree.snapshot("Work")
+    assert "a.py" in sorted(worktree.pending().kept)
+    snapshot = take_snapshot(worktree, "Work")
     assert repository.changed_files(before, snapshot.commit) == ["a.py"]
     assert git(worktree.path, "rev-parse", "HEAD^") == before
     assert repository.tip(worktree.branch) == snapshot.commit
@@ -98,7 +99,7 @@ def test_an_agent_may_use_git_itself(repository, worktree, commands):
 def test_a_commit_that_an_agent_walked_away_from_is_saved(repo, worktree):
     commit_files(worktree.path, {"a.py": "left behind\n"})
     git(worktree.path, "switch", "-q", "--detach", "HEAD^")
-    assert not worktree.snapshot("Work").changed
+    assert not take_snapshot(worktree, "Work").changed
     assert saved(repo, "a.py") == {"left behind"}
     assert_in_order(worktree)
 
@@ -228,7 +229,7 @@ def test_a_failure_to_write_halts_with_the_cause_and_loses_nothing(repo, tmp_pat
     with pytest.raises(RunHalted, match="No space left on device"):
         work(worktree, {".gitattributes": "*.py filter=disk\n", "a.py": "a\n"})
     write_program(tmp_path / "filter", "cat")
-    assert worktree.snapshot("Again").changed
+    assert take_snapshot(worktree, "Again").changed
     assert git(repo, "show", f"{worktree.branch}:a.py") == "a"
 
 

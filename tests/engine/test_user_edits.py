@@ -1,0 +1,148 @@
+"""`resume` goes on from what the user changed in a task's worktree, and from nothing else."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from agentflow.core import events as ev
+from agentflow.settings.paths import locate
+from tests.engine.test_resume import kill
+from tests.engine.test_saved_work import DUMP, OUTAGE, saved
+from tests.support import cli
+from tests.support.model_server import ModelServer, by_task
+from tests.support.repos import commit_files, git, write_files
+from tests.support.runs import Cues, bash, resume, run_flow, task, write
+from tests.support.waiting import until
+
+LINES = "".join(f"{number}\n" for number in range(10))
+FIRST_ROUND = [bash("echo 1 >> steps"), write("note.sql", "worker\n")]
+HALF_DONE = "echo 2 >> steps; echo 2 >> note.sql; echo half > half.sql; echo half > half; rm old"
+SCRIPT = [*FIRST_ROUND, bash("echo 2 >> steps"), "Done."]
+
+
+@pytest.fixture(autouse=True)
+def project(repo):
+    files = dict.fromkeys(("lines", "old", "unwanted", "src/moved", "a", "b"), LINES)
+    commit_files(repo, {".gitignore": "*.sql\n", **files})
+
+
+def interrupted(repo, *unfinished, **fields):
+    script = {"a": [*FIRST_ROUND, *unfinished, OUTAGE]}
+    ran = run_flow(repo, [task("a", **fields)], script, iterations=2)
+    assert ran.status == "interrupted"
+    return Path(ran.tasks["a"]["worktree"])
+
+
+def edit_as_user(folder):
+    write_files(folder, {"README.md": "# Mine\n", "new": "mine\n", "mine.sql": "mine\n"})
+    write_files(folder, {".README.md.swp": "The editor is still open."})
+    (folder / "unwanted").unlink()
+    (folder / "src").rename(folder / "lib")
+
+
+def assert_goes_on_from_the_edits(repo):
+    ran = resume(repo, {"a": SCRIPT})
+    names = [".gitignore", "README.md", "a", "b", "lib/moved", "lines", "new", "old", "steps"]
+    assert (ran.status, ran.files()) == ("succeeded", names)
+    assert (ran.show("README.md"), ran.show("steps")) == ("# Mine", "1\n2")
+    assert saved(repo, ran.report) == {"note.sql": "worker", "mine.sql": "mine"}
+    told = ran.asked("a")[0].last
+    assert "changed README.md, lib/moved, mine.sql, new, src/moved, unwanted in" in told
+    assert "+# Mine" in told
+
+
+@pytest.mark.parametrize("then", ["resume", "commit", "clean", "stop again"])
+def test_edits_after_a_stop(repo, then):
+    folder = interrupted(repo, bash(HALF_DONE), files=["*.sql"])
+    edit_as_user(folder)
+    if then == "commit":
+        commit_files(folder, {})
+    elif then == "clean":
+        assert cli.agentflow(repo, "clean").returncode == 0
+    elif then == "stop again":
+        assert resume(repo, {"a": [OUTAGE]}).status == "interrupted"
+    assert_goes_on_from_the_edits(repo)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["Ctrl-C", "kill -9", "kill -9 of every process"])
+def test_edits_after_a_signal_in_the_middle_of_a_command(repo, tmp_path, how):
+    (tmp_path / "flow.yaml").write_text("tasks: [{id: a, goal: Go., files: ['*.sql']}]")
+    busy = f"{HALF_DONE}; while true; do echo more >> half; sleep 0.001; done"
+    # With no record of the kill, a file that the last command deleted may count as the user's.
+    earlier = [bash("rm old")] if "every" in how else []
+    with ModelServer(by_task({"a": [*FIRST_ROUND, *earlier, bash(busy)]})) as server:
+        process = cli.start(repo, "run", tmp_path / "flow.yaml", "--iterations=2", env=server.env)
+        worktrees = locate(repo, os.environ).worktrees
+        until(lambda: any("more" in file.read_text() for file in worktrees.glob("*/a/half")))
+        [folder] = worktrees.glob("*/a")
+        if how == "Ctrl-C":
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+        elif how == "kill -9":
+            process.kill()
+            process.communicate()
+        else:
+            children = psutil.Process(process.pid).children()
+            next(one for one in children if "stop_watcher" in str(one.cmdline())).kill()
+            kill(process)
+            beat = (folder.parent / ".a.stop").stat().st_mtime
+            until(lambda: tmp_path.touch() or tmp_path.stat().st_mtime > beat + 1)
+    edit_as_user(folder)
+    assert_goes_on_from_the_edits(repo)
+
+
+def test_an_edit_is_told_apart_from_unfinished_work_in_the_same_file(repo):
+    folder = interrupted(repo, bash("echo half >> lines; echo half > a"))
+    write_files(folder, {"lines": f"mine\n{LINES}half\n", "a": "half, and mine\n"})
+    ran = resume(repo, {"a": SCRIPT})
+    assert (ran.show("lines"), ran.show("a")) == (f"mine\n{LINES}".strip(), "half, and mine")
+
+
+def test_a_task_that_was_in_the_merge_queue_hears_of_them(repo):
+    class StopWhenQueued(Cues):
+        def __call__(self, event):
+            if isinstance(event, ev.TaskQueued):
+                self.run.stored.stop()
+
+    flow = {"tasks": [task("a")], "check": "test ! -e steps -o -e new || sleep 600"}
+    ran = run_flow(repo, flow, {"a": SCRIPT}, cues=StopWhenQueued())
+    write_files(Path(ran.tasks["a"]["worktree"]), {"new": "mine\n"})
+    ran = resume(repo, {"a": [*SCRIPT, "Still done."]})
+    [asked] = ran.asked("a")
+    assert (ran.status, ran.show("new"), "+mine" in asked.last) == ("succeeded", "mine", True)
+
+
+def test_a_dump_that_the_user_deleted_stays_deleted(repo):
+    script = [bash(f"{DUMP} dump.bin; echo > new")]
+    ran = run_flow(repo, [task("a")], {"a": [*script, OUTAGE]}, iterations=1)
+    Path(ran.tasks["a"]["worktree"], "dump.bin").unlink()
+    ran = resume(repo, {"a": [*script, "Done."]})
+    assert ("dump.bin" in ran.files(), ran.report["files"]) == (False, [])
+
+
+@pytest.mark.parametrize("lost", ["most files", "the folder"])
+def test_a_damaged_worktree_is_restored(repo, lost):
+    folder = interrupted(repo)
+    before = git(folder, "ls-files").split()
+    if lost == "the folder":
+        shutil.rmtree(folder)
+    else:
+        for name in [*before[1:], "note.sql"]:
+            (folder / name).unlink()
+    ran = resume(repo, {"a": SCRIPT})
+    assert (ran.files(), saved(repo, ran.report)) == (before, {"note.sql": "worker"})
+    assert "The worktree of a was damaged, and has been restored." in ran.report["warnings"]
+    assert "the user changed" not in ran.asked("a")[0].text
+
+
+def test_edits_to_a_task_that_has_failed_are_named(repo):
+    flow = [task("a", on_error="continue"), task("b", needs=["a"])]
+    ran = run_flow(repo, flow, {"a": ["<blocked>No.</blocked>"], "b": [OUTAGE]})
+    write_files(Path(ran.tasks["a"]["worktree"]), {"new": "mine\n"})
+    ran = resume(repo, {"b": ["Done."]})
+    assert "Your edits to new are not in the result" in ran.report["warnings"][-1]
