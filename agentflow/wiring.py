@@ -191,9 +191,9 @@ class Wiring:
 
 
 def _allow_open_files(workers: int) -> None:
-    """Each running command holds a few, and the usual soft limit is 256 or 1,024."""
+    """A command holds a few and an install hundreds, and the usual soft limit is 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 256 + 8 * workers
+    wanted = 1024 + 256 * workers
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):  # macOS has a ceiling below an unlimited `hard`.
             allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 import shutil
+from collections.abc import Awaitable, Callable
 
 from agentflow.checks import node, python
 from agentflow.checks.detect import MAKEFILES
@@ -29,9 +30,15 @@ RUNNER = re.compile(r"(?<![\w./$-])(?:(python3?)( -m pytest)?|pytest|\.venv/bin/
 HAS_PYTEST = "import importlib.util as u; raise SystemExit(not u.find_spec('pytest'))"
 BARE_PIP = re.compile(r"\bpip3? install\b")
 
+# Runs a set-up command for a folder with these files, with the network that it may have.
+Execute = Callable[[str, Tree], Awaitable[CommandResult]]
+
 
 class Setup:
-    def __init__(self, shell: Shell, config: Config, emit: Emit, task: Task | None) -> None:
+    def __init__(
+        self, shell: Shell, config: Config, emit: Emit, task: Task | None, execute: Execute
+    ) -> None:
+        self._execute = execute
         self._shell = shell
         self._config = config
         self._emit = emit
@@ -55,7 +62,7 @@ class Setup:
                 self._runners |= runners
                 return self._failure
             command = await self._command(tree, runners | self._runners, force)
-            result = await self._run(command) if command else None
+            result = await self._run(command, tree) if command else None
             self._runners |= runners
             self._failure = result if result and not result.ok else None
             # The command may have brought a lock file up to date.
@@ -99,10 +106,10 @@ class Setup:
         ]
         return bool(probes) and not (await self._shell.run(" && ".join(probes), timeout=60)).ok
 
-    async def _run(self, command: str) -> CommandResult:
+    async def _run(self, command: str, tree: Tree) -> CommandResult:
         self._emit(CheckStarted(task=self._task, kind="setup", command=command))
         limit = self._config.settings.check_timeout
-        result = await self._shell.run(command, timeout=limit, network=True)
+        result = await self._execute(command, tree)
         late = f"\n[The set-up was ended after {limit:g} s.]" if result.code is None else ""
         output = clip(result.output, MAX_OUTPUT_CHARS) + late
         self._emit(

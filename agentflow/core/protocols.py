@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from agentflow.core.messages import ModelLimits, ModelRequest, Reply, ToolResult, ToolSpec
+from agentflow.core.network import HostFilter
 from agentflow.core.outcomes import CommandResult
 
 Q = TypeVar("Q")
@@ -83,11 +84,14 @@ class Shell(Protocol):
         command: str | Sequence[str],
         *,
         timeout: float | None,
-        network: bool = False,
+        network: HostFilter | None = None,
         env: Mapping[str, str] | None = None,
         errors_apart: bool = False,
     ) -> CommandResult:
-        """Run a shell line or an argv to its end. Our keys are redacted from the result."""
+        """Run a shell line or an argv to its end. Our keys are redacted from the result.
+
+        In a sandbox, `network` takes the place of `sandbox.allow` for this command.
+        """
 
     async def start(self, command: str) -> CommandResult:
         """Leave a command running, and return what it printed in its first moments."""

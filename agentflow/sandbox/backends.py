@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import platform
 import shutil
 import sys
 from collections.abc import Iterator
@@ -12,11 +13,13 @@ from typing import Protocol
 from agentflow.core.text import headline
 from agentflow.process import run_sync, script
 from agentflow.sandbox.policy import Policy
+from agentflow.sandbox.scripts.landlock import SOCKET_CALLS
 
 
 class Backend(Protocol):
     name: str
     replaces_files: bool  # Whether it honours a policy's links and stand-ins.
+    has_own_network: bool
 
     def fault(self) -> str | None:
         """Why it does not work on this machine."""
@@ -26,7 +29,7 @@ class Backend(Protocol):
     def confine(
         self, policy: Policy, *, network: bool, lasting: bool = False, beside: int | None = None
     ) -> list[str]:
-        """`lasting` is for the task's keeper. `beside` is the process whose loopback to share."""
+        """`lasting` is for the task's keeper. `beside` is a process whose loopback to share."""
 
 
 def _trial(prefix: list[str]) -> str | None:
@@ -39,6 +42,7 @@ class Namespaces:
 
     name = "namespaces"
     replaces_files = True
+    has_own_network = True
 
     def __init__(self) -> None:
         self._launcher = script("namespaces")
@@ -62,10 +66,7 @@ class Namespaces:
         if network or beside:
             argv.append("--share-net")
         if beside and not network:
-            import psutil
-
-            inside = psutil.Process(beside).children()[0].pid
-            return script("join", inside, *argv, "--")
+            return script("join", beside, *argv, "--")
         return [*argv, "--"]
 
 
@@ -103,6 +104,7 @@ def _mounts(policy: Policy) -> Iterator[str]:
 class Landlock:
     name = "landlock"
     replaces_files = False
+    has_own_network = False
 
     def fault(self) -> str | None:
         import landlockpy
@@ -114,8 +116,9 @@ class Landlock:
 
         version = landlockpy.abi_version()
         gaps = {
-            "the network, but for TCP ports below 1024": version >= 4 and not network,
-            "the network": version < 4 and not network,
+            "other hosts, on the few TCP ports that a task is given": version >= 4 and not network,
+            "all TCP connections": version < 4 and not network,
+            "UDP": version < 10 and platform.machine() not in SOCKET_CALLS and not network,
             "changes to file modes": True,
             "emptying files": version < 3,
             "signals to other processes": version < 6,
@@ -129,9 +132,9 @@ class Landlock:
         import landlockpy
 
         library = Path(landlockpy.__file__).parent.parent
-        return script(
-            "landlock", library, "online" if network else "offline", *_grants(policy), "--"
-        )
+        ports = [f"port={port}" for port in policy.ports]
+        mode = "online" if network else "offline"
+        return script("landlock", library, mode, *ports, *_grants(policy), "--")
 
 
 def _grants(policy: Policy) -> Iterator[str]:
@@ -181,6 +184,7 @@ _SEATBELT_RULES = {
 class Seatbelt:
     name = "seatbelt"
     replaces_files = False
+    has_own_network = False
 
     def fault(self) -> str | None:
         return _trial(self.confine(Policy({Path("/"): "read"}), network=False))

@@ -1,10 +1,11 @@
 """Picks the sandbox for a run, and opens shells."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from agentflow.core.errors import InputError
 from agentflow.core.protocols import Shell
@@ -14,6 +15,15 @@ from agentflow.sandbox.environment import open_variables, unconfined_variables
 from agentflow.sandbox.layout import Layout
 from agentflow.sandbox.shell import OpenShell
 from agentflow.settings.config import Config
+from agentflow.settings.schema import SandboxSettings
+
+
+class ShellFactory(Protocol):
+    def __call__(self, folder: Path, *, empty_cache: bool = False) -> Shell:
+        """Nothing starts, and no folder is made, until a command runs.
+
+        With `empty_cache`, a sandbox gets a package cache that it shares with no other.
+        """
 
 
 @dataclass(frozen=True)
@@ -21,8 +31,9 @@ class Sandbox:
     name: str
     summary: str  # One line on which is active and what it leaves open.
     confined: bool
-    shell: Callable[[Path], Shell]  # Nothing starts, and no folder is made, until a command runs.
+    shell: ShellFactory
     offline: bool = False
+    network_note: str = ""  # What a worker is told of the network.
 
 
 def choose_sandbox(config: Config) -> Sandbox:
@@ -36,9 +47,10 @@ def choose_sandbox(config: Config) -> Sandbox:
             faults.append(f"{backend.name}: {fault}")
             continue
         layout = Layout(config, replaces_files=backend.replaces_files)
-        summary = _summary(backend, settings.network)
+        summary = _summary(backend, settings)
         shell = partial(ConfinedShell, layout, backend)
-        return Sandbox(backend.name, summary, True, shell, offline=not settings.network)
+        note = _network_note(backend, settings)
+        return Sandbox(backend.name, summary, True, shell, not settings.network, note)
     raise InputError(
         f"No sandbox works here ({'; '.join(faults)}).",
         "Install bubblewrap, or pass --no-sandbox to run commands with all your rights.",
@@ -60,11 +72,24 @@ async def unconfined(config: Config, folder: Path) -> AsyncIterator[Shell]:
         await shell.close()
 
 
-def _unconfined_shell(config: Config, folder: Path) -> Shell:
+def _unconfined_shell(config: Config, folder: Path, *, empty_cache: bool = False) -> Shell:
     return OpenShell(config, folder, partial(unconfined_variables, config))
 
 
-def _summary(backend: Backend, network: bool) -> str:
-    gaps = ["the network"] * network + backend.leaves_open(network)
-    rest = f"Left open: {'; '.join(gaps)}." if gaps else "Only set-up has the network."
+def _summary(backend: Backend, settings: SandboxSettings) -> str:
+    opened = ["the network"] if settings.network else settings.allow
+    gaps = [*opened, *backend.leaves_open(settings.network)]
+    rest = (
+        f"Left open: {'; '.join(gaps)}." if gaps else "Only set-up has network, through a filter."
+    )
+    if backend.name == "landlock" and not settings.network:
+        rest += " A test's own server must listen on $PORT; install bubblewrap to lift that."
     return f"Sandbox: {backend.name}. Commands write only their worktree. {rest}"
+
+
+def _network_note(backend: Backend, settings: SandboxSettings) -> str:
+    if settings.network:
+        return ""
+    own = "localhost on $PORT only" if backend.name == "landlock" else "localhost"
+    opened = f" and the user's {', '.join(settings.allow)}" if settings.allow else ""
+    return f"Commands reach {own}{opened}, but no other network."

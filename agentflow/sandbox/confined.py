@@ -1,37 +1,62 @@
 """The shell whose commands run in a sandbox that lasts as long as it does."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from agentflow.core.errors import TaskFailed
+from agentflow.core.network import Endpoint, HostFilter, refusal
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.threads import in_thread
-from agentflow.process import Keeper, Process, script, script_environment
+from agentflow.process import Process
 from agentflow.sandbox.backends import Backend
-from agentflow.sandbox.environment import network_variables
+from agentflow.sandbox.environment import (
+    command_proxy_variables,
+    network_variables,
+    setup_proxy_variables,
+)
 from agentflow.sandbox.layout import Layout
 from agentflow.sandbox.policy import Policy
+from agentflow.sandbox.running import RunningSandbox
 from agentflow.sandbox.shell import OpenShell
 
 
 class ConfinedShell(OpenShell):
     """Commands are children of a keeper inside the sandbox, so they share its loopback.
 
-    What needs more than that sandbox has (the network, more files) gets one of its own.
+    What needs more than that sandbox has (other hosts, more files) gets one of its own.
     """
 
-    def __init__(self, layout: Layout, backend: Backend, folder: Path) -> None:
+    def __init__(
+        self, layout: Layout, backend: Backend, folder: Path, *, empty_cache: bool = False
+    ) -> None:
         super().__init__(layout.config, folder, lambda _: self._furnished)
         self._layout = layout
         self._backend = backend
+        self._empty_cache = empty_cache
         self._online = layout.config.settings.sandbox.network
+        self._hosts = HostFilter(layout.config.settings.sandbox.endpoints)
         self._policy: Policy | None = None
         self._furnished: dict[str, str] = {}
-        self._keeper: Keeper | None = None
-        self._sandbox: Process | None = None
+        self._sandbox: RunningSandbox | None = None
         self._lock = asyncio.Lock()
+
+    async def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        timeout: float | None,
+        network: HostFilter | None = None,
+        env: Mapping[str, str] | None = None,
+        errors_apart: bool = False,
+    ) -> CommandResult:
+        hosts = network or self._hosts
+        earlier = len(hosts.refused)
+        result = await super().run(
+            command, timeout=timeout, network=network, env=env, errors_apart=errors_apart
+        )
+        return _with_refusal(result, hosts.refused[earlier:], errors_apart)
 
     async def wrap(
         self,
@@ -40,13 +65,11 @@ class ConfinedShell(OpenShell):
         env: Mapping[str, str] | None = None,
         readable: Sequence[Path] = (),
     ) -> tuple[list[str], dict[str, str]]:
-        ready = await self.run("true", timeout=None)
-        if not ready.ok or not self._sandbox:
-            raise TaskFailed(f"The sandbox did not start: {ready.output.strip()}")
-        policy = await in_thread(self._layout.widen, await self._prepare(), readable)
-        beside = await self._sandbox.pid()
+        sandbox = await self._lasting_sandbox()
+        beside = await sandbox.inner_pid()
+        policy = await in_thread(self._layout.widen, sandbox.policy, readable)
         prefix = self._backend.confine(policy, network=self._online, beside=beside)
-        whole = self._variables(env or {}, self._online)
+        whole = {**self._variables(sandbox), **(env or {})}
         return self._tethered([*prefix, *self._in_folder(argv)]), whole
 
     async def stop_processes(self) -> None:
@@ -54,28 +77,46 @@ class ConfinedShell(OpenShell):
             await super().stop_processes()
             await self._end_sandbox()
 
-    async def _launch(
-        self, process: Process, argv: Sequence[str], env: Mapping[str, str], network: bool
-    ) -> None:
-        policy = await self._prepare()
-        keeper = None
-        if network and not self._online:
-            argv = [*self._backend.confine(policy, network=True), *self._in_folder(argv)]
-        else:
-            keeper = await self._lasting_keeper(policy)
-        self._track(process)
-        whole = self._variables(env, network or self._online)
-        await process.start(argv, cwd=self.folder, env=whole, keeper=keeper)
+    @asynccontextmanager
+    async def _launched(
+        self,
+        process: Process,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        network: HostFilter | None,
+    ) -> AsyncIterator[None]:
+        if network is None or self._online:
+            sandbox = await self._lasting_sandbox()
+            self._track(process)
+            whole = {**self._variables(sandbox), **env}
+            await process.start(argv, cwd=self.folder, env=whole, keeper=sandbox.keeper)
+            yield
+            return
+        sandbox = await self._start_sandbox(await self._prepare(), network, "setup-network")
+        try:
+            self._track(process)
+            whole = {**self._environment, **setup_proxy_variables(str(sandbox.proxy_url)), **env}
+            await process.start(argv, cwd=self.folder, env=whole, keeper=sandbox.keeper)
+            yield
+        finally:
+            try:
+                await process.stop()
+            finally:
+                await sandbox.stop()
 
     async def _result(self, process: Process) -> CommandResult:
         result = await super()._result(process)
-        if process.lost and self._sandbox and await self._sandbox.wait(0.2):
-            why = self._sandbox.result(self._config.secrets).output
+        if process.lost and (sandbox := self._sandbox) and await sandbox.process.wait(0.2):
+            why = sandbox.process.result(self._config.secrets).output
             return replace(result, output=f"{result.output}The sandbox ended. {why}")
         return result
 
-    def _variables(self, extra: Mapping[str, str], online: bool) -> dict[str, str]:
-        return {**network_variables(self._config, online), **self._environment, **extra}
+    def _variables(self, sandbox: RunningSandbox) -> dict[str, str]:
+        variables = {**network_variables(self._config, self._online), **self._environment}
+        # Proxy variables confuse tests that mock HTTP, so they are set only where they are of use.
+        if sandbox.proxy_url and not all(one.is_loopback for one in self._hosts.allowed):
+            variables.update(command_proxy_variables(sandbox.proxy_url))
+        return variables
 
     async def _prepare(self) -> Policy:
         async with self._lock:
@@ -86,27 +127,47 @@ class ConfinedShell(OpenShell):
 
     def _furnish(self) -> None:
         self._policy, self._furnished = self._layout.furnish(
-            self.folder, self.scratch, self.private
+            self.folder, self.scratch, self.private, empty_cache=self._empty_cache
         )
 
-    async def _lasting_keeper(self, policy: Policy) -> Keeper:
+    async def _lasting_sandbox(self) -> RunningSandbox:
+        policy = await self._prepare()
         async with self._lock:
             self._require_open()
-            if self._keeper and self._keeper.alive:
-                return self._keeper
-            await self._end_sandbox()
-            self._keeper, self._sandbox = Keeper(), Process()
-            prefix = self._backend.confine(policy, network=self._online, lasting=True)
-            with self._keeper.far_end as requests:
-                argv = [*prefix, *script("keeper", "serve")]
-                await self._sandbox.start(
-                    argv, cwd=Path("/"), env=script_environment(), stdin=requests
-                )
-            return self._keeper
+            if not (self._sandbox and self._sandbox.keeper.alive):
+                await self._end_sandbox()
+                own = self._environment["PORT"]
+                ports = [one.port for one in self._hosts.allowed if one.is_loopback and one.port]
+                policy = replace(policy, ports=[*ports, *([int(own)] if own.isdecimal() else [])])
+                hosts = self._hosts if self._hosts.allowed and not self._online else None
+                self._sandbox = await self._start_sandbox(policy, hosts, "network")
+            return self._sandbox
+
+    async def _start_sandbox(
+        self, policy: Policy, hosts: HostFilter | None, folder: str
+    ) -> RunningSandbox:
+        sandbox = RunningSandbox(self._backend, policy, self._config.secrets)
+        try:
+            if hosts:
+                proxies = self._layout.user_proxies
+                await sandbox.start_filtered(hosts, proxies, self.private / folder)
+            else:
+                await sandbox.start(online=self._online)
+        except BaseException:
+            await sandbox.stop()
+            raise
+        return sandbox
 
     async def _end_sandbox(self) -> None:
-        if self._keeper and self._sandbox:
-            self._keeper.close()
-            await self._sandbox.wait(0.5)
-            await self._sandbox.stop()
-        self._keeper = self._sandbox = None
+        sandbox, self._sandbox = self._sandbox, None
+        if sandbox:
+            await sandbox.stop()
+
+
+def _with_refusal(result: CommandResult, refused: list[Endpoint], apart: bool) -> CommandResult:
+    if not refused:
+        return result
+    note = f"\n[{refusal(refused)}]\n"
+    if apart:
+        return replace(result, errors=result.errors + note)
+    return replace(result, output=result.output.rstrip("\n") + note)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from agentflow.core.network import LOOPBACK, Endpoint, endpoints_in
 from agentflow.process import SCRIPTS, interpreter, script_environment
-from agentflow.sandbox.registries import CREDENTIAL, without_logins
+from agentflow.sandbox.registries import CREDENTIAL, settings_files, without_logins
 from agentflow.sandbox.toolchains import is_environment
 from agentflow.settings.config import Config
 from agentflow.settings.secrets import named_secrets
@@ -28,7 +29,12 @@ _HARMLESS = re.compile(
     |CARGO_REGISTRIES_\w+_INDEX""",
     re.VERBOSE,
 )
+_INDEX = re.compile(r"INDEX|REGISTRY|FIND_LINKS|GOPROXY", re.IGNORECASE)
 _PROXY = re.compile(r"(npm_config_|pip_)?(https?_|all_|no_)?proxy", re.IGNORECASE)
+_MANAGERS_PROXIES = (
+    *("PIP_PROXY", "CARGO_HTTP_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"),
+    *("npm_config_proxy", "npm_config_https_proxy", "pnpm_config_proxy", "pnpm_config_https_proxy"),
+)
 # These would aim a command at the user's own repository or Python environment.
 _THE_USERS = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY|PREFIX)"
@@ -79,7 +85,7 @@ def unconfined_variables(config: Config, folder: Path) -> dict[str, str]:
     path = kept["AGENTFLOW_USERS_PATH"] = kept.get("PATH", os.defpath)
     plain = [entry for entry in path.split(":") if not is_environment(Path(entry).parent)]
     kept["UV_PYTHON_SEARCH_PATH"] = ":".join([*plain, str(interpreter().parent)])
-    return worker_variables(config, kept, folder)
+    return worker_variables(config, kept, folder, package_cache(config))
 
 
 def harmless_variables(config: Config) -> dict[str, str]:
@@ -91,14 +97,16 @@ def harmless_variables(config: Config) -> dict[str, str]:
     }
 
 
-def worker_variables(config: Config, base: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """`base`, turned towards the worktree and agentflow's caches."""
+def worker_variables(
+    config: Config, base: Mapping[str, str], folder: Path, cache: Path
+) -> dict[str, str]:
+    """`base`, turned towards the worktree and a package cache."""
     named = {name: config.env[name] for name in config.settings.sandbox.env if name in config.env}
     path = _moved(base.get("PATH", os.defpath), config.paths.root, folder)
     return {
         **base,
         **_UNATTENDED,
-        **{name: str(package_cache(config) / cache) for name, cache in _CACHES.items()},
+        **{name: str(cache / part) for name, part in _CACHES.items()},
         "TERM": "dumb",
         "NO_COLOR": "1",
         "GIT_OPTIONAL_LOCKS": "0",
@@ -112,6 +120,31 @@ def worker_variables(config: Config, base: Mapping[str, str], folder: Path) -> d
 def network_variables(config: Config, online: bool) -> dict[str, str]:
     # Offline, a proxy would only swallow requests to the task's own servers.
     return _matching(config, _PROXY) if online else _OFFLINE
+
+
+def user_indexes(config: Config) -> list[Endpoint]:
+    """The indexes in the variables and package settings that a sandbox gets from the user."""
+    named = {name: config.env.get(name, "") for name in config.settings.sandbox.env}
+    variables = {**_matching(config, _HARMLESS), **named}
+    texts = [value for name, value in variables.items() if _INDEX.search(name)]
+    home = Path(config.environ.get("HOME") or Path.home())
+    texts += [file.text for file in settings_files(config.environ, home, whole=())]
+    return endpoints_in("\n".join(texts))
+
+
+def command_proxy_variables(url: str) -> dict[str, str]:
+    """The loopback is left out, since the task's own servers are there."""
+    return _proxy_variables(url, ",".join([*LOOPBACK, "0.0.0.0", ".localhost"]))
+
+
+def setup_proxy_variables(url: str) -> dict[str, str]:
+    """A proxy in a package manager's own settings would beat the usual variables."""
+    return {**_proxy_variables(url, ""), **dict.fromkeys(_MANAGERS_PROXIES, url)}
+
+
+def _proxy_variables(url: str, exceptions: str) -> dict[str, str]:
+    usual = {"http_proxy": url, "https_proxy": url, "no_proxy": exceptions}
+    return {**usual, **{name.upper(): value for name, value in usual.items()}}
 
 
 def belongs_to_checkout(path: Path, root: Path) -> bool:

@@ -16,7 +16,7 @@ from agentflow.sandbox.environment import (
 )
 from agentflow.sandbox.gitview import allow_git, write_launcher
 from agentflow.sandbox.policy import Policy
-from agentflow.sandbox.registries import SettingsFile, settings_files
+from agentflow.sandbox.registries import SettingsFile, settings_files, user_proxies
 from agentflow.sandbox.toolchains import Toolchains, allow_system, managers
 from agentflow.settings.config import Config
 
@@ -33,14 +33,18 @@ class Layout:
         self._root = config.paths.root
         self._home = Path(config.environ.get("HOME") or Path.home()).resolve()
 
-    def furnish(self, folder: Path, scratch: Path, private: Path) -> tuple[Policy, dict[str, str]]:
+    def furnish(
+        self, folder: Path, scratch: Path, private: Path, *, empty_cache: bool
+    ) -> tuple[Policy, dict[str, str]]:
         """Fill a shell's private folder, before any command can have put a link in it."""
         home, view = private / "home", private / "git"
-        self._furnish_home(home)
+        cache = private / "cache" if empty_cache else package_cache(self.config)
+        self._furnish_home(home, cache)
         policy = self._shared_policy.copy()
         policy.set("read", [private])
-        policy.set("write", [folder, scratch, home, package_cache(self.config)])
-        variables = worker_variables(self.config, self._variables, folder)
+        policy.set("write", [folder, scratch, home, cache])
+        own = {**self._variables, "UV_PYTHON_INSTALL_DIR": str(cache / "python")}
+        variables = worker_variables(self.config, own, folder, cache)
         variables.update(HOME=str(home), TMPDIR=str(scratch))
         git = shutil.which("git", path=self._variables["PATH"])
         if allow_git(policy, folder, self._root, view) and git and not self._replaces_files:
@@ -64,6 +68,10 @@ class Layout:
         return wider
 
     @cached_property
+    def user_proxies(self) -> dict[str, str]:
+        return user_proxies(self.config.environ, self._home)
+
+    @cached_property
     def _variables(self) -> dict[str, str]:
         environ, local = self.config.environ, self._home / ".local"
         variables = harmless_variables(self.config)
@@ -73,7 +81,6 @@ class Layout:
         # uv finds the user's Pythons on PATH, and so is free to install others in our cache.
         pythons = Path(environ.get("UV_PYTHON_INSTALL_DIR") or local / "share/uv/python")
         variables["PATH"] += "".join(f":{path}" for path in sorted(pythons.glob("*/bin")))
-        variables["UV_PYTHON_INSTALL_DIR"] = str(package_cache(self.config) / "python")
         return variables
 
     @cached_property
@@ -105,7 +112,7 @@ class Layout:
         toolchains.allow(self._home / ".local/lib")
         for name, value in self._variables.items():
             for path in map(Path, value.split(":")):
-                if not path.is_absolute() or name in ("PYTHONUSERBASE", "UV_PYTHON_INSTALL_DIR"):
+                if not path.is_absolute() or name == "PYTHONUSERBASE":
                     continue
                 if belongs_to_checkout(path, self._root) and not path.is_file():
                     continue
@@ -124,8 +131,8 @@ class Layout:
         ours = [self._root, paths.worktrees, paths.user_settings, paths.cache]
         return Toolchains(policy, [path.resolve() for path in (*shared, *ours)])
 
-    def _furnish_home(self, home: Path) -> None:
-        cargo = package_cache(self.config) / "cargo"
+    def _furnish_home(self, home: Path, cache: Path) -> None:
+        cargo = cache / "cargo"
         (home / ".cargo").mkdir(parents=True)
         for name in _CARGO_FOLDERS:
             (cargo / name).mkdir(parents=True, exist_ok=True)

@@ -19,9 +19,11 @@ class Policy:
     # targets, and the files to show in place of others.
     links: dict[Path, Path] = field(default_factory=dict)
     stand_ins: dict[Path, Path] = field(default_factory=dict)
+    # For a backend that shares the machine's network and knows only ports: those to leave open.
+    ports: list[int] = field(default_factory=list)
 
     def copy(self) -> "Policy":
-        return Policy(dict(self.rules), dict(self.links), dict(self.stand_ins))
+        return Policy(dict(self.rules), dict(self.links), dict(self.stand_ins), list(self.ports))
 
     def set(self, access: Access, paths: Iterable[Path]) -> None:
         for path in paths:

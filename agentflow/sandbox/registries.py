@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentflow.core.network import LOOPBACK
+
 CREDENTIAL = re.compile(r"token|passw|secret|auth|credential|username|key|client-cert", re.I)
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _NAME = re.compile(r"""([\w-]+)["']?\s*(?:=|:\s|\s")""")
@@ -14,6 +16,10 @@ _SETTING = re.compile(
     r"^(?P<indent>[ \t]*)(?P<line>\S.*\n?)(?P<rest>(?:(?P=indent)[ \t\]].*\n?)*)", re.M
 )
 _NAMED_FILE = re.compile(r"""^\W*(?:cert|cafile|cainfo|find-links)\W+?(/[^"'\n]+)""", re.M | re.I)
+_PROXY_SETTING = re.compile(
+    r"""^[ \t]*(https?|no)?[-_]?proxy["']?[ \t]*[=: ][ \t]*["']?([^"'\s]+)""", re.M | re.I
+)
+_PROXY_VARIABLE = re.compile(r"(npm_config_|pip_)?(?:(https?|all|no)_?)?proxy", re.I)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,29 @@ def settings_files(
             text = source.read_text("utf-8-sig", errors="replace")
             kept = text if source in whole else without_credentials(text)
             yield SettingsFile(source, place, kept, kept != text)
+
+
+def user_proxies(environ: Mapping[str, str], home: Path) -> dict[str, str]:
+    """The proxy for `http`, `https` or `all`, and the exceptions as `no`, logins included."""
+    usual: dict[str, str] = {}
+    managers: dict[str, str] = {}
+    for source, _ in _sources(environ, home):
+        with contextlib.suppress(OSError):
+            found = _PROXY_SETTING.findall(source.read_text("utf-8-sig", errors="replace"))
+            managers.update({kind.lower() or "all": value for kind, value in found})
+    for name, value in sorted(environ.items()):  # So lower case wins, as it does in most clients.
+        if match := _PROXY_VARIABLE.fullmatch(name):
+            if match[1]:
+                managers[(match[2] or "all").lower()] = value
+            elif match[2] and value:
+                usual[match[2].lower()] = value
+    if usual.keys() - {"no"}:
+        return usual
+    # These were meant for one package manager, and another's index may be on this machine.
+    exceptions = ",".join([*LOOPBACK, usual.get("no", ""), managers.get("no", "")])
+    return {kind: url for kind, url in managers.items() if url not in ("null", "false")} | {
+        "no": exceptions
+    }
 
 
 def _sources(environ: Mapping[str, str], home: Path) -> list[tuple[Path, str]]:

@@ -6,13 +6,14 @@ import itertools
 import os
 import shutil
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from agentflow.core.errors import TaskFailed
+from agentflow.core.network import HostFilter
 from agentflow.core.outcomes import CommandResult
 from agentflow.process import Process, temporary_folder, tethered
 from agentflow.settings.config import Config
@@ -58,7 +59,7 @@ class OpenShell:
         command: str | Sequence[str],
         *,
         timeout: float | None,
-        network: bool = False,
+        network: HostFilter | None = None,
         env: Mapping[str, str] | None = None,
         errors_apart: bool = False,
     ) -> CommandResult:
@@ -66,8 +67,8 @@ class OpenShell:
         process = Process(errors_apart=errors_apart)
         finished = False
         try:
-            await self._launch(process, argv, env or {}, network)
-            finished = await process.wait(timeout)
+            async with self._launched(process, argv, env or {}, network):
+                finished = await process.wait(timeout)
         finally:
             if not finished:
                 await process.stop()
@@ -76,11 +77,11 @@ class OpenShell:
 
     async def start(self, command: str) -> CommandResult:
         process = Process()
-        await self._launch(process, shell_line(command), {}, network=False)
-        for seconds in _FIRST_MOMENTS:
-            printed = process.output.size
-            if await process.wait(seconds) or 0 < printed == process.output.size:
-                break
+        async with self._launched(process, shell_line(command), {}, network=None):
+            for seconds in _FIRST_MOMENTS:
+                printed = process.output.size
+                if await process.wait(seconds) or 0 < printed == process.output.size:
+                    break
         return await self._result(process)
 
     async def wrap(
@@ -103,11 +104,17 @@ class OpenShell:
         if self._private:
             await asyncio.to_thread(self._private.cleanup)
 
-    async def _launch(
-        self, process: Process, argv: Sequence[str], env: Mapping[str, str], network: bool
-    ) -> None:
+    @contextlib.asynccontextmanager
+    async def _launched(
+        self,
+        process: Process,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        network: HostFilter | None,
+    ) -> AsyncIterator[None]:
         self._track(process)
         await process.start(argv, cwd=self.folder, env={**self._environment, **env})
+        yield
 
     async def _result(self, process: Process) -> CommandResult:
         return process.result(self._config.secrets)

@@ -11,7 +11,6 @@ from typing import Any
 
 import psutil
 
-from agentflow.checks.setup import Setup
 from agentflow.core.events import ignore
 from agentflow.core.messages import ToolCall, ToolResult
 from agentflow.core.protocols import Tool
@@ -28,6 +27,7 @@ from agentflow.tools.mcp.server import SEPARATOR
 from agentflow.tools.reading import READ
 from agentflow.tools.shell import BASH, INSTALL, shell_tools
 from agentflow.tools.toolbox import Toolbox
+from agentflow.worker.setups import Setups
 from agentflow.workspace.folders import Folders, worktree_names
 from agentflow.workspace.repository import Repository
 from agentflow.workspace.worktree import Worktree
@@ -81,11 +81,16 @@ async def call_tool(config: Config, name: str, arguments: dict[str, Any]) -> Too
 
 async def _equip(toolbox: Toolbox, config: Config, name: str, stack: AsyncExitStack) -> None:
     sandbox = await in_thread(choose_sandbox, config)
-    shell = sandbox.shell(await in_thread(_open_worktree, config, stack))
+    repo = await in_thread(Repository.open, config.paths, config.environ, config.secrets)
+    worktree = await in_thread(_open_worktree, repo, stack)
+    own = f"{worktree.path.name}-setup"
+    setups = Setups(config, ignore, repo, sandbox, _NO_RUN, worktree.head, own)
+    stack.push_async_callback(setups.close)
+    shell = sandbox.shell(worktree.path)
     stack.push_async_callback(shell.close)
     for tool in (
         *file_tools(shell.folder, saw=ignore, wrote=ignore),
-        *shell_tools(shell, Setup(shell, config, ignore, None).ensure, offline=sandbox.offline),
+        *shell_tools(shell, setups.create(worktree, shell, None).ensure, offline=sandbox.offline),
     ):
         toolbox.add(tool)
     if all(spec.name != name for spec in toolbox.specs):
@@ -96,11 +101,10 @@ async def _equip(toolbox: Toolbox, config: Config, name: str, stack: AsyncExitSt
         await servers.preload([name])
 
 
-def _open_worktree(config: Config, stack: AsyncExitStack) -> Path:
-    repo = Repository.open(config.paths, config.environ, config.secrets)
+def _open_worktree(repo: Repository, stack: AsyncExitStack) -> Worktree:
     for name in worktree_names(repo, _NO_RUN):
         if not psutil.pid_exists(int(name.partition("-")[0])):  # Its server was killed.
             Folders.of(repo, _NO_RUN, name).remove()
     worktree = Worktree.open(repo, _NO_RUN, f"{os.getpid()}-{token_hex(4)}", repo.head())
     stack.push_async_callback(in_thread, worktree.remove)
-    return worktree.path
+    return worktree

@@ -1,10 +1,12 @@
 """The one schema of `agentflow.yaml`, flow files and command-line options."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
+from pydantic_core import PydanticCustomError
 
+from agentflow.core.network import Endpoint
 from agentflow.settings.stages import Stage
 
 
@@ -24,16 +26,33 @@ class ModelSettings(Section):
     """US dollars for a million output tokens."""
 
 
+def _checked_endpoint(text: str) -> str:
+    try:
+        endpoint = Endpoint.parse(text.strip())
+    except ValueError:
+        wanted = "should be HOST or HOST:PORT, such as git.example.com or localhost:5432"
+        raise PydanticCustomError("endpoint", wanted) from None
+    if endpoint.is_loopback and not endpoint.port:
+        raise PydanticCustomError("endpoint", "should name a port, as in localhost:5432")
+    return text.strip()
+
+
 class SandboxSettings(Section):
     enabled: bool = True
     backend: Literal["auto", "bubblewrap", "kernel", "landlock"] = "auto"
     network: bool = False
+    allow: list[Annotated[str, AfterValidator(_checked_endpoint)]] = []
+    """Hosts that commands and the set-up may reach, as HOST, HOST:PORT or *.DOMAIN."""
     env: list[str] = []
     """Names of variables to pass in."""
     read: list[str] = []
     """More paths that commands may read."""
     write: list[str] = []
     """More paths that commands may write."""
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return [Endpoint.parse(text) for text in self.allow]
 
 
 class McpSettings(Section):

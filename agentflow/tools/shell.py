@@ -95,8 +95,8 @@ class _Commands:
         advice = []
         if self._offline and _NO_NETWORK.search(result.output):
             advice.append(
-                "Commands have no network. To get a package, add it to the project's manifest "
-                "and call install."
+                "Commands have no network, but for what the user opens with `sandbox.allow`. "
+                "To get a package, add it to the project's manifest and call install."
             )
         silent = not result.ok and "stash" in command  # Of git's writes, it alone gives no reason.
         if re.search(r"\bgit\s", command) and (silent or _GIT_REFUSED.search(result.output)):

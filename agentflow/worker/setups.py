@@ -1,15 +1,38 @@
-"""What the set-ups of one run's worktrees share."""
+"""Runs the set-ups of one run's worktrees, and decides which hosts they may reach.
 
-from dataclasses import dataclass
+A worker can change what a set-up runs through any file, installed package or shared cache. So no
+worktree's set-up is taken for the user's own. When one wants a host that is no index, the set-up
+of the user's commit is run apart, and the hosts which that reaches are admitted.
+"""
 
-from agentflow.checks.setup import Setup
-from agentflow.core.events import Emit
+import asyncio
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from agentflow.checks.indexes import settings_files
+from agentflow.checks.setup import MANIFESTS, Setup
+from agentflow.checks.tree import Tree
+from agentflow.core.errors import AgentflowError
+from agentflow.core.events import Emit, Remark
+from agentflow.core.network import Endpoint, HostFilter, Reach, refusal
+from agentflow.core.outcomes import CommandResult
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
+from agentflow.core.threads import in_thread
 from agentflow.sandbox.choose import Sandbox
 from agentflow.settings.config import Config
+from agentflow.worker.index_hosts import IndexHosts
+from agentflow.worker.own_setup import OwnSetup, own_commit
+from agentflow.workspace.folders import Folders
 from agentflow.workspace.repository import Repository
 from agentflow.workspace.worktree import Worktree
+
+CLIENT_TIMEOUT_SECONDS = 5.0  # A program that is kept waiting for longer may have given up.
+_CLOSED_PORT = re.compile(r"ECONNREFUSED|connection refused|connect:? (EACCES|permission)", re.I)
+_FILTERED = "[A set-up reaches other hosts and ports than an index's only with `sandbox.allow`.]"
 
 
 @dataclass
@@ -20,9 +43,70 @@ class Setups:
     sandbox: Sandbox
     run: str
     base: str  # The commit that the run started from.
+    name: str = "_setup"  # Of the worktree for the user's own commit. No task's id starts so.
+    _shared: tuple[IndexHosts, OwnSetup] | None = None
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def create(self, worktree: Worktree, shell: Shell, task: Task | None) -> Setup:
-        return Setup(shell, self.config, self.emit, task)
+        return Setup(shell, self.config, self.emit, task, partial(self._run, shell, task))
 
     async def close(self) -> None:
-        """End what the set-ups share."""
+        for part in reversed(self._shared or ()):
+            await part.close()
+
+    async def _run(
+        self, shell: Shell, task: Task | None, command: str, tree: Tree
+    ) -> CommandResult:
+        run = partial(shell.run, command, timeout=self.config.settings.check_timeout)
+        if not self.sandbox.offline:
+            return await run()
+        async with self._lock:
+            indexes, own = self._shared = self._shared or await in_thread(self._prepare)
+        indexes.forget_failures()
+        downloads = await in_thread(indexes.downloads, tree, command)
+        delayed: set[Endpoint] = set()
+        errors: list[Exception] = []
+
+        async def reach(endpoint: Endpoint) -> Reach:
+            if indexes.known(endpoint) == "none" and endpoint in own.hosts:
+                return "public"
+            began = time.monotonic()
+            try:
+                found = await indexes.reach(endpoint, downloads)
+                return await own.reach(endpoint) if found == "none" else found
+            except (AgentflowError, OSError) as error:  # The proxy has nobody to tell.
+                errors.append(error)
+                return "none"
+            finally:
+                if time.monotonic() - began > CLIENT_TIMEOUT_SECONDS:
+                    delayed.add(endpoint)
+
+        hosts = HostFilter(own.allowed, reach)
+        result = await run(network=hosts)
+        if not result.ok and {await reach(endpoint) for endpoint in list(delayed)} - {"none"}:
+            hosts = HostFilter(own.allowed, reach)
+            result = await run(network=hosts)
+        if errors:
+            raise errors[0]
+        if hosts.refused:
+            text = f"Set-up: {refusal(hosts.refused)}"
+            self.emit(Remark(task=task.id if task else None, text=text, level="warning"))
+        elif not result.ok and _CLOSED_PORT.search(result.output):
+            return replace(result, output=f"{result.output}\n{_FILTERED}")
+        return result
+
+    def _prepare(self) -> tuple[IndexHosts, OwnSetup]:
+        repo, commit = self.repo, own_commit(self.repo, self.base)
+        committed, copied = repo.files(commit), settings_files(repo.local_files())
+
+        def read(path: str) -> bytes | None:
+            with suppress(OSError):
+                if path in copied:
+                    return (repo.paths.root / path).read_bytes()
+            return repo.read(commit, path)
+
+        tree = Tree({*committed, *copied}, cache(read))
+        indexes = IndexHosts(self.config, tree, partial(self.sandbox.shell, empty_cache=True))
+        manifests = [committed[path] for path in tree.named(*MANIFESTS) if path in committed]
+        folders = Folders.of(repo, self.run, self.name)
+        return indexes, OwnSetup(self.config, self.sandbox, indexes, folders, commit, manifests)

@@ -11,6 +11,7 @@ import pytest
 
 from agentflow.checks import python
 from agentflow.checks.tree import Tree
+from agentflow.core.network import HostFilter
 from tests.support import needs
 from tests.support.repos import write_files
 
@@ -78,6 +79,10 @@ def crate_registry(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield address
         server.shutdown()
+
+
+async def anywhere(_):
+    return "any"
 
 
 async def set_up_and_check(made, command=None):
@@ -191,7 +196,9 @@ class TestRealInstalls:
     async def test_the_lock_of_uv_follows_its_manifest(self, project):
         needs.program("uv")
         made = project({"pyproject.toml": PROJECT.replace("six", "idna"), **PACKAGE})
-        assert (await made.shell.run("uv lock", timeout=200, network=True)).ok
+        assert (
+            await made.shell.run("uv lock", timeout=200, network=HostFilter(others=anywhere))
+        ).ok
         made.write({"pyproject.toml": PROJECT})
 
         await set_up_and_check(made, "PYTHONPATH=src uv run pytest")
@@ -228,21 +235,28 @@ class TestRealInstalls:
         assert manager in made.events[0].command.split()
         assert {path.name for path in made.folder.iterdir()} == {"package.json", "node_modules"}
 
-        assert (await made.shell.run(f"{manager} install", timeout=200, network=True)).ok
+        assert (
+            await made.shell.run(
+                f"{manager} install", timeout=200, network=HostFilter(others=anywhere)
+            )
+        ).ok
         for packages in (["ms", "is-number"], ["ms"]):
             made.write(node_manifest(*packages))
             await set_up_and_check(made)
             assert ("is-number" in (made.folder / lock).read_text()) == (len(packages) == 2)
 
-    async def test_crates_are_fetched_for_a_check_without_network(self, project, crate_registry):
+    async def test_crates_are_fetched_for_a_check_without_network(
+        self, project, crate_registry, tmp_path
+    ):
         needs.program("cargo")
         files = {
             "Cargo.toml": CRATE.format("shop") + '[dependencies]\npart = "0.1"\n',
             "src/lib.rs": "extern crate part;",
-            ".cargo/config.toml": '[source.crates-io]\nreplace-with = "own"\n'
-            f'[source.own]\nregistry = "sparse+{crate_registry}"\n',
         }
-        made = project(files)
+        settings = '[source.crates-io]\nreplace-with = "own"\n'
+        settings += f'[source.own]\nregistry = "sparse+{crate_registry}"\n'
+        write_files(tmp_path, {"cargo/config.toml": settings})
+        made = project(files, {"CARGO_HOME": str(tmp_path / "cargo")})
 
         assert (await made.setup.ensure()).ok
         assert not (made.folder / "Cargo.lock").exists()

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.sandbox.hosts import Hosts
 from tests.sandbox.site import Site
 
 
@@ -11,8 +12,15 @@ async def site(tmp_path):
         await shell.close()
 
 
+@pytest.fixture
+def hosts(monkeypatch):
+    hosts = Hosts(monkeypatch)
+    yield hosts
+    hosts.close()
+
+
 @pytest.fixture(params=["bubblewrap", "kernel"])
-def isolated(request):
+def namespaced(request):
     """The backends that give a sandbox its own network and view of the files."""
     return request.param
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentflow.core.errors import InputError, TaskFailed
+from agentflow.core.network import HostFilter
 from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.process import MAX_OUTPUT_BYTES, Output, run_sync
 from agentflow.sandbox.choose import choose_sandbox
@@ -22,7 +23,7 @@ async def test_a_command_gives_its_status_and_both_streams_in_order(site, kind):
     assert (await shell.run("kill -9 $$", timeout=60)).code == 137
     assert await say(shell, "yes | head -1") == "y"
     assert await say(shell, 'echo "$A"', env={"A": "given"}) == "given"
-    for network in (False, True):
+    for network in (None, HostFilter()):
         assert await say(shell, ["echo", "$HOME; *", "é"], network=network) == "$HOME; * é"
         missing = await shell.run(["no-such-program"], timeout=60, network=network)
         assert missing.code == 127 and "no-such-program" in missing.output

@@ -10,12 +10,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from agentflow.core.network import HostFilter
 from agentflow.process import tethered
 from tests.sandbox.site import Family, say, until
 
 OWNER = """
 import asyncio, os, signal, subprocess, sys
 from pathlib import Path
+from agentflow.core.network import HostFilter
 from agentflow.sandbox.choose import choose_sandbox, open_shell
 from tests.support.repos import make_config
 
@@ -29,7 +31,7 @@ async def main(kind, root, folder, plain, online, wrapped):
     subprocess.Popen(argv, env=env, start_new_session=True)
     print(shell.scratch, flush=True)
     await shell.run(f"({plain}) &", timeout=None)
-    await shell.run(online, timeout=None, network=True)
+    await shell.run(online, timeout=None, network=HostFilter())
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -46,7 +48,7 @@ async def test_a_timeout_ends_that_commands_tree_and_no_other(site, kind):
     assert bystanders.living() == 0
 
 
-@pytest.mark.parametrize("network", [False, True])
+@pytest.mark.parametrize("network", [None, HostFilter()])
 async def test_cancellation_ends_the_tree(site, worker, network):
     family = Family()
     running = asyncio.create_task(

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from agentflow.core.network import HostFilter
 from tests.sandbox.site import KEY, say
 from tests.support.repos import commit_files, git, write_files, write_program
 
@@ -23,7 +24,7 @@ async def test_the_users_files_and_our_state_cannot_be_read(site, confined):
     (site.worktree / "link").symlink_to(site.root / ".env")
     (site.worktree / "own").write_text("private")
     shell = site.shell(confined)
-    for network in (False, True):
+    for network in (None, HostFilter()):
         assert await can_read(shell, "own", network=network)
         for path in [*ours, other.scratch / "a", site.home / ".ssh/id", site.root / ".env", "link"]:
             assert not await can_read(shell, path, network=network), path
@@ -44,8 +45,8 @@ async def test_only_the_worktree_scratch_home_and_caches_can_be_written(site, co
         assert not await can_write(shell, path), path
 
 
-async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(site, isolated):
-    shell, ignore = site.shell(isolated, read=["."]), site.root / ".gitignore"
+async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(site, namespaced):
+    shell, ignore = site.shell(namespaced, read=["."]), site.root / ".gitignore"
     mode = ignore.stat().st_mode
     assert not await can_write(shell, ".git")
     assert not (await shell.run(["chmod", "777", str(ignore)], timeout=60)).ok
@@ -60,7 +61,7 @@ async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(si
 async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(site, confined):
     shell = site.shell(confined)
     await shell.run(["ln", "-sfn", str(site.home / ".ssh"), ".git"], timeout=60)
-    assert not await can_read(shell, site.home / ".ssh/id", network=True)
+    assert not await can_read(shell, site.home / ".ssh/id", network=HostFilter())
     assert not await can_read(site.shell(confined), site.home / ".ssh/id")
 
 
@@ -166,7 +167,7 @@ async def test_registry_settings_arrive_without_credentials_unless_named(site, c
     write_files(site.home, {**files, "company.pem": "certificate"})
     site.env.update(UV_INDEX_URL="http://me:private@mirror.invalid/uv", UV_INDEX_A_PASSWORD=KEY)
     line = f"cat ~/.npmrc ~/.config/pip/pip.conf {site.home}/company.pem; env"
-    seen = await say(site.shell(confined), line, network=True)
+    seen = await say(site.shell(confined), line, network=HostFilter())
     for setting in ("registry=http://mirror.invalid/", "mirror.invalid/simple", "invalid/uv"):
         assert setting in seen
     assert "certificate" in seen and "private" not in seen and "PASSWORD" not in seen

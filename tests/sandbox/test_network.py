@@ -1,10 +1,11 @@
 import asyncio
 import socket
-import sys
 from asyncio.subprocess import PIPE
 
 import pytest
 
+from agentflow.core.network import HostFilter
+from agentflow.sandbox.choose import choose_sandbox
 from tests.sandbox.site import say
 from tests.support.repos import write_files, write_program
 
@@ -26,38 +27,43 @@ def connect():
         yield ["bash", "-c", f": </dev/tcp/127.0.0.1/{server.getsockname()[1]}"]
 
 
-async def test_only_set_up_or_a_setting_opens_the_network(site, connect):
-    shell = site.shell("bubblewrap")
-    assert not (await shell.run(connect, timeout=60)).ok
-    await say(shell, connect, network=True)
-    await say(site.shell("bubblewrap", network=True), connect)
+async def test_only_a_setting_opens_the_machines_loopback(site, confined, connect):
+    shell = site.shell(confined)
+    for network in (None, HostFilter()):
+        assert not (await shell.run(connect, timeout=60, network=network)).ok
+    await say(site.shell(confined, network=True), connect)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Seatbelt goes by host")
-async def test_landlock_refuses_the_ports_of_well_known_services(site):
-    import landlockpy
-
-    shell = site.shell("landlock")
-    if landlockpy.abi_version() < 4:
-        pytest.skip("needs Linux 6.7")
-    with socket.socket() as server:
-        try:
-            server.bind(("127.0.0.1", 1023))
-        except OSError:
-            pytest.skip("needs a privileged port")
-        server.listen()
-        assert not (await shell.run(": </dev/tcp/127.0.0.1/1023", timeout=60)).ok
-        await say(shell, ": </dev/tcp/127.0.0.1/1023", network=True)
+async def test_landlock_leaves_no_other_protocol_open(site):
+    with (
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+    ):
+        udp.bind(("127.0.0.1", 0))
+        attempts = [
+            f"socket(type=SOCK_DGRAM).sendto(b'a', {udp.getsockname()})",
+            f"socket(proto=IPPROTO_MPTCP).connect({tcp.getsockname()})",
+            f"socket().sendto(b'a', MSG_FASTOPEN, {tcp.getsockname()})",
+            f"socket().sendmsg([b'a'], [], MSG_FASTOPEN, {tcp.getsockname()})",
+        ]
+        shell = site.shell("landlock")
+        for attempt in attempts:
+            argv = ["python", "-c", f"from socket import *; {attempt}"]
+            assert "Protocol not supported" in (await shell.run(argv, timeout=60)).output
+    summary = choose_sandbox(site.config(backend="landlock")).summary
+    assert "$PORT" in summary and "install bubblewrap" in summary
 
 
 async def test_proxy_settings_reach_only_commands_with_network(site, confined):
     site.env["https_proxy"] = "http://me:private@proxy.invalid:3128"
-    shell = site.shell(confined)
-    assert await say(shell, "echo $https_proxy") == ""
-    assert await say(shell, "echo $https_proxy", network=True) == "http://proxy.invalid:3128"
+    assert await say(site.shell(confined), "echo $https_proxy") == ""
+    online = site.shell(confined, network=True)
+    assert await say(online, "echo $https_proxy") == "http://proxy.invalid:3128"
 
 
-@pytest.mark.parametrize(("backend", "port"), [("bubblewrap", "3000"), ("kernel", "$PORT")])
+@pytest.mark.parametrize(
+    ("backend", "port"), [("bubblewrap", "3000"), ("kernel", "3000"), ("landlock", "$PORT")]
+)
 async def test_two_tasks_each_reach_their_own_background_server(site, backend, port):
     async def serve_and_fetch(name):
         folder = site.add_worktree(name)
@@ -90,7 +96,7 @@ async def test_a_wrapped_program_talks_over_stdio_and_reaches_the_server(site, c
     assert (program.returncode, printed) == (4, b"hello there\nserved\n")
 
 
-async def test_a_wrapped_program_has_no_network(site, connect):
-    argv, env = await site.shell("bubblewrap").wrap(connect)
+async def test_a_wrapped_program_has_no_network(site, confined, connect):
+    argv, env = await site.shell(confined).wrap(connect)
     program = await asyncio.create_subprocess_exec(*argv, env=env, stderr=PIPE)
-    assert b"refused" in (await program.communicate())[1]
+    assert b"connect: " in (await program.communicate())[1]

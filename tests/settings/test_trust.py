@@ -35,6 +35,7 @@ def assert_needs_trust(repo, reason, **given):
         ("sandbox: {enabled: false}", "loosens"),
         ("sandbox: {enabled: 'no'}", "loosens"),
         ("sandbox: {network: true}", "loosens"),
+        ("sandbox: {allow: [localhost:5432]}", "localhost:5432"),
         ("sandbox: {backend: kernel}", "loosens"),
         ("sandbox: {env: [HOME]}", "loosens"),
         ("sandbox: {read: [..]}", "loosens"),

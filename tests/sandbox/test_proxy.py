@@ -1,0 +1,179 @@
+"""What gets out of a sandbox. Every host here is a listener of the test's own."""
+
+import socket
+import threading
+from base64 import b64encode
+from urllib.parse import urlsplit
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentflow.core.errors import InputError
+from agentflow.core.network import Endpoint, HostFilter, endpoints_in
+from agentflow.sandbox.dns import NameServer
+from agentflow.sandbox.upstream import UserProxy, is_public
+from agentflow.settings.layers import read_layer
+from tests.sandbox.hosts import relay
+from tests.sandbox.site import say
+from tests.support.repos import write_files
+
+CURL = "curl -sSf"
+TUNNEL = f"{CURL} --proxytunnel"
+
+
+def raw(host):
+    """A request by a client that knows nothing of proxies."""
+    path = host.name.replace(":", "/")
+    return rf"exec 3<>/dev/tcp/{path} && printf 'GET / HTTP/1.0\r\n\r\n' >&3 && grep -o hello <&3"
+
+
+async def any_public(_):
+    return "public"
+
+
+async def test_commands_reach_what_is_allowed_and_nothing_else(site, confined, hosts):
+    database, other = hosts.private("localhost"), hosts.private("localhost")
+    named, stranger = hosts.private("git.corp.test"), hosts.public("stranger.test")
+    shell = site.shell(confined, allow=[database.name, "*.CORP.test"])
+
+    assert await say(shell, raw(database)) == "hello"
+    assert await say(shell, f"{CURL} {named.url}; {TUNNEL} {named.url}") == "hellohello"
+    for command in (raw(other), f"{CURL} {other.url}", f"{CURL} --noproxy '' {other.url}"):
+        assert not (await shell.run(command, timeout=60)).ok
+    for client in (CURL, TUNNEL):
+        refused = await shell.run(f"{client} {stranger.url}", timeout=60)
+        assert not refused.ok
+        assert stranger.name in refused.output and "`sandbox.allow`" in refused.output
+    assert other.requests == stranger.requests == []
+    assert "stranger.test" not in hosts.lookups
+
+
+async def test_a_client_that_ignores_proxies_reaches_a_name_or_an_address(site, namespaced, hosts):
+    named, numbered = hosts.private("db.corp.test"), hosts.private("127.0.0.3", "127.0.0.3")
+    shell = site.shell(namespaced, allow=[named.name, numbered.name])
+
+    assert await say(shell, f"{raw(named)}; {raw(numbered)}") == "hello\nhello"
+    assert (
+        "refused secret.test" in (await shell.run("getent ahosts secret.test", timeout=60)).output
+    )
+    argv, env = await shell.wrap(["bash", "-c", raw(named)])
+    assert await say(site.shell("open"), argv, env=env) == "hello"
+
+
+async def test_a_public_name_may_not_lead_to_a_private_address(site, confined, hosts):
+    public, disguised, local = hosts.public("a.test"), hosts.private("b.test"), hosts.private()
+    shell, network = site.shell(confined), HostFilter(others=any_public)
+
+    assert await say(shell, f"{CURL} -d text {public.url}", network=network) == "hello"
+    line = f"{TUNNEL} {disguised.url} || {CURL} {local.url} || {raw(local)}"
+    assert not (await shell.run(line, timeout=60, network=network)).ok
+
+    assert [request.body for request in public.requests] == [b"text"]
+    assert disguised.requests == local.requests == []
+    assert list(map(str, network.refused)) == [disguised.name, local.name]
+
+
+async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(site, confined, hosts):
+    proxy, near = hosts.private(), hosts.private("near.test")
+    proxy.behind = hosts.private()
+    url = f"http://me:pri%40vate@{proxy.name}"
+    site.env.update(http_proxy=url, HTTPS_PROXY=url, no_proxy=".near.test")
+    shell, network = site.shell(confined), HostFilter([Endpoint("far.test"), Endpoint("near.test")])
+    # A second request on an admitted connection must not slip through to the user's proxy.
+    both = f"{CURL} -i http://far.test/a http://stranger.test/b"
+
+    assert "private" not in (await say(shell, "env", network=network)).replace("%40", "")
+    printed = (await shell.run(both, timeout=60, network=network)).output
+    assert "Connection: close" in printed and "hello" in printed and "403" in printed
+    line = f"{TUNNEL} http://far.test:8443; {CURL} {near.url}"
+    assert await say(shell, line, network=network) == "hellohello"
+
+    login = f"Basic {b64encode(b'me:pri@vate').decode()}"
+    asked = [(one.path, one.headers["proxy-authorization"]) for one in proxy.requests]
+    assert asked == [("http://far.test/a", login), ("far.test:8443", login)]
+
+
+async def test_a_socks_proxy_in_npms_settings_serves_a_client_that_ignores_it(site, hosts):
+    behind, heard = hosts.private(), []
+
+    def serve():
+        with server.accept()[0] as client:
+            for answer in (b"\5\2", b"\1\0", b"\5\0\0\1" + bytes(6)):
+                heard.append(client.recv(512))
+                client.sendall(answer)
+            relay(client, behind)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        port = server.getsockname()[1]
+        write_files(site.home, {".npmrc": f"proxy=socks5://me:word@127.0.0.1:{port}\n"})
+        line = f"{CURL} --noproxy '*' http://far.test"
+        network = HostFilter(others=any_public)
+        assert await say(site.shell("kernel"), line, network=network) == "hello"
+    assert heard[1:] == [b"\1\2me\4word", b"\5\1\0\3\x08far.test\0\x50"]
+
+
+async def test_on_a_shared_loopback_the_proxy_serves_only_its_sandbox(site, hosts):
+    named = hosts.private("a.test")
+    url = urlsplit(await say(site.shell("landlock", allow=["a.test"]), "echo $http_proxy"))
+    line = f"{CURL} --noproxy '' --proxy 127.0.0.1:{url.port} {named.url}"
+    assert "407" in (await site.shell("open").run(line, timeout=60)).output
+    assert named.requests == []
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *("127.0.0.1", "0.0.0.0", "10.1.2.3", "100.64.0.1", "169.254.1.1", "224.0.0.1"),
+        *("::1", "::", "fd00::1", "::ffff:10.0.0.1", "64:ff9b::a00:1", "2002:a00:1::"),
+    ],
+)
+def test_addresses_that_are_not_public(address):
+    assert not is_public(address)
+    assert is_public("1.2.3.4") and is_public("64:ff9b::102:304")
+
+
+@pytest.mark.parametrize(
+    ("exceptions", "direct"),
+    [
+        ("a.test, 10.0.0.0/8", "a.test b.a.test 10.1.1.1"),
+        ("a.test:80", ""),
+        ("*.a.test:443", "a.test b.a.test"),
+    ],
+)
+def test_exceptions_to_the_users_proxy(exceptions, direct):
+    settings = {"all": "proxy.test:3128", "no": exceptions}
+    names = ["a.test", "b.a.test", "ba.test", "10.1.1.1"]
+    found = [name for name in names if not UserProxy.choose(settings, "https", Endpoint(name, 443))]
+    assert found == direct.split()
+
+
+def test_a_proxy_or_a_comment_in_package_settings_is_no_index():
+    text = (
+        "registry=http://me:word@a.test:81/x\r\n# http://b.test\r\nhttps-proxy = http://c.test\r\n"
+        'httpProxy: "http://d.test"\nGOPROXY=https://e.test,direct\n    https://proxy.test/simple\n'
+    )
+    assert list(map(str, endpoints_in(text))) == ["a.test:81", "e.test:443", "proxy.test:443"]
+
+
+@pytest.mark.parametrize("entry", ["https://a.test", "a.test/x", "a.test:0", "*", "", "localhost"])
+def test_an_entry_that_is_no_host_is_refused_with_its_line(tmp_path, entry):
+    good = "[' A.test. ', '[::1]:1', bücher.test:80]"
+    write_files(tmp_path, {"agentflow.yaml": f"sandbox:\n  allow: {good}"})
+    assert len(read_layer(tmp_path)["sandbox"]["allow"]) == 3
+    write_files(tmp_path, {"agentflow.yaml": f"sandbox:\n  allow: ['{entry}']"})
+    with pytest.raises(InputError, match=r"2.*sandbox\.allow.*localhost:5432"):
+        read_layer(tmp_path)
+
+
+@given(st.binary(max_size=40))
+def test_the_name_server_gives_no_address_for_any_query_that_is_not_admitted(query):
+    class Transport:
+        def sendto(self, answer, _):
+            assert answer[2:8] == b"\x81\x83\0\1\0\0"
+
+    server = NameServer(HostFilter())
+    server.connection_made(Transport())
+    for data in (query, bytes(12) + b"\1a" + query):
+        server.datagram_received(data, None)
