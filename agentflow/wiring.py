@@ -95,7 +95,7 @@ class Wiring:
 
         def open_workshop(journal: Journal, closing: AsyncExitStack) -> Executor:
             closing.push_async_callback(equipment.hub.close)
-            run, folder = journal.state.start.run, Path(journal.state.start.folder)
+            run, folder = journal.state.start.run, Path(self.request.folder)
             base = journal.state.start.base
             return Workshop(run, folder, equipment, journal.emit, self.repo, sandbox, base)
 

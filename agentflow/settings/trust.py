@@ -47,13 +47,11 @@ class Claim(NamedTuple):
     reason: str
     detail: Any = None
 
-    @property
-    def key(self) -> str:
-        return _digest(self.reason.encode())
+    def key(self, paths: Paths) -> str:
+        return _digest_unmoved(self.reason, paths)
 
-    @property
-    def digest(self) -> str:
-        return _digest(json.dumps(self.detail, sort_keys=True).encode())
+    def digest(self, paths: Paths) -> str:
+        return _digest_unmoved(json.dumps(self.detail, sort_keys=True), paths)
 
 
 def pending(paths: Paths) -> list[str]:
@@ -62,7 +60,7 @@ def pending(paths: Paths) -> list[str]:
 
 
 def accept(paths: Paths) -> None:
-    _save(paths, {claim.key: claim.digest for claim in _current_claims(paths)})
+    _save(paths, {claim.key(paths): claim.digest(paths) for claim in _current_claims(paths)})
 
 
 def require(paths: Paths, claims: Iterable[Claim], confirm: Confirm | None) -> None:
@@ -72,7 +70,7 @@ def require(paths: Paths, claims: Iterable[Claim], confirm: Confirm | None) -> N
         reasons = "".join(f"\n  - {reason}" for reason in _reasons(waiting))
         cause = f"This repository's settings need your trust:{reasons}\n"
         raise InputError(cause, "If you accept them, run `agentflow trust`.")
-    _save(paths, _accepted(paths) | {claim.key: claim.digest for claim in waiting})
+    _save(paths, _accepted(paths) | {claim.key(paths): claim.digest(paths) for claim in waiting})
 
 
 def repository_claims(
@@ -121,7 +119,7 @@ def settings_claims(layer: Layer, root: Path, file: str = SETTINGS_FILE) -> Iter
 def resumed_claims(paths: Paths, stored: Mapping[str, Any]) -> list[Claim]:
     """A run keeps its settings, but not the code in the tool folders that were accepted."""
     claims = (_tools_claim(Path(folder)) for folder in stored.get("tool_folders", ()))
-    return [claim for claim in claims if claim.key in _accepted(paths)]
+    return [claim for claim in claims if claim.key(paths) in _accepted(paths)]
 
 
 def _tools_claim(folder: Path) -> Claim:
@@ -159,7 +157,7 @@ def _current_claims(paths: Paths) -> list[Claim]:
 
 def _not_accepted(paths: Paths, claims: Iterable[Claim]) -> list[Claim]:
     accepted = _accepted(paths)
-    return [claim for claim in claims if accepted.get(claim.key) != claim.digest]
+    return [claim for claim in claims if accepted.get(claim.key(paths)) != claim.digest(paths)]
 
 
 def _reasons(claims: Iterable[Claim]) -> list[str]:
@@ -173,6 +171,12 @@ def _show(value: Any) -> str:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _digest_unmoved(text: str, paths: Paths) -> str:
+    """With its paths as they were before any move, so that trust follows the repository."""
+    now, first = (json.dumps(str(root))[1:-1] for root in (paths.root, paths.first_root))
+    return _digest(text.replace(now, first).encode())
 
 
 def _accepted(paths: Paths) -> dict[str, str]:
