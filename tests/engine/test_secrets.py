@@ -118,7 +118,7 @@ def test_what_a_model_wrote_runs_unaltered_after_a_resume(tmp_path):
     def stop(request):
         cues.wait(ev.ApprovalAsked)
         cues.run.stored.stop()
-        return "Stopped it."
+        return stalled()
 
     command = bash("echo hunter2 | rev > a.txt")
     script = {"a": [command, "Done."], "stopper": [stop]}
