@@ -28,7 +28,7 @@ def open_files(
     assert order.tip
     worktree = Worktree(repo, run, name, progress.commit or order.tip, order.branch)
     base = worktree.selector.base = progress.base or order.tip
-    rescued = rescue(worktree)
+    rescued = rescue(worktree, resuming=True)
     authorship = worktree.selector.authorship
     authorship.listed, authorship.writing_since = list(order.task.files), None
     # A checkpoint of format 1 does not say which uncommitted files were there.

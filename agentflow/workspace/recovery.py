@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from agentflow.core.events import RunResumed
 from agentflow.workspace import changes
 from agentflow.workspace.authorship import Authorship, journal_events, stop_time
 from agentflow.workspace.edits import Edits, FoundEdits, PendingEdits, find_edits, is_damaged
@@ -18,11 +19,11 @@ class Rescued:
 
 
 @halting()
-def rescue(worktree: Worktree) -> Rescued:
+def rescue(worktree: Worktree, *, resuming: bool = False) -> Rescued:
     """Save all that the worktree holds beyond its `head` and its branch. No file changes."""
     if not worktree.folders.exist:
         return Rescued()
-    stop = _load_records(worktree)
+    stop = _load_records(worktree, resuming=resuming)
     found, had_files = worktree.mend()
     status = changes.scan(worktree.git, found)
     damaged = not had_files or is_damaged(worktree.git, found, status)
@@ -52,7 +53,10 @@ def rescue(worktree: Worktree) -> Rescued:
 @halting()
 def edited_files(worktree: Worktree) -> list[str]:
     """What the user has changed since the worker stopped. Nothing is saved or changed."""
-    if not (stop := _load_records(worktree)) or not (worktree.path / ".git").exists():
+    if (
+        not (stop := _load_records(worktree, resuming=True))
+        or not (worktree.path / ".git").exists()
+    ):
         return []
     status = changes.scan(worktree.git)
     head = status.head or worktree.head
@@ -60,11 +64,13 @@ def edited_files(worktree: Worktree) -> list[str]:
     return find_edits(worktree.selector, stop, head, damaged=damaged).paths
 
 
-def _load_records(worktree: Worktree) -> Stop | None:
+def _load_records(worktree: Worktree, *, resuming: bool) -> Stop | None:
     folders = worktree.folders
     stop = read_stop(folders)
     if not (authorship := Authorship.load(folders)):
         events = journal_events(folders.repo.paths.runs / worktree.run)
+        while resuming and events and not isinstance(events.pop(), RunResumed):
+            pass  # These happened after whatever left the worktree.
         task = worktree.name.partition(".")[0]
         authorship = Authorship.from_journal(events, task, folders, worktree.copied)
         if not stop and (time := stop_time(events, task)):

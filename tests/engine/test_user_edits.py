@@ -55,7 +55,7 @@ def assert_goes_on_from_the_edits(repo):
     assert "+# Mine" in told
 
 
-@pytest.mark.parametrize("then", ["resume", "commit", "clean", "stop again"])
+@pytest.mark.parametrize("then", ["resume", "commit", "clean", "stop again", "lose our records"])
 def test_edits_after_a_stop(repo, then):
     folder = interrupted(repo, bash(HALF_DONE), files=["*.sql"])
     edit_as_user(folder)
@@ -65,6 +65,9 @@ def test_edits_after_a_stop(repo, then):
         assert cli.agentflow(repo, "clean").returncode == 0
     elif then == "stop again":
         assert resume(repo, {"a": [OUTAGE]}).status == "interrupted"
+    elif then == "lose our records":  # Format 1 has none.
+        for record in folder.parent.glob(".*"):
+            record.unlink()
     assert_goes_on_from_the_edits(repo)
 
 
