@@ -71,7 +71,7 @@ def _run_row(report: Report) -> list[Part]:
     state, tasks, stale = report["status"], report["tasks"], report["stale"]
     return [
         text(("!", "yellow") if stale else mark(state), " ", report["run"]),
-        (f"branch {stale}", "yellow") if stale else (state, colour(state)),
+        (f"{state}, branch {stale}", "yellow") if stale else (state, colour(state)),
         f"{sum(task['status'] in SUCCEEDED for task in tasks)}/{len(tasks)}",
         (clock(report["seconds"]), "dim"),
         headline(report["goal"], 200),
@@ -87,7 +87,11 @@ def logs(
     ] = False,
 ) -> None:
     """With a TASK alone, it is that task of the newest run."""
-    if run and not task and run in runs().find().state().tasks:
+    if (
+        run
+        and not task
+        and any(one["id"] == run for one in runs().find().recorded_report()["tasks"])
+    ):
         run, task = None, run
     stored = runs().find(run)
     state = stored.state()

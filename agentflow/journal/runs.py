@@ -71,7 +71,7 @@ class StoredRun:
     @property
     def live(self) -> bool:
         """Whether a process holds the run. The kernel drops the lock when that process dies."""
-        with suppress(FileNotFoundError), (self.folder / "lock").open("rb") as lock:
+        with suppress(OSError), (self.folder / "lock").open("rb") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

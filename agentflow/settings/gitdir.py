@@ -54,7 +54,7 @@ def relink_worktrees(git_dir: Path) -> None:
 def forget_foreign_worktrees(git_dir: Path) -> None:
     """Drop a copy's entries for the original's worktrees, which lock its branches."""
     for entry, link in _our_worktrees(git_dir):
-        if find_git_dir(link.parent) != entry:
+        if not ((linked := find_git_dir(link.parent)) and linked.samefile(entry)):
             shutil.rmtree(entry, ignore_errors=True)
 
 

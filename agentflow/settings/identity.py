@@ -68,8 +68,9 @@ def _settle(root: Path, git_dir: Path, data: Path) -> Identity | None:
     """Deal with a checkout that is new, moved or copied, or has no state yet."""
     marker = _read_marker(git_dir)
     if marker and (known := _identity(data, marker)).root != str(root):
-        if find_git_dir(Path(known.root)) == git_dir:  # A copy of a linked worktree.
-            return None
+        if (last := find_git_dir(Path(known.root))) and last.samefile(git_dir):
+            # This is one folder under two names, or else a copy of a linked worktree.
+            return known if root.samefile(known.root) else None
         if _has_moved(marker, git_dir, Path(known.root)):
             relink_worktrees(git_dir)
             return _save(data, marker, replace(known, root=str(root)))

@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from agentflow.core.errors import AgentflowError, RunHalted
+from agentflow.core.signals import deferring_signals
 from agentflow.journal.codec import validate
 from agentflow.journal.lines import replace_text
 from agentflow.workspace import changes
@@ -101,21 +102,22 @@ class Checkout:
         self._finish(move)
 
     def _recover(self) -> str | None:
-        with suppress(ValueError, FileNotFoundError):
+        try:
             move = validate(Move, json.loads(self._record.read_bytes()))
-            index_is_as_we_left_it = self._holds_lock()
-            with self.locked():
-                if self.repo.resolve("HEAD") != move.target:
-                    self._undo(move)
-                    return "undone"
-                if not index_is_as_we_left_it:
-                    self._restage(move)
-                self._finish(move)
-                return "finished"
-        self._record.unlink(missing_ok=True)
-        if self._holds_lock():
-            self._index_lock.unlink()
-        return None
+        except (FileNotFoundError, ValueError):
+            self._record.unlink(missing_ok=True)
+            if self._holds_lock():
+                self._index_lock.unlink()
+            return None
+        index_is_as_we_left_it = self._holds_lock()
+        with deferring_signals(), self.locked():
+            if self.repo.resolve("HEAD") != move.target:
+                self._undo(move)
+                return "undone"
+            if not index_is_as_we_left_it:
+                self._restage(move)
+            self._finish(move)
+            return "finished"
 
     def _finish(self, move: Move) -> None:
         with suppress(FileNotFoundError):

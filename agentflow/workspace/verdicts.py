@@ -1,6 +1,6 @@
 """A verdict belongs to the tree that was judged, so it ends when the run's branch holds another."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from agentflow.core.errors import AgentflowError
@@ -10,7 +10,6 @@ from agentflow.journal.runs import RunStore
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths
 from agentflow.workspace.git import Git
-from agentflow.workspace.repository import saved_ref
 
 
 def open_runs(
@@ -50,9 +49,12 @@ def withdraw_stale_verdicts(
             _withdraw(report, "gone", "is gone, so nothing is verified")
 
 
-def _refs(report: Report) -> tuple[str, str]:
+def _refs(report: Report) -> Iterator[str]:
     """Where the result is, before and after `clean`."""
-    return f"refs/heads/{report['branch']}", saved_ref(report["branch"])
+    yield f"refs/heads/{report['branch']}"
+    from agentflow.workspace.repository import saved_ref  # It would slow every `status`.
+
+    yield saved_ref(report["branch"])
 
 
 def _trees(git: Git, reports: list[Report]) -> dict[str, str]:

@@ -3,15 +3,15 @@
 import json
 import os
 
+import httpx
 import pytest
 
 from agentflow import Project
-from agentflow.server.mcp import _Actions
-from agentflow.server.service import Service
 from tests.cli.scenes import python_task, run_flow
 from tests.support.cli import agentflow
 from tests.support.repos import commit_files, git, write_program
 from tests.support.server import serving
+from tests.support.waiting import PATIENCE
 
 
 @pytest.fixture
@@ -28,6 +28,14 @@ def break_branch(repo, branch):
     git(repo, "switch", "-q", "main")
 
 
+def mcp_call(server, name, **arguments):
+    call = {"method": "tools/call", "params": {"name": name, "arguments": arguments}}
+    headers = {"Authorization": f"Bearer {server.token}", "Accept": "application/json"}
+    with httpx.Client(headers=headers, timeout=PATIENCE, trust_env=False) as client:
+        answer = client.post(f"{server.url}/mcp", json={"jsonrpc": "2.0", "id": 1, **call})
+    return answer.json()["result"]["structuredContent"]
+
+
 @pytest.mark.parametrize(("stale", "why"), [("changed", "has changed since"), ("gone", "is gone")])
 def test_no_view_says_that_another_tree_passes(repo, report, stale, why):
     run, branch = report["run"], report["branch"]
@@ -35,11 +43,9 @@ def test_no_view_says_that_another_tree_passes(repo, report, stale, why):
 
     with serving(repo) as server:
         served = [server.get(f"/runs/{run}"), *server.get("/runs")]
-    tools = _Actions(Service(repo, {}, 1))
+        served += [mcp_call(server, "watch", run=run), *mcp_call(server, "runs")["runs"]]
     reports = [
         *served,
-        tools.watch(run),
-        *tools.runs()["runs"],
         *json.loads(agentflow(repo, "status", "--json").stdout),
         Project(repo).runs.find().report(),
         Project(repo).resume().wait(),

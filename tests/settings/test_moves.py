@@ -106,6 +106,12 @@ def test_the_original_takes_back_what_a_faithful_copy_took(repo, tmp_path):
     assert state_of(moved) == state != state_of(other)
 
 
+def test_a_link_at_the_old_place_does_not_hide_a_move(repo):
+    state, moved = state_of(repo), rename(repo, "moved")
+    repo.symlink_to(moved)
+    assert state_of(moved) == state
+
+
 def test_a_linked_worktree_has_its_own_state_and_keeps_it_from_its_copy(repo):
     linked = repo.with_name("linked")
     git(repo, "worktree", "add", "-q", linked)
