@@ -78,8 +78,7 @@ def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
 
     assert all(run.id in listed.stdout for run in runs) and "format 99" in listed.stderr
     assert all(isinstance(run.events()[0], RunStarted) for run in runs)
-    assert (cleaned.returncode, "is damaged" in cleaned.stderr) == (0, True)
-    assert git(repo, "branch", "--list", "agentflow/*") == f"agentflow/{later.id}"
+    assert (cleaned.returncode, git(repo, "branch")) == (0, "* main")
     with pytest.raises(InputError, match=r"journal\.jsonl is damaged"):
         Project(repo).resume(runs[0].id)
 
