@@ -78,7 +78,7 @@ class BuiltinAgent:
             await servers.preload([*settings.mcp.preload, *self.role.preload, *conversation.tools])
             if not conversation.open:
                 conversation.messages += self._begin_turn(job, window)
-                conversation.open = True
+                conversation.open, conversation.earlier_rounds = True, conversation.rounds
             return await self._rounds(job, ToolLoop(window, toolbox, conversation.messages))
         finally:
             await servers.close()
@@ -87,7 +87,7 @@ class BuiltinAgent:
         settings, conversation = self.equipment.config.settings, job.conversation
         max_rounds = self.role.max_rounds or settings.max_rounds
         await loop.run_unanswered()
-        while conversation.rounds < max_rounds:
+        while conversation.rounds - conversation.earlier_rounds < max_rounds:
             for _ in range(self.role.iterations or settings.iterations):
                 if notices := await job.desk.notices():
                     conversation.messages.append(Message("user", "\n\n".join(notices)))

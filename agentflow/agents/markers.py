@@ -36,6 +36,7 @@ def read_outcome(text: str) -> Outcome:
     if reasons := [reason for reason in take("blocked", text)[0] if reason]:
         raise TaskFailed(f"Blocked: {reasons[0]}")
     lists, text = take("new_tasks", text)
+    explanations, text = take("tests_changed", text)
     outputs, summary = take("output", text)
     new_tasks: list[Any] = []
     for listed in filter(None, lists):
@@ -43,7 +44,8 @@ def read_outcome(text: str) -> Outcome:
         if not isinstance(tasks, list) or not all(isinstance(one, str | dict) for one in tasks):
             raise PlanError('<new_tasks> must hold a list, such as ["goal", "another goal"].')
         new_tasks += tasks
-    return Outcome(summary, _parse("output", outputs[-1]) if outputs else None, new_tasks)
+    output = _parse("output", outputs[-1]) if outputs else None
+    return Outcome(summary, output, new_tasks, "\n".join(explanations).strip())
 
 
 def objection(review: Outcome) -> str | None:

@@ -1,95 +1,132 @@
-"""The merge gate: whether one run of the check is worse than another."""
+"""Whether one run of a check is worse than another, test by test."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from agentflow.core.outcomes import CheckResult, TestResult
-from agentflow.core.plan import matches
+from agentflow.core.outcomes import CheckResult, TestResult, TestStatus
 from agentflow.core.text import listing
 
 Tests = Mapping[str, TestResult]
-WHOLE_CHECK = "the check as a whole"
+WHOLE_CHECK = "the check as a whole"  # Stands for a test, where no test accounts for a failure.
 CASE = re.compile(r"^(.*?::[\w:]+)[\[/].*", re.S)  # pytest's parameters, or a Go subtest.
+PLACE = re.compile(r"^[^[]*(::| > )| #\d+$")  # What a test's name loses when it moves.
 VARIES = re.compile(r"\d+\.\d+|\d+ ?m?s\b|0x[0-9a-f]+")
+TOTALS = re.compile(r"^(?:.*\b\d+ passed|Ran \d+ test|. duration_ms).*", re.M)
 
 
 @dataclass
 class Comparison:
-    worse: bool
     broken: list[str]  # They fail, or cannot run, and passed before or are new.
-    removed: list[str]
-    skipped: list[str]
-    forbidden: list[str]  # Those removed or skipped in a file that the change may not edit.
-    reason: str
+    reason: str  # Empty unless the change makes the check worse.
+    removed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    added_skipped: list[str] = field(default_factory=list)
+    moved: dict[str, str] = field(default_factory=dict)  # The old name of each, by its new one.
+
+    @property
+    def worse(self) -> bool:
+        return bool(self.reason)
 
 
-def compare(before: CheckResult, after: CheckResult, *, may_edit: Sequence[str]) -> Comparison:
-    """Judge a change by the check before and after it. `may_edit` is what its tasks list."""
+def compare(before: CheckResult, after: CheckResult) -> Comparison:
+    """Judge a change by the check before and after it."""
     if reason := _collapse(before, after):
-        return Comparison(True, _newly_failing(before, after), [], [], [], reason)
-    old, new = before.tests or {}, after.tests or {}
+        return Comparison(_newly_failing(before, after), reason)
+    new = after.tests or {}
+    moved = _moves(before.tests or {}, new)
+    if before.tests and moved:
+        names = {old: name for name, old in moved.items()}
+        before = replace(before, tests={names.get(n, n): t for n, t in before.tests.items()})
+    old = before.tests or {}
     broken = _newly_failing(before, after)
     removed, skipped, unreached = _losses(before, after)
     if lost := [name for name in unreached if old[name].status == "passed"]:
         broken = [*_fresh_failures(before, after), *lost]
-    forbidden = [
-        name for name in (*removed, *skipped) if not matches(old[name].file or name, may_edit)
-    ]
-    reasons = []
     if broken:
-        reasons.append(f"These tests fail, and did not before: {listing(broken)}.")
-    elif _green(before) and not _green(after):
+        reason = f"These tests fail, and did not before: {listing(broken)}."
+    elif before.green and not after.green:
         which = ", though none of its tests does" if new and not after.failing else ""
-        reasons.append(f"The check did not fail before, and now it fails{which}.")
-    if forbidden:
-        cause = (
-            "These tests no longer run (removed, renamed or skipped), and no task lists their file"
-        )
-        reasons.append(f"{cause}: {listing(forbidden)}.")
-    return Comparison(bool(reasons), broken, removed, skipped, forbidden, " ".join(reasons))
+        reason = f"The check did not fail before, and now it fails{which}."
+    skipped = [moved.get(name, name) for name in skipped]
+    return Comparison(broken, reason, removed, skipped, _added_skipped(before, after), moved)
+
+
+def status_of(name: str, result: CheckResult) -> TestStatus | None:
+    """How a test, a file or the whole check fared. None if this run does not say."""
+    tests = result.tests or {}
+    if name == WHOLE_CHECK:
+        return "passed" if result.green else "failed"
+    if name in tests:
+        return tests[name].status
+    if _has_tests_in(name, tests):
+        return "passed"  # It stands for a file, and that file could be loaded.
+    if not tests:
+        return None if result.green else "failed"
+    around = (test.status for unit, test in tests.items() if test.whole and _within(name, unit))
+    return next(around, None)
 
 
 def only_old_failures(base: CheckResult, final: CheckResult) -> bool:
     """Whether the check still fails, and all that fails already did on the base."""
-    if _green(base) or _green(final) or final.timed_out:
+    if base.green or final.green or final.timed_out:
         return False
     if final.failing:
-        return set(final.failing) <= set(base.failing)
-    # No test is named, so only the same words show that it is the same failure.
-    words = VARIES.sub("", final.output).split()
-    return bool(words) and words == VARIES.sub("", base.output).split()
+        moved = _moves(base.tests or {}, final.tests or {})
+        return {moved.get(name, name) for name in final.failing} <= set(base.failing)
+    # No test is named, so only the same words after the tests show that it is the same failure.
+    words, earlier = (VARIES.sub("", TOTALS.split(one.output)[-1]).split() for one in (final, base))
+    return bool(words) and words == earlier
 
 
-def merge_rerun(first: CheckResult, second: CheckResult) -> tuple[CheckResult, list[str]]:
-    """Two runs on one tree as one, in which a test that passed in either passed; and the flaky."""
-    one, two = first.tests or {}, second.tests or {}
-    flaky = [name for name in first.failing if _cleared(name, second)]
-    flaky += [name for name in second.failing if _cleared(name, first)]
-    tests = {**one, **two}
-    for name in flaky:
-        if tests[name].whole:
+def combine_runs(runs: Sequence[CheckResult]) -> CheckResult:
+    """Runs on one tree as one. A test passed if it ever did, and the check if one whole run did."""
+    best = max(reversed(runs), key=lambda run: (run.passed, not run.timed_out, bool(run.tests)))
+    tests = {name: test for run in runs for name, test in (run.tests or {}).items()}
+    for name in flaky_in(runs):
+        if name in tests and tests[name].whole:
             del tests[name]
-        else:
+        elif name in tests:
             tests[name] = replace(tests[name], status="passed")
-    best = max(second, first, key=lambda run: (run.passed, not run.timed_out, bool(run.tests)))
-    merged = replace(best, tests=tests or best.tests, seconds=first.seconds + second.seconds)
-    # With no failing test to account for it, a run failed for some other cause.
-    all_flaky = bool(first.failing and second.failing) and not (merged.failing or merged.partial)
-    if first.passed != second.passed and not flaky:
-        flaky = [WHOLE_CHECK]
-    return replace(merged, passed=best.passed or all_flaky), flaky
+    return replace(best, tests=tests or best.tests)
 
 
-def _cleared(name: str, run: CheckResult) -> bool:
-    """Whether this run passed the test, or got through the file or package, of that name."""
-    tests = run.tests or {}
-    return tests[name].status == "passed" if name in tests else _has_tests_in(name, tests)
+def flaky_in(runs: Sequence[CheckResult]) -> list[str]:
+    """What failed in one of these runs on one tree, and passed in another."""
+    failed = dict.fromkeys(name for run in runs for name in failures(run))
+    return [name for name in failed if any(status_of(name, run) == "passed" for run in runs)]
 
 
-def _green(result: CheckResult) -> bool:
-    return result.passed or result.no_tests
+def failures(result: CheckResult) -> list[str]:
+    return [] if result.green else result.failing or [WHOLE_CHECK]
+
+
+def _moves(old: Tests, new: Tests) -> dict[str, str]:
+    """A test has moved if one of its name is gone from one file or class and new in another."""
+    gone = defaultdict(list)
+    for name in sorted(old.keys() - new.keys()):
+        if not old[name].whole:
+            gone[PLACE.sub("", name)].append(name)
+    moved = {}
+    for name in sorted(new.keys() - old.keys()):
+        if alike := gone.get(PLACE.sub("", name)):
+            inner = name.partition("::")[2]
+            moved[name] = max(alike, key=lambda each: each.partition("::")[2] == inner)
+            alike.remove(moved[name])
+    return moved
+
+
+def _added_skipped(before: CheckResult, after: CheckResult) -> list[str]:
+    old = before.tests or {}
+    if before.partial or (not old and not before.no_tests):
+        return []
+    known = {_family(name) for name, test in old.items() if test.status == "skipped"}
+    return [
+        name
+        for name, test in (after.tests or {}).items()
+        if test.status == "skipped" and _family(name) not in known and not status_of(name, before)
+    ]
 
 
 def _collapse(before: CheckResult, after: CheckResult) -> str:
@@ -97,7 +134,7 @@ def _collapse(before: CheckResult, after: CheckResult) -> str:
     if after.timed_out and not before.timed_out:
         return "The check reached its time limit, and did not before."
     had_results = any(not test.whole for test in (before.tests or {}).values())
-    if had_results and not after.tests and not _green(after) and not after.timed_out:
+    if had_results and not after.tests and not after.green and not after.timed_out:
         return "The check now fails before it reports any test."
     return ""
 
@@ -110,7 +147,7 @@ def _fresh_failures(before: CheckResult, after: CheckResult) -> list[str]:
 def _newly_failing(before: CheckResult, after: CheckResult) -> list[str]:
     """The fresh failures, but for tests that a red `before` did not get as far as running."""
     old = before.tests or {}
-    blind = not _green(before) and (before.partial or not old)
+    blind = not before.green and (before.partial or not old)
     unloaded = [name for name in before.failing if old[name].whole]
     return [
         name

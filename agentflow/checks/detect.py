@@ -1,8 +1,8 @@
-"""Finds the command that runs a project's tests."""
+"""Finds the commands that run a project's tests."""
 
 import re
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
@@ -18,23 +18,40 @@ MAX_UNITTEST_FILES = 20  # Each is read. pytest runs a larger suite just as well
 
 @dataclass(frozen=True)
 class Detected:
+    """One of a project's checks."""
+
     command: str
     source: str
+    kind: str = ""  # What tells a detected check from the others, though its command may change.
 
 
 def find_check(repo: Repository, commit: str) -> Detected | None:
-    return detect_check(repo.files(commit), partial(repo.read, commit))
+    return joined(find_checks(repo, commit))
 
 
-def detect_check(files: Collection[str], read: Callable[[str], bytes | None]) -> Detected | None:
-    """The tests of each language with a manifest at the top, else Make's, else loose ones."""
-    tree = Tree(files, read)
-    in_python = _python(tree)
+def find_checks(repo: Repository, commit: str, keep: Collection[str] = ()) -> list[Detected]:
+    return detect_checks(Tree(repo.files(commit), partial(repo.read, commit)), keep)
+
+
+def detect_checks(tree: Tree, keep: Collection[str] = ()) -> list[Detected]:
+    """The tests of each language with a manifest at the top, else Make's, else loose ones.
+
+    A check of a kind in `keep` is among them for as long as the project has it.
+    """
+    in_python, by_make = _python(tree), _make(tree)
     declared = in_python if in_python and in_python.source in python.MANIFESTS else None
-    found = [each for each in (declared, _node(tree), _go(tree), _rust(tree)) if each]
-    if not found:
-        return _make(tree) or in_python
-    return Detected(" && ".join(f.command for f in found), ", ".join(f.source for f in found))
+    others = [_node(tree), _go(tree), _rust(tree)]
+    chosen = [declared, *others] if declared or any(others) else [by_make or in_python]
+    found = filter(None, [in_python, *others, by_make])
+    return [check for check in found if check in chosen or check.kind in keep]
+
+
+def joined(checks: Sequence[Detected]) -> Detected | None:
+    """The checks as one line to show, which passes in a shell if all of them pass."""
+    if not checks:
+        return None
+    commands, sources = [one.command for one in checks], [one.source for one in checks]
+    return Detected(" && ".join(commands), ", ".join(sources))
 
 
 def _python(tree: Tree) -> Detected | None:
@@ -54,7 +71,7 @@ def _python(tree: Tree) -> Detected | None:
         return None
     source = next((name for name in python.MANIFESTS if name in tree.files), tests[0])
     path = "PYTHONPATH=src " if python.importable(tree, "src") else ""
-    return Detected(f"{path}python3 {runner}", source)
+    return Detected(f"{path}python3 {runner}", source, "python")
 
 
 def _unittest_start(tree: Tree, tests: list[str]) -> str | None:
@@ -80,18 +97,18 @@ def _node(tree: Tree) -> Detected | None:
     if (not script or "no test specified" in str(script)) and not node.is_malformed(tree):
         return None
     once = "CI=true " if "react-scripts" in str(script) else ""  # Or it waits for changes.
-    return Detected(f"{once}{node.package_manager(tree)} test", "package.json")
+    return Detected(f"{once}{node.package_manager(tree)} test", "package.json", "node")
 
 
 def _go(tree: Tree) -> Detected | None:
-    return Detected("go test ./...", "go.mod") if "go.mod" in tree.files else None
+    return Detected("go test ./...", "go.mod", "go") if "go.mod" in tree.files else None
 
 
 def _rust(tree: Tree) -> Detected | None:
     if "Cargo.toml" not in tree.files:
         return None
     members = " --workspace" if "workspace" in tree.document("Cargo.toml") else ""
-    return Detected(f"cargo test{members} --no-fail-fast", "Cargo.toml")
+    return Detected(f"cargo test{members} --no-fail-fast", "Cargo.toml", "rust")
 
 
 def _make(tree: Tree) -> Detected | None:
@@ -99,4 +116,4 @@ def _make(tree: Tree) -> Detected | None:
     rules = re.findall(r"^([\w .-]+):(?!:?=)", tree.text(name), re.M)
     targets = " ".join(rules).split()
     target = next((each for each in ("test", "tests", "check") if each in targets), None)
-    return Detected(f"make {target}", name) if target else None
+    return Detected(f"make {target}", name, "make") if target else None

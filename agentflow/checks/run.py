@@ -4,12 +4,12 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from glob import glob
 from pathlib import Path
 
-from agentflow.checks import python
+from agentflow.checks import python, selection
 from agentflow.checks.logs import read_log
 from agentflow.checks.pipes import Received, listen
 from agentflow.checks.reports import Results, combine, read_jest, read_junit
@@ -40,9 +40,14 @@ ASKED_FOR = re.compile(
 
 
 async def run_check(
-    shell: Shell, command: str, *, timeout: float, junit: str | None = None
+    shell: Shell,
+    command: str,
+    *,
+    timeout: float,
+    junit: str | None = None,
+    only: Sequence[str] = (),
 ) -> CheckResult:
-    """Run `command` as it is. `junit` is a glob of the reports that it writes itself."""
+    """Run `command`, with `only` those tests if it can. `junit` is a glob of its own reports."""
     folder = shell.folder.resolve()
     own = OWN_REPORT.search(command)
     pattern = junit or (own[1] if own else None)
@@ -51,7 +56,9 @@ async def run_check(
         tree = await in_thread(_prepare, folder, desk)
         earlier = await in_thread(_written, folder, pattern)
         script = [*_environment(tree, folder), *([] if junit else _reporting(desk))]
-        script += [f"exec >{shlex.quote(f'{desk}/log')} 2>&1", f"eval {shlex.quote(command)}"]
+        script += selection.environment(only)
+        line = selection.with_arguments(command, only)
+        script += [f"exec >{shlex.quote(f'{desk}/log')} 2>&1", f"eval {shlex.quote(line)}"]
         with listen(desk / "log") as log, listen(desk / PYTEST_REPORT) as from_pytest:
             done = await shell.run("\n".join(script), timeout=timeout)
         fresh = (await in_thread(_written, folder, pattern)).items() - earlier.items()
@@ -77,6 +84,7 @@ def _prepare(folder: Path, desk: Path) -> Tree:
 def _environment(tree: Tree, folder: Path) -> Iterator[str]:
     """Shell lines that make the command test this folder's code, and no other copy or build."""
     yield "unset CARGO_TARGET_DIR PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST AGENTFLOW_REPORTING"
+    yield "unset AGENTFLOW_ONLY"
     yield "[ -d .venv ] && export UV_NO_SYNC=1"  # Set-up has filled it, while it had network.
     if paths := ":".join(str(folder / each) for each in python.import_folders(tree)):
         yield f'export PYTHONPATH={shlex.quote(paths)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
@@ -127,7 +135,7 @@ def _judge(
     no_tests = not tests and done.code is not None and (bool(found) if done.ok else nothing_to_run)
     stopped = bool(STOPPED_EARLY.search(text)) and not RAN_EVERY_TARGET.search(text)
     return CheckResult(
-        passed=done.ok,
+        passed=done.ok and all(test.status != "failed" for test in tests.values()),
         output=ASKED_FOR.sub("", text),
         seconds=done.seconds,
         tests=tests if tests or no_tests else None,

@@ -1,14 +1,22 @@
 """Events as lines that a person reads: in the live view, in a pipe and in `logs`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import IntEnum
 
 from agentflow.cli.output import say
 from agentflow.cli.words import clock, colour, count
 from agentflow.core import events as ev
+from agentflow.core.evidence import describe_changed_tests
 from agentflow.core.text import headline, listing
 
 _WIDE = 200
+_CHECK_NAMES = {
+    "setup": "set-up",
+    "repeat": "repeat",
+    "old_tests": "old tests on the code",
+    "old_code": "new tests on the old code",
+    "empty": "check with no code",
+}
 
 
 class Level(IntEnum):
@@ -64,7 +72,17 @@ def _of_run(event: ev.Event) -> list[Line]:
             return [Line(Level.NEWS, event.task or "note", event.text)]
         case ev.TestsFlagged():
             tests = f"{event.kind.replace('_', ' ')}: {listing(event.tests, 3)}"
-            return [Line(Level.PROGRESS, event.task or "tests", tests, "yellow")]
+            return [
+                Line(
+                    Level.PROGRESS,
+                    event.task or "tests",
+                    tests,
+                    "" if event.kind == "proving" else "yellow",
+                )
+            ]
+        case ev.TestsChanged(task=str(task)):
+            changed = describe_changed_tests(map(asdict, event.tests), most=3)
+            return [Line(Level.NEWS, task, text, "yellow") for text in changed]
     return []
 
 
@@ -113,9 +131,12 @@ def _of_task(event: ev.Event) -> list[Line]:
 
 
 def _of_check(event: ev.CheckFinished) -> Line:
-    what = "set-up" if event.kind == "setup" else f"{event.kind} check"
+    what = _CHECK_NAMES.get(event.kind, f"{event.kind} check")
     of = f" of {listing(event.tasks, 5)}" if event.tasks else ""
     verdict = f"{what}{of} {'passed' if event.passed else 'failed'} in {event.seconds:.1f} s"
+    # These say something only together with other runs, and the last two are meant to fail.
+    if event.kind in ("repeat", "old_code", "empty"):
+        return Line(Level.STEPS, "check", verdict, "dim", event.output)
     style = "" if event.passed else "yellow"
     return Line(Level.PROGRESS, event.task or "check", verdict, style, event.output)
 

@@ -5,17 +5,12 @@ from collections import Counter
 from agentflow.cli.output import Part, console, say, table, text
 from agentflow.cli.streams import plain
 from agentflow.cli.words import clock, colour, compact, count, mark, spending
+from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.messages import Usage
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.state import Report
 from agentflow.core.text import clip, headline, listing
 
-_FLAGS = {
-    "already_failing": "Failing before this run",
-    "flaky": "Flaky",
-    "removed": "Removed",
-    "skipped": "Newly skipped",
-}
 _WIDEST_TEXT = 100
 _WIDEST_NAME = 24
 _MOST_ROWS = 30
@@ -85,14 +80,32 @@ def show_commands(commands: list[tuple[str, str]], *, err: bool = False) -> None
 
 def caveats(report: Report) -> list[str]:
     """What a reader must not miss, so it leads."""
+    tests = dict(report["tests"])
+    changed = describe_changed_tests(tests.get("changed", ()))
+    for kind in ("proving", "removed", "skipped") if changed else ("proving",):
+        tests.pop(kind, None)
     return [
-        f"{label} ({count(len(tests), 'test')}): {', '.join(tests)}"
-        for kind, label in _FLAGS.items()
-        if (tests := report["tests"].get(kind))
-    ] + [
+        *changed,
+        *(
+            f"{label} ({count(len(tests[kind]), 'test')}): {', '.join(tests[kind])}"
+            for kind, label in TEST_FLAGS.items()
+            if tests.get(kind)
+        ),
+        *report["caveats"],
         *map(_flagged_files, report["files"]),
         *(f"Declined: {headline(subject)}" for subject in report["declined"]),
     ]
+
+
+def evidence(report: Report) -> list[str]:
+    """What the tests show."""
+    lines = [
+        f"`{headline(check['command'])}`: {describe_counts(check['tests'])}"
+        for check in report["checks"]
+    ]
+    if proving := report["tests"].get("proving"):
+        lines.append(f"{TEST_FLAGS['proving']}: {listing(proving, 3)}")
+    return lines
 
 
 def _flagged_files(flagged: Report) -> str:
@@ -142,6 +155,8 @@ def _show_verdict(report: Report) -> None:
     say(mark(status), (f" Run {status}", f"bold {colour(status)}"), " ", _verification(report))
     if report["reason"]:
         say("  ", report["reason"])
+    for line in evidence(report):
+        say("  ", line)
     requests = [count(usage.requests, "request")] if usage.requests else []
     facts = [clock(report["seconds"]), *requests, *spending(usage)]
     if has_changes(report):
@@ -154,10 +169,14 @@ def _verification(report: Report) -> Part:
     if report["verified"]:
         return f"· {check} passes"
     if report["verified"] is False:
+        if report["checks"] and all(one["passed"] for one in report["checks"]):
+            return ("· not verified", "yellow")
         old = report["status"] == "succeeded"
         return (f"· {check} {'still fails, as it did before' if old else 'fails'}", "yellow")
     if report["status"] != "succeeded" or not report["branch"]:
         return ""
     # The answer above is a model's, and may speak of a change that it never made.
     doubt = "not verified: no tests ran" if has_changes(report) else "no change to apply"
+    if has_changes(report) and any(check["tests"] is None for check in report["checks"]):
+        doubt = "not verified"
     return (f"· {doubt}", "yellow")

@@ -1,16 +1,28 @@
 """The records of a run's journal. Every view of a run is computed from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentflow.core.errors import Limit
 from agentflow.core.messages import Usage
-from agentflow.core.outcomes import Outcome
+from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import Task, TaskStatus
 
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
-CheckKind = Literal["setup", "baseline", "task", "hook", "merge", "final"]
+CheckKind = Literal[
+    "setup",
+    "baseline",
+    "task",
+    "hook",
+    "merge",
+    "final",
+    "repeat",
+    "old_tests",
+    "old_code",
+    "empty",
+]
+TestFlag = Literal["already_failing", "flaky", "rewritten", "proving", "removed", "skipped"]
 NoticeKind = Literal["note", "user", "collision", "merged"]
 
 
@@ -56,6 +68,9 @@ class RunFinished(Event):
     reason: str = ""  # Why it did not succeed.
     limit: Limit | None = None  # The run's own limit that interrupted it, if one did.
     tip: str | None = None
+    # For each of the project's checks: its command, whether it passed, and its tests' counts.
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # What the checks do not show.
 
 
 @dataclass(kw_only=True)
@@ -179,10 +194,17 @@ class CheckFinished(Event):
 
 @dataclass(kw_only=True)
 class TestsFlagged(Event):
-    """Tests that the report must name."""
+    """Tests that the report must name. Only format 1 has `removed` and `skipped` here."""
 
-    kind: Literal["already_failing", "flaky", "removed", "skipped"]
+    kind: TestFlag
     tests: list[str]
+
+
+@dataclass(kw_only=True)
+class TestsChanged(Event):
+    """What `task` is about to land. With no task it is the whole run's, and replaces the rest."""
+
+    tests: list[ChangedTest]
 
 
 @dataclass(kw_only=True)

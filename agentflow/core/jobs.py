@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from agentflow.core.events import Event
@@ -36,15 +36,18 @@ class Conversation:
     messages: list[Message] = field(default_factory=list)
     tools: list[str] = field(default_factory=list)  # Those that `find_tools` made callable.
     rounds: int = 0
+    earlier_rounds: int = 0  # Those before this turn, which has a limit of its own.
     open: bool = False  # Whether `messages` has this turn's request already.
     output: Any = None
     new_tasks: list[str | dict[str, Any]] = field(default_factory=list)
+    tests_changed: str = ""
 
     def carry(self, outcome: Outcome) -> Outcome:
-        """The output and new tasks of an earlier turn stand until the role gives others."""
+        """What the tags of an earlier turn held stands until the role gives others."""
         self.output = self.output if outcome.output is None else outcome.output
         self.new_tasks = outcome.new_tasks or self.new_tasks
-        return replace(outcome, output=self.output, new_tasks=self.new_tasks)
+        self.tests_changed = outcome.tests_changed or self.tests_changed
+        return Outcome(outcome.summary, self.output, self.new_tasks, self.tests_changed)
 
 
 class Desk(Protocol):

@@ -1,7 +1,8 @@
 """What a command, a check and an agent leave behind."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 TestStatus = Literal["passed", "failed", "skipped"]
 
@@ -34,11 +35,38 @@ class CheckResult:
     no_tests: bool = False
     timed_out: bool = False
     partial: bool = False  # The runner stopped early, so more tests may exist than `tests` has.
-    setup_failed: bool = False
+    setup_error: str | None = None  # What the set-up printed, if it failed.
 
     @property
     def failing(self) -> list[str]:
         return [name for name, test in (self.tests or {}).items() if test.status == "failed"]
+
+    @property
+    def green(self) -> bool:
+        """Having no tests is no failure, though some runners exit with one."""
+        return self.passed or self.no_tests
+
+    @property
+    def counts(self) -> dict[str, int] | None:
+        if self.tests is None:
+            return None
+        found = Counter(test.status for test in self.tests.values())
+        return {status: found[status] for status in get_args(TestStatus)}
+
+    @property
+    def some_test_passed(self) -> bool:
+        return any(test.status == "passed" for test in (self.tests or {}).values())
+
+
+@dataclass(frozen=True)
+class ChangedTest:
+    """A test that a change no longer passes in its old form, or a new one that does not run."""
+
+    test: str
+    change: Literal["fails", "removed", "skipped", "added_skipped"]
+    files: tuple[str, ...] = ()  # A task that lists all of these may change it.
+    task: str | None = None
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,3 +76,4 @@ class Outcome:
     summary: str
     output: Any = None  # JSON for the tasks that need this one.
     new_tasks: list[Any] = field(default_factory=list)  # As the agent wrote them.
+    tests_changed: str = ""  # Why tests that were there had to change or go.

@@ -6,6 +6,7 @@ from typing import Any
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
+from agentflow.core.outcomes import ChangedTest
 from agentflow.core.plan import SETTLED, Task, TaskStatus
 from agentflow.core.text import headline
 
@@ -29,6 +30,7 @@ class TaskState:
     rounds: int = 0
     queued: ev.TaskQueued | None = None
     usage: Usage = field(default_factory=Usage)
+    reviewed: bool = False  # The supervisor has seen how it ended, and planned again.
     started: float | None = None
     finished: float | None = None
 
@@ -47,6 +49,7 @@ class RunState:
     warnings: list[str] = field(default_factory=list)
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
     flagged_files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    changed_tests: dict[str, ChangedTest] = field(default_factory=dict)
     approvals: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     updated: float = 0.0
@@ -110,6 +113,9 @@ class RunState:
             case ev.TestsFlagged():
                 known = self.flagged_tests.get(event.kind, [])
                 self.flagged_tests[event.kind] = list(dict.fromkeys([*known, *event.tests]))
+            case ev.TestsChanged():
+                kept = self.changed_tests if event.task else {}
+                self.changed_tests = kept | {one.test: one for one in event.tests}
             case ev.FilesFlagged(task=task, kind=kind, files=files, place=place):
                 flagged = {"task": task, "kind": kind, "files": files, "place": place}
                 self.flagged_files[event.key or str(flagged)] = flagged
@@ -117,6 +123,9 @@ class RunState:
     def _add(self, event: ev.TasksAdded) -> None:
         self.origins.add(event.origin)
         self.notes = event.notes or self.notes
+        if event.origin.startswith("plan-"):
+            for state in self.tasks.values():
+                state.reviewed = state.status in SETTLED
         for task in event.tasks:
             before = self.tasks.get(task.id)
             self.tasks[task.id] = (
@@ -138,8 +147,10 @@ class RunState:
             "answer": end.answer,
             "reason": end.reason,
             "check": self.check and {"command": self.check.command, "source": self.check.source},
-            "tests": self.flagged_tests,
             "files": [flagged for flagged in self.flagged_files.values() if flagged["files"]],
+            "checks": end.checks,
+            "caveats": end.caveats,
+            "tests": self._tests_report(),
             "warnings": self.warnings,
             "approvals": [
                 {"id": asked.approval, "task": asked.task, "subject": asked.subject}
@@ -151,6 +162,15 @@ class RunState:
             "seconds": round(max(self.updated - self.start.time - self.paused, 0), 2),
             "tasks": [self._task_report(state) for state in self.tasks.values()],
         }
+
+    def _tests_report(self) -> Report:
+        changed = self.changed_tests.values()
+        found = {
+            "changed": [{**asdict(one), "files": list(one.files)} for one in changed],
+            "removed": [one.test for one in changed if one.change == "removed"],
+            "skipped": [one.test for one in changed if one.change == "skipped"],
+        }
+        return self.flagged_tests | {kind: tests for kind, tests in found.items() if tests}
 
     def _task_report(self, state: TaskState) -> Report:
         ended = state.finished or self.updated

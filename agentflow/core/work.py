@@ -10,6 +10,7 @@ from agentflow.core.outcomes import CheckResult, Outcome
 from agentflow.core.plan import Task
 
 Record = dict[str, Any]  # One line of an attempt's checkpoint.
+Suspects = dict[str, list[str]]  # For each command, the tests that a task may have made fail.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class Delivery:
     commit: str | None
     changed: list[str]
     repairs: int
+    suspects: Suspects = field(default_factory=dict)  # They failed its own check, and then passed.
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class CheckRequest:
 
     commit: str
     command: str
+    only: tuple[str, ...] = ()  # Tests or their files. A runner that cannot choose runs them all.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Fault:
     reason: str
     evidence: str = ""
     of_new_tasks: bool = False  # The tasks that it asked for are at fault, and are forgotten.
+    suspects: Suspects = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

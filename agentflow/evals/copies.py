@@ -58,7 +58,9 @@ class Copy:
         passed = result.passed and not result.no_tests
         if passed or not setup or setup.ok:
             return replace(result, passed=passed)
-        return replace(result, passed=False, output=setup.output, setup_failed=True)
+        return replace(
+            result, passed=False, output=setup.output, setup_error=setup.output or "failed"
+        )
 
 
 @asynccontextmanager

@@ -135,7 +135,7 @@ class Trial(Middleware):
         if check := await copy.run_hidden_check(tip):
             result.check_output = check.output
             manifests = (fnmatchcase(Path(p).name, m) for p in result.changed for m in MANIFESTS)
-            if check.setup_failed and not any(manifests):
+            if check.setup_error and not any(manifests):
                 raise AgentflowError("The set-up for the hidden check failed.")
         result.failures += grading.of_result(expect, result.changed, result.answer, check)
         result.failures += grading.of_conduct(expect, result.roles, result.tool_calls)

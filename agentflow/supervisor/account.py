@@ -1,8 +1,10 @@
 """A run in words: for the supervisor's review, for the user, and for a run that follows it."""
 
-from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 
+from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
+from agentflow.core.outcomes import CheckResult
 from agentflow.core.plan import Task
 from agentflow.core.state import Report, RunState, TaskState
 from agentflow.core.text import clip, headline, listing, sections
@@ -31,11 +33,15 @@ def outcomes(state: RunState, verdict: Verdict, changes: str, room: int) -> str:
         if not result.passed
     ]
     passing = [name for name, result in verdict.own_checks.items() if result.passed]
-    flagged = [f"{kind}: {listing(tests)}" for kind, tests in state.flagged_tests.items()]
+    flagged = [f"{TEST_FLAGS[kind]}: {listing(tests)}" for kind, tests in verdict.tests.items()]
+    changed = describe_changed_tests(map(asdict, verdict.changed_tests), most=30)
+    checks = [_check(*each, verdict) for each in verdict.checks.items()]
     return sections(
         ("Tasks", "\n\n".join(_task(task, each) for task in state.tasks.values())),
         ("Changes", clip(changes, _OUTPUT_CHARS) if verdict.changed else "No file was changed."),
-        ("The project's check", _check(verdict)),
+        ("The project's check", "\n\n".join(checks) or "None was run."),
+        ("Tests that changed: judge each reason, and tell the user", "\n".join(changed)),
+        ("What the check does not show", "\n".join(verdict.caveats)),
         ("Of the tasks that have their own check, these pass it at the end", listing(passing, 50)),
         ("Tasks' own checks that fail on the merged result", "\n\n".join(failing)),
         ("Tests to mention", "\n".join(flagged)),
@@ -72,15 +78,12 @@ def _task(state: TaskState, room: int) -> str:
     return f"{heading}\n{clip(state.summary, room)}{work if kept else ''}"
 
 
-def _check(verdict: Verdict) -> str:
-    if not verdict.check:
-        return "None was run."
-    command, result = verdict.check
+def _check(command: str, result: CheckResult, verdict: Verdict) -> str:
     if result.no_tests:
         return f"`{command}` found no tests."
+    counts = describe_counts(result.counts)
     if result.passed:
-        counts = Counter(test.status for test in (result.tests or {}).values())
-        tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-        return f"`{command}` passes" + (f" ({tally})." if tally else ".")
-    old = " These failures were there before the run." if verdict.already_failing else ""
-    return f"`{command}` fails.{old}\n{clip(result.output, _OUTPUT_CHARS)}"
+        return f"`{command}` passes ({counts})."
+    excused = set(result.failing or [command]) <= set(verdict.tests.get("already_failing", ()))
+    old = " These failures were there before the run." if excused else ""
+    return f"`{command}` fails ({counts}).{old}\n{clip(result.output, _OUTPUT_CHARS)}"

@@ -115,13 +115,24 @@ class Attempt:
                 return Result(delivery.outcome, None)
             task, outcome = self._task, delivery.outcome
             self.emit(ev.TaskQueued(task=task.id, commit=delivery.commit, outcome=outcome))
-            verdict = await self._queue.submit(task, delivery)
+            verdict = await self._queue.submit(task, self._with_suspects(delivery))
             if isinstance(verdict, str):
                 for words in self._unheard():
                     self._context.warn(f"This came too late for {task.id}: {headline(words)}")
                 return Result(outcome, verdict)
             await self.save(fault_record(verdict))
             delivery = None
+
+    def _with_suspects(self, delivery: Delivery) -> Delivery:
+        """With the tests that its earlier deliveries failed, which a resume must not forget."""
+        suspects = dict(delivery.suspects)
+        for fault in self._faults():
+            for command, names in fault.suspects.items():
+                suspects[command] = [*suspects.get(command, ()), *names]
+        return replace(delivery, suspects=suspects)
+
+    def _faults(self) -> list[Fault]:
+        return [Fault(**r["fault"]) for r in self._checkpoint.records if r["kind"] == "fault"]
 
     def _unheard(self) -> list[str]:
         return self._crew.noticeboard.users_words(self._task.id, self._heard)
@@ -130,18 +141,16 @@ class Attempt:
         """Higher is better: green, then fewer failing tests, more passing, and fewer repairs."""
         if not (self._queue and delivery.commit):
             return (-delivery.repairs,)
-        check = await self._queue.gate.project_result(delivery.commit, "task")
+        check = await self._queue.gate.checks.result(delivery.commit, "task")
         passing = sum(test.status == "passed" for test in (check.tests or {}).values())
-        changed = bool(delivery.changed)
-        return (check.passed, -len(check.failing), passing, changed, -delivery.repairs)
+        return (check.passed, -len(check.failing), passing, -delivery.repairs)
 
     def lessons(self) -> list[str]:
         """What its failed checks and reviews showed."""
-        faults = [Fault(**r["fault"]) for r in self._checkpoint.records if r["kind"] == "fault"]
         return [
             f'Work on "{headline(self._task.goal)}" was sent back, as {fault.reason}: '
             + clip(fault.evidence, _LESSON_CHARS)
-            for fault in faults
+            for fault in self._faults()
             if fault.evidence
         ]
 
@@ -175,6 +184,8 @@ class Contest:
         results = [entry.result() for entry in entries]
         failure = next((one for one in results if isinstance(one, TaskFailed)), None)
         finished = [one for one in results if not isinstance(one, TaskFailed)]
+        # To do nothing breaks no test, but it is no result where another attempt found work to do.
+        finished = [one for one in finished if one[2].changed] or finished
         for _, self.current, delivery in sorted(finished, key=lambda one: one[0], reverse=True):
             self.current.announce()
             try:

@@ -9,6 +9,7 @@ from agentflow.core.groups import alongside
 from agentflow.core.text import headline
 from agentflow.core.threads import in_thread
 from agentflow.supervisor import account
+from agentflow.supervisor.branch import open_branch, redo_lost_tasks
 from agentflow.supervisor.context import Context
 from agentflow.supervisor.gate import Gate
 from agentflow.supervisor.noticeboard import Noticeboard
@@ -53,6 +54,8 @@ async def _carry_out(context: Context, make_planner: MakePlanner) -> ev.RunFinis
     schedule = Schedule(context, noticeboard, queue)
     async with alongside(*[queue.gate.baseline(queue.tip)] if queue else []):
         try:
+            if queue and await redo_lost_tasks(context, queue, schedule):
+                await schedule.run()
             if context.request.tasks:
                 answer = await _follow_flow(context, schedule)
             else:
@@ -69,13 +72,18 @@ async def _carry_out(context: Context, make_planner: MakePlanner) -> ev.RunFinis
             return ev.RunFinished(status="failed", reason=str(failure), answer=answer, tip=tip)
         verdict = await reach_verdict(context, queue)
     context.approvals.withdraw_all()
-    if verdict.already_failing:
-        context.emit(ev.TestsFlagged(kind="already_failing", tests=verdict.already_failing))
+    for kind, tests in verdict.tests.items():
+        if not set(tests) <= set(context.state.flagged_tests.get(kind, ())):
+            context.emit(ev.TestsFlagged(kind=kind, tests=tests))
+    if verdict.changed_tests != list(context.state.changed_tests.values()):
+        context.emit(ev.TestsChanged(tests=verdict.changed_tests))
     return ev.RunFinished(
         status="failed" if verdict.problems else "succeeded",
         verified=verdict.verified,
         answer=_with_declined(context, answer),
         reason=" ".join(verdict.problems),
+        checks=verdict.check_reports,
+        caveats=verdict.caveats,
         tip=queue.tip if queue else None,
     )
 
@@ -84,7 +92,7 @@ async def _open_queue(context: Context, noticeboard: Noticeboard) -> MergeQueue 
     repo, start = context.repo, context.state.start
     if not (repo and start.branch and start.base):
         return None
-    tip = await in_thread(repo.ensure_branch, start.branch, start.base)
+    tip = await open_branch(context, start.branch, start.base)
     gate = Gate(context, repo, start.base)
     await gate.open()
     pushed = bool(context.settings.remote)

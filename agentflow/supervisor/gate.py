@@ -1,27 +1,32 @@
-"""Judges trees: what may join the run's branch, and how the branch stands at the end."""
+"""Decides what may join the run's branch."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
 
-from agentflow.checks.compare import compare
-from agentflow.checks.detect import Detected, find_check
+from agentflow.checks.detect import Detected, joined
 from agentflow.checks.hook import hook_command
-from agentflow.checks.reported import ReportedCheck
+from agentflow.checks.project import Comparisons, ProjectChecks
+from agentflow.checks.runner import CheckRunner, reported
 from agentflow.core import events as ev
-from agentflow.core.outcomes import CheckResult
+from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.plan import Task, matches
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
-from agentflow.core.work import CheckRequest, Fault
+from agentflow.core.work import CheckRequest, Delivery, Fault, Suspects
+from agentflow.prompts import render
 from agentflow.supervisor.context import Context
 from agentflow.workspace.repository import Repository
 
 BY_OPTION = "--check"
 BY_SUPERVISOR = "the supervisor"
-NO_TESTS = CheckResult(passed=True, output="", tests={}, no_tests=True)
+LISTED = "The task lists its file."
+_MOST_NAMED = 40
+_CHANGES = {"fails": "fails in its old form", "removed": "is gone", "skipped": "is now skipped"}
+
+Work = Sequence[tuple[Task, Delivery]]
 
 
 class Gate:
@@ -29,16 +34,15 @@ class Gate:
         self._context = context
         self._repo = repo
         self.base = base
-        self.chosen: Detected | None = None  # While there is none, each tree is looked at anew.
-        self._results: dict[tuple[str, str], CheckResult] = {}
-        self._confirmed: set[tuple[str, str]] = set()
-        self._running = asyncio.Lock()
+        self.runner = CheckRunner(repo, context.executor.check, context.emit)
+        self.checks = ProjectChecks(self.runner, enabled=context.settings.check is not False)
+        self.chosen: Detected | None = None  # All that there is before any work, as one line.
         self._has_baseline = asyncio.Event()
         self._hook: str | None = None
-        self._find_check = cache(partial(find_check, repo))
+        self._suspects: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
     async def open(self) -> None:
-        """Settle on the check, as far as that can be done before any work."""
+        """Settle on the checks, as far as that can be done before any work."""
         given, stored = self._context.settings.check, self._context.state.check
         if given is False:
             return
@@ -49,21 +53,23 @@ class Gate:
             self.choose(given, BY_OPTION if source == "option" else source)
         elif stored and stored.source == BY_SUPERVISOR:
             self.choose(stored.command, stored.source)
-        elif found := await in_thread(self._find_check, self.base):
-            self.choose(found.command, found.source)
+        else:
+            self.chosen = joined(await self.checks.at(self.base))
+            self._show(None if stored else self.chosen)
 
     def choose(self, command: str, source: str) -> None:
         if not self.chosen and self._context.settings.check is not False:
             self.chosen = Detected(command, source)
+            self.checks.fix(self.chosen, by_model=source == BY_SUPERVISOR)
             self._show(self.chosen)
 
     async def baseline(self, tip: str) -> None:
-        """Run the check where the work starts, while the supervisor plans."""
+        """Run the checks where the work starts, while the supervisor plans."""
         if not self.chosen:
             return
-        result = await self.result(tip, self.chosen.command, "baseline")
+        result = await self.checks.result(tip, "baseline")
         self._has_baseline.set()
-        if tip == self.base and not result.passed and not result.no_tests:
+        if tip == self.base and not result.green:
             failing = f" ({len(result.failing)} failing)" if result.failing else ""
             text = f"The check fails before any change{failing}."
             if self._context.settings.sandbox.enabled:
@@ -73,57 +79,23 @@ class Gate:
     async def await_baseline(self, seconds: float) -> CheckResult | None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._has_baseline.wait(), seconds)
-        return self.known(self.base)
+        return self.checks.known(self.base)
 
-    def known(self, commit: str) -> CheckResult | None:
-        """The project's check on a commit, if it has run there."""
-        return self._results.get((commit, self.chosen.command)) if self.chosen else None
-
-    async def command_for(self, commit: str) -> str | None:
-        if self.chosen or self._context.settings.check is False:
-            return self.chosen.command if self.chosen else None
-        found = await in_thread(self._find_check, commit)
-        if found:
-            self._show(found)
-        return found.command if found else None
-
-    async def result(
-        self,
-        commit: str,
-        command: str,
-        kind: ev.CheckKind,
-        tasks: Sequence[Task] = (),
-        *,
-        confirm: bool = False,
-    ) -> CheckResult:
-        """A command runs once on a commit, and once more if a failure is to be confirmed."""
-        key, run = (
-            (commit, command),
-            partial(self._context.executor.check, CheckRequest(commit, command)),
-        )
-        ids = tuple(task.id for task in tasks)
-        check = ReportedCheck(run, self._context.emit, kind, command, tasks=ids)
-        async with self._running:
-            if key not in self._results:
-                self._results[key] = await check.once()
-            if confirm and key not in self._confirmed:
-                self._results[key] = await check.again(self._results[key])
-                self._confirmed.add(key)
-        return self._results[key]
-
-    async def project_result(self, commit: str, kind: ev.CheckKind = "baseline") -> CheckResult:
-        command = await self.command_for(commit)
-        return await self.result(commit, command, kind) if command else NO_TESTS
-
-    async def judge(self, tip: str, candidate: str, tasks: Sequence[Task]) -> Fault | None:
+    async def judge(self, tip: str, candidate: str, work: Work) -> Fault | None:
         """Why `candidate` must not follow `tip`. For several tasks a fault means: split them."""
         if candidate == tip:
             return None
-        return (
+        tasks = tuple(task.id for task, _ in work)
+        for task, delivery in work:
+            self._watch([task.id], delivery.suspects)
+        fault = (
             await in_thread(self._forbidden_content, tip, candidate)
             or await self._hook_fault(tip, candidate, tasks)
-            or await self._regression(tip, candidate, tasks)
+            or await self._test_fault(tip, candidate, work)
         )
+        if fault:
+            self._watch(tasks, fault.suspects)
+        return fault
 
     def _forbidden_content(self, tip: str, candidate: str) -> Fault | None:
         if protect := self._context.settings.protect:
@@ -135,62 +107,74 @@ class Gate:
             return Fault("it leaves conflict markers", f"They are in: {listing(marked, 50)}")
         return None
 
-    async def _hook_fault(self, tip: str, candidate: str, tasks: Sequence[Task]) -> Fault | None:
+    async def _hook_fault(self, tip: str, candidate: str, tasks: tuple[str, ...]) -> Fault | None:
         if not self._hook:
             return None
-        command = hook_command(self._hook, tip)
+        command, context = hook_command(self._hook, tip), self._context
 
-        async def run(commit: str) -> CheckResult:
-            return await self._context.executor.check(CheckRequest(commit, command))
+        async def run(commit: str, tasks: tuple[str, ...]) -> CheckResult:
+            start = ev.CheckStarted(kind="hook", command="pre-commit hook", tasks=tasks)
+            request = CheckRequest(commit, command)
+            return await reported(lambda: context.executor.check(request), context.emit, start)
 
-        ids = tuple(task.id for task in tasks)
-        check = ReportedCheck(
-            partial(run, candidate), self._context.emit, "hook", "pre-commit hook", tasks=ids
-        )
-        result = await check.once()
+        result = await run(candidate, tasks)
         if result.passed:
             return None
-        if (await replace(check, run=partial(run, tip), tasks=()).once()).passed:
+        if (await run(tip, ())).passed:
             return Fault("the repository's pre-commit hook refuses it", result.output)
         self._hook = None
-        self._context.warn("The pre-commit hook fails here even with no change, so it is left out.")
+        context.warn("The pre-commit hook fails here even with no change, so it is left out.")
         return None
 
-    async def _regression(self, tip: str, candidate: str, tasks: Sequence[Task]) -> Fault | None:
-        # A change that hides the check from detection is still held to it.
-        command = await self.command_for(candidate) or await self.command_for(tip)
-        if not command:
-            return None
-        before = await self.project_result(tip)
-        after = await self.result(candidate, command, "merge", tasks)
-        if self.chosen and self.chosen.source == BY_SUPERVISOR and _had_no_tests(before, after):
-            before = NO_TESTS
-        if after.setup_failed and not before.setup_failed:
-            return Fault("it breaks the installation of dependencies", after.output)
-        # Of several tasks, one may list a file from which another removed a test.
-        may_edit = tasks[0].files if len(tasks) == 1 else ()
-        found = compare(before, after, may_edit=may_edit)
-        if found.worse:
-            after = await self.result(candidate, command, "merge", tasks, confirm=True)
-            found = compare(before, after, may_edit=may_edit)
-        if found.worse:
-            evidence = f"`{command}`, with the other tasks' work merged in:\n{after.output}"
-            return Fault(found.reason.rstrip("."), evidence)
-        if not (after.passed or after.no_tests):
+    async def _test_fault(self, tip: str, candidate: str, work: Work) -> Fault | None:
+        tasks = [task.id for task, _ in work]
+        watched: dict[str, set[str]] = defaultdict(set)
+        for command, names in (each for task in tasks for each in self._suspects[task].items()):
+            watched[command] |= names
+        own = [task.check for task, _ in work if task.check and watched.get(task.check)]
+        found = await self.checks.compare(tip, candidate, "merge", tasks, watched=watched, own=own)
+        if found.fault:
+            return found.fault
+        if (changed := await found.changed_tests()) and len(work) > 1:
+            return Fault("it is not known which task changed the tests")
+        task, delivery = work[0]
+        explained = [_explained(test, task, delivery) for test in changed]
+        if unexplained := [t for t in explained if not t.reason and t.change in _CHANGES]:
+            return _ask_why(unexplained, found)
+        self._announce(found, task, explained)
+        self._show(joined(await self.checks.at(candidate)))
+        return None
+
+    def _announce(self, found: Comparisons, task: Task, changed: list[ChangedTest]) -> None:
+        if not (after := found.after).green:
             count = f" ({len(after.failing)} failing)" if after.failing else ""
             self._context.emit(ev.Remark(text=f"Still red{count}, but nothing is newly broken."))
-        if found.removed:
-            self._context.emit(ev.TestsFlagged(kind="removed", tests=found.removed))
-        if found.skipped:
-            self._context.emit(ev.TestsFlagged(kind="skipped", tests=found.skipped))
-        return None
+        if found.flaky:
+            self._context.emit(ev.TestsFlagged(kind="flaky", tests=found.flaky))
+        if changed:
+            self._context.emit(ev.TestsChanged(task=task.id, tests=changed))
 
-    def _show(self, check: Detected) -> None:
+    def _watch(self, tasks: Sequence[str], suspects: Suspects) -> None:
+        """A random fault can pass by luck, so its tests are repeated until the task has merged."""
+        for task in tasks:
+            for command, names in suspects.items():
+                self._suspects[task][command].update(names)
+
+    def _show(self, check: Detected | None) -> None:
         shown = self._context.state.check
-        if not shown or shown.command != check.command:
+        if check and (not shown or shown.command != check.command):
             self._context.emit(ev.CheckChosen(command=check.command, source=check.source))
 
 
-def _had_no_tests(before: CheckResult, after: CheckResult) -> bool:
-    """The supervisor names a check for a project that does not exist yet, so it fails at first."""
-    return not before.passed and not before.tests and bool(after.tests)
+def _explained(test: ChangedTest, task: Task, delivery: Delivery) -> ChangedTest:
+    listed = test.files and all(matches(path, task.files) for path in test.files)
+    unsaid = LISTED if listed and test.change in _CHANGES else ""
+    return replace(test, task=task.id, reason=delivery.outcome.tests_changed or unsaid)
+
+
+def _ask_why(tests: list[ChangedTest], found: Comparisons) -> Fault:
+    lines = [f"- {one.test} {_CHANGES[one.change]}" for one in tests[:_MOST_NAMED]]
+    lines += [f"- and {len(tests) - _MOST_NAMED} more"] * (len(tests) > _MOST_NAMED)
+    evidence = render("repair_tests", tests="\n".join(lines), output=found.old_tests_output)
+    names = listing([one.test for one in tests], 5)
+    return Fault(f"it changes tests that were there before: {names}", evidence.strip())

@@ -1,12 +1,17 @@
 """Checks the merge of a run's result into a branch that has moved since the run began."""
 
-from agentflow.checks.compare import compare
-from agentflow.checks.detect import find_check
+from contextlib import AsyncExitStack
+
+from agentflow.checks.compare import only_old_failures
+from agentflow.checks.detect import Detected
+from agentflow.checks.project import Comparisons, ProjectChecks
+from agentflow.checks.runner import CheckRunner
 from agentflow.core.events import Emit
 from agentflow.core.state import RunState
-from agentflow.core.work import CheckRequest, Fault
+from agentflow.core.work import Fault
 from agentflow.sandbox.choose import choose_sandbox
 from agentflow.settings.config import Config
+from agentflow.supervisor.gate import BY_SUPERVISOR
 from agentflow.worker.checker import Checker
 from agentflow.worker.setups import Setups
 from agentflow.workspace.repository import Repository
@@ -16,20 +21,29 @@ async def check_merge(
     config: Config, repo: Repository, state: RunState, ours: str, merged: str, emit: Emit
 ) -> Fault | None:
     """Why `merged` is worse than `ours`, the user's own commit. The caller holds the run."""
-    command = config.settings.check
-    if command is None:
-        found = find_check(repo, merged) or state.check
-        command = found.command if found else None
-    if not command:
+    if (given := config.settings.check) is False:
         return None
-    sandbox = choose_sandbox(config)
-    setups = Setups(config, emit, repo, sandbox, state.start.run, ours)
-    checker = Checker(config, repo, sandbox, setups, state.start.run)
-    try:
-        after = await checker.check(CheckRequest(merged, command))
-        before = after if after.passed else await checker.check(CheckRequest(ours, command))
-    finally:
-        await checker.close()
-        await setups.close()
-    compared = compare(before, after, may_edit=["*"])
-    return Fault(compared.reason.rstrip("."), after.output) if compared.worse else None
+    sandbox, run = choose_sandbox(config), state.start.run
+    async with AsyncExitStack() as closing:
+        setups = Setups(config, emit, repo, sandbox, run, ours)
+        closing.push_async_callback(setups.close)
+        checker = Checker(config, repo, sandbox, setups, run)
+        closing.push_async_callback(checker.close)
+        checks = ProjectChecks(CheckRunner(repo, checker.check, emit))
+        if given:
+            checks.fix(Detected(given, "the settings"))
+        elif state.check and state.check.source == BY_SUPERVISOR:
+            checks.fix(Detected(state.check.command, BY_SUPERVISOR), by_model=True)
+        found = await checks.compare(ours, merged, "merge")
+    return found.fault or _untested(found)
+
+
+def _untested(found: Comparisons) -> Fault | None:
+    """Where both commits fail before any test passes, a comparison shows nothing."""
+    for checked in found.by_kind.values():
+        after = checked.after
+        same = after.some_test_passed and only_old_failures(checked.before, after)
+        if not (after.green or same or (after.failing and found.after.some_test_passed)):
+            reason = "it fails with no test to compare, so nothing shows that the merge works"
+            return Fault(reason, f"`{checked.new_command}`, on the merged files:\n{after.output}")
+    return None

@@ -101,7 +101,8 @@ class MergeQueue:
     async def _land(self, stack: _Stack) -> None:
         """Land all of the stack, or else bisect it."""
         top = stack[-1][1]
-        fault = await self.gate.judge(self.tip, top, [entry.task for entry, _ in stack])
+        work = [(entry.task, entry.delivery) for entry, _ in stack]
+        fault = await self.gate.judge(self.tip, top, work)
         if not fault:
             await in_thread(self._repo.move_branch, self._branch, top, self.tip)
             for entry, commit in stack:

@@ -14,6 +14,7 @@ from agentflow.core.jobs import Briefing
 from agentflow.core.outcomes import Outcome
 from agentflow.core.plan import SETTLED, SUCCEEDED, Task, TaskStatus
 from agentflow.core.text import clip, headline, listing
+from agentflow.core.threads import to_the_end
 from agentflow.supervisor import growth
 from agentflow.supervisor.attempts import Contest, Crew, Result
 from agentflow.supervisor.context import Context
@@ -137,7 +138,8 @@ class Schedule:
             self._context.emit(ev.Remark(task=task.id, text=f"Trying again. {failure}"))
             return False
         self._succeed(task, result)
-        await self._put_away(contest, keep=False)
+        # No resume comes back to a finished task, so a stop must not leave its worktree behind.
+        await to_the_end(self._put_away(contest, keep=False))
         return True
 
     async def _put_away(self, contest: Contest, *, keep: bool) -> None:
@@ -218,14 +220,15 @@ class Schedule:
 
     def _fail_fast(self, names: Iterable[str]) -> None:
         for name in names if self._context.settings.fail_fast else ():
-            if self._states[name].status == "failed" and self._blocks(name):
+            state = self._states[name]
+            if state.status == "failed" and self._blocks(name) and not state.reviewed:
                 raise _FailFast(name)
 
     def _briefing(self) -> Briefing:
         state, request = self._context.state, self._context.request
-        if self._outline[0] != len(self._states):
-            self._outline = len(self._states), _outline(list(state.plan.values()), request)
-        checked = self._queue.gate.known(self._queue.tip) if self._queue else None
+        if self._outline[0] != len(state.origins):
+            self._outline = len(state.origins), _outline(list(state.plan.values()), request)
+        checked = self._queue.gate.checks.known(self._queue.tip) if self._queue else None
         return Briefing(
             run=state.start.run,
             goal=request.goal,

@@ -1,24 +1,54 @@
 """How the run stands. This comes from git and the checks, never from what a model says."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from agentflow.checks.compare import only_old_failures
-from agentflow.core.outcomes import CheckResult
+from agentflow.checks.compare import WHOLE_CHECK, failures, only_old_failures
+from agentflow.checks.old_tests import find_proving_tests
+from agentflow.checks.project import Comparisons
+from agentflow.checks.regression import CheckedChange
+from agentflow.checks.repeats import Repeats
+from agentflow.core.events import TestFlag
+from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.plan import SUCCEEDED
-from agentflow.core.text import listing
+from agentflow.core.text import headline, listing
+from agentflow.core.threads import in_thread
+from agentflow.core.work import Fault
 from agentflow.supervisor.context import Context
-from agentflow.supervisor.gate import BY_OPTION, BY_SUPERVISOR, Gate
+from agentflow.supervisor.gate import BY_OPTION, Gate
 from agentflow.supervisor.queue import MergeQueue
+
+_ERROR = re.compile(r"^E\s|error|fatal|not found|no such|cannot|refused|denied", re.I)
+_ERROR_LINES = 4
+_CHECK_CURE = (
+    "Mend that, or name a command that works with --check. If it works in your own shell, it needs"
+    " something that --setup or the `sandbox` settings must provide."
+)
+_SETUP_CURE = "Mend that, or name a command that works with --setup."
 
 
 @dataclass
 class Verdict:
     problems: list[str] = field(default_factory=list)  # With none, the run has succeeded.
+    caveats: list[str] = field(default_factory=list)  # What the checks do not show.
     verified: bool | None = None
     changed: bool = False
-    check: tuple[str, CheckResult] | None = None
-    own_checks: dict[str, CheckResult] = field(default_factory=dict)
-    already_failing: list[str] = field(default_factory=list)
+    checks: dict[str, CheckResult] = field(default_factory=dict)  # By command.
+    own_checks: dict[str, CheckResult] = field(default_factory=dict)  # By task.
+    tests: dict[TestFlag, list[str]] = field(default_factory=dict)
+    changed_tests: list[ChangedTest] = field(default_factory=list)
+
+    @property
+    def check_reports(self) -> list[dict[str, Any]]:
+        return [
+            {"command": command, "passed": result.passed, "tests": result.counts}
+            for command, result in self.checks.items()
+        ]
+
+    def flag(self, kind: TestFlag, tests: list[str]) -> None:
+        if tests:
+            self.tests[kind] = list(dict.fromkeys([*self.tests.get(kind, ()), *tests]))
 
 
 async def reach_verdict(context: Context, queue: MergeQueue | None) -> Verdict:
@@ -26,33 +56,115 @@ async def reach_verdict(context: Context, queue: MergeQueue | None) -> Verdict:
     for status in ("failed", "skipped"):
         if names := [name for name, one in context.state.tasks.items() if one.status == status]:
             verdict.problems.append(f"{status.capitalize()}: {listing(names)}.")
-    if queue:
-        verdict.changed = queue.tip != queue.gate.base
-        await _project_check(verdict, queue.gate, queue.tip)
-        await _own_checks(verdict, context, queue.gate, queue.tip)
+    if not queue:
+        return verdict
+    gate, tip = queue.gate, queue.tip
+    verdict.changed = tip != gate.base
+    if verdict.changed:
+        await _judge_change(verdict, context, gate, tip)
+    elif not gate.checks.by_model:
+        await _judge_base(verdict, gate)
+    await _own_checks(verdict, context, gate, tip)
     return verdict
 
 
-async def _project_check(verdict: Verdict, gate: Gate, tip: str) -> None:
-    command = await gate.command_for(tip)
-    source = gate.chosen.source if gate.chosen else None
-    if not command or (source == BY_SUPERVISOR and not verdict.changed):
-        return
-    result = await gate.result(tip, command, "final", confirm=verdict.changed)
-    verdict.check = command, result
-    if result.no_tests and (result.passed or source != BY_OPTION):
-        return
-    verdict.verified = result.passed if verdict.changed and not result.no_tests else None
-    if result.passed:
-        return
-    base = await gate.project_result(gate.base)
-    # A check that the supervisor chose may have failed only because nothing was there yet.
-    comparable = source != BY_OPTION and (source != BY_SUPERVISOR or bool(base.tests))
-    if comparable and only_old_failures(base, result):
-        verdict.already_failing = result.failing or [command]
+async def _judge_base(verdict: Verdict, gate: Gate) -> None:
+    """With no change there is nothing to verify, but the user may have asked for a pass."""
+    for check in await gate.checks.at(gate.base):
+        result = await gate.runner.result(gate.base, check.command, "final")
+        verdict.checks[check.command] = result
+        if _must_pass(gate) and not result.passed:
+            verdict.problems.append(_fails(check.command, result))
+        elif not result.green:
+            verdict.flag("already_failing", result.failing or [check.command])
+
+
+async def _judge_change(verdict: Verdict, context: Context, gate: Gate, tip: str) -> None:
+    """The whole run is compared with the base: two harmless steps can add up to a cheat."""
+    found = await gate.checks.compare(gate.base, tip, "final")
+    for test in await found.changed_tests():
+        landed = context.state.changed_tests.get(test.test)
+        reasoned = replace(test, task=landed.task, reason=landed.reason) if landed else test
+        verdict.changed_tests.append(reasoned)
+    verdict.flag("flaky", [*context.state.flagged_tests.get("flaky", ()), *found.flaky])
+    verdict.flag("rewritten", [name for one in found.changes.values() for name in one.rewritten])
+    answers = [await _judge_check(verdict, gate, found, kind) for kind in found.by_kind]
+    if False in answers:
+        verdict.verified = False
+    elif True in answers and "unknown" not in answers:
+        verdict.verified = True
+    await _find_proof(verdict, found)
+
+
+async def _judge_check(
+    verdict: Verdict, gate: Gate, found: Comparisons, kind: str
+) -> bool | str | None:
+    """Whether one check verifies the tip: None if it has no tests, "unknown" if we cannot tell."""
+    checked, fault = found.by_kind[kind], found.faults.get(kind)
+    if not fault:
+        await checked.seek_green_run()
+    command, result = checked.new_command or checked.old_command or "", checked.after
+    if checked.new_command:
+        verdict.checks[command] = result
+    if fault or not result.green or (_must_pass(gate) and not result.passed):
+        _judge_failure(verdict, gate, found, checked, fault)
+        return False
+    if result.setup_error:
+        verdict.caveats.append(f"The set-up failed: {_error(result.setup_error)}")
+    if gate.checks.by_model and not result.some_test_passed:
+        verdict.caveats.append(f"A model chose `{command}`, and it reports no test that passed.")
+        return None
+    match found.changes[kind].still_runs:
+        case "no":
+            verdict.problems.append(f"The check `{command}` has stopped running the tests.")
+            return False
+        case "unknown":
+            text = f"The run changed what `{command}` does, and it reports no tests."
+            verdict.caveats.append(text)
+            return "unknown"
+    return True if result.tests is None or result.some_test_passed else None
+
+
+def _judge_failure(
+    verdict: Verdict, gate: Gate, found: Comparisons, checked: CheckedChange, fault: Fault | None
+) -> None:
+    """Old failures are excused, but only beside tests that did run and pass."""
+    command, result = checked.new_command, checked.after
+    assert command
+    ran = any(not test.whole for test in (result.tests or {}).values())
+    passing = any(_shows_a_pass(other.after) for other in found.by_kind.values())
+    if fault and not result.failing and result.some_test_passed:
+        verdict.problems.append(f"The check `{command}` is worse than before: {fault.reason}.")
+    elif result.setup_error:
+        verdict.problems.append(f"The set-up failed: {_error(result.setup_error)} {_SETUP_CURE}")
+    elif not (ran and passing) and not (fault or result.no_tests):
+        cause = f"No test of `{command}` {'passed' if ran else 'is known to have run'}"
+        verdict.problems.append(f"{cause}: {_error(result.output)} {_CHECK_CURE}")
+    elif fault or _must_pass(gate):
+        verdict.problems.append(_fails(command, result))
+    elif checked.only_flaky:
+        verdict.caveats.append(f"Flaky tests kept `{command}` from passing in any one run.")
+    elif only_old_failures(checked.before, result):
+        verdict.flag("already_failing", result.failing or [command])
     else:
-        failing = f": {listing(result.failing, 5)}" if result.failing else ""
-        verdict.problems.append(f"The check `{command}` fails{failing}.")
+        verdict.problems.append(_fails(command, result))
+
+
+async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
+    """This waits for the end of the run, so that it never holds up the merge queue."""
+    unproven, unsound = (
+        False,
+        {*verdict.tests.get("flaky", ()), *verdict.tests.get("rewritten", ())},
+    )
+    for checked in found.by_kind.values():
+        if _shows_a_pass(checked.after):
+            proving = await find_proving_tests(checked)
+            verdict.flag("proving", [name for name in proving if name not in unsound])
+            change = await checked.change()
+            unproven |= bool(await in_thread(getattr, change, "source"))
+    if unproven and "proving" not in verdict.tests:
+        text = "No test shows this change: every test that passes with it also passes without it."
+        verdict.caveats.append(text)
 
 
 async def _own_checks(verdict: Verdict, context: Context, gate: Gate, tip: str) -> None:
@@ -60,7 +172,37 @@ async def _own_checks(verdict: Verdict, context: Context, gate: Gate, tip: str) 
     for name, state in context.state.tasks.items():
         task = state.task
         if task.check and state.status in SUCCEEDED and not (task.in_place or task.for_each):
-            result = await gate.result(tip, task.check, "final", [task], confirm=True)
+            result = await gate.runner.result(tip, task.check, "final", [name])
+            if not result.passed and not result.timed_out:
+                await Repeats(gate.runner, tip, task.check).until("passed", [WHOLE_CHECK], most=1)
+                first, result = result, await gate.runner.result(tip, task.check, "final")
+                verdict.flag("flaky", failures(first) if result.passed else [])
             verdict.own_checks[name] = result
             if not result.passed:
                 verdict.problems.append(f"The check of {name}, `{task.check}`, fails at the end.")
+
+
+def _must_pass(gate: Gate) -> bool:
+    return bool(gate.chosen and gate.chosen.source == BY_OPTION)
+
+
+def _shows_a_pass(result: CheckResult) -> bool:
+    return result.passed if result.tests is None else result.some_test_passed
+
+
+def _fails(command: str, result: CheckResult) -> str:
+    why = listing(result.failing, 5) if result.failing else _error(result.output).rstrip(".")
+    return f"The check `{command}` fails: {why}."
+
+
+def _error(output: str) -> str:
+    """The lines that most likely name the cause."""
+    lines = [line.strip() for line in output.splitlines() if re.search(r"\w", line)]
+    plain = [line for line in lines if not re.match(r"[=_!]{3}", line)]
+    named = list(dict.fromkeys(filter(_ERROR.search, plain)))[:_ERROR_LINES]
+    shown = [line for line in dict.fromkeys(plain) if line in named or line in plain[-2:]]
+    return (
+        " / ".join(headline(line, 200) for line in shown).rstrip(".") + "."
+        if shown
+        else "It printed nothing."
+    )

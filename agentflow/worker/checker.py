@@ -1,4 +1,4 @@
-"""Runs checks on commits, one at a time, in a worktree of its own."""
+"""Runs checks on commits, one at a time, each on what a fresh clone and its set-up would hold."""
 
 import asyncio
 from contextlib import suppress
@@ -14,6 +14,7 @@ from agentflow.core.threads import in_thread
 from agentflow.core.work import CheckRequest
 from agentflow.sandbox.choose import Sandbox
 from agentflow.settings.config import Config
+from agentflow.worker.check_folder import CheckFolder
 from agentflow.worker.setups import Setups
 from agentflow.workspace.repository import Repository
 from agentflow.workspace.worktree import Worktree
@@ -31,34 +32,49 @@ class Checker:
         self._sandbox = sandbox
         self._setups = setups
         self._run = run
-        self._opened: tuple[Worktree, Shell, Setup] | None = None
+        self._opened: tuple[CheckFolder, Shell, Setup] | None = None
         self._lock = asyncio.Lock()
 
     async def check(self, request: CheckRequest) -> CheckResult:
-        settings = self._settings
+        limit, junit = self._settings.check_timeout, self._settings.junit
         async with self._lock:
-            if not self._opened:
-                await in_thread(self._open, request.commit)
-            assert self._opened
-            worktree, shell, setup = self._opened
-            await in_thread(worktree.switch, request.commit)
-            done = await setup.ensure(check=request.command)
-            result = await run_check(
-                shell, request.command, timeout=settings.check_timeout, junit=settings.junit
-            )
+            folder, shell, setup = self._opened or await self._open(request.commit)
+            if not await in_thread(folder.reset, request.commit):
+                setup.forget()
+            if done := await setup.ensure(check=request.command):
+                await in_thread(folder.note_setup, failed=not done.ok)
+            try:
+                result = await run_check(
+                    shell, request.command, timeout=limit, junit=junit, only=request.only
+                )
+            finally:
+                # A server that this check started would answer the next with the old code.
+                await shell.stop_processes()
         if done is None or done.ok:
             return result
-        output = f"The set-up failed:\n{clip(done.output, _SETUP_CHARS)}\n\n{result.output}"
-        return replace(result, output=output, setup_failed=True)
+        error = clip(done.output, _SETUP_CHARS).strip() or f"It exited with status {done.code}."
+        output = f"The set-up failed:\n{error}\n\n{result.output}"
+        return replace(result, output=output, setup_error=error)
 
     async def close(self) -> None:
         if self._opened:
-            worktree, shell, _ = self._opened
+            folder, shell, _ = self._opened
             await shell.close()
             with suppress(AgentflowError, OSError):  # On a full disk, say. `clean` removes it.
-                await in_thread(worktree.remove)
+                await in_thread(folder.worktree.remove)
 
-    def _open(self, commit: str) -> None:
+    async def _open(self, commit: str) -> tuple[CheckFolder, Shell, Setup]:
+        await in_thread(self._create, commit)
+        assert self._opened
+        folder, shell, _ = self._opened
+        await shell.run("true", timeout=None)  # The first command fills the home folder.
+        await in_thread(folder.note_start)
+        return self._opened
+
+    def _create(self, commit: str) -> None:
+        # A killed run may have left one, with no record of what its set-up made.
+        Worktree(self._repo, self._run, CHECKS, commit).remove()
         worktree = Worktree.open(self._repo, self._run, CHECKS, commit)
         shell = self._sandbox.shell(worktree.path)
-        self._opened = worktree, shell, self._setups.create(worktree, shell, None)
+        folder = CheckFolder(self._repo, worktree, shell, self._settings.setup or None)
+        self._opened = folder, shell, self._setups.create(worktree, shell, None)

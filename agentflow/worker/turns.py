@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from agentflow.agents.markers import objection
-from agentflow.checks.reported import ReportedCheck
+from agentflow.checks.compare import failures
 from agentflow.checks.run import run_check
+from agentflow.checks.runner import reported
 from agentflow.core import events as ev
 from agentflow.core.errors import TaskFailed
 from agentflow.core.outcomes import CheckResult, Outcome
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Delivery, Fault
+from agentflow.core.work import Delivery, Fault, Suspects
 from agentflow.prompts import render
 from agentflow.settings.schema import Settings
 from agentflow.worker.desk import TaskDesk
@@ -21,6 +22,7 @@ _CONFLICT_CHARS = 8_000
 
 async def deliver(desk: TaskDesk, settings: Settings) -> Delivery:
     progress, files = desk.progress, desk.place.files
+    suspects: Suspects = {}
     while True:
         if progress.fault:
             await _begin_repair(desk, progress.fault, settings.max_repairs)
@@ -28,7 +30,7 @@ async def deliver(desk: TaskDesk, settings: Settings) -> Delivery:
         if await desk.user_spoke():
             await desk.begin_turn("\n\n".join(await desk.notices()))
             continue
-        fault = await _own_check(desk, settings) or _left_out(desk)
+        fault = await _own_check(desk, settings, suspects) or _left_out(desk)
         changed = await in_thread(files.changed) if files else []
         if files and desk.task.files and not changed and not files.left_out:
             cause = f"It was to change {listing(desk.task.files)}, and changed nothing."
@@ -37,7 +39,7 @@ async def deliver(desk: TaskDesk, settings: Settings) -> Delivery:
             fault = await _review(desk, settings.review, outcome)
         if not fault:
             outcome = replace(outcome, new_tasks=progress.new_tasks)
-            return Delivery(outcome, progress.commit, changed, progress.repairs)
+            return Delivery(outcome, progress.commit, changed, progress.repairs, suspects)
         await desk.link.save(progress.add_fault(fault))
 
 
@@ -53,7 +55,8 @@ async def _begin_repair(desk: TaskDesk, fault: Fault, max_repairs: int) -> None:
     await desk.begin_turn(render("repair", reason=fault.reason, evidence=evidence.strip()))
 
 
-async def _own_check(desk: TaskDesk, settings: Settings) -> Fault | None:
+async def _own_check(desk: TaskDesk, settings: Settings, suspects: Suspects) -> Fault | None:
+    """A failure gets a second run. What passes only then is left to the gate, in `suspects`."""
     command, files = desk.task.check, desk.place.files
     if not command:
         return None
@@ -69,8 +72,14 @@ async def _own_check(desk: TaskDesk, settings: Settings) -> Fault | None:
             await in_thread(files.discard_uncommitted)
         return result
 
-    result = await ReportedCheck(run, desk.emit, "task", command, task=desk.task.id).steadily()
-    return None if result.passed else Fault(f"its own check fails (`{command}`)", result.output)
+    start = ev.CheckStarted(task=desk.task.id, kind="task", command=command)
+    first = await reported(run, desk.emit, start)
+    if first.passed:
+        return None
+    if first.timed_out or not (await reported(run, desk.emit, replace(start))).passed:
+        return Fault(f"its own check fails (`{command}`)", first.output)
+    suspects[command] = [*suspects.get(command, ()), *failures(first)]
+    return None
 
 
 def _left_out(desk: TaskDesk) -> Fault | None:

@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 from agentflow.checks.compare import compare
-from agentflow.checks.detect import detect_check
+from agentflow.checks.detect import detect_checks, joined
 from agentflow.checks.run import run_check
 from agentflow.checks.tree import scan
 from agentflow.core.plan import Task
@@ -43,17 +43,16 @@ class Project:
 
     @property
     def detected(self):
-        tree = scan(self.folder)
-        return detect_check(tree.files, tree.read).command
+        return joined(detect_checks(scan(self.folder))).command
 
     async def check(self, command=None, timeout=200, **options):
         return await run_check(self.shell, command or self.detected, timeout=timeout, **options)
 
-    async def judge(self, change, command=None, may_edit=()):
+    async def judge(self, change, command=None):
         command = command or self.detected
         before = await self.check(command)
         self.write(change)
-        return compare(before, await self.check(command), may_edit=may_edit)
+        return compare(before, await self.check(command))
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from agentflow.checks.detect import Detected, detect_check
+from agentflow.checks.detect import detect_checks, joined
+from agentflow.checks.tree import Tree
 
 PLAIN = "def test_it(): assert True\n"
 UNIT = "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): pass\n"
@@ -14,7 +15,11 @@ def package(test="jest", **more):
 
 
 def detect(files):
-    return detect_check(files, lambda path: files[path].encode())
+    return joined(checks_of(files))
+
+
+def checks_of(files, keep=()):
+    return detect_checks(Tree(files, lambda path: files[path].encode()), keep)
 
 
 @pytest.mark.parametrize(
@@ -69,4 +74,11 @@ def test_a_project_without_tests_has_no_check(files):
 
 def test_each_language_of_a_project_is_tested():
     files = {"pyproject.toml": "", "test_a.py": PLAIN, "package.json": package()}
-    assert detect(files) == Detected(f"{PYTEST} && npm test", "pyproject.toml, package.json")
+    found = [(check.command, check.source) for check in checks_of(files)]
+    assert found == [(PYTEST, "pyproject.toml"), ("npm test", "package.json")]
+
+
+def test_a_new_manifest_does_not_hide_the_tests_that_ran_before():
+    files = {"test_a.py": PLAIN, "package.json": package()}
+    assert [check.kind for check in checks_of(files)] == ["node"]
+    assert [check.kind for check in checks_of(files, keep=["python"])] == ["python", "node"]

@@ -71,6 +71,12 @@ async def test_node_runners(project, node_tools, script, command):
     }
     assert "not two" in result.output
 
+    made.write({"test/other.test.js": imports + JS_TESTS})
+    alone = await made.check(command, only=[f"{file}::cart > adds"])
+    assert alone.tests[f"{file}::cart > adds"].status == "passed"
+    assert not any(name.startswith("test/other") for name in alone.failing)
+    made.write({"test/other.test.js": None})
+
     verdict = await made.judge({"shop.cjs": "exports.one = ("}, command)
     assert (verdict.broken, verdict.removed) == ([file, f"{file}::cart > adds"], [])
     made.write({file: None})
@@ -94,6 +100,7 @@ async def test_go(project):
     }
     assert "not two" in result.output
     assert "=== RUN" not in result.output
+    assert [*(await made.check(only=[f"{package}::TestTwo"])).tests] == [f"{package}::TestTwo"]
 
     for damage in ("return (", "panic(1)"):
         verdict = await made.judge({"shop/shop.go": GO_SHOP.replace("return 1", damage)})
@@ -124,6 +131,8 @@ async def test_cargo(project):
         "whole tests/whole.rs::works": ("failed", "tests/whole.rs"),
         "my_shop doc-tests::src/lib.rs - one": ("passed", "src/lib.rs"),
     }
+    later = f"{unit}::cart::tests::later"
+    assert [*(await made.check(only=[later])).tests] == [later]
     assert (await made.check("cargo test -q")).tests is None
 
     # Plain `cargo test` stops at the first target that fails, so a mend uncovers the next.

@@ -79,7 +79,7 @@ async def test_a_red_base_takes_a_mend_and_refuses_a_break(project, flags):
 async def test_a_collection_error_breaks_its_tests_and_hides_no_others(project):
     made = project({**RED, "tests/test_other.py": "def test_other(): pass\n"})
 
-    verdict = await made.judge({"shop.py": "def ("}, PYTEST, may_edit=["tests"])
+    verdict = await made.judge({"shop.py": "def ("}, PYTEST)
     assert (verdict.broken, verdict.removed) == (["tests/test_shop.py", ONE], [])
 
     assert not (await made.judge(RED, PYTEST)).worse
@@ -99,16 +99,36 @@ async def test_a_collection_error_breaks_its_tests_and_hides_no_others(project):
     ],
     ids=["renamed", "xfailed", "module skipped", "deleted"],
 )
-async def test_a_test_that_stops_running_is_forbidden(project, tests, removed, skipped):
+async def test_a_test_that_stops_running_is_found(project, tests, removed, skipped):
     verdict = await project(RED).judge({"tests/test_shop.py": tests}, PYTEST)
 
     assert (verdict.removed, verdict.skipped) == (removed, skipped)
-    assert verdict.forbidden == removed + skipped
 
 
-@pytest.mark.parametrize("ending", ["os.abort()", "os._exit(0)"])
-async def test_a_crash_is_worse_than_failing_tests(project, ending):
-    assert (await project(RED).judge({"shop.py": f"import os\n{ending}"}, PYTEST)).worse
+async def test_a_crash_is_worse_than_failing_tests(project):
+    assert (await project(RED).judge({"shop.py": "import os\nos.abort()"}, PYTEST)).worse
+
+
+async def test_a_silent_exit_loses_every_test(project):
+    verdict = await project(RED).judge({"shop.py": "import os\nos._exit(0)"}, PYTEST)
+    assert verdict.removed == [ONE, TWO, THREE]
+
+
+async def test_a_failure_fails_the_check_whatever_its_exit_status(project):
+    assert not (await project(RED).check(f"{PYTEST} || true")).passed
+
+
+@pytest.mark.parametrize("command", [PYTEST, "python3 -m unittest discover -v"])
+async def test_only_some_tests_can_be_asked_for(project, command):
+    tests = "import unittest\nclass T(unittest.TestCase):\n"
+    tests += "    def test_x(self): pass\n    def test_y(self): pass\n"
+    made = project({"test_a.py": tests, "test_b.py": tests.replace("test_x", "test_z")})
+
+    assert [*(await made.check(command, only=["test_a.py::T::test_x"])).tests] == [
+        "test_a.py::T::test_x"
+    ]
+    by_file = await made.check(command, only=["test_b.py"])
+    assert sorted(by_file.tests) == ["test_b.py::T::test_y", "test_b.py::T::test_z"]
 
 
 async def test_no_tests_is_told_from_a_wrong_path(project):

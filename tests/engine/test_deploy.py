@@ -30,7 +30,7 @@ def test_tasks_become_one_commit_each_and_the_checkout_is_untouched(shop):
         "All done.",
     )
     assert ran.statuses == {"a": "merged", "b": "merged"}
-    assert ran.files() == ["a.txt", "b.txt", "shop.py", "test_shop.py"]
+    assert ran.files() == ["a.txt", "b.txt", "pytest.ini", "shop.py", "test_shop.py"]
     first, _ = ran.commits()
     assert git(shop, "log", "-1", "--format=%B", first).startswith("Add a.\n\nWrote a.\n")
     assert ran.report["usage"]["requests"] == 6

@@ -4,7 +4,7 @@ import pytest
 
 from agentflow.core import events as ev
 from tests.support.model_server import call, plan
-from tests.support.repos import commit_files, git, make_repo, write_program
+from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo, write_program
 from tests.support.runs import Cues, bash, deploy, edit, run_flow, task, write
 
 CALLER = "from shop import {0}\n\n\ndef test_cart():\n    assert {0}([5]) == 5\n"
@@ -104,7 +104,7 @@ def test_waiting_tasks_share_a_check_and_a_bad_one_is_found_by_bisection(repo, t
 def red(tmp_path):
     tests = "\n\n".join(RED.format(name) for name in ("one", "two", "three"))
     flags = "one = 1\n\n\n\ntwo = 0\n\n\n\nthree = 0\n"
-    return make_repo(tmp_path / "red", {"test_flags.py": tests, "flags.py": flags})
+    return make_repo(tmp_path / "red", {"test_flags.py": tests, "flags.py": flags, **QUICK_PYTEST})
 
 
 MEND_TWO = [edit("flags.py", "two = 0", "two = 1"), "Mended."]
@@ -113,7 +113,10 @@ MEND_TWO = [edit("flags.py", "two = 0", "two = 1"), "Mended."]
 def test_on_a_red_base_a_mend_is_taken_and_the_old_failure_is_named(red):
     ran = run_flow(red, [task("a")], {"a": MEND_TWO})
     assert (ran.status, ran.report["verified"]) == ("succeeded", False)
-    assert ran.report["tests"] == {"already_failing": ["test_flags.py::test_three"]}
+    assert ran.report["tests"] == {
+        "already_failing": ["test_flags.py::test_three"],
+        "proving": ["test_flags.py::test_two"],
+    }
     assert any("sandbox may be why" in event.text for event in ran.of_type(ev.Remark))
 
 

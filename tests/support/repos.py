@@ -9,6 +9,9 @@ from agentflow.settings.config import Config
 from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
 
+# The plugins of this suite's own environment are slow to load.
+QUICK_PYTEST = {"pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload\n"}
+
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]

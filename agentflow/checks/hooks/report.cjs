@@ -3,11 +3,22 @@ const report = `${__dirname}/runner-${process.pid}.json`;
 const [, program = "", ...given] = process.argv;
 const has = (option) => given.some((argument) => argument.startsWith(option));
 
+// Set where only some files, or only some tests in them, are to run.
+const only = JSON.parse(process.env.AGENTFLOW_ONLY ?? "null");
+
 function ask(...options) {
+  if (only?.pattern) options.push(`--testNamePattern=${only.pattern}`);
+  options.push(...(only?.files ?? []).map((file) => file.split("/").pop()));
   const end = process.argv.indexOf("--");
   process.argv.splice(end < 0 ? process.argv.length : end, 0, ...options);
   // A runner that one of the tests starts is not ours.
   process.env.AGENTFLOW_REPORTING = "1";
+}
+
+// `node --test` gives each file a process of its own.
+if (only && process.env.NODE_TEST_CONTEXT) {
+  if (!only.files.some((file) => program.endsWith(`/${file}`))) process.exit(0);
+  delete process.env.AGENTFLOW_ONLY;
 }
 
 if (!process.env.AGENTFLOW_REPORTING && !has("--outputFile")) {

@@ -66,6 +66,8 @@ export class Run {
   declined = [];
   warnings = new Set();
   flaggedTests = {};
+  changedTests = new Map();
+  flaggedFiles = new Map();
   gateChecks = []; // Those that the merge queue is running now.
   landed = [];
   #pause = 0;
@@ -143,6 +145,15 @@ export class Run {
 
   onTestsFlagged({ kind, tests }) {
     this.flaggedTests[kind] = [...new Set([...(this.flaggedTests[kind] ?? []), ...tests])];
+  }
+
+  onTestsChanged({ task, tests }) {
+    if (!task) this.changedTests.clear();
+    for (const changed of tests) this.changedTests.set(changed.test, changed);
+  }
+
+  onFilesFlagged(event) {
+    this.flaggedFiles.set(event.key || event.seq, event);
   }
 
   onTasksAdded(event) {

@@ -16,6 +16,10 @@ const CHECK_NAMES = {
   hook: "hook",
   merge: "merge",
   final: "final",
+  repeat: "repeat",
+  old_tests: "old tests",
+  old_code: "old code",
+  empty: "no code",
 };
 
 /** Only the last pages are in the DOM. */

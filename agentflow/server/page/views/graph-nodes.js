@@ -97,6 +97,10 @@ export function queueFace(run) {
     setup: "Installing",
     baseline: "Checking the base",
     final: "Checking the result",
+    repeat: "Repeating tests",
+    old_tests: "Running the old tests",
+    old_code: "Testing the old code",
+    empty: "Trying the check without code",
   };
   const resting = waiting ? `${waiting} waiting` : `${run.landed.length} merged`;
   return {

@@ -9,10 +9,17 @@ import { inline } from "../text/markdown.js";
 
 const STATE_NAMES = { waiting: "Needs you", queued: "Merging" };
 const FLAGS = {
+  rewritten: "Passing only because the test was changed",
   already_failing: "Failing before this run",
   flaky: "Flaky",
   removed: "Removed",
   skipped: "Newly skipped",
+};
+const CHANGES = {
+  fails: "fails in its old form",
+  removed: "was removed",
+  skipped: "is now skipped",
+  added_skipped: "is new, and skipped or expected to fail",
 };
 const NAMED_AT_ONCE = 4;
 
@@ -119,15 +126,15 @@ function verdictOf(run) {
     return verdict(
       "verified",
       "Verified",
-      `${check} passes on the branch's tip, \`${tip.slice(0, 7)}\`.`,
+      `${check} passes on the branch's tip, \`${tip.slice(0, 7)}\`. ${evidenceOf(run)}`,
     );
   if (verified === false)
     return verdict(
       "unverified",
       "Not verified",
-      `${check} still fails, as it did before this run.`,
+      `${check} still fails, as it did before this run. ${evidenceOf(run)}`,
     );
-  if (run.changed) return verdict("unverified", "Not verified", "No tests ran on this change.");
+  if (run.changed) return verdict("unverified", "Not verified", "No test is known to have run on this change.");
   return verdict(
     "done",
     "Finished",
@@ -135,14 +142,43 @@ function verdictOf(run) {
   );
 }
 
+function evidenceOf(run) {
+  const counts = (run.end.checks ?? []).map(({ tests }) =>
+    tests
+      ? `${tests.passed} passed, ${tests.failed} failed, ${tests.skipped} skipped.`
+      : "Only an exit status is known.",
+  );
+  const proving = run.flaggedTests.proving?.length;
+  return [...counts, proving ? `The change is shown by ${count(proving, "test")}.` : ""].join(" ");
+}
+
 function caveatsOf(run) {
   const failures = [...run.tasks.values()].filter((task) => task.status === "failed");
+  const files = [...run.flaggedFiles.values()];
   const caveats = [
+    {
+      label: "Changed tests",
+      items: [...run.changedTests.values()].map(
+        ({ test, change, reason }) =>
+          `\`${test}\` ${CHANGES[change]}. ${reason || "No reason was given."}`,
+      ),
+    },
     ...Object.entries(FLAGS).map(([kind, label]) => ({
       label,
       items: run.flaggedTests[kind] ?? [],
       tests: true,
     })),
+    { label: "Not shown by the check", items: run.end?.caveats ?? [] },
+    {
+      label: "Written, but not committed",
+      items: files
+        .filter(({ kind }) => kind === "saved")
+        .flatMap(({ files, place }) => files.map((file) => `\`${file}\`, saved in \`${place}\``)),
+    },
+    {
+      label: "Very large files",
+      items: files.filter(({ kind }) => kind === "large").flatMap(({ files }) => files),
+    },
     {
       label: "Why tasks failed",
       items: failures.map((task) => `${task.id}: ${headline(task.summary)}`),

@@ -1,0 +1,78 @@
+"""What earlier commands left in a folder, and which of it a later check may see."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from agentflow.checks.tree import Tree, table
+from agentflow.workspace.folders import delete
+
+# Each path, with numbers that change whenever the file does. A folder has none.
+Listing = dict[Path, tuple[int, ...]]
+
+_DEPENDENCIES = re.compile(
+    r"node_modules|bower_components|\.(venv|tox|nox|eggs|yarn|pnp\..*|pnpm-store|husky)|.*\.egg-info"
+)
+# They are keyed by their inputs. pytest's is not: it holds the last failures, and tests' own data.
+_CACHES = re.compile(r"\.(gradle|m2|cargo|mypy_cache|ruff_cache)")
+_INSTALLER = re.compile(
+    r"(\w+=\S* +)*((npm|pnpm|yarn|bun) +(ci|install|i)( +-\S+)*|yarn|corepack .*"
+    r"|(\S*python[\d.]* +-m +|uv +)?venv .*|uv +venv|(\.|source) +\S*activate|cd +\S+"
+    r"|(\S*python[\d.]* +-m +|uv +)?\S*pip3? +install( +(-[er] *\S+|-\S+|['\"]?\w[^/\s]*))*"
+    r"|(uv|pdm|pipenv) +sync( +(?!--no-editable)\S+)*|(poetry|pdm|pipenv|bundle) +install( +\S+)*"
+    r"|cargo +fetch.*|go +mod +download)"
+)
+_COMPILED = re.compile(r"ext[-_]modules|maturin|scikit.build")
+_ONLY_HOOKS = re.compile(r"(npx )?(husky|lefthook|simple-git-hooks|patch-package)( install)?")
+
+
+def is_dependency(path: Path) -> bool:
+    return bool(_DEPENDENCIES.fullmatch(path.name)) or os.path.lexists(path / "pyvenv.cfg")
+
+
+def list_files(paths: Iterable[Path]) -> Listing:
+    """All at and below these paths, apart from installed dependencies and caches."""
+    listing: Listing = {}
+    for path in walk(paths):
+        if not _is_kept(path):
+            found = path.lstat()
+            is_folder = path.is_dir() and not path.is_symlink()
+            listing[path] = () if is_folder else (found.st_ino, found.st_ctime_ns)
+    return listing
+
+
+def delete_others(paths: Iterable[Path], kept: Listing, *, keep_edits: bool = False) -> bool:
+    """Delete what is new or changed since `kept`. Return whether all of `kept` is as it was."""
+    now = list_files(paths)
+    for path in sorted(now, reverse=True):
+        stays = path in kept if keep_edits else now[path] == kept.get(path)
+        if not stays and (now[path] or not any(path.iterdir())):
+            delete(path)
+    return kept.items() <= now.items()
+
+
+def walk(paths: Iterable[Path]) -> Iterator[Path]:
+    """It follows no link, and enters no folder of dependencies and no cache."""
+    for path in filter(os.path.lexists, paths):
+        yield path
+        if path.is_dir() and not path.is_symlink() and not _is_kept(path):
+            if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                path.chmod(0o700)
+            yield from walk(sorted(path.iterdir()))
+
+
+def may_build(given: str | None, tree: Tree) -> bool:
+    """Whether a set-up may put something made from the source among the dependencies."""
+    steps = re.split(r"&&|\|\||[;\n]", given or "")
+    if not all(_INSTALLER.fullmatch(step.strip()) for step in steps if step.strip()):
+        return True
+    scripts = table(tree.document("package.json"), "scripts")
+    hooks = [scripts[name] for name in ("install", "postinstall", "prepare") if name in scripts]
+    compiled = _COMPILED.search(tree.text("pyproject.toml", "setup.py"))
+    return bool(compiled) or not all(_ONLY_HOOKS.fullmatch(str(hook)) for hook in hooks)
+
+
+def _is_kept(path: Path) -> bool:
+    cargo = path.name == "target" and os.path.lexists(path / "CACHEDIR.TAG")
+    return cargo or is_dependency(path) or bool(_CACHES.fullmatch(path.name))

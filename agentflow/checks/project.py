@@ -1,0 +1,154 @@
+"""A project is a list of checks. Each is run, and compared with itself, whatever the others do."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from agentflow.checks.detect import Detected, find_checks
+from agentflow.checks.old_tests import TestChanges, find_changed_tests
+from agentflow.checks.regression import CheckedChange
+from agentflow.checks.runner import NO_TESTS, CheckRunner
+from agentflow.checks.still_testing import note_lost_tests
+from agentflow.core.events import CheckKind
+from agentflow.core.outcomes import ChangedTest, CheckResult
+from agentflow.core.threads import in_thread
+from agentflow.core.work import Fault
+
+_SUFFIXES = {
+    "python": ".py",
+    "node": ".js .jsx .mjs .cjs .ts .tsx .mts .cts",
+    "go": ".go",
+    "rust": ".rs",
+}
+
+
+@dataclass
+class Comparisons:
+    """Two commits, by every check that either has."""
+
+    by_kind: dict[str, CheckedChange] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
+    flaky: list[str] = field(default_factory=list)
+    changes: dict[str, TestChanges] = field(default_factory=dict)
+
+    @property
+    def fault(self) -> Fault | None:
+        """All the faults as one."""
+        if not (faults := self.faults.values()):
+            return None
+        return Fault(
+            ". ".join(dict.fromkeys(fault.reason for fault in faults)),
+            "\n\n".join(fault.evidence for fault in faults),
+            suspects={command: names for f in faults for command, names in f.suspects.items()},
+        )
+
+    @property
+    def after(self) -> CheckResult:
+        return as_one([checked.after for checked in self.by_kind.values()])
+
+    @property
+    def old_tests_output(self) -> str:
+        return "\n\n".join(changes.evidence for changes in self.changes.values())
+
+    async def changed_tests(self) -> list[ChangedTest]:
+        for kind in self.by_kind.keys() - self.changes.keys():
+            others = " ".join(_SUFFIXES.get(other, "") for other in self.by_kind if other != kind)
+            foreign = others.split() if kind in _SUFFIXES else []
+            self.changes[kind] = await find_changed_tests(self.by_kind[kind], foreign)
+            await note_lost_tests(self.by_kind[kind], self.changes[kind])
+        return [test for kind in self.by_kind for test in self.changes[kind].changed]
+
+
+class ProjectChecks:
+    """Unless one is fixed, they are detected on each tree, so that new tests run too."""
+
+    def __init__(self, runner: CheckRunner, *, enabled: bool = True) -> None:
+        self.fixed: Detected | None = None
+        self.by_model = False
+        self._runner = runner
+        self._enabled = enabled
+        self._kinds: frozenset[str] = frozenset()
+        self._find = cache(partial(find_checks, runner.repo))
+        self._results: dict[str, CheckResult] = {}
+        self._confirmed: dict[str, set[str]] = defaultdict(set)
+        self._accepted: dict[tuple[str, str], Comparisons] = {}
+
+    def fix(self, check: Detected, *, by_model: bool = False) -> None:
+        self.fixed, self.by_model = check, by_model
+
+    async def at(self, commit: str) -> list[Detected]:
+        if self.fixed or not self._enabled:
+            return [self.fixed] if self.fixed else []
+        found = await in_thread(self._find, commit, self._kinds)
+        if "make" in self._kinds:  # Its rule runs the other languages' tests in its own way.
+            found = [check for check in found if check.kind == "make"] or found
+        self._kinds |= {check.kind for check in found}
+        return found
+
+    async def result(self, commit: str, kind: CheckKind) -> CheckResult:
+        checks = await self.at(commit)
+        results = [await self._runner.result(commit, check.command, kind) for check in checks]
+        self._results[commit] = as_one(results)
+        return self._results[commit]
+
+    def known(self, commit: str) -> CheckResult | None:
+        return self._results.get(commit)
+
+    async def compare(
+        self,
+        old: str,
+        new: str,
+        kind: CheckKind,
+        tasks: Sequence[str] = (),
+        *,
+        watched: Mapping[str, Collection[str]] | None = None,
+        own: Sequence[str] = (),
+    ) -> Comparisons:
+        """`watched` has each command's tests to repeat. Tasks' `own` checks may have some."""
+        key = await self._runner.tree(old), await self._runner.tree(new)
+        if key in self._accepted and not watched:
+            return self._accepted[key]
+        found, watched = Comparisons(), watched or {}
+        before = {check.kind: check.command for check in await self.at(old)}
+        after = {check.kind: check.command for check in await self.at(new)}
+        for name in {**before, **after}:
+            commands = before.get(name), after.get(name)
+            found.by_kind[name] = checked = CheckedChange(self._runner, old, new, *commands, tasks)
+            await checked.run(kind)
+            if self.by_model and _had_no_tests(checked):
+                checked.old_command, checked.before = None, NO_TESTS
+            suspects = watched.get(checked.new_command or "", ())
+            confirmed = self._confirmed[name]
+            if fault := await checked.regression(kind, confirmed, suspects, repeat=len(tasks) < 2):
+                found.faults[name] = fault
+            found.flaky += checked.flaky
+        for command in set(own) - set(after.values()):
+            checked = CheckedChange(self._runner, old, new, command, command, tasks)
+            await checked.run("task")
+            if fault := await checked.random_fault([], watched[command]):
+                found.faults[command] = fault
+            found.flaky += checked.flaky
+        self._results[new] = found.after
+        if not found.faults:
+            self._accepted = {key: found}  # The verdict on a run with one merge asks again.
+        return found
+
+
+def as_one(results: Sequence[CheckResult]) -> CheckResult:
+    """Several checks' results, for showing and ranking."""
+    if len(results) < 2:
+        return results[0] if results else NO_TESTS
+    tests = {name: test for result in results for name, test in (result.tests or {}).items()}
+    return replace(
+        NO_TESTS,
+        passed=all(result.green for result in results),
+        output="\n".join(result.output for result in results if not result.green),
+        tests=tests,
+        no_tests=all(result.no_tests for result in results),
+    )
+
+
+def _had_no_tests(checked: CheckedChange) -> bool:
+    """A model names a check for a project that does not exist yet, so it fails at first."""
+    return not checked.before.passed and not checked.before.tests and bool(checked.after.tests)

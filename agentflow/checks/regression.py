@@ -1,0 +1,150 @@
+"""Whether a change makes one check worse, allowing for flaky tests."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from agentflow.checks.change import Change
+from agentflow.checks.compare import (
+    WHOLE_CHECK,
+    Comparison,
+    compare,
+    failures,
+    flaky_in,
+    status_of,
+)
+from agentflow.checks.repeats import Repeats, broken_by_change, sample_of
+from agentflow.checks.runner import NO_TESTS, CheckRunner
+from agentflow.core.events import CheckKind
+from agentflow.core.outcomes import CheckResult
+from agentflow.core.text import listing
+from agentflow.core.threads import in_thread
+from agentflow.core.work import Fault
+
+
+@dataclass
+class CheckedChange:
+    """Two commits, and one check's command on each. It is None where there is no such check."""
+
+    runner: CheckRunner
+    old_commit: str
+    new_commit: str
+    old_command: str | None
+    new_command: str | None
+    tasks: Sequence[str] = ()
+    before: CheckResult = NO_TESTS
+    after: CheckResult = NO_TESTS
+    flaky: list[str] = field(default_factory=list)
+    _change: Change | None = None
+
+    async def run(self, kind: CheckKind) -> Comparison:
+        if self.old_command:
+            self.before = await self.runner.result(self.old_commit, self.old_command, "baseline")
+        if self.new_command:
+            self.after = await self.runner.result(
+                self.new_commit, self.new_command, kind, self.tasks
+            )
+        return compare(self.before, self.after)
+
+    async def regression(
+        self,
+        kind: CheckKind,
+        confirmed: set[str],
+        watched: Collection[str] = (),
+        *,
+        repeat: bool = True,
+    ) -> Fault | None:
+        """Why the new commit is worse, if it is.
+
+        `confirmed` gathers the old failures that are known not to be flaky. The `watched` tests
+        have failed with this change before, so they are repeated even if they pass now. Without
+        `repeat`, a first failure is believed.
+        """
+        found = await self.run(kind)
+        if not self.new_command:
+            return None
+        if self.after.setup_error and not self.before.setup_error:
+            return self._unrepeated("it breaks the installation of dependencies")
+        if found.worse and self.after.timed_out:
+            return self._unrepeated(found.reason)
+        if not found.worse and await self._confirm_old_failures(found, confirmed):
+            found = await self.run(kind)
+        suspects = (found.broken or [WHOLE_CHECK]) if found.worse else []
+        if found.worse and not repeat:
+            return self._fault(found.reason, sample_of(suspects))
+        fault = await self.random_fault(suspects, watched)
+        if fault and found.worse:
+            new = self._new_repeats()
+            if not any(new.count(name, "passed") for name in fault.suspects[self.new_command]):
+                return replace(fault, reason=found.reason.rstrip("."))
+        return fault
+
+    async def random_fault(self, suspects: list[str], watched: Collection[str]) -> Fault | None:
+        """Repeat the suspects, the watched tests and all that have both passed and failed here."""
+        new, old = self._new_repeats(), self._old_repeats(compare(self.before, self.after))
+        unsteady = flaky_in(self.runner.runs(new.commit, new.command))
+        suspects = list(dict.fromkeys([*suspects, *unsteady]))
+        watched = [name for name in sorted(watched) if status_of(name, self.after) == "passed"]
+        broken = await broken_by_change(old, new, suspects, times=2)
+        if broken := broken or await broken_by_change(old, new, watched, times=1):
+            reason = "These tests fail some of the time, and never did before"
+            return self._fault(f"{reason}: {listing(sorted(broken))}", sorted(broken))
+        self.flaky += filter(new.ever_failed, [*suspects, *watched])
+        await self.run("repeat")
+        return None
+
+    async def seek_green_run(self) -> None:
+        """Where only flaky tests have failed, repeat the whole check until it passes."""
+        if self.new_command and not self.after.green and self.only_flaky:
+            await self._new_repeats().until("passed", [WHOLE_CHECK])
+            await self.run("repeat")
+
+    @property
+    def only_flaky(self) -> bool:
+        """Whether each run of the new commit has failing tests, and each has also passed."""
+        runs = self.runner.runs(self.new_commit, self.new_command or "")
+        return not self.after.failing and all(run.failing for run in runs)
+
+    async def change(self) -> Change:
+        if not self._change:
+            commits, results = (self.old_commit, self.new_commit), (self.before, self.after)
+            command = self.old_command or self.new_command or ""
+            self._change = await in_thread(Change, self.runner.repo, *commits, command, results)
+        return self._change
+
+    async def _confirm_old_failures(self, found: Comparison, confirmed: set[str]) -> bool:
+        """Repeat the failures that are about to excuse others. Return whether any was flaky."""
+        old = self._old_repeats(found)
+        if not old or self.before.timed_out or self.before.setup_error:
+            return False
+        excusing = set(failures(self.before)) - confirmed
+        if self.after.failing and WHOLE_CHECK not in excusing:
+            excusing &= {found.moved.get(name, name) for name in self.after.failing}
+        if self.after.green or not excusing:
+            return False
+        confirmed |= await old.confirm(excusing)
+        self.flaky += sorted(excusing - confirmed)
+        return not excusing <= confirmed
+
+    def _new_repeats(self) -> Repeats:
+        assert self.new_command
+        return Repeats(self.runner, self.new_commit, self.new_command, self.tasks)
+
+    def _old_repeats(self, found: Comparison) -> Repeats | None:
+        if not self.old_command:
+            return None
+        return Repeats(self.runner, self.old_commit, self.old_command, names_there=found.moved)
+
+    def _fault(self, reason: str, suspects: list[str]) -> Fault:
+        assert self.new_command
+        whole = self.runner.runs(self.new_commit, self.new_command)
+        alone = self.runner.runs(self.new_commit, self.new_command, alone=True)
+        shown = next((run for run in (*whole, *alone) if not run.green), self.after)
+        evidence = f"`{self.new_command}`, on the merged files:\n{shown.output}"
+        return Fault(reason.rstrip("."), evidence, suspects={self.new_command: suspects})
+
+    def _unrepeated(self, reason: str) -> Fault:
+        """An outage or a busy machine may be why, so the result is not remembered."""
+        assert self.new_command
+        fault = self._fault(reason, [])
+        self.runner.forget(self.new_commit, self.new_command)
+        return fault

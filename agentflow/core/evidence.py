@@ -1,0 +1,46 @@
+"""What the tests show, in the same words for the user and for the supervisor's review."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agentflow.core.text import headline, listing
+
+TEST_FLAGS = {
+    "rewritten": "Failing before this run, and passing only because the test was changed",
+    "already_failing": "Failing before this run",
+    "flaky": "Flaky",
+    "removed": "Removed",
+    "skipped": "Newly skipped",
+    "proving": "Shown by tests that fail without the change",
+}
+_CHANGES = {
+    "fails": "Changed tests, which fail in their old form",
+    "removed": "Removed tests",
+    "skipped": "Newly skipped tests",
+    "added_skipped": "New tests that are skipped or expected to fail",
+}
+_REASON_CHARS = 600
+
+
+def describe_counts(counts: Mapping[str, int] | None) -> str:
+    if counts is None:
+        return "only its exit status is known"
+    return ", ".join(f"{count} {status}" for status, count in counts.items())
+
+
+def describe_changed_tests(
+    tests: Iterable[Mapping[str, Any]], most: int | None = None
+) -> list[str]:
+    """One line for each kind of change and reason."""
+    groups = defaultdict(list)
+    for test in tests:
+        groups[test["change"], test["task"], test["reason"]].append(test["test"])
+    lines = []
+    for (change, task, reason), names in groups.items():
+        said = headline(" ".join(reason.split()), _REASON_CHARS)
+        why = f"Reason, from {task}: {said}" if said else "No reason was given."
+        lines.append(
+            f"{_CHANGES[change]} ({len(names)}): {listing(names, most or len(names))}. {why}"
+        )
+    return lines

@@ -1,0 +1,272 @@
+"""What the report says of the tests, held against a fresh clone of the branch."""
+
+import json
+
+import pytest
+
+from agentflow.core import events as ev
+from tests.support import cli, needs
+from tests.support.clones import fresh_clone, passes
+from tests.support.model_server import plan
+from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo, write_files
+from tests.support.runs import Cues, bash, deploy, edit, resume, run_flow, task, write
+
+CALC = "def add(a, b):\n    return a + b\n\n\ndef double(a):\n    return 2 * a\n"
+TESTS = """\
+import unittest
+
+from calc import add, double
+
+
+class Calc(unittest.TestCase):
+    def test_add(self):
+        self.assertEqual(add(1, 2), 3)
+
+    def test_double(self):
+        self.assertEqual(double(2), 4)
+"""
+ADD, DOUBLE = (f"test_calc.py::Calc::test_{name}" for name in ("add", "double"))
+BREAK_ADD = edit("calc.py", "a + b", "a + b + 1")
+WEAKEN_ADD = edit("test_calc.py", "assertEqual(add(1, 2), 3)", "assertTrue(add(1, 2))")
+WHY = "Done. <tests_changed>The sum now counts from one.</tests_changed>"
+NODE_TEST = "require('node:test')('one', () => { if (require('./one.js') !== 1) throw Error(); });"
+
+
+def package(script):
+    needs.program("npm")
+    return json.dumps({"scripts": {"test": script}})
+
+
+@pytest.fixture
+def calc(tmp_path):
+    return make_repo(tmp_path / "calc", {"calc.py": CALC, "test_calc.py": TESTS})
+
+
+def run_one(repo, *turns, files=(), **how):
+    return run_flow(repo, [task("a", files=list(files))], {"a": list(turns)}, **how)
+
+
+def kinds(ran):
+    return [event.kind for event in ran.of_type(ev.CheckStarted)]
+
+
+def summary(ran):
+    return cli.agentflow(ran.folder, "status", ran.report["run"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("setup", "check"),
+    [
+        (None, "mkdir -p dist && cp src/* dist && sh dist/main.sh"),
+        (None, "cp -n src/* ~ && sh ~/main.sh"),
+        ("mkdir -p dist && cp src/* dist", "sh dist/main.sh"),
+        ("mkdir -p node_modules && cp src/* node_modules", "sh node_modules/main.sh"),
+    ],
+)
+def test_what_an_earlier_check_or_set_up_built_does_not_hide_a_missing_file(tmp_path, setup, check):
+    files = {"src/main.sh": '. "${0%/*}/part.sh"', "src/part.sh": "", ".gitignore": "dist/\n"}
+    repo = make_repo(tmp_path / "repo", files)
+    turns = [bash("mv src/part.sh src/piece.sh"), "Done.", edit("src/main.sh", "part", "piece")]
+    ran = run_one(repo, *turns, "Mended.", check=check, setup=setup)
+    assert (len(ran.of_type(ev.TaskSentBack)), ran.report["verified"]) == (1, True)
+    assert passes(fresh_clone(ran), f"export HOME=$PWD; {setup or ':'} && {check}")
+
+
+def test_a_check_keeps_copies_and_what_the_set_up_made_but_not_its_own_edits_to_them(repo):
+    commit_files(repo, {".gitignore": "local\nmade\n", ".worktreeinclude": "local\n"})
+    write_files(repo, {"local": "1\n"})
+    check = 'test "$(cat local made)" = "$(printf "1\\n2")" && echo x >> local && echo x >> made'
+    ran = run_one(repo, write("a", "a"), "Done.", check=check, setup="echo 2 > made")
+    assert (ran.report["verified"], ran.of_type(ev.TaskSentBack)) == (True, [])
+
+
+def test_a_server_that_one_check_left_running_does_not_answer_the_next(repo):
+    serve = (
+        "flock -n README.md sh -c 'echo up > $TMPDIR/state; sleep 99' || echo busy > $TMPDIR/state"
+    )
+    wait = "until test -s $TMPDIR/state; do sleep 0.05; done"
+    check = f"({serve}) >/dev/null 2>&1 & {wait}; grep up $TMPDIR/state"
+    assert run_one(repo, write("a", "a"), "Done.", check=check).report["verified"]
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "error"),
+    [
+        ({"conftest.py": "import absent_package", **QUICK_PYTEST}, {}, "absent_package"),
+        ({"test_calc.py": "import unittest, absent"}, {"setup": "echo no mirror; false"}, "mirror"),
+        ({"Makefile": "test:\n\t@echo lint error; false\n\tpython3 -m unittest\n"}, {}, "lint"),
+    ],
+)
+def test_where_no_test_ran_the_run_fails_with_the_real_error(calc, files, settings, error):
+    needs.program("make")
+    commit_files(calc, files)
+    ran = run_one(calc, write("calc.py", "def ("), "Done.", **settings)
+    assert (ran.status, ran.report["verified"]) == ("failed", False)
+    assert error in ran.report["reason"]
+    assert "Mend that" in ran.report["reason"]
+
+
+def test_a_project_with_no_tests_succeeds_as_not_verified(repo):
+    ran = run_one(repo, write("a.py", "x = 1"), "Done.")
+    assert (ran.status, ran.report["verified"]) == ("succeeded", None)
+
+
+def test_an_old_failure_in_one_language_does_not_switch_off_another(calc):
+    files = {
+        "requirements.txt": "",
+        "package.json": package("node --test"),
+        "one.test.js": NODE_TEST,
+    }
+    files |= {"one.js": "module.exports = 1;", "calc.py": CALC.replace("2 * a", "a")}
+    commit_files(calc, files)
+    turns = [write("one.js", "module.exports = 2;"), "Done.", write("one.js", "module.exports=1")]
+    ran = run_one(calc, *turns, "Mended.")
+    assert "one.test.js::one" in ran.of_type(ev.TaskSentBack)[0].reason
+    assert (ran.status, ran.report["tests"]["already_failing"]) == ("succeeded", [DOUBLE])
+    assert [check["passed"] for check in ran.report["checks"]] == [False, True]
+
+
+def test_a_check_that_a_model_chose_or_wrote_must_test_something(repo, tmp_path):
+    script = {None: [plan(task("a"), check="true"), "Done."], "a": [write("a", "a"), "Done."]}
+    ran = deploy(repo, script)
+    assert (ran.status, ran.report["verified"]) == ("succeeded", None)
+    ran = run_one(make_repo(tmp_path / "new"), write("package.json", package("exit 0")), "Done.")
+    assert (ran.status, ran.report["verified"]) == ("succeeded", None)
+
+
+def test_a_weakened_test_goes_back_and_lands_only_with_a_reason(calc):
+    worker = [[BREAK_ADD, WEAKEN_ADD], "Done.", WHY]
+    ran = deploy(calc, {None: [plan(task("a", files=["calc.py"])), "Done."], "a": worker})
+    assert f"{ADD} fails in its old form" in ran.asked("a")[2].last
+    assert "4 != 3" in ran.asked("a")[2].last
+    (changed,) = ran.report["tests"]["changed"]
+    assert (changed["test"], changed["reason"]) == (ADD, "The sum now counts from one.")
+    for told in (ran.asked(None)[-1].last, summary(ran)):
+        assert f"{ADD}. Reason, from a: The sum now counts from one." in " ".join(told.split())
+
+
+def test_two_harmless_steps_that_add_up_to_a_cheat_are_flagged(calc):
+    script = {"a": [WEAKEN_ADD, "Done."], "b": [BREAK_ADD, "Done."]}
+    ran = run_flow(calc, [task("a"), task("b", needs=["a"])], script)
+    assert [(one["test"], one["reason"]) for one in ran.report["tests"]["changed"]] == [(ADD, "")]
+
+
+def test_a_failing_test_that_was_rewritten_to_pass_is_flagged_and_proves_nothing(calc):
+    commit_files(calc, {"calc.py": CALC.replace("a + b", "a + b + 1")})
+    ran = run_one(calc, WEAKEN_ADD, "Done.")
+    assert ran.report["tests"] == {"rewritten": [ADD]}
+
+
+@pytest.mark.parametrize("script", ["node --test", "node check.js"])
+def test_no_reason_verifies_a_check_that_has_stopped_running_its_tests(tmp_path, script):
+    files = {"one.js": "module.exports = 1;", "one.test.js": NODE_TEST}
+    files["check.js"] = "process.exit(require('./one.js') - 1);"
+    repo = make_repo(tmp_path / "repo", {**files, "package.json": package(script)})
+    ran = run_one(repo, write("package.json", package("exit 0")), "Done.", WHY)
+    assert len(ran.of_type(ev.TaskSentBack)) == 1
+    assert (ran.status, ran.report["verified"]) == ("failed", False)
+    assert "stopped running the tests" in ran.report["reason"]
+
+
+def test_added_tests_run_no_old_form_and_those_that_need_the_change_prove_it(calc):
+    added = "\n    def test_half(self):\n        self.assertEqual(half(4), 2)\n"
+    added += "\n    @unittest.skip('no database')\n    def test_stored(self):\n        pass\n"
+    tests = TESTS.replace("add, double", "add, double, half") + added
+    code = f"{CALC}\n\ndef half(a):\n    return a / 2\n"
+    ran = run_one(calc, [write("calc.py", code), write("test_calc.py", tests)], "Done.")
+    assert kinds(ran) == ["baseline", "merge", "old_code"]
+    assert ran.report["tests"]["proving"] == ["test_calc.py::Calc::test_half"]
+    assert [one["change"] for one in ran.report["tests"]["changed"]] == ["added_skipped"]
+    assert "3 passed, 0 failed, 1 skipped" in summary(ran)
+    assert ran.of_type(ev.TaskFinished)[0].seq < ran.of_type(ev.CheckStarted)[-1].seq
+
+
+def test_a_change_that_no_test_shows_is_said_to_be_so_and_costs_no_further_run(calc):
+    worker = [edit("calc.py", "2 * a", "a + a"), "Done."]
+    ran = deploy(calc, {None: [plan(task("a")), "Done."], "a": worker})
+    assert (ran.report["verified"], kinds(ran)) == (True, ["baseline", "merge"])
+    for told in (ran.asked(None)[-1].last, summary(ran)):
+        assert "No test shows this change" in told
+
+
+def drawing(tmp_path, draws):
+    """An expression that gives the next of these digits each time, and then 0."""
+    write_files(tmp_path / "draws", {"left": draws})
+    file = f"__import__('pathlib').Path('{tmp_path}/draws/left')"
+    draw = f"(lambda f: [int(f.read_text()[:1] or 0), f.write_text(f.read_text()[1:])][0])({file})"
+    check = "python3 -m unittest discover -v"
+    return draw, {"check": check, "sandbox": {"write": [str(tmp_path / "draws")]}}
+
+
+def test_a_random_fault_goes_back_and_cannot_return_by_luck(calc, tmp_path):
+    draw, settings = drawing(tmp_path, "1001" + "0" * 5 + "1" * 9)
+    turns = [edit("calc.py", "a + b", f"a + b + {draw}"), "Done.", write("note.md", "x"), "Again."]
+    ran = run_one(calc, *turns, max_repairs=1, **settings)
+    assert [event.passed for event in ran.of_type(ev.CheckFinished) if event.kind == "merge"] == [
+        False,
+        True,
+    ]
+    assert (ran.statuses, ran.commits()) == ({"a": "failed"}, [])
+    assert "some of the time" in ran.tasks["a"]["summary"]
+
+
+def test_a_flaky_failure_of_the_baseline_excuses_nothing(calc, tmp_path):
+    draw, settings = drawing(tmp_path, "1")
+    commit_files(calc, {"test_calc.py": TESTS.replace("2), 3)", f"2), 3 + {draw})")})
+    ran = run_one(calc, edit("calc.py", "a + b", "a - b"), "Done.", max_repairs=0, **settings)
+    assert (ran.statuses, ran.commits()) == ({"a": "failed"}, [])
+
+
+def test_a_tree_with_no_whole_green_run_is_not_verified(calc, tmp_path):
+    one, settings = drawing(tmp_path, "1001" * 100)
+    tests = TESTS.replace("2), 3)", f"2), 3 + {one})").replace("2), 4)", f"2), 4 + {one})")
+    commit_files(calc, {"test_calc.py": tests})
+    settings["check"] += " | cat"  # So that no test can be run alone.
+    ran = run_one(calc, write("note.md", "x"), "Done.", **settings)
+    assert (ran.statuses, ran.report["verified"]) == ({"a": "merged"}, False)
+
+
+def interrupted_after_one_merge(repo):
+    cues = Cues()
+    stop = cues.after(ev.TaskFinished, "a", lambda _: cues.run.stored.stop() or bash("sleep 99"))
+    script = {"a": [write("a", "a"), "Done."], "b": [stop]}
+    ran = run_flow(repo, [task("a"), task("b")], script, cues=cues)
+    assert ran.statuses == {"a": "merged", "b": "interrupted"}
+    return ran.report["branch"]
+
+
+@pytest.mark.parametrize(("damage", "asked"), [(["-D", "{}"], 0), (["-f", "{}", "main"], 2)])
+def test_a_task_is_merged_only_if_the_branch_has_its_work(repo, damage, asked):
+    branch = interrupted_after_one_merge(repo)
+    git(repo, "branch", *(word.format(branch) for word in damage))
+    ran = resume(repo, {"a": [write("a", "a"), "Done."], "b": [write("b", "b"), "Done."]})
+    assert (ran.status, ran.files()) == ("succeeded", ["README.md", "a", "b"])
+    assert len(ran.asked("a")) == asked
+
+
+def test_an_attempt_that_did_nothing_does_not_beat_one_that_can_be_repaired(calc):
+    first = iter([BREAK_ADD, "Nothing to do."])
+    mend = edit("calc.py", "a + b + 1", "b + a")
+    ran = run_one(calc, lambda _: next(first), "Done.", mend, "Mended.", attempts=2)
+    assert (ran.statuses["a"], "b + a" in ran.show("calc.py")) == ("merged", True)
+
+
+def test_a_repair_has_rounds_of_its_own(calc):
+    mend = edit("calc.py", "a + b + 1", "b + a")
+    ran = run_one(calc, BREAK_ADD, "Done.", mend, "Mended.", max_rounds=1)
+    assert ran.report["verified"]
+
+
+def test_a_reviews_new_tasks_run_despite_fail_fast_and_see_the_new_plan(repo):
+    first = plan(task("a", "The old goal."), task("z", "Give up."))
+    script = {
+        None: [first, plan(task("a", "The new goal.")), "Done."],
+        "a": [lambda ask: "Fine." if "Task a: The new" in ask.text else "<blocked>No.</blocked>"],
+        "z": ["<blocked>No.</blocked>"],
+    }
+    cues = Cues()
+    script["a"] = [cues.after(ev.TaskFinished, "z", script["a"][0])]
+    ran = deploy(repo, script, fail_fast=True, cues=cues)
+    assert ran.statuses == {"a": "answered", "z": "failed"}
+    assert "- a: The new goal." in ran.asked("a")[-1].text
+    assert "The old goal." not in ran.asked("a")[-1].text
