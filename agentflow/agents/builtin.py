@@ -49,7 +49,7 @@ class Equipment:
     hub: McpHub
     tools: Sequence[Tool]  # The user's own.
     middleware: Sequence[Middleware]
-    offline: bool
+    network_note: str  # What commands can reach. Empty where the network is open.
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,7 @@ class BuiltinAgent:
         elif desk.task.in_place:
             duties = render("worker", place="work in the user's own folder", environment="")
         else:
-            offline = (
-                " Commands reach localhost, but no other network." if self.equipment.offline else ""
-            )
+            offline = f" {self.equipment.network_note}".rstrip()
             environment = render("worker_in_worktree", offline=offline) + "\n"
             duties = render("worker", place="your own git worktree", environment=environment)
         instructions = project_instructions(desk.shell.folder)
@@ -135,7 +133,7 @@ class BuiltinAgent:
 
     def _toolbox(self, job: Job, allowed: Sequence[str] | None, window: Window) -> Toolbox:
         desk, config = job.desk, self.equipment.config
-        offline = self.equipment.offline and not desk.task.in_place
+        offline = bool(self.equipment.network_note) and not desk.task.in_place
         room = window.result_chars
         tools = [
             *file_tools(
@@ -177,8 +175,11 @@ def _watched(tool: Tool, desk: Desk) -> Tool:
         return tool
 
     async def run(arguments: dict[str, Any]) -> ToolResult:
-        desk.wrote()
-        return await tool.run(arguments)
+        if tool.spec.name in BUILT_IN_TOOLS:
+            desk.wrote()
+            return await tool.run(arguments)
+        async with desk.writing():  # It may be a file tool, such as an MCP server's.
+            return await tool.run(arguments)
 
     return replace(tool, run=run)
 

@@ -41,8 +41,8 @@ class CommandAgent:
             program = self._program(job, prompt, shell)
 
             async def attempt() -> Outcome:
-                desk.wrote()
-                result = await program.run(shell, desk.emit, desk.task.id)
+                async with desk.writing():
+                    result = await program.run(shell, desk.emit, desk.task.id)
                 if job.reviewing and result.code not in (None, *_CANNOT_START):
                     return _verdict(result)
                 if not result.ok:

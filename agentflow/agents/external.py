@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from agentflow.agents import briefing
@@ -52,8 +51,12 @@ class ExternalAgent:
             await desk.install()
         duties = render("reviewer" if reviewing else "external_worker")
         prompt = await briefing.whole_prompt(job, self.role, self.config.settings, duties)
-        ask = partial(self.ask, desk.shell.folder, desk.emit, desk.task.id, read_only=reviewing)
-        desk.wrote()
+
+        async def ask(text: str) -> str:
+            async with desk.writing():
+                folder, task = desk.shell.folder, desk.task.id
+                return await self.ask(folder, desk.emit, task, text, read_only=reviewing)
+
         said = await ask(prompt)
         try:
             outcome = read_outcome(said)

@@ -166,6 +166,8 @@ def _show_verdict(report: Report) -> None:
 
 def _verification(report: Report) -> Part:
     check = f"`{headline(report['check']['command'])}`" if report["check"] else "the check"
+    if report.get("stale"):
+        return ("· not verified", "yellow")
     if report["verified"]:
         return f"· {check} passes"
     if report["verified"] is False:

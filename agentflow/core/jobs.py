@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -74,6 +75,9 @@ class Desk(Protocol):
 
     def wrote(self, path: str | None = None) -> None:
         """Note that this file may have changed. With no path, any file may have."""
+
+    def writing(self) -> AbstractAsyncContextManager[None]:
+        """Surrounds a program that writes files for the agent, and does not say which."""
 
     async def notices(self) -> list[str]:
         """Tell the others what has changed here, and take what is new from them and the user."""

@@ -29,7 +29,7 @@ def equip(
     hub = McpHub(config, emit)
     _check_tool_names(config, tools, hub)
     return Equipment(
-        config, models, hub, tools, middleware, offline=bool(sandbox and sandbox.offline)
+        config, models, hub, tools, middleware, sandbox.network_note if sandbox else ""
     )
 
 

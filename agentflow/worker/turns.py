@@ -33,8 +33,9 @@ async def deliver(desk: TaskDesk, settings: Settings) -> Delivery:
         fault = await _own_check(desk, settings, suspects) or _left_out(desk)
         changed = await in_thread(files.changed) if files else []
         if files and desk.task.files and not changed and not files.left_out:
-            cause = f"It was to change {listing(desk.task.files)}, and changed nothing."
-            raise TaskFailed(cause)
+            saved = listing(files.uncommitted.saved.paths)
+            what = f"changed only {saved}, which git does not take" if saved else "changed nothing"
+            raise TaskFailed(f"It was to change {listing(desk.task.files)}, and {what}.")
         if settings.review and changed and not fault:
             fault = await _review(desk, settings.review, outcome)
         if not fault:

@@ -239,12 +239,3 @@ def test_the_best_attempt_lands_and_the_others_stay_reachable(red):
     assert len(kept) == 3
     assert ran.show("flags.py", ran.tasks["a"]["branch"]) == ran.show("flags.py")
     assert ran.of_type(ev.NoticeSent) == []
-
-
-def test_source_that_git_ignores_is_named_and_its_worktree_kept(repo, tmp_path):
-    commit_files(repo, {".gitignore": "lib/\n"})
-    worker = [[write("lib/util.py", "x = 1\n"), write("a", "a")], "Done."]
-    ran = run_flow(repo, [task("a")], {"a": worker}, iterations=1)
-    (kept,) = (tmp_path / "state").rglob("lib/util.py")
-    assert "Not committed: lib" in ran.asked("a")[1].last
-    assert str(kept.parents[1]) in ran.report["warnings"][0]

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.page.dashboard import Dashboard, Held
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, plan, say, stalled
-from tests.support.repos import commit_files, make_repo
+from tests.support.repos import commit_files, git, make_repo
 from tests.support.runs import edit, task, write
 from tests.support.server import serving
 from tests.support.waiting import until
@@ -80,6 +80,25 @@ def test_a_run_from_its_start_through_an_approval_and_a_reload_to_apply(serve, t
     site.confirm("Apply")
     expect(page.get_by_role("dialog")).to_have_count(0)
     assert "round(" in (shop / "shop.py").read_text()
+
+
+def test_a_changed_branch_is_not_verified_and_apply_checks_it(serve, tmp_path):
+    shop = make_repo(tmp_path / "shop", SHOP)
+    site = serve(shop, {None: ONE_TASK, "a": [ROUND, "Done."]})
+    site.start()
+    site.expect_end("Succeeded")
+    git(shop, "switch", "-q", site.run.report()["branch"])
+    commit_files(shop, {"shop.py": "broken\n"})
+    git(shop, "switch", "-q", "main")
+
+    site.page.reload()
+    expect(site.result).to_contain_text(re.compile("^Not verified.*has changed since"))
+    site.button("Apply").click()
+    site.confirm("Apply")
+    expect(site.page.get_by_role("dialog")).to_contain_text("worse than main")
+    site.page.get_by_label("Run the check first").uncheck()
+    site.confirm("Apply")
+    until(lambda: "broken" in git(shop, "show", "main:shop.py"))
 
 
 def test_steering_reaches_the_worker_and_a_follow_up_builds_on_the_result(serve, repo):

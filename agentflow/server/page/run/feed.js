@@ -57,11 +57,13 @@ export class Feed {
     }
   }
 
-  /** No event tells that a process died, or that a run was resumed. The report does. */
+  /** Only the report tells of a process that died, a resume, or a branch that has changed. */
   async #compare() {
     const { run } = this;
-    if (FINAL.has(run.status)) return;
     const report = await this.#api.get(runPath(this.#id));
+    const { stale, verified, checks, reason } = report;
+    if (stale && run.end) Object.assign(run.end, { stale, verified, checks, reason });
+    if (FINAL.has(run.status)) return;
     const behind = !run.start || report.started + report.seconds > run.updated + 0.01;
     if (behind) await this.#read();
     else if (report.status === "interrupted" && run.status === "running") run.interrupt();

@@ -2,7 +2,7 @@
 
 import { runPath } from "../lib/api.js";
 import { actionButton, dialog, field, toast } from "../lib/controls.js";
-import { h, redraw } from "../lib/dom.js";
+import { h, redraw, setText } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { go } from "../lib/route.js";
 
@@ -32,19 +32,29 @@ export class Actions {
     ]);
   }
 
-  #post(verb) {
-    return this.#api.send(`${runPath(this.#run.start.run)}/${verb}`);
+  #post(verb, body) {
+    return this.#api.send(`${runPath(this.#run.start.run)}/${verb}`, body);
   }
 
   async #apply() {
     const { branch } = await this.#api.get("/project");
     const into = branch ? h("code", branch) : "your checkout";
     const caution = !this.#run.end.verified && " The change is not verified.";
+    const check = h("input", { type: "checkbox", checked: true });
+    const progress = h("p.muted", { role: "status" });
     dialog({
       title: "Apply this run",
-      body: h("p", "This merges ", h("code", this.#run.start.branch), " into ", into, ".", caution),
+      body: [
+        h("p", "This merges ", h("code", this.#run.start.branch), " into ", into, ".", caution),
+        h("label.inline.field", check, "Run the check first, if either branch has moved"),
+        progress,
+      ],
       verb: "Apply",
-      work: async () => toast((await this.#post("apply")).message),
+      work: async () => {
+        setText(progress, check.checked ? "Merging, and running the check if needed…" : "Merging…");
+        const applying = this.#post("apply", { check: check.checked });
+        toast((await applying.finally(() => setText(progress, ""))).message);
+      },
     });
   }
 

@@ -147,7 +147,8 @@ class DiffPane {
         : {};
       redraw(this.element, answer, () => [
         answer.truncated && problem("This diff is cut short. `agentflow diff` prints all of it."),
-        answer.diff ? diffView(answer.diff) : empty("No change has been committed."),
+        answer.diff && answer.note && problem(answer.note),
+        answer.diff ? diffView(answer.diff) : empty(answer.note || "No change has been committed."),
       ]);
     } catch (error) {
       redraw(this.element, error.message, () => problem(error.message));

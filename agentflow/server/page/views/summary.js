@@ -122,6 +122,7 @@ function verdictOf(run) {
       "Run failed",
       verified ? `${reason} ${check} passes on what did merge.` : reason,
     );
+  if (run.end?.stale) return verdict("unverified", "Not verified", reason);
   if (verified)
     return verdict(
       "verified",

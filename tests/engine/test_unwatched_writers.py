@@ -1,0 +1,51 @@
+"""Programs that write files for an agent, and do not say which."""
+
+import os
+import sys
+
+from tests.engine.test_saved_work import SQL, ignoring, saved  # noqa: F401
+from tests.support.model_server import call
+from tests.support.repos import write_program
+from tests.support.runs import bash, run_flow, task, write
+
+PATCH = "node_modules/x/index.js"
+WRITES = f"""mkdir -p migrations node_modules/x __pycache__
+echo up > {SQL}; echo patched > {PATCH}; echo > __pycache__/a.pyc; echo once >> a.txt"""
+SERVER = """
+from pathlib import Path
+from mcp.server.fastmcp import FastMCP
+
+server = FastMCP("files")
+
+@server.tool()
+def put(path: str, text: str) -> str:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+    return "Written."
+
+server.run()
+"""
+
+
+def test_a_command_runs_once_and_its_files_are_saved(repo):
+    flow = {"agents": {"sh": {"command": ["sh", "-c", WRITES]}}, "tasks": [task("a", agent="sh")]}
+    ran = run_flow(repo, flow, setup="echo installed > setup.log")
+    assert (ran.show("a.txt"), saved(repo, ran.report)) == ("once", {SQL: "up", PATCH: "patched"})
+
+
+def test_an_external_agent_is_called_back_to_hear_of_them(repo, tmp_path):
+    reply = """echo '{"response": "Done."}'"""
+    write_program(tmp_path / "bin/gemini", f"cat >> {tmp_path}/prompts\n{WRITES}\n{reply}")
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    ran = run_flow(repo, [task("a", agent="gemini")], env=env)
+    assert saved(repo, ran.report) == {SQL: "up", PATCH: "patched"}
+    assert (tmp_path / "prompts").read_text().count(f"{SQL}. It is ignored by git") == 1
+
+
+def test_what_an_mcp_server_writes_is_work_and_what_bash_writes_is_not(repo):
+    servers = {"files": {"command": sys.executable, "args": ["-c", SERVER], "scope": "worker"}}
+    puts = [call("files__put", path=path, text=path) for path in (SQL, PATCH)]
+    script = [[*puts, bash("echo > debug.log"), write("a.py", "")], "Done."]
+    ran = run_flow(repo, [task("a")], {"a": script}, mcp={"servers": servers, "preload": ["files"]})
+    assert saved(repo, ran.report) == {SQL: SQL, PATCH: PATCH}
+    assert SQL in ran.asked("a")[1].last
