@@ -29,7 +29,7 @@ def clean(
     resume still work."""
     from agentflow.workspace.leftovers import find_leftovers
 
-    # No run's own files are read, so a damaged one is cleaned like any other.
+    # What is left is found in git, not in a run's own files, so a damaged run is cleaned too.
     chosen = [runs().find(run)] if run else list(map(StoredRun, sorted(paths().runs.glob("*/"))))
     if not chosen or not (paths().root / ".git").exists():
         say("There is nothing to clean.")
@@ -41,6 +41,9 @@ def clean(
     if not (chosen := [stored for stored in chosen if stored.id in busy]):
         say("There is nothing to clean.")
         return
+    for stored in runs().all():
+        if stored.id in busy:
+            stored.recorded_report()  # Reading it names any file that is damaged.
     question = f"Drop for good all that you have not applied of {count(len(chosen), 'run')}?"
     if purge and not yes and can_ask() and not typer.confirm(question, err=True):
         raise AgentflowError("Nothing was removed.")

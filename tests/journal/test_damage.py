@@ -79,6 +79,7 @@ def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
     assert all(run.id in listed.stdout for run in runs) and "format 99" in listed.stderr
     assert all(isinstance(run.events()[0], RunStarted) for run in runs)
     assert (cleaned.returncode, git(repo, "branch")) == (0, "* main")
+    assert f"{runs[0].journal_file} is damaged" in cleaned.stderr
     with pytest.raises(InputError, match=r"journal\.jsonl is damaged"):
         Project(repo).resume(runs[0].id)
 
