@@ -105,7 +105,9 @@ class TaskDesk:
         if await self._inbox.has_users_words():
             return True
         files = self.place.files
-        return self.listens and bool(self.progress.unread or (files and files.needs_a_turn()))
+        if not (self.listens and files):
+            return False
+        return bool(self.progress.unread) or files.notices.call_back(files.selection)
 
     async def snapshot(self) -> None:
         if (files := self.place.files) and not self._reviewing:

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from agentflow.core.errors import ToolError
 from agentflow.core.text import listing
-from agentflow.prompts import render
 from agentflow.tools.folder import Folder
 from agentflow.tools.tree import File, Missing
+from agentflow.worker.file_notices import FileNotices
 from agentflow.worker.uncommitted import UncommittedWork
 from agentflow.workspace import changes
 from agentflow.workspace.changes import Selection
@@ -35,15 +35,14 @@ class TaskFiles:
         self.base = base
         self.uncommitted = UncommittedWork(worktree, task, attempt)
         self.left_out: dict[str, str] = {}
-        self.may_interrupt = True  # Whether the agent may yet be given a turn for a notice alone.
+        self.notices = FileNotices(worktree.path)
         self._repo = repo
         self._authorship = worktree.selector.authorship
-        self._selection = Selection()  # As of the last look.
+        self.selection = Selection()  # As of the last look.
         self._dirty = False
         self._anything = False  # A command has run. One in the background may still be writing.
         self._scan = False
         self._new_files = False  # A file tool has written a file for the first time.
-        self._named: set[str] = set()  # The uncommitted files that the agent was told of.
         self._told: dict[str, int] = {}
         self._untold = set(self.changed())
 
@@ -53,7 +52,7 @@ class TaskFiles:
 
     @property
     def has_large_files(self) -> bool:
-        return bool(self._selection.large)
+        return bool(self.selection.large)
 
     def wrote(self, path: str | None) -> None:
         self._dirty = True
@@ -88,13 +87,13 @@ class TaskFiles:
         if self._dirty or self._anything or self.has_large_files:
             self._find_written()
             self._dirty = False
-            self._selection = self.worktree.snapshot(message, hold_large=hold_large)
-            self.left_out = self._selection.left_out
-            self.uncommitted.save(self._selection.uncommitted)
+            self.selection = self.worktree.snapshot(message, hold_large=hold_large)
+            self.left_out = self.selection.left_out
+            self.uncommitted.save(self.selection.uncommitted)
         return self.worktree.head
 
     def commit_large_files(self) -> None:
-        names = large_names(self.worktree.path, self._selection.large)
+        names = large_names(self.worktree.path, self.selection.large)
         self.snapshot("Add large files", hold_large=False)
         self.uncommitted.flag_large(names)
 
@@ -118,22 +117,21 @@ class TaskFiles:
     def before_setup(self) -> int:
         """A set-up may replace a whole folder, such as `node_modules`, with work in it."""
         if self._new_files or self.uncommitted.saved.paths:
+            stale = self._scan  # The command that is about to run has set this.
             self._find_written()
-        if self._selection.saved:
-            self.uncommitted.save(self._selection.uncommitted)
+            self._scan = stale
+        if self.selection.saved:
+            self.uncommitted.save(self.selection.uncommitted)
         return filesystem_time(self.worktree.path.parent)
 
     def after_setup(self, began: int) -> None:
         self.wrote(None)  # A lock file, say.
         # Installing rewrites these, and some projects have committed them.
-        self.worktree.restore("**/*.egg-info/**")
-        work = self._selection.saved.keys() & {
-            *self._authorship.written,
-            *self._authorship.detected,
-        }
-        self.uncommitted.restore(work - set(self.worktree.copied))
+        self.worktree.restore(":(glob)**/*.egg-info/**")
+        by_agent = {*self._authorship.written, *self._authorship.detected} - self.worktree.copied
+        self.uncommitted.restore(by_agent & self.selection.saved.keys())
         if self._authorship.listed or self.worktree.copied:
-            made = self.worktree.pending().saved.keys() - self._selection.saved.keys()
+            made = self.worktree.pending().saved.keys() - self.selection.saved.keys()
             made = {path for path in made if changed_after(self.worktree.path / path, began - 1)}
             self._disown({path for path in made if not self._authorship.names(path)})
 
@@ -147,43 +145,15 @@ class TaskFiles:
         passed_over = self.worktree.selector.passed_over_files(status, selection)
         self.uncommitted.keep_for_good(passed_over, "Made by a command, and not committed")
 
-    def needs_a_turn(self) -> bool:
-        """Whether the agent has finished without hearing of work that will not be committed.
-
-        That happens to one which hears nothing during its turn. It is called back only once.
-        """
-        unheard = not self._named.issuperset([*self._selection.saved, *self._selection.large])
-        needed = unheard and self.may_interrupt
-        self.may_interrupt &= not needed
-        return needed
-
-    def take_notice(self) -> str:
-        """What the agent has not yet been told of files that are not being committed."""
-        selection, parts = self._selection, []
-        reasons: dict[str, list[str]] = {}
-        for path, why in (selection.passed_over | selection.saved).items():
-            if path not in self._named:
-                reasons.setdefault(why, []).append(path)
-        if reasons:
-            lines = (
-                f"Not committed: {listing(sorted(paths))}. {'Each' if paths[1:] else 'It'} {why}."
-                for why, paths in reasons.items()
-            )
-            parts.append(render("notice_uncommitted", reasons="\n".join(lines)))
-        if names := large_names(self.worktree.path, selection.large - self._named):
-            parts.append(render("notice_large", paths=listing(names)))
-        self._named.update(selection.passed_over, selection.saved, selection.large)
-        return "\n\n".join(parts)
-
     def changed(self) -> list[str]:
         """What the last snapshot adds to the run's branch, with the large files that wait."""
         head = self.worktree.head
         committed = [] if head == self.base else self._repo.changed_files(self.base, head)
-        return sorted({*committed, *self._selection.large})
+        return sorted({*committed, *self.selection.large})
 
     def diff(self) -> str:
         diff = self._repo.diff(self.base, self.worktree.head)
-        large = large_names(self.worktree.path, self._selection.large)
+        large = large_names(self.worktree.path, self.selection.large)
         return diff + (f"\nToo large to show: {listing(large)}" if large else "")
 
     def catch_up(self, tip: str) -> None:
@@ -196,7 +166,7 @@ class TaskFiles:
             return []
         work = set(self.uncommitted.saved.paths)
         if replaced := work and work.intersection(self._repo.changed_files(self.base, tip)):
-            if replaced & self._selection.large:
+            if replaced & self.selection.large:
                 self.commit_large_files()
             what = "Not committed, and replaced by another task's files"
             self.uncommitted.keep_for_good(replaced & set(self.uncommitted.saved.paths), what)
@@ -228,12 +198,12 @@ class TaskFiles:
     def _find_written(self) -> None:
         if self._scan:
             self._scan = self._new_files = False
-            self._selection = self.worktree.pending()
-            deleted = [path for path, change in self._selection.kept.items() if change.deleted]
+            self.selection = self.worktree.pending()
+            deleted = [path for path, change in self.selection.kept.items() if change.deleted]
             if deleted != self._authorship.deleted:
                 self._authorship.deleted = deleted
                 self.worktree.store_authorship()
-            self._untold.update(self._selection.kept, self._told)
+            self._untold.update(self.selection.kept, self._told)
 
     def _disown(self, paths: set[str]) -> None:
         if paths:

@@ -32,7 +32,7 @@ class Inbox:
         self._merged_here = 0
         notices[:0] = [Notice("user", text) for text in self.progress.unread]
         self.progress.unread = []
-        if self.files and (text := self.files.take_notice()):
+        if self.files and (text := self.files.notices.take(self.files.selection)):
             notices.append(Notice("note", text))
         for notice in notices:
             self.link.emit(ev.NoticeSent(task=self.task, kind=notice.kind, text=notice.text))

@@ -33,9 +33,8 @@ def open_files(
     authorship.listed, authorship.writing_since = list(order.task.files), None
     # A checkpoint of format 1 does not say which uncommitted files were there.
     if progress.saved is not None or not order.checkpoint:
-        _undo_unfinished(
-            worktree, set(rescued.uncommitted) - set((progress.saved or Saved()).paths)
-        )
+        checkpointed = (progress.saved or Saved()).paths
+        _undo_unfinished(worktree, set(rescued.uncommitted) - set(checkpointed))
     worktree.store_authorship()
     worktree.check_out()
     files = TaskFiles(repo, worktree, base, order.task.id, order.key)
@@ -65,7 +64,7 @@ def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:
 
 def _restore(files: TaskFiles, saved: Saved, progress: Progress) -> None:
     files.uncommitted.adopt(saved)
-    files.may_interrupt = False
+    files.notices.may_call_back = False  # It was told before it was stopped.
     files.worktree.selector.authorship.detected.update(saved.paths)
     if lost := [path for path in saved.paths if not os.path.lexists(files.worktree.path / path)]:
         progress.unread.append(render("notice_lost", paths=listing(lost)))
@@ -88,6 +87,7 @@ def _take_edits(
     for path in edits.removed:
         if is_file(worktree.path, path):
             delete(worktree.path / path)
+            worktree.restore(f":(literal){path}")
     worktree.copy_local_files()
     if paths := sorted({*committed, *edits.saved.paths, *edits.removed}):
         files.wrote(None)

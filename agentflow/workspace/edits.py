@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from agentflow.journal.lines import append_line, read_lines
 from agentflow.workspace import changes
 from agentflow.workspace.blobs import list_tree
-from agentflow.workspace.changes import Change, Status
+from agentflow.workspace.changes import Change, Selection, Status
 from agentflow.workspace.git import Git, nul_joined
 from agentflow.workspace.merging import merge_trees
 from agentflow.workspace.repository import Repository
@@ -24,7 +24,7 @@ class FoundEdits:
     start: str  # The commit that the worker had left checked out.
     to_commit: dict[str, Change]
     to_save: list[str]
-    removed: list[str]  # Files that no commit held.
+    removed: list[str]  # Work that no commit held, and that the user deleted or undid.
 
     @property
     def paths(self) -> list[str]:
@@ -75,7 +75,7 @@ def find_edits(selector: Selector, stop: Stop, head: str, *, damaged: bool) -> F
     }
     unwatched = Untracked(root, status, selection).changed_since(stop.time)
     to_save = {*filter(by_user, selection.uncommitted), *unwatched} - selection.kept.keys()
-    removed = [] if damaged else _removed(selector, stop, status)
+    removed = [] if damaged else _removed(selector, stop, status, selection)
     present = [path for path in to_save if changes.is_file(root, path)]
     return FoundEdits(start, kept, sorted(present), removed)
 
@@ -131,13 +131,13 @@ def _head_at(git: Git, head: str, time: int) -> str:
     return git.run("rev-list", "-1", "--first-parent", before, head, "--").line or head
 
 
-def _removed(selector: Selector, stop: Stop, status: Status) -> list[str]:
+def _removed(selector: Selector, stop: Stop, status: Status, now: Selection) -> list[str]:
     root, left = selector.git.folder, stop.status
 
     def was_there(path: str) -> bool:
-        if left:
+        if left and not changes.is_file(root, path):
             return is_under(path, {*left.changes, *left.ignored})
         return changed_after(root / path, stop.time)
 
-    gone = [path for path in selector.authorship.uncommitted if not changes.is_file(root, path)]
-    return [path for path in gone if path not in status.changes and was_there(path)]
+    gone = set(selector.authorship.uncommitted) - {*now.uncommitted, *status.changes}
+    return sorted(filter(was_there, gone))

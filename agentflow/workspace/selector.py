@@ -63,6 +63,9 @@ class Selector:
 
     def committable(self, parent: str, found: Mapping[str, Change]) -> Selection:
         selection = changes.select(self.git, parent, found, self.copied)
+        written = found.keys() & self.authorship.written.keys()
+        selection.kept |= {path: found[path] for path in written if not is_env_file(path)}
+        selection.left_out |= dict.fromkeys(filter(is_env_file, written), "is an environment file")
         self._withhold(parent, selection)
         return selection
 

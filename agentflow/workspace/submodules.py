@@ -2,14 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentflow.workspace.blobs import list_tree
-from agentflow.workspace.changes import files_under, is_folder
+from agentflow.workspace.changes import Change, Selection, files_under, is_folder
+from agentflow.workspace.folders import Folders
 from agentflow.workspace.git import ANY_STATUS, Git
 from agentflow.workspace.repository import Repository
+from agentflow.workspace.selector import Selector
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,52 @@ class Submodule:
             self.git.folder.mkdir(parents=True, exist_ok=True)
             self.git.run("read-tree", "--reset", "-u", self.commit)
 
-    def edits(self) -> list[str]:
+    def edits(self, written: Iterable[str]) -> list[str]:
+        """Of the files that it ignores, those in `written` count."""
         if not is_folder(self.root / self.path):
             return []
         if not self.git:
             return list(files_under(self.root, self.path))
         listed = self.git.run("ls-files", "-z", "-m", "-o", "--exclude-standard").fields
+        prefix = f"{self.path}/"
+        if names := [
+            f":(literal){p.removeprefix(prefix)}" for p in written if p.startswith(prefix)
+        ]:
+            listed += self.git.run("ls-files", "-z", "-o", "--", *names).fields
         return [f"{self.path}/{name.removesuffix('/')}" for name in listed]
 
 
-def find_submodules(repo: Repository, root: Path, git_dir: Path, commit: str) -> list[Submodule]:
+class Submodules:
+    """All those of one worktree."""
+
+    def __init__(self, folders: Folders, selector: Selector, *, present: bool) -> None:
+        self.present = present
+        self._folders = folders
+        self._selector = selector
+        self._found: list[Submodule] = []
+
+    def find(self, commit: str | None) -> None:
+        """Go by the submodules of this commit from now on, or with None by none."""
+        folders, self._found = self._folders, []
+        if self.present and commit:
+            self._found = _find(folders.repo, folders.files, folders.git_dir, commit)
+
+    def populate(self, commit: str) -> None:
+        self.find(commit)
+        for submodule in self._found:
+            submodule.populate()
+
+    def edits(self, parent: str) -> Selection:
+        root, written = self._folders.files, self._selector.authorship.written
+        edits = {
+            path: Change(new=True) if os.path.lexists(root / path) else Change(deleted=True)
+            for submodule in self._found
+            for path in submodule.edits(written)
+        }
+        return self._selector.committable(parent, edits)
+
+
+def _find(repo: Repository, root: Path, git_dir: Path, commit: str) -> list[Submodule]:
     """Those of `commit`, and theirs in turn, outermost first. Their indexes go in `git_dir`."""
 
     def within(parent: Git, parent_commit: str, prefix: str) -> Iterator[Submodule]:

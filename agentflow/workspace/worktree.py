@@ -20,7 +20,7 @@ from agentflow.workspace.merging import MARKED, merge_trees
 from agentflow.workspace.repository import Repository
 from agentflow.workspace.saved import SavedFiles
 from agentflow.workspace.selector import Selector
-from agentflow.workspace.submodules import Submodule, find_submodules
+from agentflow.workspace.submodules import Submodules
 
 _COMMIT = ("commit", "--no-gpg-sign", "--cleanup=whitespace", "--allow-empty-message", "--file=-")
 _COMMITTED = re.compile(r"\[[^]]* ([0-9a-f]{40,64})\]")
@@ -54,10 +54,10 @@ class Worktree:
         self.head = commit
         # A git that outlives us is still writing for the worker, and not for the user.
         self.git = replace(repo.git.at(self.path, self.folders.git_dir), inherited=(STILL_RUNNING,))
-        self.copied, self._has_submodules = _survey(repo, run, commit)
+        self.copied, has_submodules = _survey(repo, run, commit)
         self.selector = Selector(repo, self.git, self.copied, Authorship(), commit)
         self.saved_files = SavedFiles(self.selector, run, name)
-        self._submodules: list[Submodule] = []
+        self._submodules = Submodules(self.folders, self.selector, present=has_submodules)
 
     @classmethod
     def open(
@@ -120,17 +120,18 @@ class Worktree:
         """Make the files exactly `commit`. What a snapshot would pass over, or ignore, stays."""
         self._reset(commit)
         found = changes.scan(self.git).changes
-        selection = changes.select(self.git, commit, found, self.copied)
+        base = self.selector.base if holds_work(self.name) else commit
+        selection = changes.select(self.git, base, found, self.copied)
         untracked = [path for path, change in selection.kept.items() if change.new]
         for path in untracked:
             delete_with_parents(self.path / path)
-        for path in self._submodule_edits().kept:
+        for path in self._submodules.edits(self.head).kept:
             delete(self.path / path)
 
     @halting()
-    def restore(self, glob: str) -> None:
+    def restore(self, pathspec: str) -> None:
         """Undo what was done to the tracked files that match, if there are any."""
-        self.git.run("checkout", "-q", self.head, "--", f":(glob){glob}", accept=(0, 1))
+        self.git.run("checkout", "-q", self.head, "--", pathspec, accept=(0, 1))
 
     @halting()
     def remove(self) -> None:
@@ -167,9 +168,9 @@ class Worktree:
         return self._repo.rescue(f"{self.run}-{self.name}", commit)
 
     def rescue_submodules(self, commit: str) -> None:
-        self._find_submodules(commit)
+        self._submodules.find(commit)
         self._rescue_submodule_edits(commit)
-        self._submodules = []
+        self._submodules.find(None)
 
     @halting()
     def commit_tree(self, tree: str, message: str) -> None:
@@ -192,7 +193,7 @@ class Worktree:
         where = ("--no-track", "-b", self.branch) if self.branch else ("--detach",)
         if not self.git.run("checkout", "-qf", *where, self.head, "--", accept=ANY_STATUS).ok:
             return False
-        self._populate_submodules()
+        self._submodules.populate(self.head)
         return True
 
     def _reuse(self) -> None:
@@ -206,7 +207,7 @@ class Worktree:
 
     def _select(self, status: Status, *, hold_large: bool) -> Selection:
         selection = self.selector.select(self.head, status, hold_large=hold_large)
-        edits = self._submodule_edits()
+        edits = self._submodules.edits(self.head)
         in_submodules = [*status.submodules, *edits.kept, *edits.left_out]
         selection.left_out |= dict.fromkeys(in_submodules, "is inside a submodule")
         return selection
@@ -215,7 +216,7 @@ class Worktree:
         """The usual case, in one or two git processes."""
         if not selection.kept:
             return True
-        if self._has_submodules:  # `git commit` may run git inside them.
+        if self._submodules.present:  # `git commit` may run git inside them.
             return False
         some_stay_out = selection.left_out or selection.large
         tracked_only = not some_stay_out and not any(c.new for c in selection.kept.values())
@@ -279,31 +280,13 @@ class Worktree:
     def _arrive_at(self, commit: str) -> None:
         self._rescue_submodule_edits(self.head)
         self.head = commit
-        self._populate_submodules()
-
-    def _find_submodules(self, commit: str) -> None:
-        if self._has_submodules:
-            git_dir = self.folders.git_dir
-            self._submodules = find_submodules(self._repo, self.path, git_dir, commit)
-
-    def _populate_submodules(self) -> None:
-        self._find_submodules(self.head)
-        for submodule in self._submodules:
-            submodule.populate()
-
-    def _submodule_edits(self) -> Selection:
-        edits = {
-            path: Change(new=True) if os.path.lexists(self.path / path) else Change(deleted=True)
-            for submodule in self._submodules
-            for path in submodule.edits()
-        }
-        return self.selector.committable(self.head, edits)
+        self._submodules.populate(self.head)
 
     def _rescue_submodule_edits(self, parent: str) -> None:
         """No branch can hold them, so they are saved as ordinary files in the submodule's place."""
         if not holds_work(self.name):
             return
-        edits = self._submodule_edits()
+        edits = self._submodules.edits(self.head)
         work = self.commit_on(parent, edits.kept, "Save edits inside submodules")
         if work != parent:
             self._repo.rescue(f"{self.run}-{self.name}", work)

@@ -49,9 +49,9 @@ def test_written_and_listed_files_are_saved_whatever_their_folder(repo):
     noise = ["debug.log", "seeds/__pycache__/a.pyc", "seeds/node_modules/y/d.sql"]
     make = "; ".join(f"mkdir -p '{Path(p).parent}'; echo '{p}' > '{p}'" for p in listed + noise)
     script = [[write(path, path) for path in [*written, "dist/cli.js"]], bash(make)]
-    script += [bash("echo built > dist/bundle.js"), "Done."]
+    script += [bash("ls"), bash("echo built > dist/bundle.js"), "Done."]
     files = ["seeds/**/*.sql", "local/", "./app/[id]/c.sql", "../outside", "/etc"]
-    ran = run_flow(repo, [task("a", files=files)], {"a": script}, iterations=1)
+    ran = run_flow(repo, [task("a", files=files, check="true")], {"a": script}, iterations=3)
     assert ran.status == "succeeded"
     assert saved(repo, ran.report) == {path: path for path in written + listed}
     assert ran.files() == [".gitignore", "README.md", "dist/cli.js", "package.json"]

@@ -120,12 +120,14 @@ def test_a_task_that_was_in_the_merge_queue_hears_of_them(repo):
     assert (ran.status, ran.show("new"), "+mine" in asked.last) == ("succeeded", "mine", True)
 
 
-def test_a_dump_that_the_user_deleted_stays_deleted(repo):
-    script = [bash(f"{DUMP} dump.bin; echo > new")]
+def test_large_files_that_the_user_deleted_or_undid_stay_so(repo):
+    script = [bash(f"{DUMP} dump.bin; {DUMP} lines; echo > new")]
     ran = run_flow(repo, [task("a")], {"a": [*script, OUTAGE]}, iterations=1)
     Path(ran.tasks["a"]["worktree"], "dump.bin").unlink()
+    git(ran.tasks["a"]["worktree"], "checkout", "lines")
     ran = resume(repo, {"a": [*script, "Done."]})
-    assert ("dump.bin" in ran.files(), ran.report["files"]) == (False, [])
+    assert git(repo, "diff", "--name-only", "main", ran.report["branch"]) == "new"
+    assert ran.report["files"] == []
 
 
 @pytest.mark.parametrize("lost", ["most files", "the folder"])

@@ -181,6 +181,15 @@ def test_edits_in_a_submodule_are_named_and_saved(repo, with_submodules, initial
     assert all(saved(repo, path) == {text} for path, text in edits.items())
 
 
+def test_a_written_file_that_a_submodule_ignores_is_saved_too(repo, with_submodules):
+    worktree = open_task(with_submodules)
+    worktree.selector.authorship.written["vendor/lib/up.sql"] = []
+    files = {"vendor/lib/.gitignore": "*", "vendor/lib/up.sql": "up", "vendor/lib/a.log": ""}
+    assert list(work(worktree, files).left_out) == ["vendor/lib/up.sql"]
+    worktree.remove()
+    assert saved(repo, "vendor/lib/up.sql") == {"up"}
+
+
 def test_lfs_files_are_real_in_a_worktree_and_pointers_in_a_commit(repo):
     needs.program("git-lfs")
     git(repo, "lfs", "install", "--local")
