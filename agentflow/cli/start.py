@@ -104,9 +104,8 @@ def _project(options: RunOptions) -> "Project":
         preflight(repository())
     if options.dashboard:
         from agentflow.server.app import given_token
-        from agentflow.server.service import Service
 
-        given_token(Service(Path.cwd(), {}, 0))  # A refusal must come before the run exists.
+        given_token(Path.cwd())  # A refusal must come before the run exists.
     return Project(Path.cwd(), confirm=confirm_trust, **options.settings())
 
 
@@ -155,11 +154,11 @@ def _see_through(run: "Run", options: RunOptions) -> None:
     except KeyboardInterrupt:
         show_next(run.stored.report(), err=options.json)
         raise
-    # A follow-up's branch also holds the work of the runs before it.
-    if report["status"] == "succeeded" and (has_changes(report) or run.state.start.follows):
-        if options.pr:
+    if report["status"] == "succeeded":
+        if options.pr and has_changes(report):
             say("Opened ", publish_result(report), err=options.json)
-        if options.apply:
+        # A follow-up's branch also holds the work of the runs before it.
+        if options.apply and (has_changes(report) or run.state.start.follows):
             project = Project(Path.cwd(), confirm=confirm_trust, **options.settings())
             say(apply_result(project, run.id), err=options.json)
     show_next(report, applied=options.apply and report["status"] == "succeeded", err=options.json)

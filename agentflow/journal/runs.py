@@ -12,9 +12,17 @@ from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.state import Report, RunState
 from agentflow.core.text import listing
-from agentflow.journal.codec import FORMAT, decode_whole
+from agentflow.journal.codec import decode_whole
 from agentflow.journal.lines import read_lines
 from agentflow.journal.mail import Letter, Mailbox
+from agentflow.journal.reader import (
+    JOURNAL,
+    START,
+    Contents,
+    read_journal,
+    read_start,
+    unknown_start,
+)
 from agentflow.journal.report_cache import load_report, save_report, stamp
 
 POLL_SECONDS = 0.1
@@ -45,12 +53,11 @@ class StoredRun:
 
     @cached_property
     def journal_file(self) -> Path:
-        return self.folder / "journal.jsonl"
+        return self.folder / JOURNAL
 
     @property
     def start_file(self) -> Path:
-        """A copy of the journal's first line, without which the rest is of no use."""
-        return self.folder / "start.json"
+        return self.folder / START
 
     @property
     def request_file(self) -> Path:
@@ -94,16 +101,10 @@ class StoredRun:
             yield
 
     def start(self) -> ev.RunStarted:
-        """The first event. If both its copies are lost, it has only what the run's id tells."""
-        for path in (self.journal_file, self.start_file):
-            with suppress(OSError), path.open("rb") as file:
-                match decode_whole([file.readline()]):
-                    case [ev.RunStarted() as start]:
-                        return start
-        return self._unknown_start(f"agentflow/{self.id}")
+        return read_start(self.folder)
 
     def events(self) -> list[ev.Event]:
-        return self._read()[0]
+        return self._read().events
 
     async def follow(self) -> AsyncIterator[ev.Event]:
         """The events so far, then new ones as they come, until no process holds the run."""
@@ -152,7 +153,7 @@ class StoredRun:
         try:
             report = self._load_report()
         except InputError as error:  # A later version stored it. That must not hide other runs.
-            state = RunState(self._unknown_start(None))
+            state = RunState(unknown_start(self.folder, None))
             state.apply(ev.RunFinished(status="interrupted", reason=str(error)))
             self.warn(f"Run {self.id} cannot be read. {error}")
             return state.report()
@@ -162,21 +163,21 @@ class StoredRun:
         return report
 
     def _load_report(self) -> Report:
-        journal, live = stamp(self.journal_file), self.live
         try:
             cached, rebuilt = load_report(self.report_file), False
         except (OSError, ValueError):
             cached, rebuilt = None, True
+        journal = stamp(self.journal_file)  # Taken second, so it is never older than the cache.
         if cached and cached.journal == journal:
             return cached.report
         state = self.state()
         report, warning = state.report(), damage_warning(self.journal_file)
         damaged = warning in state.warnings
-        if cached and (cached.journal[0] > journal[0] or (damaged and not live)):
+        if cached and (damaged or cached.journal[0] > journal[0]) and not self.live:
             # The journal has lost events since the report was made from it.
             self.warn(warning)
             return {**cached.report, "warnings": [*cached.report["warnings"], warning]}
-        if not (live or damaged):
+        if not (state.status == "running" or damaged or self.live):
             with suppress(OSError):
                 save_report(self.report_file, report, journal)
         if rebuilt:
@@ -185,36 +186,11 @@ class StoredRun:
             report["warnings"] = [*report["warnings"], warning]
         return report
 
-    def _read(self) -> tuple[list[ev.Event], int, bool]:
-        """The events that are whole, the offset after them, and whether that is all of them."""
-        try:
-            lines, offset = read_lines(self.journal_file)
-        except OSError:
-            lines, offset = [], 0
-        events = decode_whole(lines)
-        asked = {event.approval for event in events if isinstance(event, ev.ApprovalAsked)}
-        events = [
-            e for e in events if not isinstance(e, ev.ApprovalAnswered) or e.approval in asked
-        ]
-        begins = bool(events) and isinstance(events[0], ev.RunStarted)
-        whole = begins and len(events) == len(lines)
-        if not whole:
+    def _read(self) -> Contents:
+        contents = read_journal(self.folder)
+        if not contents.whole:
             self.warn(damage_warning(self.journal_file))
-        return events if begins else [self.start(), *events], offset, whole
-
-    def _unknown_start(self, branch: str | None) -> ev.RunStarted:
-        return ev.RunStarted(
-            format=FORMAT,
-            run=self.id,
-            goal="",
-            folder="",
-            base=None,
-            branch=branch,
-            model=None,
-            workers=0,
-            seq=1,
-            time=self.folder.stat().st_mtime,
-        )
+        return contents
 
     def stop(self) -> None:
         """Ask the live run to interrupt itself."""

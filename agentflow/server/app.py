@@ -27,6 +27,7 @@ from agentflow.server.guard import MAX_BODY_BYTES, Guard, failure
 from agentflow.server.mcp import mcp_server
 from agentflow.server.routes import router
 from agentflow.server.service import TOKEN_VARIABLE, Service
+from agentflow.settings.load import load_config
 
 _PAGE = Path(__file__).parent / "page"
 _TOOL_CALLS_AT_ONCE = 4
@@ -80,7 +81,7 @@ class WebServer:
     """It listens from the moment that it is made, so its address can be used at once."""
 
     def __init__(self, service: Service, port: int) -> None:
-        self.given_token = given_token(service)
+        self.given_token = given_token(service.paths.root)
         try:
             self._socket = socket.create_server(("127.0.0.1", port))
         except OSError as error:
@@ -113,10 +114,10 @@ class WebServer:
             thread.join(_CLOSING_SECONDS + 1)
 
 
-def given_token(service: Service) -> str:
+def given_token(folder: Path) -> str:
     variables = dict(os.environ)
     with suppress(InputError):  # The page says what is wrong with the settings.
-        variables = dict(service.config().env)
+        variables = dict(load_config(folder).env)
     token = variables.get(TOKEN_VARIABLE, "").strip()
     if 0 < len(token) < _SHORTEST_TOKEN:
         cause = (

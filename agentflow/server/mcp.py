@@ -65,7 +65,7 @@ class _Actions:
         """List the twenty newest runs of this repository."""
         reports = self.service.runs.reports(self.service.runs.all()[:20])
         keys = ("run", "status", "verified", "reason", "goal")
-        return {"runs": [{key: report[key] for key in keys} for report in reports]}
+        return _in_utf8({"runs": [{key: report[key] for key in keys} for report in reports]})
 
     def watch(self, run: _Run, seconds: Annotated[float, Field(ge=0)] = 30) -> Report:
         """Return the run's report when it ends, needs an approval, or after `seconds` (at most
@@ -73,7 +73,7 @@ class _Actions:
         stored = self.service.find(run)
         state = stored.wait_until(lambda now: now.pending_approvals, min(seconds, _WATCH_SECONDS))
         doing = {name: task.action for name, task in state.tasks.items() if task.action}
-        return stored.report() | {"doing": doing}
+        return _in_utf8(stored.report() | {"doing": doing})
 
     def diff(self, run: _Run, task: str | None = None) -> Report:
         """What applying the run would add now, or what one task changed, as a unified diff."""
@@ -96,6 +96,11 @@ class _Actions:
     def resume(self, run: _Run) -> Report:
         """Go on with an interrupted run, and return at once."""
         return self.service.resume(self.service.find(run))
+
+
+def _in_utf8(report: Report) -> Report:
+    """A model's text may hold a lone surrogate, which MCP cannot send."""
+    return dict(json.loads(json.dumps(report, ensure_ascii=False).encode(errors="replace")))
 
 
 def mcp_server(service: Service) -> Server:
