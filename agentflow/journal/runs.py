@@ -173,7 +173,7 @@ class StoredRun:
         state = self.state()
         report, warning = state.report(), damage_warning(self.journal_file)
         damaged = warning in state.warnings
-        if cached and (damaged or cached.journal[0] > journal[0]) and not self.live:
+        if cached and (damaged or cached.journal[0] > journal[0]):
             # The journal has lost events since the report was made from it.
             self.warn(warning)
             return {**cached.report, "warnings": [*cached.report["warnings"], warning]}

@@ -58,6 +58,7 @@ def test_a_finished_run_is_reported_whole_and_hides_no_other(repo, name):
     for run, report in zip(runs, reports, strict=True):
         assert f"{run.folder / name} is damaged" in report["warnings"][0]
         assert report["warnings"][0] in shown.stderr
+        assert Project(repo).resume(run.id).wait()["verified"]
 
 
 def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
@@ -87,7 +88,7 @@ def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
 FILES = ["journal.jsonl", "request.json", "graph.sqlite", "checkpoints/b.jsonl", "mail/1"]
 # Each file with one kind of damage. DAMAGE=all tries every pair.
 PAIRS = [(name, how) for name in FILES for how in DAMAGES]
-SOME = [*zip(FILES, ["empty", "an object", "garbage", "one line", "cut"], strict=True)]
+SOME = [*zip(FILES, ["cut", "an object", "garbage", "one line", "cut"], strict=True)]
 
 
 @pytest.mark.parametrize(("name", "how"), PAIRS if os.environ.get("DAMAGE") == "all" else SOME)
