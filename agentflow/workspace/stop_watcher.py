@@ -14,6 +14,7 @@ import time
 
 HEARTBEAT_SECONDS = 0.5
 WIND_DOWN_SECONDS = 10
+CLOCK_TICK_SECONDS = 0.01
 
 Command = tuple[list[str], dict[str, str]]
 
@@ -63,6 +64,8 @@ def main(all_ended: int) -> None:
     for file, command in watched:
         with contextlib.suppress(OSError):
             record(file, command)
+    # Whoever waits for us to end gets a later time for the next file that they write.
+    time.sleep(CLOCK_TICK_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """`resume` goes on from what the user changed in a task's worktree, and from nothing else."""
 
 import os
+import random
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -10,10 +12,10 @@ import pytest
 
 from agentflow.core import events as ev
 from agentflow.settings.paths import locate
-from tests.engine.test_resume import kill
+from tests.engine.test_resume import KILLS, kill
 from tests.engine.test_saved_work import DUMP, OUTAGE, saved
 from tests.support import cli
-from tests.support.model_server import ModelServer, by_task
+from tests.support.model_server import ModelServer, by_task, stalled
 from tests.support.repos import commit_files, git, write_files
 from tests.support.runs import Cues, bash, resume, run_flow, task, write
 from tests.support.waiting import until
@@ -151,3 +153,31 @@ def test_edits_to_a_task_that_has_failed_are_named(repo):
     write_files(Path(ran.tasks["a"]["worktree"]), {"new": "mine\n"})
     ran = resume(repo, {"b": ["Done."]})
     assert "Your edits to new are not in the result" in ran.report["warnings"][-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(-(-KILLS // 6)))
+def test_edits_between_kills_at_random_moments(repo, tmp_path, seed):
+    chance, numbers = random.Random(seed), [str(number) for number in range(30)]
+    steps = [
+        [bash(f"echo {n} | tee -a steps >> steps.sql; rm -f old*"), write(f"old{n}", n)]
+        for n in numbers
+    ]
+    (tmp_path / "flow.yaml").write_text("tasks: [{id: a, goal: Go., files: ['*.sql']}]")
+    command = ["run", tmp_path / "flow.yaml", "--iterations=3", "--max-rounds=99"]
+    with ModelServer(by_task({"a": [*steps, stalled()]})) as server:
+        for edit in ("first", "second", "third"):
+            process = cli.start(repo, *command, env=server.env)
+            wanted = len(server.requests) + chance.randint(1, 8)
+            until(lambda: len(server.requests) >= wanted, pause=0.002)  # noqa: B023
+            time.sleep(chance.random() * 0.1)
+            kill(process)
+            [folder] = locate(repo, os.environ).worktrees.glob("*/a")
+            write_files(folder, {edit: edit})
+            if chance.random() < 0.3:
+                assert cli.agentflow(repo, "clean").returncode == 0
+            command = ["resume"]
+    ran = resume(repo, {"a": [*steps, "Done."]})
+    changed = git(repo, "diff", "--name-only", "main", ran.report["branch"]).split()
+    assert changed == ["first", "old", "old29", "second", "steps", "third"]
+    assert ran.show("steps").split() == saved(repo, ran.report)["steps.sql"].split() == numbers
