@@ -101,7 +101,10 @@ def _sandbox(config: "Config") -> str:
     sandbox = choose_sandbox(config)
     if not sandbox.confined:
         raise _Caveat(sandbox.summary)
-    return sandbox.summary.removeprefix("Sandbox: ")
+    summary = sandbox.summary.removeprefix("Sandbox: ")
+    if sandbox.name == "landlock":
+        raise _Caveat(summary)
+    return summary
 
 
 def _check(config: "Config") -> str:

@@ -56,6 +56,13 @@ class Endpoint(NamedTuple):
     def is_loopback(self) -> bool:
         return self.host in LOOPBACK
 
+    @property
+    def is_address(self) -> bool:
+        """Whether it says where to connect, and nothing of which site is there."""
+        with suppress(ValueError):
+            return bool(ip_address(self.host))
+        return self.is_loopback
+
     def covers(self, other: "Endpoint") -> bool:
         same_host = self.host == other.host or (self.is_loopback and other.is_loopback)
         below = self.host.startswith("*.") and other.host.endswith(self.host[1:])

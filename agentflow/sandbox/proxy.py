@@ -16,9 +16,10 @@ from urllib.parse import urlsplit
 import h11
 
 from agentflow.core.groups import alongside, together
-from agentflow.core.network import Endpoint, HostFilter, refusal
+from agentflow.core.network import Endpoint, HostFilter, normal_host, refusal
 from agentflow.sandbox import upstream
 from agentflow.sandbox.dns import NameServer
+from agentflow.sandbox.tls import read_hello
 from agentflow.sandbox.upstream import Streams, UserProxy
 
 WEB_PORTS = {80: "http", 443: "https"}
@@ -98,7 +99,8 @@ class Proxy:
         if port in WEB_PORTS and not endpoint.is_loopback:
             via = UserProxy.choose(self._user_proxies, WEB_PORTS[port], endpoint)
         with suppress(_Rejected):
-            await _splice((reader, writer), await self._open(endpoint, via, tunnel=True))
+            far = await self._open(endpoint, via, tunnel=True)
+            await self._tunnel(endpoint, (reader, writer), far, b"")
 
     async def _proxied(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         client = h11.Connection(h11.SERVER)
@@ -115,10 +117,28 @@ class Proxy:
             via = UserProxy.choose(self._user_proxies, "https", endpoint)
             far = await self._open(endpoint, via, tunnel=True)
             writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-            far[1].write(client.trailing_data[0])
-            await _splice((reader, writer), far)
+            await self._tunnel(endpoint, (reader, writer), far, client.trailing_data[0])
         except _Rejected as rejected:
             writer.write(rejected.response)
+
+    async def _tunnel(self, endpoint: Endpoint, near: Streams, far: Streams, sent: bytes) -> None:
+        # On a port that the user named, another protocol may begin as TLS does.
+        named = endpoint.port != 443 and endpoint.port in {one.port for one in self._hosts.allowed}
+        unread = named or endpoint.is_address
+
+        async def send() -> None:
+            first, site = (sent, None) if unread else await read_hello(near[0], sent)
+            # A CDN serves whichever of its customers the handshake names, at any of its addresses.
+            if site and normal_host(site) != endpoint.host:
+                self._hosts.refused.append(Endpoint(normal_host(site), endpoint.port))
+                raise ConnectionAbortedError
+            far[1].write(first)
+            await _copy(near[0], far[1])
+
+        with closing(far[1]):
+            async with together() as group:
+                group.create_task(send())
+                group.create_task(_copy(far[0], near[1]))
 
     async def _forward(self, request: h11.Request, client: h11.Connection, near: Streams) -> None:
         """One request and no more, since the next on this connection could name another host."""
@@ -189,10 +209,3 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
         await writer.drain()
     if writer.can_write_eof():
         writer.write_eof()
-
-
-async def _splice(near: Streams, far: Streams) -> None:
-    with closing(far[1]):
-        async with together() as group:
-            group.create_task(_copy(near[0], far[1]))
-            group.create_task(_copy(far[0], near[1]))

@@ -1,5 +1,6 @@
 """What gets out of a sandbox. Every host here is a listener of the test's own."""
 
+import asyncio
 import socket
 import threading
 from base64 import b64encode
@@ -14,7 +15,7 @@ from agentflow.core.network import Endpoint, HostFilter, endpoints_in
 from agentflow.sandbox.dns import NameServer
 from agentflow.sandbox.upstream import UserProxy, is_public
 from agentflow.settings.layers import read_layer
-from tests.sandbox.hosts import relay
+from tests.sandbox.hosts import PUBLIC, relay
 from tests.sandbox.site import say
 from tests.support.repos import write_files
 
@@ -72,6 +73,22 @@ async def test_a_public_name_may_not_lead_to_a_private_address(site, confined, h
     assert [request.body for request in public.requests] == [b"text"]
     assert disguised.requests == local.requests == []
     assert list(map(str, network.refused)) == [disguised.name, local.name]
+
+
+async def test_a_tunnel_to_one_site_cannot_ask_for_another_at_the_same_address(site, hosts):
+    hosts.public("a.test")
+    with socket.create_server((PUBLIC, 0)) as server:
+        port, network = server.getsockname()[1], HostFilter([Endpoint("a.test")])
+        loop, shell = asyncio.get_running_loop(), site.shell("kernel")
+        server.setblocking(False)
+        for name in ("b.test", "a.test"):
+            line = f"{CURL} --connect-to ::a.test https://{name}:{port}"
+            running = asyncio.create_task(shell.run(line, timeout=60, network=network))
+            with (await loop.sock_accept(server))[0] as client:
+                hello = await loop.sock_recv(client, 65536)
+            await running
+            assert b"a.test" in hello if name == "a.test" else hello == b""
+    assert network.refused == [Endpoint("b.test", port)]
 
 
 async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(site, confined, hosts):
