@@ -72,8 +72,11 @@ def apply(
 
 
 def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
+    named: set[str] = set()
+
     def show(event: Event) -> None:
-        if isinstance(event, CheckStarted):
+        if isinstance(event, CheckStarted) and event.command not in named:
+            named.add(event.command)
             say((f"Running `{headline(event.command)}`", "dim"), err=True)
         for line in narrate(event, Level.PROGRESS):
             say((line.text, line.style), err=True)

@@ -37,7 +37,8 @@ class ApplyCheck:
             raise AgentflowError(cause, f"{UNCHANGED} {anyway}") from error
         if fault:
             here = self.repo.current_branch() or "HEAD"
-            cause = f"The merged result is worse than {here} is now. {fault.reason}."
+            reason = fault.reason[:1].upper() + fault.reason[1:]
+            cause = f"The merged result is refused: it must be no worse than {here}. {reason}."
             evidence = clip(fault.evidence.strip(), _EVIDENCE_CHARS)
             mend = f"To mend it yourself, start with `git merge {self._tip()}`."
             raise AgentflowError(f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {mend} {anyway}")
@@ -61,11 +62,18 @@ class ApplyCheck:
             return None
         self.emit(ev.Remark(text="The run did not test this merged result. Checking it first."))
         repo = Repository.open(config.paths, config.environ, config.secrets)
+        events: list[ev.Event] = []
+
+        def emit(event: ev.Event) -> None:
+            events.append(event)
+            self.emit(event)
+
         with asyncio.Runner() as runner:
             loop = runner.get_loop()
-            checking = loop.create_task(
-                check_merge(config, repo, self.state, ours, merged, self.emit)
-            )
+            checking = loop.create_task(check_merge(config, repo, self.state, ours, merged, emit))
             # Cancelled, it ends its commands and removes its worktree.
             with deferring_signals(partial(loop.call_soon_threadsafe, checking.cancel)):
-                return loop.run_until_complete(checking)
+                fault = loop.run_until_complete(checking)
+        if not (fault or any(isinstance(event, ev.CheckStarted) for event in events)):
+            self.emit(ev.Remark(text="No check was found, so it is not tested.", level="warning"))
+        return fault

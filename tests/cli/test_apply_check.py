@@ -84,6 +84,13 @@ def test_only_a_tree_that_the_run_did_not_judge_is_checked(repo, check):
     assert checks_run(repo) > before and (repo / "cart.sh").exists()
 
 
+def test_a_project_with_no_check_is_merged_and_told_so(repo):
+    run_flow(repo, USES_PRICES)
+    commit_files(repo, {"other.sh": ""})
+    done = agentflow(repo, "apply")
+    assert (done.returncode, "it is not tested" in done.stderr) == (0, True)
+
+
 def test_a_commit_on_the_runs_branch_is_checked_though_it_would_fast_forward(repo, check):
     git(repo, "switch", "-q", run_flow(repo, USES_PRICES, options=check)["branch"])
     commit_files(repo, {"broken.sh": "false\n"})
