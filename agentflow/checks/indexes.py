@@ -12,6 +12,12 @@ from agentflow.checks import node, python
 from agentflow.checks.tree import Tree, table
 from agentflow.core.network import Endpoint, endpoints_in
 
+# A set-up waits for these downloads, and retries against an index that is closed take minutes.
+DOWNLOAD_VARIABLES = {
+    **dict.fromkeys(("PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0"),
+    **dict.fromkeys(("npm_config_fetch_retries", "pnpm_config_fetch_retries"), "0"),
+    "PIP_REQUIRE_VIRTUALENV": "0",
+}
 # Files in which nearly every address is an index.
 _SETTINGS_FILES = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml", "bunfig.toml"),
@@ -83,7 +89,9 @@ class ProjectIndexes:
         if used("pip3?|uv|poetry|pdm", *python.MANIFESTS):
             found += self._python("six", command)
         if used("npm|npx|pnpm|yarn", "package.json"):
-            found.append(Download(f"{self._npm('ms')} || pnpm store add ms"))
+            found.append(
+                Download(f"if command -v npm; then {self._npm('ms')}; else pnpm store add ms; fi")
+            )
         if used("yarn", "yarn.lock"):
             found.append(Download("echo {} >package.json; yarn info ms || yarn npm info ms"))
         if used("cargo", "Cargo.toml"):
@@ -117,7 +125,7 @@ class ProjectIndexes:
         options = [part for option in self._pip_options for part in option]
         wanted = shlex.join(["--no-deps", "--only-binary", ":all:", *options, name])
         uv = f'uv pip install --python python3 --target "$TMPDIR/$$" {wanted}'
-        pip = f'PIP_REQUIRE_VIRTUALENV=0 pip3 download --retries 0 -d "$TMPDIR/$$" {wanted}'
+        pip = f'pip3 download -d "$TMPDIR/$$" {wanted}'
         uses_uv = re.search(r"\buv\b", command)
         uses_pip = re.search(r"(?<!uv )\bpip3?\b", command)
         return [
@@ -126,7 +134,7 @@ class ProjectIndexes:
         ]
 
     def _npm(self, name: str) -> str:
-        options = ["--fetch-retries=0", "--no-update-notifier", *self._npm_options]
+        options = ["--no-update-notifier", *self._npm_options]
         return shlex.join(["npm", "cache", "add", *options, f"{name}@*"])
 
 
@@ -134,7 +142,7 @@ def _crate(name: str, registry: str | None) -> Download:
     source = f', registry = "{registry}"' if registry else ""
     manifest = '[package]\nname = "probe"\nversion = "0.0.0"\n[lib]\npath = "lib.rs"\n'
     manifest += f'[dependencies]\n{name} = {{ version = "*"{source} }}\n'
-    fetch = "rm -f Cargo.lock; CARGO_NET_RETRY=0 cargo fetch"
+    fetch = "rm -f Cargo.lock; cargo fetch"
     return Download(f"echo {shlex.quote(manifest)} >Cargo.toml; {fetch}")
 
 

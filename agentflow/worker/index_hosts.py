@@ -12,7 +12,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
-from agentflow.checks.indexes import Download, ProjectIndexes, settings_files
+from agentflow.checks.indexes import DOWNLOAD_VARIABLES, Download, ProjectIndexes, settings_files
 from agentflow.checks.tree import Tree
 from agentflow.core.network import Endpoint, HostFilter, Reach
 from agentflow.core.protocols import Shell
@@ -83,7 +83,9 @@ class IndexHosts:
         async with self._turn:
             self._shell = self._shell or await in_thread(self._prepare)
             line = f"cd ./{shlex.quote(download.folder)} 2>/dev/null; {download.command}"
-            result = await self._shell.run(line, timeout=_DOWNLOAD_SECONDS, network=hosts)
+            result = await self._shell.run(
+                line, timeout=_DOWNLOAD_SECONDS, network=hosts, env=DOWNLOAD_VARIABLES
+            )
         if not result.ok:
             self._failed.add(download)
         self._found = {**hosts.reached, **self._found}
