@@ -23,6 +23,7 @@ class Progress:
     base: str | None = None  # The commit of the run's branch that `commit` has merged.
     saved: Saved | None = None  # The work that `commit` lacks.
     large_commit: str | None = None  # The commit that added large files, to deliver them.
+    moves: int = 0  # How often saved files have stayed behind on another machine.
     edited: bool = False  # Whether the user has had a hand in the files.
     unread: list[str] = field(default_factory=list)  # Notices that cannot be worked out again.
     heard: int = 0
@@ -99,6 +100,7 @@ class Progress:
             "heard": self.heard,
             "saved": self.saved and vars(self.saved),
             "large_commit": self.large_commit,
+            "moves": self.moves,
             "edited": self.edited,
             "unread": [*self.unread],
         }
@@ -110,7 +112,7 @@ class Progress:
         self.commit, self.base, self.heard = record["commit"], record["base"], record["heard"]
         self.saved = Saved(**record["saved"]) if record.get("saved") else None
         self.large_commit, self.edited = record.get("large_commit"), record.get("edited", False)
-        self.unread = [*record.get("unread", ())]
+        self.unread, self.moves = [*record.get("unread", ())], record.get("moves", 0)
         if record["kind"] == "position":
             return
         if record["kind"] == "turn":

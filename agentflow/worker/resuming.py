@@ -1,6 +1,6 @@
 """Opens an attempt's worktree as its checkpoint has it, with the user's edits on top."""
 
-import os
+from dataclasses import replace
 
 from agentflow.core.text import clip, listing
 from agentflow.core.work import Order
@@ -44,6 +44,7 @@ def open_files(
         files.uncommitted.say(f"What the worktree held is saved in {listing(rescued.places)}.")
     if progress.saved and progress.saved.paths:
         _restore(files, progress.saved, progress)
+    files.uncommitted.moves = progress.moves
     for edits in PendingEdits(repo, run, name).all():
         _take_edits(repo, files, edits, progress, order.tip)
     if rescued.uncommitted or order.checkpoint:
@@ -63,11 +64,15 @@ def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:
 
 
 def _restore(files: TaskFiles, saved: Saved, progress: Progress) -> None:
+    folder = files.worktree.saved_files.folder_of(saved)
+    if folder and not folder.exists():
+        if lost := [path for path in saved.in_folder if not is_file(files.worktree.path, path)]:
+            progress.unread.append(render("notice_lost", paths=listing(lost)))
+            progress.moves += 1
+        saved = replace(saved, folder=None, in_folder=[])
     files.uncommitted.adopt(saved)
     files.notices.may_call_back = False  # It was told before it was stopped.
     files.worktree.selector.authorship.detected.update(saved.paths)
-    if lost := [path for path in saved.paths if not os.path.lexists(files.worktree.path / path)]:
-        progress.unread.append(render("notice_lost", paths=listing(lost)))
 
 
 def _take_edits(

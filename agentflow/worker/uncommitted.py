@@ -14,6 +14,7 @@ class UncommittedWork:
 
     def __init__(self, worktree: Worktree, task: str, attempt: str) -> None:
         self.saved = Saved()
+        self.moves = 0  # The report goes on naming a folder that stayed on another machine.
         self._events: list[ev.Event] = []
         self._worktree = worktree
         self._store = worktree.saved_files
@@ -82,7 +83,7 @@ class UncommittedWork:
         if not before or before.ref != saved.ref:
             self._flag("ref", saved.in_commit, saved.ref)
         if not before or before.folder != saved.folder:
-            self._flag("folder", saved.in_folder, str(folder) if folder else None)
+            self._flag(f"folder{self.moves}", saved.in_folder, str(folder) if folder else None)
 
     def flag_large(self, names: list[str]) -> None:
         key = f"{self._attempt}:large"

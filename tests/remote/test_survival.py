@@ -4,13 +4,14 @@ import json
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 from agentflow import Project
 from agentflow.core import events as ev
 from tests.support import cli
-from tests.support.model_server import ModelServer, by_task, plan
+from tests.support.model_server import ModelServer, by_task, plan, stalled
 from tests.support.repos import git, make_repo
 from tests.support.runs import bash, deploy, task, write
 from tests.support.waiting import PATIENCE, until
@@ -95,6 +96,29 @@ def test_a_killed_workers_task_goes_on_elsewhere_from_its_last_round(scene):
     events = scene.run.events()
     moved = next(e for e in events if isinstance(e, ev.Remark) and "Task log goes on" in e.text)
     assert moved.time - killed < 30
+
+
+def test_uncommitted_work_moves_with_the_task_unless_it_may_hold_a_secret(cluster, tmp_path):
+    repo = make_repo(tmp_path / "repo", {".gitignore": "*.sql\n.env\n"})
+    (flow := tmp_path / "flow.yaml").write_text(json.dumps({"tasks": [task("a")]}))
+    workers = []
+
+    def move(request):
+        if len(workers) > 1:
+            return bash("cp up.sql a.txt")
+        workers.extend(cluster.hire("two", env=model.env))
+        workers[0].process.terminate()
+        return stalled()
+
+    written = [write("up.sql", "up"), write(".env", "MODE=test")]
+    model = cluster.enter_context(ModelServer(by_task({"a": [written, move, "Done."]})))
+    workers.extend(cluster.hire("one", env=model.env))
+    report = Project(repo, iterations=1, **cluster.settings).run(flow).wait()
+    places = {one["files"][0]: one["place"] for one in report["files"]}
+    assert git(repo, "show", f"{report['branch']}:a.txt") == "up"
+    assert git(repo, "show", f"{places['up.sql']}:up.sql") == "up"
+    assert Path(places[".env"].partition(", on worker")[0], ".env").read_text() == "MODE=test"
+    assert "left behind when your folder was made again: .env" in model.requests[-1].text
 
 
 def test_a_run_survives_a_restart_of_the_server(scene):
