@@ -46,6 +46,7 @@ def test_what_an_mcp_server_writes_is_work_and_what_bash_writes_is_not(repo):
     servers = {"files": {"command": sys.executable, "args": ["-c", SERVER], "scope": "worker"}}
     puts = [call("files__put", path=path, text=path) for path in (SQL, PATCH)]
     script = [[*puts, bash("echo > debug.log"), write("a.py", "")], "Done."]
-    ran = run_flow(repo, [task("a")], {"a": script}, mcp={"servers": servers, "preload": ["files"]})
+    mcp, sandbox = {"servers": servers, "preload": ["files"]}, {"read": [sys.prefix]}
+    ran = run_flow(repo, [task("a")], {"a": script}, mcp=mcp, sandbox=sandbox)
     assert saved(repo, ran.report) == {SQL: SQL, PATCH: PATCH}
     assert SQL in ran.asked("a")[1].last
