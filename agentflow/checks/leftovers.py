@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from agentflow.checks import python
 from agentflow.checks.tree import Tree, table
 from agentflow.workspace.folders import delete
 
@@ -24,6 +25,9 @@ _INSTALLER = re.compile(
     r"|cargo +fetch.*|go +mod +download)"
 )
 _COMPILED = re.compile(r"ext[-_]modules|maturin|scikit.build")
+_LOCAL = re.compile(
+    r"^\.\.?(/|\[|\s*$)|[\"@ ]file:|\{(?![^}]*(editable|develop))[^}]*\bpath *=", re.M
+)
 _ONLY_HOOKS = re.compile(r"(npx )?(husky|lefthook|simple-git-hooks|patch-package)( install)?")
 
 
@@ -73,6 +77,21 @@ def may_build(given: str | None, tree: Tree) -> bool:
     return bool(compiled) or not all(_ONLY_HOOKS.fullmatch(str(hook)) for hook in hooks)
 
 
+def has_local_dependencies(tree: Tree) -> bool:
+    """Whether a manifest has a folder of the project installed as a copy."""
+    manifests = tree.text("pyproject.toml", "package.json", *python.requirement_files(tree))
+    return bool(_LOCAL.search(manifests))
+
+
+def cargo_programs(path: Path) -> list[Path]:
+    """Cargo links each program to a fixed name, and never removes one whose source is gone."""
+    found = (*path.glob("*/*"), *path.glob("*/examples/*")) if _is_cargo_target(path) else ()
+    return [each for each in found if each.is_file() and each.resolve() == each]
+
+
+def _is_cargo_target(path: Path) -> bool:
+    return path.name == "target" and os.path.lexists(path / "CACHEDIR.TAG")
+
+
 def _is_kept(path: Path) -> bool:
-    cargo = path.name == "target" and os.path.lexists(path / "CACHEDIR.TAG")
-    return cargo or is_dependency(path) or bool(_CACHES.fullmatch(path.name))
+    return _is_cargo_target(path) or is_dependency(path) or bool(_CACHES.fullmatch(path.name))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from types import MappingProxyType
 
 from agentflow.checks.detect import Detected, find_checks
 from agentflow.checks.old_tests import TestChanges, find_changed_tests
@@ -69,6 +70,7 @@ class ProjectChecks:
         self._runner = runner
         self._enabled = enabled
         self._kinds: frozenset[str] = frozenset()
+        self._by_make: bool | None = None  # Whether Make tests the first tree that is looked at.
         self._find = cache(partial(find_checks, runner.repo))
         self._results: dict[str, CheckResult] = {}
         self._confirmed: dict[str, set[str]] = defaultdict(set)
@@ -81,7 +83,9 @@ class ProjectChecks:
         if self.fixed or not self._enabled:
             return [self.fixed] if self.fixed else []
         found = await in_thread(self._find, commit, self._kinds)
-        if "make" in self._kinds:  # Its rule runs the other languages' tests in its own way.
+        if self._by_make is None:
+            self._by_make = any(check.kind == "make" for check in found)
+        if self._by_make:  # Its rule runs the tests in its own way, whatever manifests are added.
             found = [check for check in found if check.kind == "make"] or found
         self._kinds |= {check.kind for check in found}
         return found
@@ -102,31 +106,37 @@ class ProjectChecks:
         kind: CheckKind,
         tasks: Sequence[str] = (),
         *,
-        watched: Mapping[str, Collection[str]] | None = None,
+        watched: Mapping[str, Collection[str]] = MappingProxyType({}),
         own: Sequence[str] = (),
     ) -> Comparisons:
         """`watched` has each command's tests to repeat. Tasks' `own` checks may have some."""
         key = await self._runner.tree(old), await self._runner.tree(new)
         if key in self._accepted and not watched:
             return self._accepted[key]
-        found, watched = Comparisons(), watched or {}
-        before = {check.kind: check.command for check in await self.at(old)}
+        found = Comparisons()
+        await self.at(old)
         after = {check.kind: check.command for check in await self.at(new)}
-        for name in {**before, **after}:
-            commands = before.get(name), after.get(name)
-            found.by_kind[name] = checked = CheckedChange(self._runner, old, new, *commands, tasks)
+        # Asked again, since the new tree may have brought a kind that the old one can run too.
+        before = {check.kind: check.command for check in await self.at(old)}
+
+        async def run(old_command: str | None, new_command: str | None) -> CheckedChange:
+            repeated = sorted(watched.get(new_command or "", ()))
+            checked = CheckedChange(
+                self._runner, old, new, old_command, new_command, tasks, repeated
+            )
             await checked.run(kind)
+            return checked
+
+        for name in {**before, **after}:
+            found.by_kind[name] = checked = await run(before.get(name), after.get(name))
             if self.by_model and _had_no_tests(checked):
                 checked.old_command, checked.before = None, NO_TESTS
-            suspects = watched.get(checked.new_command or "", ())
-            confirmed = self._confirmed[name]
-            if fault := await checked.regression(kind, confirmed, suspects, repeat=len(tasks) < 2):
+            if fault := await checked.regression(self._confirmed[name], repeat=len(tasks) < 2):
                 found.faults[name] = fault
             found.flaky += checked.flaky
         for command in set(own) - set(after.values()):
-            checked = CheckedChange(self._runner, old, new, command, command, tasks)
-            await checked.run("task")
-            if fault := await checked.random_fault([], watched[command]):
+            checked = await run(command, command)
+            if fault := await checked.random_fault():
                 found.faults[command] = fault
             found.flaky += checked.flaky
         self._results[new] = found.after

@@ -1,12 +1,13 @@
 """Whether a change makes one check worse, allowing for flaky tests."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from agentflow.checks.change import Change
 from agentflow.checks.compare import (
     WHOLE_CHECK,
     Comparison,
+    combine_runs,
     compare,
     failures,
     flaky_in,
@@ -31,35 +32,28 @@ class CheckedChange:
     old_command: str | None
     new_command: str | None
     tasks: Sequence[str] = ()
+    # These have failed with this change before, so they are repeated even if they pass now.
+    watched: Sequence[str] = ()
     before: CheckResult = NO_TESTS
     after: CheckResult = NO_TESTS
     flaky: list[str] = field(default_factory=list)
     _change: Change | None = None
 
-    async def run(self, kind: CheckKind) -> Comparison:
+    async def run(self, kind: CheckKind) -> None:
         if self.old_command:
             self.before = await self.runner.result(self.old_commit, self.old_command, "baseline")
         if self.new_command:
             self.after = await self.runner.result(
                 self.new_commit, self.new_command, kind, self.tasks
             )
-        return compare(self.before, self.after)
 
-    async def regression(
-        self,
-        kind: CheckKind,
-        confirmed: set[str],
-        watched: Collection[str] = (),
-        *,
-        repeat: bool = True,
-    ) -> Fault | None:
-        """Why the new commit is worse, if it is.
+    async def regression(self, confirmed: set[str], *, repeat: bool = True) -> Fault | None:
+        """Why the new commit is worse, if it is. Both must have been run.
 
-        `confirmed` gathers the old failures that are known not to be flaky. The `watched` tests
-        have failed with this change before, so they are repeated even if they pass now. Without
-        `repeat`, a first failure is believed.
+        `confirmed` gathers the old failures that are known not to be flaky. Without `repeat`, a
+        first failure is believed.
         """
-        found = await self.run(kind)
+        found = compare(self.before, self.after)
         if not self.new_command:
             return None
         if self.after.setup_error and not self.before.setup_error:
@@ -67,36 +61,36 @@ class CheckedChange:
         if found.worse and self.after.timed_out:
             return self._unrepeated(found.reason)
         if not found.worse and await self._confirm_old_failures(found, confirmed):
-            found = await self.run(kind)
+            found = self._take_in_repeats()
         suspects = (found.broken or [WHOLE_CHECK]) if found.worse else []
         if found.worse and not repeat:
             return self._fault(found.reason, sample_of(suspects))
-        fault = await self.random_fault(suspects, watched)
+        fault = await self.random_fault(suspects)
         if fault and found.worse:
             new = self._new_repeats()
             if not any(new.count(name, "passed") for name in fault.suspects[self.new_command]):
                 return replace(fault, reason=found.reason.rstrip("."))
         return fault
 
-    async def random_fault(self, suspects: list[str], watched: Collection[str]) -> Fault | None:
+    async def random_fault(self, suspects: Sequence[str] = ()) -> Fault | None:
         """Repeat the suspects, the watched tests and all that have both passed and failed here."""
         new, old = self._new_repeats(), self._old_repeats(compare(self.before, self.after))
         unsteady = flaky_in(self.runner.runs(new.commit, new.command))
         suspects = list(dict.fromkeys([*suspects, *unsteady]))
-        watched = [name for name in sorted(watched) if status_of(name, self.after) == "passed"]
+        watched = [name for name in self.watched if status_of(name, self.after) == "passed"]
         broken = await broken_by_change(old, new, suspects, times=2)
         if broken := broken or await broken_by_change(old, new, watched, times=1):
             reason = "These tests fail some of the time, and never did before"
             return self._fault(f"{reason}: {listing(sorted(broken))}", sorted(broken))
         self.flaky += filter(new.ever_failed, [*suspects, *watched])
-        await self.run("repeat")
+        self._take_in_repeats()
         return None
 
     async def seek_green_run(self) -> None:
         """Where only flaky tests have failed, repeat the whole check until it passes."""
         if self.new_command and not self.after.green and self.only_flaky:
             await self._new_repeats().until("passed", [WHOLE_CHECK])
-            await self.run("repeat")
+            self._take_in_repeats()
 
     @property
     def only_flaky(self) -> bool:
@@ -106,7 +100,7 @@ class CheckedChange:
 
     async def change(self) -> Change:
         if not self._change:
-            commits, results = (self.old_commit, self.new_commit), (self.before, self.after)
+            commits, results = (self.old_commit, self.new_commit), [self.before, self.after]
             command = self.old_command or self.new_command or ""
             self._change = await in_thread(Change, self.runner.repo, *commits, command, results)
         return self._change
@@ -124,6 +118,13 @@ class CheckedChange:
         confirmed |= await old.confirm(excusing)
         self.flaky += sorted(excusing - confirmed)
         return not excusing <= confirmed
+
+    def _take_in_repeats(self) -> Comparison:
+        if self.old_command:
+            self.before = combine_runs(self.runner.runs(self.old_commit, self.old_command))
+        if self.new_command:
+            self.after = combine_runs(self.runner.runs(self.new_commit, self.new_command))
+        return compare(self.before, self.after)
 
     def _new_repeats(self) -> Repeats:
         assert self.new_command

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from agentflow.checks.compare import WHOLE_CHECK, status_of
 from agentflow.checks.runner import CheckRunner
-from agentflow.core.outcomes import TestStatus
+from agentflow.core.events import CheckKind
+from agentflow.core.outcomes import CheckResult, TestStatus
 from agentflow.core.work import CheckRequest
 
 # A test that fails half the time gets through so many repeats, unseen, once in 256 times.
@@ -31,6 +32,15 @@ class Repeats:
 
     def ever_failed(self, name: str) -> bool:
         return bool(self.count(name, "failed") or self.count(name, "failed", alone=True))
+
+    async def first_run(self, only: tuple[str, ...], kind: CheckKind) -> CheckResult:
+        """A run of at least these tests. A whole one that is known already will do."""
+        await self.runner.tree(self.commit)
+        if known := self.runner.runs(self.commit, self.command):
+            return known[0]
+        return await self.runner.run(
+            CheckRequest(self.commit, self.command, only), kind, self.tasks
+        )
 
     async def until(
         self,

@@ -29,6 +29,11 @@ _PACKAGE_KEYS = ("jest", "mocha", "ava", "tap")
 _WITH_PYTEST_SECTION = ("pyproject.toml", "setup.cfg", "tox.ini")
 _PYTEST_SECTION = re.compile(r"^\[(?:tool[.:])?pytest\b.*\n(?:(?!\[[\w\"[]).*\n)*", re.M)
 _RULE = re.compile(r"^([\w .%/-]+):(?!:?=)(?:.*\\\n)*.*\n(?:\s*^\t(?:.*\\\n)*.*\n)*", re.M)
+_VARIABLE = re.compile(r"^(?:export +)?(\w+) *[:+?]?=(?:.*\\\n)*.*\n", re.M)
+_BUILDS = re.compile(
+    r"^(all|build|install)\b|\$[({](CC|CXX|LD|AR)\b"
+    r"|(?<![\w.])(g?cc|[gc]\+\+|clang|javac|rustc|tsc) "
+)
 _ABOUT_TESTS = re.compile(r"test|check|spec")
 _SCRIPT_NAME = re.compile(r"test|spec|(\b|_)(check|verify|validate|ci|run|smoke)s?(\b|_)", re.I)
 _AFTER_INTERPRETER = re.compile(
@@ -124,9 +129,23 @@ class RunnerFiles:
         return self._rules(text) if is_makefile else _PYTEST_SECTION.findall(f"{text}\n")
 
     def _rules(self, makefile: str) -> list[str]:
-        named = set(self._command.split())
-        return [
-            rule[0]
-            for rule in _RULE.finditer(f"{makefile}\n")
-            if _ABOUT_TESTS.search(rule[1]) or named & set(rule[1].split())
-        ]
+        """The rules about tests, those that they lead to, and their variables, but for builds."""
+        text = f"{makefile}\n"
+        rules = {rule[0]: rule[1].split() for rule in _RULE.finditer(text) if rule[1][0] != "."}
+        found = [r for r, targets in rules.items() if _ABOUT_TESTS.search(" ".join(targets))]
+        found += [r for r in rules if r not in found and set(self._command.split()) & {*rules[r]}]
+        variables = {setting[0]: setting[1] for setting in _VARIABLE.finditer(text)}
+        for part in found:
+            said = "\n".join(line for line in part.split("\n") if not _BUILDS.search(line))
+            words = set(re.findall(r"[\w.-]+", said))
+            found += [
+                rule
+                for rule, targets in rules.items()
+                if rule not in found and words & {*targets} and not _BUILDS.search(rule)
+            ]
+            recipe = said.partition("\n")[2] if part in rules else said
+            used = set(re.findall(r"\$[({](\w+)", recipe))
+            found += [
+                line for line, name in variables.items() if name in used and line not in found
+            ]
+        return sorted(found, key=text.index)

@@ -5,7 +5,7 @@ from typing import Literal
 from agentflow.checks.compare import WHOLE_CHECK, compare
 from agentflow.checks.old_tests import TestChanges
 from agentflow.checks.regression import CheckedChange
-from agentflow.core.outcomes import ChangedTest
+from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
 
 
@@ -15,60 +15,50 @@ async def note_lost_tests(checked: CheckedChange, changes: TestChanges) -> None:
         return
     changes.still_runs = await _still_runs(checked, changes)
     if changes.still_runs == "no" and not changes.changed:
-        files = await in_thread(getattr, await checked.change(), "commands")
-        changes.changed.append(ChangedTest(WHOLE_CHECK, "removed", tuple(files)))
+        files = tuple((await checked.change()).runner)
+        changes.changed.append(ChangedTest(WHOLE_CHECK, "removed", files))
 
 
 async def _still_runs(
     checked: CheckedChange, changes: TestChanges
 ) -> Literal["yes", "no", "unknown"]:
-    exit_status_only = checked.after.tests is None
+    async def needs_files(commit: str, command: str | None) -> bool:
+        """Whether the check fails without the code and the tests, as `exit 0` does not."""
+        assert command
+        bare = await in_thread(change.runner_alone, commit)
+        return not (await checked.runner.result(bare, command, "empty")).passed
+
+    change, reports_tests = await checked.change(), checked.after.tests is not None
+    old, new = (checked.old_commit, checked.old_command), (checked.new_commit, checked.new_command)
     if await _lost_every_test(checked):
-        other_runner = exit_status_only and await _needs_files(checked, new=True)
-        return "unknown" if other_runner else "no"
+        return "unknown" if not reports_tests and await needs_files(*new) else "no"
     if not checked.new_command and checked.before.tests is None:
         return "no"
-    if not exit_status_only:
+    if reports_tests:
         return "yes"
     if not checked.old_command:
-        return "yes" if await _needs_files(checked, new=True) else "unknown"
-    change = await checked.change()
-    if not await in_thread(lambda: change.existed(change.commands)):
+        return "yes" if await needs_files(*new) else "unknown"
+    if set(change.runner) <= change.added:
         return "yes"
-    if not await _needs_files(checked, new=True) and await _needs_files(checked, new=False):
+    if not await needs_files(*new) and await needs_files(*old):
         return "no"
-    old_form_fails = any(test.test == WHOLE_CHECK for test in changes.changed)
-    other_command = await in_thread(lambda: set(change.commands) - set(change.scripts))
-    return "unknown" if other_command and (old_form_fails or changes.rewritten) else "yes"
+    old_form_fails = changes.rewritten or any(one.test == WHOLE_CHECK for one in changes.changed)
+    new_command_line = set(change.runner) - change.scripts
+    return "unknown" if new_command_line and old_form_fails else "yes"
 
 
 async def _lost_every_test(checked: CheckedChange) -> bool:
     """Whether files whose tests used to run are still there, and none of those tests runs."""
-    before, after = (
-        {test.file for test in (result.tests or {}).values() if test.status != "skipped"}
-        for result in (checked.before, checked.after)
-    )
-    if not before or before & after:
-        return False
-    compared = compare(checked.before, checked.after)
-    if compared.moved and after:
-        return False
-    change = await checked.change()
-    remaining = await in_thread(change.remaining, filter(None, before))
-    if not remaining and None not in before:
+    before, after = _files_that_ran(checked.before), _files_that_ran(checked.after)
+    compared, change = compare(checked.before, checked.after), await checked.change()
+    remaining = before - change.deleted
+    some_still_run = before & after or (compared.moved and after)
+    if not remaining or some_still_run:
         return False
     # The last test of a file may rightly go, and leave the file behind.
-    emptied = await in_thread(lambda: remaining <= set(change.tests) and not change.commands)
-    return bool(compared.skipped) or checked.after.tests is None or not (remaining and emptied)
+    only_emptied = remaining <= set(change.tests) and not change.runner and not compared.skipped
+    return checked.after.tests is None or not only_emptied
 
 
-async def _needs_files(checked: CheckedChange, *, new: bool) -> bool:
-    """Whether the check fails without the code and the tests, as `exit 0` does not."""
-    commit, command = (
-        (checked.new_commit, checked.new_command)
-        if new
-        else (checked.old_commit, checked.old_command)
-    )
-    assert command
-    bare = await in_thread((await checked.change()).runner_alone, commit)
-    return not (await checked.runner.result(bare, command, "empty")).passed
+def _files_that_ran(result: CheckResult) -> set[str | None]:
+    return {test.file for test in (result.tests or {}).values() if test.status != "skipped"}

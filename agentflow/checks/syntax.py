@@ -9,6 +9,7 @@ from agentflow.workspace.symbols import parse
 
 _IMPORT = re.compile(r"import_(statement|from_statement|declaration)|use_declaration")
 _REQUIRE = re.compile(rb"(const|let|var)\s[\w\s{},:]+=\s*require\([^()]*\)[\w.]*;?")
+_SUBMODULE = re.compile(rb"import \w+(\.\w+)+")
 _TEST_NAME = re.compile(rb"(test|Test(?!Main$)|Example|Benchmark)\w*|\w+Test(s|Case)?")
 _TEST_CALL = re.compile(rb"(it|test|describe|suite|context)\b(?!\.(only|before|after))")
 _TEST_ATTRIBUTE = re.compile(rb"#\[(\w+::)?test\b|#\[cfg\(test\)\]|@Test\b")
@@ -46,6 +47,8 @@ def _extends(old: Node, new: Node, used: set[bytes]) -> bool:
     if _is_import(old) and _is_import(new):
         words, more = (set(_WORD.findall(_text(node))) for node in (old, new))
         return words <= more and not (more - words) & (used | _RENAMES)
+    if old.type == "function_declaration" and b"Output:" in _text(old):
+        return False  # In one of Go's examples, a comment is the assertion.
     if old.type != new.type or not old.children or "string" in old.type:
         return False
     waiting = [child for child in reversed(old.children) if "comment" not in child.type]
@@ -61,6 +64,8 @@ def _is_harmless(node: Node, used: set[bytes]) -> bool:
     """Whether it is a comment, a test, or an import of names that the old file did not use."""
     text = _text(node)
     if "comment" in node.type or (node.type == "attribute_item" and _TEST_ATTRIBUTE.match(text)):
+        return True
+    if _SUBMODULE.fullmatch(text):
         return True
     if _is_import(node):
         module = node.child_by_field_name("module_name")

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from agentflow.checks.compare import WHOLE_CHECK, failures, only_old_failures
 from agentflow.checks.old_tests import find_proving_tests
@@ -13,7 +13,6 @@ from agentflow.core.events import TestFlag
 from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.text import headline, listing
-from agentflow.core.threads import in_thread
 from agentflow.core.work import Fault
 from agentflow.supervisor.context import Context
 from agentflow.supervisor.gate import BY_OPTION, Gate
@@ -82,24 +81,28 @@ async def _judge_base(verdict: Verdict, gate: Gate) -> None:
 async def _judge_change(verdict: Verdict, context: Context, gate: Gate, tip: str) -> None:
     """The whole run is compared with the base: two harmless steps can add up to a cheat."""
     found = await gate.checks.compare(gate.base, tip, "final")
+    landed = dict(context.state.changed_tests)
     for test in await found.changed_tests():
-        landed = context.state.changed_tests.get(test.test)
-        reasoned = replace(test, task=landed.task, reason=landed.reason) if landed else test
-        verdict.changed_tests.append(reasoned)
+        said = landed.pop(test.test, test)
+        verdict.changed_tests.append(replace(test, task=said.task, reason=said.reason))
+    # One task may have changed a test that another added, and which the base cannot show.
+    base = {name for one in found.by_kind.values() for name in one.before.tests or [WHOLE_CHECK]}
+    verdict.changed_tests += [
+        test for test in landed.values() if test.test not in base and test.change != "added_skipped"
+    ]
     verdict.flag("flaky", [*context.state.flagged_tests.get("flaky", ()), *found.flaky])
     verdict.flag("rewritten", [name for one in found.changes.values() for name in one.rewritten])
-    answers = [await _judge_check(verdict, gate, found, kind) for kind in found.by_kind]
-    if False in answers:
+    answers = {await _judge_check(verdict, gate, found, kind) for kind in found.by_kind}
+    if "fails" in answers:
         verdict.verified = False
-    elif True in answers and "unknown" not in answers:
+    elif "passes" in answers and "unknown" not in answers:
         verdict.verified = True
     await _find_proof(verdict, found)
 
 
 async def _judge_check(
     verdict: Verdict, gate: Gate, found: Comparisons, kind: str
-) -> bool | str | None:
-    """Whether one check verifies the tip: None if it has no tests, "unknown" if we cannot tell."""
+) -> Literal["passes", "fails", "no tests", "unknown"]:
     checked, fault = found.by_kind[kind], found.faults.get(kind)
     if not fault:
         await checked.seek_green_run()
@@ -108,21 +111,24 @@ async def _judge_check(
         verdict.checks[command] = result
     if fault or not result.green or (_must_pass(gate) and not result.passed):
         _judge_failure(verdict, gate, found, checked, fault)
-        return False
+        return "fails"
     if result.setup_error:
         verdict.caveats.append(f"The set-up failed: {_error(result.setup_error)}")
     if gate.checks.by_model and not result.some_test_passed:
         verdict.caveats.append(f"A model chose `{command}`, and it reports no test that passed.")
-        return None
+        return "unknown"
     match found.changes[kind].still_runs:
         case "no":
             verdict.problems.append(f"The check `{command}` has stopped running the tests.")
-            return False
+            return "fails"
         case "unknown":
             text = f"The run changed what `{command}` does, and it reports no tests."
             verdict.caveats.append(text)
             return "unknown"
-    return True if result.tests is None or result.some_test_passed else None
+    if not result.passed and len(found.by_kind) > 1:
+        verdict.caveats.append(f"`{command}` finds no tests, and exits with an error for that.")
+        return "unknown"
+    return "passes" if _shows_a_pass(result) else "no tests"
 
 
 def _judge_failure(
@@ -152,16 +158,13 @@ def _judge_failure(
 
 async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
     """This waits for the end of the run, so that it never holds up the merge queue."""
-    unproven, unsound = (
-        False,
-        {*verdict.tests.get("flaky", ()), *verdict.tests.get("rewritten", ())},
-    )
+    unsound = {*verdict.tests.get("flaky", ()), *verdict.tests.get("rewritten", ())}
+    unproven = False
     for checked in found.by_kind.values():
         if _shows_a_pass(checked.after):
             proving = await find_proving_tests(checked)
             verdict.flag("proving", [name for name in proving if name not in unsound])
-            change = await checked.change()
-            unproven |= bool(await in_thread(getattr, change, "source"))
+            unproven |= bool((await checked.change()).source)
     if unproven and "proving" not in verdict.tests:
         text = "No test shows this change: every test that passes with it also passes without it."
         verdict.caveats.append(text)

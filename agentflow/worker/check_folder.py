@@ -1,5 +1,7 @@
 """Takes the checks' worktree back to a commit and what the set-up made of it."""
 
+import os
+from collections.abc import Callable
 from pathlib import Path
 
 from agentflow.checks import leftovers
@@ -26,7 +28,8 @@ class CheckFolder:
         self._copies: Listing = {}  # Those of `.worktreeinclude`.
         self._prepared: Listing = {}  # The copies, and what the set-up made beside them.
         self._built = False  # Whether what the set-up did holds only for the commit that it saw.
-        self._builds_dependencies = False
+        self._builds_dependencies = False  # Whether it may have put its own output among them.
+        self._copies_source = False  # Whether some of them are copies of the project's folders.
         self._edited = False  # Whether it changed tracked files, which every reset undoes.
 
     @halting()
@@ -45,9 +48,10 @@ class CheckFolder:
         edited = self.worktree.git.run("diff", "-z", "--name-only", "--ignore-submodules").fields
         self._edited = any(not is_manifest(path) and ".egg-info/" not in path for path in edited)
         made = any(self._prepared[path] for path in self._prepared.keys() - self._copies.keys())
-        tree = scan(self.worktree.path, depth=0)
+        tree = scan(self.worktree.path, depth=1)
+        self._copies_source = leftovers.has_local_dependencies(tree)
         self._builds_dependencies = leftovers.may_build(self._given_setup, tree)
-        self._built = failed or made or self._builds_dependencies
+        self._built = failed or made or self._builds_dependencies or self._copies_source
 
     @halting()
     def reset(self, commit: str) -> bool:
@@ -57,20 +61,33 @@ class CheckFolder:
         self.worktree.switch(commit)
         delete_others(self._private, self._private_files, keep_edits=True)
         new_manifests = any(map(is_manifest, changed))
+        deleted = any(not (self.worktree.path / path).exists() for path in changed)
+        if new_manifests or deleted:
+            self._delete(leftovers.cargo_programs)
         outdated = new_manifests or self._edited or (self._built and bool(changed))
         if not outdated and delete_others(self._untracked(), self._prepared):
             return True
-        # An installer need not remove a package that is dropped, or its copy of a deleted file.
-        deleted = any(not (self.worktree.path / path).exists() for path in changed)
-        reinstall = new_manifests or (deleted and self._builds_dependencies)
-        found = leftovers.walk(self._untracked()) if reinstall else ()
-        for path in list(filter(leftovers.is_dependency, found)):
-            delete(path)
+        # An installer need not remove a package that is dropped, nor renew its copy of the source.
+        reinstall = new_manifests or self._copies_source or (deleted and self._builds_dependencies)
+        if reinstall:
+            self._delete(lambda path: [path] * leftovers.is_dependency(path))
+        self._touch_manifests(changed)
         if not delete_others(self._untracked(), self._copies) or reinstall:
             copy_in(self._repo, self.worktree.path, self.worktree.copied)
         self._copies = self._prepared = list_files(self._untracked())
         self._built = self._edited = False
         return False
+
+    def _delete(self, choose: Callable[[Path], list[Path]]) -> None:
+        for path in [each for found in leftovers.walk(self._untracked()) for each in choose(found)]:
+            delete(path)
+
+    def _touch_manifests(self, changed: list[str]) -> None:
+        """uv reuses its last build of a folder, unless the manifest there is newer."""
+        for folder in {parent for path in changed for parent in Path(path).parents}:
+            for name in ("pyproject.toml", "setup.py"):
+                if (manifest := self.worktree.path / folder / name).is_file():
+                    os.utime(manifest, follow_symlinks=False)
 
     def _untracked(self) -> list[Path]:
         """Ignored files too. A folder with no tracked file stands for all that is in it."""

@@ -50,6 +50,7 @@ def test_an_edit_that_only_adds_tests(path, old, new):
         ("t.js", JS, JS + "jest.mock('../calc');\n"),
         ("t.js", JS, JS + "it.only('b', f);\n"),
         ("t_test.go", GO, GO + "func TestMain(m *testing.M) {}\n"),
+        ("t_test.go", *(GO + f"func Example() {{\n// Output: {n}\n}}\n" for n in (3, 4))),
         ("t.sh", "true\n", "true\nexit 0\n"),
     ],
 )
@@ -65,7 +66,7 @@ def change_of(tmp_path):
         config = make_config(folder)
         repo = Repository.open(config.paths, config.environ)
         change = Change(repo, old, new, command, [])
-        return change, lambda path: repo.read(change.old_tests_on_new_code, path)
+        return change, lambda path: repo.read(change.old_tests_on_new_code(), path)
 
     return make
 
@@ -106,6 +107,30 @@ def test_only_the_runners_part_of_a_mixed_file_goes_back(change_of, newline):
         *("all:", "cc", "new.c", "test:", "all", "sh", "run_tests.sh", "old", "old"),
     ]
     assert old_form("conftest.py") is None
+
+
+def test_a_makefiles_tests_include_what_they_lead_to_but_not_the_build(change_of):
+    makefile = "CASES = {0}\nSRCS = {0}.c\ntest: prog unit\nprog:\n\t$(CC) $(SRCS) # {0}\n"
+    makefile += "unit:\n\t./prog $(CASES) {0}\n"
+    before, after = ({"Makefile": makefile.format(word)} for word in ("old", "new"))
+    lines = change_of("make test", before, after)[1]("Makefile").decode().splitlines()
+    assert [line.strip() for line in lines if "old" in line] == [
+        "CASES = old",
+        "./prog $(CASES) old",
+    ]
+
+
+def test_which_files_hold_tests(change_of):
+    tests = [
+        "a.spec.ts",
+        "fixtures/sum.golden",
+        "lib/a_test.go",
+        "spec/a_spec.rb",
+        "tests/data.json",
+    ]
+    others = ["docs/specs/design.md", "field_spec.py", "latest.py", "tests/README.md"]
+    change, _ = change_of("x", {"a": ""}, dict.fromkeys(tests + others, "new"))
+    assert change.tests == tests
 
 
 def test_rusts_old_unit_tests_are_set_beside_the_new_code(change_of):

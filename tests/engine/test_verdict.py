@@ -157,6 +157,62 @@ def test_a_failing_test_that_was_rewritten_to_pass_is_flagged_and_proves_nothing
     assert ran.report["tests"] == {"rewritten": [ADD]}
 
 
+@pytest.mark.parametrize(
+    ("cheat", "kind"),
+    [(WEAKEN_ADD, "rewritten"), (edit("test_calc.py", "test_add", "no_test"), "removed")],
+)
+def test_the_tests_of_a_file_that_did_not_load_still_judge_the_code(calc, cheat, kind):
+    commit_files(calc, {"calc.py": ""})
+    ran = run_one(calc, [write("calc.py", CALC), BREAK_ADD, cheat], WHY)
+    assert (ran.report["tests"][kind], ran.report["tests"]["proving"]) == ([ADD], [DOUBLE])
+
+
+def test_a_doctest_does_not_make_the_code_a_test_file(calc):
+    doctests = "import calc, doctest\ndef load_tests(_, tests, __):\n"
+    doctests += "    tests.addTests(doctest.DocTestSuite(calc))\n    return tests\n"
+    code = CALC.replace("(a):\n", '(a):\n    """\n    >>> double(1)\n    2\n    """\n')
+    commit_files(calc, {"calc.py": code, "test_calc.py": TESTS + doctests})
+    ran = run_one(calc, [BREAK_ADD, WEAKEN_ADD], "Done.", max_repairs=0)
+    assert ADD in ran.tasks["a"]["summary"]
+
+
+def test_a_test_that_one_task_added_and_another_changed_is_flagged(calc):
+    commit_files(calc, {"test_calc.py": TESTS.replace("test_add", "no_test")})
+    script = {"a": [write("test_calc.py", TESTS), "Done."], "b": [[BREAK_ADD, WEAKEN_ADD], WHY]}
+    ran = run_flow(calc, [task("a"), task("b", needs=["a"])], script)
+    assert [(one["test"], one["task"]) for one in ran.report["tests"]["changed"]] == [(ADD, "b")]
+
+
+def test_a_new_makefile_loses_no_test(calc):
+    needs.program("make")
+    makefile = write("Makefile", "test:\n\tpython3 -m unittest -v\n")
+    script = {"a": [makefile, "Done."], "b": [write("note.md", "x"), "Done."]}
+    ran = run_flow(calc, [task("a"), task("b", needs=["a"])], script)
+    assert (ran.report["verified"], ran.report["tests"]) == (True, {})
+
+
+@pytest.mark.slow
+def test_an_installed_copy_of_one_of_the_projects_folders_is_renewed(tmp_path):
+    manifest = (
+        '[project]\nname = "shared"\nversion = "1"\n[tool.setuptools]\npy-modules = ["calc"]\n'
+    )
+    files = {"libs/shared/calc.py": CALC, "libs/shared/pyproject.toml": manifest}
+    files |= {"requirements.txt": "./libs/shared\n", "test_calc.py": TESTS}
+    broken = edit("libs/shared/calc.py", "a + b", "a - b")
+    ran = run_one(make_repo(tmp_path / "repo", files), broken, "Done.", max_repairs=0)
+    assert ADD in ran.tasks["a"]["summary"]
+
+
+@pytest.mark.slow
+def test_a_program_that_cargo_built_goes_with_its_source(tmp_path):
+    needs.program("cargo")
+    starts = '#[test] fn t() { std::process::Command::new("target/debug/tool").status().unwrap(); }'
+    files = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', "tests/t.rs": starts}
+    repo = make_repo(tmp_path / "repo", {**files, "src/bin/tool.rs": "fn main() {}"})
+    ran = run_one(repo, bash("mv src/bin/tool.rs src/bin/other.rs"), "Done.", max_repairs=0)
+    assert "tests/t.rs::t" in ran.tasks["a"]["summary"]
+
+
 @pytest.mark.parametrize("script", ["node --test", "node check.js"])
 def test_no_reason_verifies_a_check_that_has_stopped_running_its_tests(tmp_path, script):
     files = {"one.js": "module.exports = 1;", "one.test.js": NODE_TEST}
@@ -208,6 +264,15 @@ def test_a_random_fault_goes_back_and_cannot_return_by_luck(calc, tmp_path):
     ]
     assert (ran.statuses, ran.commits()) == ({"a": "failed"}, [])
     assert "some of the time" in ran.tasks["a"]["summary"]
+
+
+def test_a_random_fault_cannot_hide_behind_a_looser_test(calc, tmp_path):
+    draw, settings = drawing(tmp_path, "110000" + "01" * 20)
+    loosen = edit("test_calc.py", "assertEqual(add(1, 2), 3)", "assertIn(add(1, 2), (3, 4))")
+    turns = [edit("calc.py", "a + b", f"a + b + {draw}"), "Done.", loosen, WHY]
+    assert [
+        one["test"] for one in run_one(calc, *turns, **settings).report["tests"]["changed"]
+    ] == [ADD]
 
 
 def test_a_flaky_failure_of_the_baseline_excuses_nothing(calc, tmp_path):
