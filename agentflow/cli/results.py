@@ -58,7 +58,7 @@ def has_changes(report: Report) -> bool:
 def show_next(report: Report, *, applied: bool = False, err: bool = False) -> None:
     """The commands that are worth typing now."""
     run, status = report["run"], report["status"]
-    changed = has_changes(report) and not applied
+    changed = has_changes(report) and not applied and report.get("stale") != "gone"
     steps = [
         (report["approvals"], f"approve {run}", "answer what it waits for"),
         (status == "running", f"logs -f {run}", "watch it"),

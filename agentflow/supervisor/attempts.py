@@ -138,12 +138,13 @@ class Attempt:
         return self._crew.noticeboard.users_words(self._task.id, self._heard)
 
     async def merit(self, delivery: Delivery) -> tuple[float, ...]:
-        """Higher is better: green, then fewer failing tests, more passing, and fewer repairs."""
+        """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""
         if not (self._queue and delivery.commit):
             return (-delivery.repairs,)
+        edited = any(record.get("edited") for record in self._checkpoint.records)
         check = await self._queue.gate.checks.result(delivery.commit, "task")
         passing = sum(test.status == "passed" for test in (check.tests or {}).values())
-        return (check.passed, -len(check.failing), passing, -delivery.repairs)
+        return (check.passed, edited, -len(check.failing), passing, -delivery.repairs)
 
     def lessons(self) -> list[str]:
         """What its failed checks and reviews showed."""

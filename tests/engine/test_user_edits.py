@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from tests.support import cli
 from tests.support.model_server import ModelServer, by_task, stalled
 from tests.support.repos import commit_files, git, write_files
 from tests.support.runs import Cues, bash, resume, run_flow, task, write
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 LINES = "".join(f"{number}\n" for number in range(10))
 FIRST_ROUND = [bash("echo 1 >> steps"), write("note.sql", "worker\n")]
@@ -145,6 +146,18 @@ def test_a_damaged_worktree_is_restored(repo, lost):
     assert (ran.files(), saved(repo, ran.report)) == (before, {"note.sql": "worker"})
     assert "The worktree of a was damaged, and has been restored." in ran.report["warnings"]
     assert "the user changed" not in ran.asked("a")[0].text
+
+
+def test_the_attempt_that_the_user_edited_wins(repo):
+    both_began = threading.Barrier(2)
+
+    def outage(request):
+        both_began.wait(PATIENCE)
+        return OUTAGE
+
+    ran = run_flow(repo, [task("a", attempts=2)], {"a": [outage]})
+    write_files(Path(ran.tasks["a"]["worktree"]).with_name("a.2"), {"new": "mine\n"})
+    assert resume(repo, {"a": SCRIPT}).show("new") == "mine"
 
 
 def test_edits_to_a_task_that_has_failed_are_named(repo):
