@@ -84,7 +84,7 @@ def _prepare(folder: Path, desk: Path) -> Tree:
 def _environment(tree: Tree, folder: Path) -> Iterator[str]:
     """Shell lines that make the command test this folder's code, and no other copy or build."""
     yield "unset CARGO_TARGET_DIR PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST AGENTFLOW_REPORTING"
-    yield "unset AGENTFLOW_ONLY"
+    yield "unset AGENTFLOW_ONLY NO_COLOR"  # Tests of coloured output fail under the second.
     yield "[ -d .venv ] && export UV_NO_SYNC=1"  # Set-up has filled it, while it had network.
     if paths := ":".join(str(folder / each) for each in python.import_folders(tree)):
         yield f'export PYTHONPATH={shlex.quote(paths)}"${{PYTHONPATH:+:$PYTHONPATH}}"'

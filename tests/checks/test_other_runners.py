@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 JS_TESTS = """
 const shop = require("../shop.cjs");
+if (/--json|report\\.cjs/.test([...process.argv, ...process.execArgv])) throw Error("ours show");
 describe("cart", () => {
   it("adds", () => { if (shop.one !== 1) throw Error("not one"); });
   it("totals", () => { if (shop.two !== 2) throw Error("not two"); });

@@ -23,7 +23,10 @@ if (only && process.env.NODE_TEST_CONTEXT) {
 
 if (!process.env.AGENTFLOW_REPORTING && !has("--outputFile")) {
   if (/\/jest(\.js)?$/.test(program) && !has("--json")) {
+    // Jest reads its arguments at once, and may then run tests that read them too.
+    const asGiven = [...process.argv];
     ask("--json", `--outputFile=${report}`);
+    setImmediate(() => process.argv.splice(0, Infinity, ...asGiven));
   } else if (/\/vitest(\.mjs)?$/.test(program)) {
     const usual = has("--reporter") ? [] : ["--reporter=default"];
     ask(...usual, "--reporter=json", `--outputFile.json=${report}`);
