@@ -11,9 +11,9 @@ from agentflow.core.events import Remark
 from agentflow.worker import setups
 from tests.sandbox.conftest import hosts  # noqa: F401
 from tests.sandbox.hosts import PUBLIC, publish
-from tests.support.model_server import call
+from tests.support.model_server import call, http_error
 from tests.support.repos import git, make_repo, write_files
-from tests.support.runs import bash, conduct, run_flow, task, write
+from tests.support.runs import bash, conduct, resume, run_flow, task, write
 
 # ruff: noqa: F811
 INSTALL = call("install")
@@ -83,6 +83,18 @@ def test_a_models_commit_is_the_users_own_only_once_they_have_taken_it_on(tmp_pa
 
     git(repo, "merge", first.report["branch"])
     assert "Exit status 0" in work(repo, INSTALL, setup=how["setup"])[1][0]
+
+
+def test_a_resumed_task_does_not_make_its_set_up_the_users_own(tmp_path, hosts):
+    usual, added = hosts.public("a.test"), hosts.public("b.test")
+    repo = make_repo(tmp_path / "repo", {"prepare.sh": fetch(usual)})
+    steps = [write("prepare.sh", fetch(added) + fetch(usual)), http_error(401)]
+    how = {"setup": "sh prepare.sh", "check": False, "iterations": 1}
+    assert run_flow(repo, [task("a")], {"a": steps}, **how).status == "interrupted"
+
+    result = tool_results(resume(repo, {"a": [INSTALL, INSTALL, "Done."]}))[-1]
+
+    assert "hello" in result and f"refused {added.name}" in result and added.requests == []
 
 
 def test_a_set_up_that_failed_after_a_long_wait_runs_again(tmp_path, hosts, monkeypatch):
