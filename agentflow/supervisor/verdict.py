@@ -19,7 +19,6 @@ from agentflow.supervisor.gate import BY_OPTION, Gate
 from agentflow.supervisor.queue import MergeQueue
 
 _ERROR = re.compile(r"^E\s|error|fatal|not found|no such|cannot|refused|denied", re.I)
-_ERROR_LINES = 4
 _CHECK_CURE = (
     "Mend that, or name a command that works with --check. If it works in your own shell, it needs"
     " something that --setup or the `sandbox` settings must provide."
@@ -199,13 +198,11 @@ def _fails(command: str, result: CheckResult) -> str:
 
 
 def _error(output: str) -> str:
-    """The lines that most likely name the cause."""
-    lines = [line.strip() for line in output.splitlines() if re.search(r"\w", line)]
-    plain = [line for line in lines if not re.match(r"[=_!]{3}", line)]
-    named = list(dict.fromkeys(filter(_ERROR.search, plain)))[:_ERROR_LINES]
-    shown = [line for line in dict.fromkeys(plain) if line in named or line in plain[-2:]]
-    return (
-        " / ".join(headline(line, 200) for line in shown).rstrip(".") + "."
-        if shown
-        else "It printed nothing."
-    )
+    """The lines that most likely name the cause. A compiler has it first, and a traceback last."""
+    lines = (line.strip() for line in output.splitlines())
+    lines = (line for line in lines if re.search(r"\w", line) and not re.match(r"[=_!]{3}", line))
+    plain = list(dict.fromkeys(lines))
+    errors = list(filter(_ERROR.search, plain))
+    chosen = {*errors[:1], *errors[-2:], *plain[-1:]}
+    shown = " / ".join(headline(line, 200) for line in plain if line in chosen)
+    return f"{shown.rstrip('.')}." if shown else "It printed nothing."
