@@ -164,6 +164,8 @@ class Checkout:
         if file.is_symlink() or not file.is_file():
             return False
         part = file.read_bytes()
+        if part.endswith(b"\n"):  # The user may have deleted its last lines.
+            return False
         reads = (("cat-file", "--filters", f"{one}:{path}") for one in (move.target, move.start))
         versions = (self.repo.git.run(*read, accept=ANY_STATUS) for read in reads)
         return any(version.ok and version.data.startswith(part) for version in versions)

@@ -87,12 +87,14 @@ def test_what_a_killed_git_wrote_is_ours_and_a_later_edit_is_the_users(repo):
     (repo.parent / "open").touch()
     (repo / "a1").write_text("1\n1")  # As if the kill came in the middle of this file.
     (repo / "a3").write_text("the user's\n")
+    (repo / "a5").write_text("5\n")  # The user has deleted all but its first line.
 
     refused = agentflow(repo, "apply")
 
-    assert "your own files: a3." in refused.stderr
-    assert git(repo, "status", "--porcelain") == "M mine\n?? a3"
+    assert "your own files: a3, a5." in refused.stderr
+    assert git(repo, "status", "--porcelain") == "M mine\n?? a3\n?? a5"
     (repo / "a3").unlink()
+    (repo / "a5").unlink()
     assert agentflow(repo, "apply").returncode == 0
     assert_applied(repo)
 
@@ -121,7 +123,10 @@ def test_signals_at_random_moments(repo):
                 time.sleep(0.001)
             time.sleep(chance.random() * 0.25)
             process.send_signal(number) if number else kill_all(process)
-        if number not in (signal.SIGKILL, None):
+        if number is None:  # A killed `update-ref` leaves these, and git says to delete them.
+            for ref in ("HEAD", "ORIG_HEAD", "refs/heads/main"):
+                (repo / f".git/{ref}.lock").unlink(missing_ok=True)
+        elif number != signal.SIGKILL:
             assert git(repo, "status", "--porcelain") == "M mine"
         done = agentflow(repo, "apply")
         assert done.returncode == 0, done.stderr
