@@ -3,20 +3,21 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from agentflow.core.dependencies import in_dependency
 from agentflow.core.secrets import Secret
 from agentflow.settings.document import error_at
 from agentflow.settings.files import MAX_FILE_CHARS
-from agentflow.settings.secret_values import variable_secrets
+from agentflow.settings.key_files import key_assignments
+from agentflow.settings.secret_values import Assignment, variable_secrets
 
 _NAME = re.compile(
     r"(^|/)(\.env(rc)?([._-][^/]*)?|[^/]+\.env(\.\w+)?|\.flaskenv|\.dev\.vars[^/]*|\.envs/.+)$",
     re.IGNORECASE,
 )
-_CODE = re.compile(r"\.([cm]?[jt]s|py|rb|go|md)$")
+# Code and data, an editor's swap file, and what is encrypted or packed.
+_OTHER_KIND = re.compile(r"\.([cm]?[jt]s|py|rb|go|md|sw[a-p]|un~|gpg|enc|age|zip|gz)$")
 _TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults)(\.env)?$", re.IGNORECASE)
 _MAX_UNNAMED_BYTES = 64_000
 # Shells and other loaders take lines that python-dotenv does not, and old keys stay in comments.
@@ -32,20 +33,13 @@ OWN_KEY_AT_TOP = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Assignment:
-    name: str
-    value: str
-    prefix: str  # From the name to the value, as the file spells it.
-
-
 def has_env_name(path: str) -> bool:
     """Whether the name is that of an environment file with real values, and not of a template."""
-    return bool(_NAME.search(path)) and not (_TEMPLATE.search(path) or _CODE.search(path))
+    return bool(_NAME.search(path)) and not (_TEMPLATE.search(path) or _OTHER_KIND.search(path))
 
 
 def read_assignments(root: Path, path: str) -> list[Assignment]:
-    """Every value that the file may set. It is empty unless this is an environment file."""
+    """Every value that the file may set. Of another kind of file, only those that are secret."""
     file, named = root / path, has_env_name(path)
     try:
         if in_dependency(path) or not file.is_file():
@@ -58,8 +52,8 @@ def read_assignments(root: Path, path: str) -> list[Assignment]:
     except OSError:
         return []  # Nobody else can read it or copy it either.
     if not named and not _only_assigns(text):
-        return []
-    found = list(dict.fromkeys(_assignments(text)))
+        return [] if "\0" in text else list(key_assignments(path, text))
+    found = list(dict.fromkeys([*_assignments(text), *key_assignments(path, text)]))
     if "\0" in text or any("\ufffd" in assignment.value for assignment in found):
         cause = "This is not UTF-8 text, so its secrets cannot be hidden."
         raise error_at(path, None, cause, "Save it as UTF-8.")

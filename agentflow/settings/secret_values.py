@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import Enum, auto
 from urllib.parse import unquote
 
@@ -13,7 +14,7 @@ _MIN_PASSWORD_CHARS = 6
 # Names are matched in upper case, with an underscore between their words.
 _SECRET_NAME = re.compile(
     r"""PASSWORD|PASSWD|PASSPHRASE|PASSCODE|SECRET|CREDENTIAL|TOKEN(?!S|IZ)|AUTHORIZATION
-    |(^|_)(PASS|PW|PAT|PIN|PSK|SALT|PEPPER|MNEMONIC)\d*(_|$)|_PWD(_|$)|(^|_)AUTH$
+    |(^|_)(PASS|PW|PAT|PIN|PSK|SALT|PEPPER|MNEMONIC)\d*(_|$)|_PWD(_|$)|(DB|ROOT|ADMIN|USER)(PASS|PWD?)$|(^|_)AUTH$
     |(API|APP|ACCESS|PRIVATE|SIGNING|ENCRYPTION|MASTER|LICENSE|AUTH)_?KEY""",
     re.VERBOSE,
 )
@@ -28,7 +29,7 @@ _SETTING_NAME = re.compile(
     |ENV|ENVIRONMENT|STAGE|MODE|LEVEL|FORMAT|VERSION|LANG|LANGUAGE|LOCALE|CURRENCY|CHARSET
     |USER|USERNAME|EMAIL|FROM|ADDRESS|DATABASE|DB|SCHEMA|TABLE|BUCKET|QUEUE|TOPIC|CHANNEL|PREFIX
     |MODEL|PROVIDER|DRIVER|BACKEND|ENGINE|CONNECTION|STORE|DISK|MODULE|APP|PROJECT|BRANCH
-    |FOLDER|ROOT|HOME|TITLE|DESCRIPTION|SIZE|LIMIT|SCOPES?|OPTIONS|OPTS|FLAGS|CRON|SCHEDULE)
+    |PYTHONPATH|FOLDER|ROOT|HOME|TITLE|DESCRIPTION|SIZE|LIMIT|SCOPES?|OPTIONS|OPTS|FLAGS|CRON|SCHEDULE)
     (_(\d+|PROD|PRODUCTION|DEV|TEST|STAGING|LOCAL))?$""",
     re.VERBOSE,
 )
@@ -39,8 +40,12 @@ _DEFAULT = re.compile(r"\$\{\w+:?[-=](.*)\}")
 # What was copied from a template is nobody's key, and the template may show it.
 _UNFILLED = re.compile(r"(?=.*(your|change|replace|xxx|\.\.\.))[a-z<>. _-]+", re.IGNORECASE)
 _URL = re.compile(r"[a-z][\w+.:-]*://\S*", re.IGNORECASE)
-_LOCAL_URL = re.compile(r"[\w+:]+://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])([:/]|$)")
-_LOGIN = re.compile(r"://[^/\s:@]*:(\S+)@|^[\w.-]+:([^\s/]\S*)@(?:tcp\(|unix\(|[\w.-]+[:/])")
+_LOCAL_URL = re.compile(r"[\w+:]+://(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]|/?:memory)([:/]|$)")
+# In a URL, and in the connection strings of Go's MySQL driver and of Oracle.
+_LOGIN = re.compile(
+    r"://[^/\s:@]*:(\S+)@|^[\w.-]+:([^\s/]\S*)@(?:tcp\(|unix\(|[\w.-]+[:/])"
+    r"|^(?:jdbc:oracle:\w+:)?\w+/([^\s/@]+)@(?://)?(?!v\d|latest|main|master)[A-Za-z][\w.-]*(?:$|:\d+[:/]|/)"
+)
 _FIELD = re.compile(r"""(?<![\w-])([\w-]+)(?:=|"\s*:\s*(?="))("[^"]*"|'[^']*'|[^;&\s"']+)""")
 _TOKEN = re.compile(r"[\w.+~-]{16,}")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -50,17 +55,29 @@ _WORD = re.compile(rf"{_PRONOUNCEABLE}([A-Z]?[a-z]{{1,12}}|[A-Z]{{1,12}})|\d{{1,
 _TWO_WORDS = re.compile(rf"{_PRONOUNCEABLE}[A-Z]?[a-z]{{1,12}}[ _-][A-Z]?[a-z]{{1,12}}")
 _PATH_PART = r"(?:[A-Z]?[a-z_.-]|[A-Z]{2,}+[_./-]|\d++[_./-]|\d++$)"
 _FULL_PATH = re.compile(rf"(~|\.{{0,2}}|\$\w+|\$\{{\w+\}})/(?:{_PATH_PART}|/)*")
-_ORDINARY_URL = re.compile(rf"([\w+.:-]+://)?[\w.:${{}}-]*(/(?:{_PATH_PART}|/)*)?(\?[\w=&.-]*)?")
+_FILE_NAME = re.compile(
+    rf"(?:{_PATH_PART}|/)+\.(jsonl?|ya?ml|toml|ini|xml|txt|[ct]sv|log|db|sqlite3?|pem|key|crt|p12)"
+)
+# A long value with both letters and digits may be a key, whatever its parameter is called.
+_QUERY = r"(\?(?!.*=(?=\w*\d)(?=\w*[A-Za-z])\w{8})[\w=&.-]*)?"
+_ORDINARY_URL = re.compile(rf"([\w+.:-]+://)?[\w.:${{}}-]*(/(?:{_PATH_PART}|/)*)?{_QUERY}")
 _SETTING_VALUE = re.compile(r"""[\w .,:/@+*=<>()\[\]${}"'\\~-]+""")
-# A quantity, a version, a colour, a host, an email address, a path, or a level or stage.
+# A quantity, a version, a date, a colour, a host, an email address, a path, or a level or stage.
 _PLAIN_VALUE = re.compile(
-    rf"""-?\d{{1,8}}(\.\d+)*\ ?[a-zA-Z%]{{,3}}|v\d+(\.\d+)*|\#[\da-f]{{6}}
+    rf"""-?\d{{1,8}}(\.\d+)*\ ?[a-zA-Z%]{{,3}}|v\d+(\.\d+)*|\d{{4}}-\d\d-\d\d|\#[\da-f]{{6}}
     |(localhost|[a-z\d-]+(\.[a-z\d-]+)*\.(com|org|net|io|dev|local|internal)|[\d.]{{7,15}})(:\d+)?
     |[\w.+-]+@[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{{2,}}
     |(?=.*/)(?:{_PATH_PART}|/)+
     |(?i:trace|debug|info|warn|warning|error|development|production|staging|test|local|utf-?8)""",
     re.VERBOSE,
 )
+
+
+@dataclass(frozen=True)
+class Assignment:
+    name: str
+    value: str
+    prefix: str  # From the name to the value, as the file spells it.
 
 
 class _Kind(Enum):
@@ -87,23 +104,27 @@ def variable_secrets(
 
 def labelled_secrets(name: str, value: str, source: str) -> Iterator[Secret]:
     """Only what a name or a shape marks as secret, for places where most values are not."""
-    if _is_secret_name(name) or (_URL.fullmatch(value) and "HOOK" in name.upper()):
+    if is_secret_name(name) or (_URL.fullmatch(value) and "HOOK" in name.upper()):
         yield from variable_secrets(name, value, source)
     parts = [*secrets_in(name, value), *_passwords(value)]
     yield from (Secret(part, source) for part in parts if not _is_word(part))
 
 
+def holds_password(value: str) -> bool:
+    return any(_passwords(value))
+
+
 def _kind(name: str, value: str) -> _Kind:
     if not value or _FLAG.fullmatch(value) or _REFERENCE.fullmatch(value):
         return _Kind.PLAIN
-    if any(_passwords(value)) or _is_random(value):
+    if holds_password(value) or _is_random(value):
         return _Kind.SECRET
     if _URL.fullmatch(value):
         is_public = all(_is_public_url(name, url) for url in value.split(","))
         return _Kind.PLAIN if is_public else _Kind.SECRET
-    if _FULL_PATH.fullmatch(value):
+    if _FULL_PATH.fullmatch(value) or _FILE_NAME.fullmatch(value):
         return _Kind.PLAIN
-    if _is_secret_name(name):
+    if is_secret_name(name):
         return _Kind.WORD if _is_word(value) else _Kind.SECRET
     is_setting = _SETTING_NAME.search(_in_words(name)) and _SETTING_VALUE.fullmatch(value)
     if is_setting and not (_in_words(name).endswith("USER") and ":" in value):
@@ -118,14 +139,14 @@ def _is_public_url(name: str, url: str) -> bool:
     if _LOCAL_URL.match(url):
         return True
     is_hook = "hook" in f"{name} {url}".lower() or "SECRET" in name.upper()
-    return bool(_ORDINARY_URL.fullmatch(url)) and not (is_hook or _is_secret_name(name))
+    return bool(_ORDINARY_URL.fullmatch(url)) and not (is_hook or is_secret_name(name))
 
 
 def _passwords(value: str) -> Iterator[str]:
     """Those inside a URL, a connection string or JSON."""
-    found = [login[1] or login[2] for login in _LOGIN.finditer(value)]
+    found = [login[1] or login[2] or login[3] for login in _LOGIN.finditer(value)]
     for label, text in _FIELD.findall(value):
-        if _is_secret_name(label) or label.lower() in ("pwd", "key", "sig", "accountkey"):
+        if is_secret_name(label) or label.lower() in ("pwd", "key", "sig", "accountkey"):
             found.append(text.strip("\"'"))
     for password in found:
         if password and not (_REFERENCE.fullmatch(password) or _FLAG.fullmatch(password)):
@@ -134,7 +155,7 @@ def _passwords(value: str) -> Iterator[str]:
 
 def _pieces(name: str, value: str) -> Iterator[str]:
     """The parts that a program may print alone: a key's lines, a list's items, a URL's token."""
-    each_counts = "\n" in value or _is_secret_name(name)
+    each_counts = "\n" in value or is_secret_name(name)
     for piece in map(str.strip, re.split(r"\n|\\n|,", value)):
         is_structure = piece.startswith("-----") or '"' in piece
         is_short = len(piece) < MIN_SECRET_CHARS
@@ -142,11 +163,11 @@ def _pieces(name: str, value: str) -> Iterator[str]:
             yield re.sub(r"^(Bearer|Basic|Token) ", "", piece)
         if not re.fullmatch(r"[\w+/=]+", piece):
             yield from filter(_is_random, _TOKEN.findall(piece))
-    if _is_secret_name(name) and (login := re.fullmatch(r"[\w.@-]+:([^\s/]+)", value)):
+    if is_secret_name(name) and (login := re.fullmatch(r"[\w.@-]+:([^\s/]+)", value)):
         yield login[1]
 
 
-def _is_secret_name(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     words = _in_words(name)
     return bool(_SECRET_NAME.search(words)) and not _ABOUT_NAME.search(words)
 

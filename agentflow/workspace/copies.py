@@ -8,9 +8,10 @@ from pathlib import Path
 
 from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import InputError
-from agentflow.settings.env_files import Assignment, file_secrets, read_assignments
+from agentflow.settings.env_files import file_secrets, read_assignments
 from agentflow.settings.files import MAX_FILE_CHARS
 from agentflow.settings.secret_sources import exempt_committed
+from agentflow.settings.secret_values import Assignment
 from agentflow.workspace.repository import Repository
 
 

@@ -49,6 +49,9 @@ def secrets_of(line):
         ("DB_CONNECTION=Server=db;User Id=sa;Password=hunter2;", "hunter2"),
         ("DSN=root:t00rt00r@tcp(db:3306)/app", "t00rt00r"),
         ('ACCOUNT={"type": "service", "client_secret": "made-up-1"}', "made-up-1"),
+        ("DB=app/tiger123@orcl", "tiger123"),
+        ("ROOTPW=1234abc", "1234abc"),
+        ("MAPS=https://maps.example/?id=abcdefg12", "https://maps.example/?id=abcdefg12"),
         ("DB_PASSWORD=${GIVEN:-hunter2}", "hunter2"),
     ],
 )
@@ -64,6 +67,9 @@ def test_a_secret_is_hidden_wherever_it_is_shown(line, part):
         *("API_BASE=https://api.example.com/v1", "S3_OBJECT_KEY=reports/2024/v1", "DB_USER=app"),
         *("SSH_KEY=~/.ssh/id_ed25519", "AWS_REGION=eu-west-1", "ALLOWED=a.com,b.com", "A=${B}"),
         *("AGENTFLOW_MODEL=nvidia:Qwen/Qwen3-Coder-480B-A35B", "MAIL_PASSWORD=null"),
+        *("OUTPUT=report.csv", "GOOGLE_APPLICATION_CREDENTIALS=secrets/gcp.json", "PYTHONPATH=src"),
+        *("SINCE=2024-01-01", "TEST_DB=sqlite:///:memory:", "DB=mysql://db/app?charset=utf8mb4"),
+        *("MODEL=google/claude@20240620", "APP=acme/tool@latest"),
     ],
 )
 def test_what_is_plainly_no_secret_is_shown(line):
@@ -101,6 +107,41 @@ def test_a_weak_password_garbles_no_code(repo):
 )
 def test_every_copied_environment_file_is_a_source(repo, name, text):
     assert load(repo, {f"local/{name}": text}).secrets.redact(TOKEN) == REDACTED
+
+
+PEM = f"-----BEGIN PRIVATE KEY-----\n{TOKEN}\n{TOKEN[::-1]}==\n-----END PRIVATE KEY-----\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("key.pem", PEM),
+        ("id_ed25519", PEM.replace("\n", "\r\n")),
+        ("account.json", json.dumps({"project_id": "shop-1234", "private_key": PEM})),
+        ("settings.json", json.dumps({"Db": f"Server=shop-1234;User Id=a;Password={TOKEN};"})),
+        ("db.json", f'{{"host":"shop-1234","port":5432,"password":"{TOKEN}"}}'),
+        ("database.yml", f"production:\n  host: shop-1234\n  password: {TOKEN} # Live.\n"),
+        ("secrets.toml", f"name = 'shop-1234'\napi_key = '{TOKEN}'\n"),
+        (".npmrc", f"//shop-1234/:_authToken={TOKEN}\n"),
+        ("master.key", TOKEN),
+        ("db_password.txt", f"{TOKEN}\n"),
+    ],
+)
+def test_a_copied_key_or_configuration_file_is_a_source(repo, name, text):
+    secrets = load(repo, {f"local/{name}": text}).secrets
+    assert TOKEN not in secrets.redact(text)
+    assert secrets.redact(f"shop-1234 {TOKEN}") == f"shop-1234 {REDACTED}"
+
+
+def test_copied_files_without_secrets_hide_nothing_and_stop_nothing(repo):
+    files = {
+        "local/.env.swp": b"b0VIM 9.0\0\0A=\xff",
+        "local/.env.gpg": b"\x8c\r\x04\0",
+        "local/client.py": "token = session.token_of_user\n",
+        "local/en.json": json.dumps({"password": "Enter your password"}),
+        "local/database.yml": "password: <%= ENV['DB_PASSWORD'] %>\nsecret:\n  name: shop-1234\n",
+    }
+    assert not load(repo, files).secrets.hidden
 
 
 def test_a_file_whose_secrets_cannot_be_read_is_refused(repo):

@@ -1,0 +1,34 @@
+"""Finds the secrets in copied files that are no environment files: keys and configuration."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from agentflow.settings.secret_values import Assignment, holds_password, is_secret_name
+
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([\w\s\\+/=:,-]{32,}?)-----END"
+)
+# In code, what follows `token =` is an expression, so only these are read for their fields.
+_CONFIGURATION = re.compile(r"(\.(jsonc?|ya?ml|toml|ini|cfg|cnf|conf|properties|tfvars)|rc)$")
+_FIELD = re.compile(
+    r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[:=][ \t]*"""
+    r"""(?:"((?:\\.|[^"\\\n])*)"|'([^'\n]*)'|([^\s"'{\[<|>/][^\s"]{,4096}+)(?=[ \t]*(?:$|[#;])))""",
+    re.MULTILINE,
+)
+
+
+def key_assignments(path: str, text: str) -> Iterator[Assignment]:
+    """Most values in such a file are harmless, so a name or a shape must mark each secret."""
+    for body in _PRIVATE_KEY.findall(text):
+        yield Assignment("PRIVATE_KEY", body.strip().removeprefix("\\n").removesuffix("\\n"), "")
+    file = PurePosixPath(path)
+    if _CONFIGURATION.search(file.name):
+        for field in _FIELD.finditer(text):
+            assert field.lastindex
+            name, value = field[1], field[field.lastindex]
+            is_prose = " " in value  # As in a translation of "Enter your password".
+            if holds_password(value) or (is_secret_name(name) and not is_prose):
+                yield Assignment(name, value, text[field.start() : field.start(field.lastindex)])
+    elif len(text.split()) == 1 and (file.suffix == ".key" or is_secret_name(file.stem)):
+        yield Assignment("SECRET", text.strip(), "")
