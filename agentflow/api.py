@@ -26,6 +26,7 @@ from agentflow.settings.secret_sources import add_env_files
 from agentflow.supervisor import account, recovery
 from agentflow.supervisor.apply_check import ApplyCheck
 from agentflow.supervisor.planner import Plan
+from agentflow.supervisor.proposals import refuse_secret_checks
 from agentflow.supervisor.request import Request, checked_goal, read_image
 from agentflow.tools.functions import function_tool
 from agentflow.wiring import Extensions, Wiring
@@ -152,6 +153,7 @@ class Project:
                 raise InputError(f"{flow} describes a team, and lists no tasks.", cure)
             return self.deploy(task, team=flow, images=images)
         config = self._config(flow=loaded.settings)
+        refuse_secret_checks((task.check for task in loaded.tasks), config.secrets)
         request = self._request(config, loaded.goal if task is None else task, images)
         return self._begin(config, replace(request, tasks=loaded.tasks, inputs=loaded.inputs))
 

@@ -20,7 +20,7 @@ from agentflow.core.text import clip, listing, sections
 from agentflow.core.threads import in_thread
 from agentflow.prompts import render
 from agentflow.settings.config import Config
-from agentflow.supervisor.proposals import read_check, read_plan
+from agentflow.supervisor.proposals import read_check, read_plan, refuse_secret_checks
 from agentflow.supervisor.request import Request
 from agentflow.tools.commit import commit_tools
 from agentflow.tools.knowledge import project_instructions
@@ -127,6 +127,7 @@ class Planner:
             pairs = [f"- {one} and {other}: {listing(files)}" for one, other, files in overlaps]
             raise PlanError(render("plan_overlap", pairs="\n".join(pairs[:20])))
         check, notes = (proposal.get(key) or "" for key in ("check", "notes"))
+        refuse_secret_checks([check, *(task.check for task in tasks)], self.config.secrets)
         turn.plan = Plan(tasks, read_check(check.strip()), notes)
 
     def _toolbox(self, turn: _Turn) -> Toolbox:

@@ -1,13 +1,14 @@
 """Tasks as models propose them, in a plan or in a `<new_tasks>` marker."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from agentflow.core.errors import PlanError
 from agentflow.core.plan import SUCCEEDED, Task, validate
+from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.core.state import TaskState
 from agentflow.core.text import listing
 from agentflow.settings.schema import Settings
@@ -116,3 +117,11 @@ def _text(entry: Mapping[str, Any], key: str, task: str) -> str | None:
 def _names(value: Any) -> tuple[str, ...]:
     listed = value if isinstance(value, list) else [value] if value else []
     return tuple(dict.fromkeys(str(name).strip() for name in listed if name != ""))
+
+
+def refuse_secret_checks(checks: Iterable[str | None], secrets: Secrets) -> None:
+    """A plan is stored with its secrets hidden, so such a check would not run as it was written."""
+    for check in filter(None, checks):
+        if REDACTED in (shown := secrets.redact(check)):
+            cure = "Have it read the value from the environment, or from its file."
+            raise PlanError(f"The check `{shown}` holds a secret.", cure)

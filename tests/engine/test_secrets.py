@@ -174,3 +174,11 @@ def test_a_secret_that_json_escapes_is_not_stored(repo, tmp_path):
     ran = deploy(repo, script, goal=f"Log in with {secret}.", env={"DB_PASSWORD": secret})
     assert ran.status == "succeeded"
     assert leaks(ran, tmp_path, "Zq81x") == []
+
+
+def test_a_check_that_spells_a_secret_goes_back_to_the_supervisor(tmp_path):
+    repo = make_repo(tmp_path / "repo", INCLUDED)
+    write_files(repo, {".env": "DB_PASSWORD=postgres\n"})
+    plans = [plan(task("a", check=check)) for check in ("DB_PASSWORD=postgres true", "true")]
+    ran = deploy(repo, {None: [*plans, "Done."], "a": ["Fine."]})
+    assert (ran.status, "holds a secret" in ran.asked(None)[1].last) == ("succeeded", True)
