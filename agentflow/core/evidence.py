@@ -12,7 +12,7 @@ TEST_FLAGS = {
     "flaky": "Flaky",
     "removed": "Removed",
     "skipped": "Newly skipped",
-    "proving": "Shown by tests that fail without the change",
+    "proving": "Tests that pass with the change and fail without it",
 }
 _CHANGES = {
     "fails": "Changed tests, which fail in their old form",
