@@ -136,9 +136,6 @@ class ConfinedShell(OpenShell):
             self._require_open()
             if not (self._sandbox and self._sandbox.keeper.alive):
                 await self._end_sandbox()
-                own = self._environment["PORT"]
-                ports = [one.port for one in self._hosts.allowed if one.is_loopback and one.port]
-                policy = replace(policy, ports=[*ports, *([int(own)] if own.isdecimal() else [])])
                 hosts = self._hosts if self._hosts.allowed and not self._online else None
                 self._sandbox = await self._start_sandbox(policy, hosts, "network")
             return self._sandbox
@@ -146,6 +143,9 @@ class ConfinedShell(OpenShell):
     async def _start_sandbox(
         self, policy: Policy, hosts: HostFilter | None, folder: str
     ) -> RunningSandbox:
+        own = self._environment["PORT"]
+        ports = [one.port for one in self._hosts.allowed if one.is_loopback and one.port]
+        policy = replace(policy, ports=[*ports, *([int(own)] if own.isdecimal() else [])])
         sandbox = RunningSandbox(self._backend, policy, self._config.secrets)
         try:
             if hosts:

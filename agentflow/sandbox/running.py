@@ -110,14 +110,18 @@ def _direct_ports(hosts: HostFilter) -> set[int]:
 
 
 def _resolver_files(hosts: HostFilter, folder: Path) -> dict[Path, Path]:
-    """Of the machine's own names, only those for the loopback mean anything in the sandbox."""
+    """Of the names that the machine knows, only its own and the loopback's hold in the sandbox."""
     allowed = {endpoint.host for endpoint in hosts.allowed if not endpoint.is_loopback}
-    lines = []
+    known = []
     with suppress(OSError):
-        for line in Path("/etc/hosts").read_text(errors="replace").splitlines():
-            if line.startswith(("127.", "::1")):
-                lines.append(" ".join(word for word in line.split() if word not in allowed))
-    texts = {"hosts": "\n".join(lines), "resolv.conf": "nameserver 127.0.0.1"}
+        known = Path("/etc/hosts").read_text(errors="replace").splitlines()
+    lines = [
+        " ".join(word for word in line.split() if word not in allowed)
+        for line in (*known, f"127.0.0.1 {socket.gethostname()}")
+        if line.startswith(("127.", "::1"))
+    ]
+    # With no search list, the machine's own domain would be added to a short name such as `db`.
+    texts = {"hosts": "\n".join(lines), "resolv.conf": "nameserver 127.0.0.1\nsearch ."}
     folder.mkdir(exist_ok=True)
     for name, text in texts.items():
         (folder / name).write_text(f"{text}\n")

@@ -76,6 +76,7 @@ class Hosts:
                 return await real(name)
             return self.addresses.get(name, [])
 
+        monkeypatch.setenv("no_proxy", "*")  # This machine's own proxy knows none of these hosts.
         monkeypatch.setattr(upstream, "resolve", resolve)
         monkeypatch.setattr(upstream, "is_public", lambda address: address == PUBLIC)
 

@@ -54,6 +54,14 @@ async def test_landlock_leaves_no_other_protocol_open(site):
     assert "$PORT" in summary and "install bubblewrap" in summary
 
 
+async def test_under_landlock_a_command_cannot_take_the_port_of_a_users_service(site):
+    shell, bind = site.shell("landlock"), "from socket import *; socket().bind(('127.0.0.1', {}))"
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        argv = ["python", "-c", bind.format(service.getsockname()[1])]
+        assert "Permission denied" in (await shell.run(argv, timeout=60)).output
+    await say(shell, ["python", "-c", bind.format(0)])
+
+
 async def test_proxy_settings_reach_only_commands_with_network(site, confined):
     site.env["https_proxy"] = "http://me:private@proxy.invalid:3128"
     assert await say(site.shell(confined), "echo $https_proxy") == ""

@@ -38,7 +38,8 @@ async def test_commands_reach_what_is_allowed_and_nothing_else(site, confined, h
     named, stranger = hosts.private("git.corp.test"), hosts.public("stranger.test")
     shell = site.shell(confined, allow=[database.name, "*.CORP.test"])
 
-    assert await say(shell, raw(database)) == "hello"
+    for network in (None, HostFilter([Endpoint.parse(database.name)])):
+        assert await say(shell, raw(database), network=network) == "hello"
     assert await say(shell, f"{CURL} {named.url}; {TUNNEL} {named.url}") == "hellohello"
     for command in (raw(other), f"{CURL} {other.url}", f"{CURL} --noproxy '' {other.url}"):
         assert not (await shell.run(command, timeout=60)).ok
@@ -60,6 +61,14 @@ async def test_a_client_that_ignores_proxies_reaches_a_name_or_an_address(site, 
     )
     argv, env = await shell.wrap(["bash", "-c", raw(named)])
     assert await say(site.shell("open"), argv, env=env) == "hello"
+
+
+async def test_the_machines_name_resolves_and_its_domain_is_added_to_no_other(site, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "box.corp.test")
+    shell = site.shell("kernel", allow=["db:5432"])
+
+    assert "127.0.0.1" in await say(shell, "getent ahosts box.corp.test")
+    assert "search ." in await say(shell, "cat /etc/resolv.conf")
 
 
 async def test_a_public_name_may_not_lead_to_a_private_address(site, confined, hosts):

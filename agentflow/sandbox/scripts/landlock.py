@@ -31,12 +31,14 @@ def restrict(online: bool, grants: list[str]) -> None:
     of_files = AccessFS.READ_FILE | AccessFS.EXECUTE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
     of_files |= AccessFS.IOCTL_DEV | AccessFS.RESOLVE_UNIX
     rights = {"read": read, "write": write, "list": AccessFS.READ_DIR}
-    network = AccessNet.NONE if online else AccessNet.CONNECT_TCP | AccessNet.CONNECT_SEND_UDP
+    tcp = AccessNet.CONNECT_TCP | AccessNet.BIND_TCP
+    network = AccessNet.NONE if online else tcp | AccessNet.CONNECT_SEND_UDP
     with Ruleset(handled_net=network, scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as rules:
+        rules.allow_port(0, AccessNet.BIND_TCP)  # Any free port, which `listen` would take anyway.
         for grant in [*grants, "read=/proc", *(f"write=/dev/{name}" for name in DEVICES)]:
             kind, _, path = grant.partition("=")
             if kind == "port":
-                rules.allow_port(int(path), AccessNet.CONNECT_TCP)
+                rules.allow_port(int(path), tcp)
                 continue
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 rules.allow_path(path, rights[kind] & (write if os.path.isdir(path) else of_files))
