@@ -24,6 +24,7 @@ _SETTINGS_FILES = (
     *("uv.toml", "pip.conf", ".cargo/config.toml", ".cargo/config"),
 )
 _MAX_DEPTH = 3
+_NOT_FOUND = 127  # A shell's status for a missing program.
 _URL = r"""["']?(https?://[^\s"']+)"""
 _PIP_OPTION = re.compile(
     rf"(?<!\S)(-i|--(?:extra-|default-)?index(?:-url)?|--find-links)[ =]+{_URL}"
@@ -126,6 +127,9 @@ class ProjectIndexes:
         wanted = shlex.join(["--no-deps", "--only-binary", ":all:", *options, name])
         uv = f'uv pip install --python python3 --target "$TMPDIR/$$" {wanted}'
         pip = f'pip3 download -d "$TMPDIR/$$" {wanted}'
+        # A set-up can use the pip of a virtual environment on a machine that has no other.
+        own = f'python3 -m venv "$TMPDIR/venv" && "$TMPDIR"/venv/bin/{pip}'
+        pip += f" || {{ [ $? = {_NOT_FOUND} ] && {own}; }}"
         uses_uv = re.search(r"\buv\b", command)
         uses_pip = re.search(r"(?<!uv )\bpip3?\b", command)
         return [

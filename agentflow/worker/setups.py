@@ -31,8 +31,16 @@ from agentflow.workspace.repository import Repository
 from agentflow.workspace.worktree import Worktree
 
 CLIENT_TIMEOUT_SECONDS = 5.0  # A program that is kept waiting for longer may have given up.
-_CLOSED_PORT = re.compile(r"ECONNREFUSED|connection refused|connect:? (EACCES|permission)", re.I)
-_FILTERED = "[A set-up reaches other hosts and ports than an index's only with `sandbox.allow`.]"
+# What a program prints when it was stopped before the filter could see its host, and our advice.
+_ADVICE = {
+    r"ECONNREFUSED|connection refused|connect:? (EACCES|permission)": (
+        "A set-up reaches other hosts and ports than an index's only with `sandbox.allow`."
+    ),
+    r"EAI_AGAIN|failure in name resolution|could not resolve host|UnknownHostException": (
+        "In this sandbox only programs that honour `https_proxy` reach other hosts, even those in "
+        "`sandbox.allow`. The user can install bubblewrap, or pass --network."
+    ),
+}
 
 
 @dataclass
@@ -91,8 +99,10 @@ class Setups:
         if hosts.refused:
             text = f"Set-up: {refusal(hosts.refused)}"
             self.emit(Remark(task=task.id if task else None, text=text, level="warning"))
-        elif not result.ok and _CLOSED_PORT.search(result.output):
-            return replace(result, output=f"{result.output}\n{_FILTERED}")
+        elif not result.ok:
+            for sign, advice in _ADVICE.items():
+                if re.search(sign, result.output, re.I):
+                    return replace(result, output=f"{result.output}\n[{advice}]")
         return result
 
     def _prepare(self) -> tuple[IndexHosts, OwnSetup]:

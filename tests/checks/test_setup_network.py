@@ -12,7 +12,7 @@ from agentflow.worker import setups
 from tests.sandbox.conftest import hosts  # noqa: F401
 from tests.sandbox.hosts import PUBLIC, publish
 from tests.support.model_server import call, http_error
-from tests.support.repos import git, make_repo, write_files
+from tests.support.repos import git, make_repo, write_files, write_program
 from tests.support.runs import bash, conduct, resume, run_flow, task, write
 
 # ruff: noqa: F811
@@ -127,6 +127,27 @@ def test_a_private_index_with_a_login_leads_to_its_files(tmp_path, hosts, instal
 
     assert "Exit status 0" in results[1] and "Exit status 0" in results[2], results
     assert f"refused {chosen.name}" in results[4] and chosen.requests == []
+
+
+@pytest.mark.slow
+def test_an_index_leads_to_its_files_on_a_machine_with_no_pip(tmp_path, hosts):
+    index, files = hosts.private(), hosts.private()
+    publish("part", index, files)
+    write_program(tmp_path / "bin/pip3", "exit 127")
+    env = {"PIP_INDEX_URL": f"{index.url}/simple", "PATH": f"{tmp_path / 'bin'}:{os.defpath}"}
+    setup = "python3 -m venv .venv && .venv/bin/pip install --retries 0 -r requirements.txt"
+    steps = [write("requirements.txt", "part"), INSTALL]
+
+    _, results = work(make_repo(tmp_path / "repo"), *steps, env=env, setup=setup)
+
+    assert "Exit status 0" in results[1], results
+
+
+def test_a_set_up_that_could_not_look_a_name_up_is_told_what_helps(tmp_path):
+    setup = "echo getaddrinfo EAI_AGAIN a.test; false"
+    how = {"setup": setup, "sandbox": {"backend": "landlock"}}
+
+    assert "install bubblewrap" in work(make_repo(tmp_path / "repo"), INSTALL, **how)[1][0]
 
 
 def test_a_public_index_cannot_link_a_workers_package_to_a_private_address(tmp_path, hosts):
