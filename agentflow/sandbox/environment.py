@@ -97,11 +97,16 @@ def harmless_variables(config: Config) -> dict[str, str]:
     }
 
 
+def named_variables(config: Config) -> dict[str, str]:
+    """Those that `sandbox.env` lets in, from the caller's environment or `.env`."""
+    return {name: config.env[name] for name in config.settings.sandbox.env if name in config.env}
+
+
 def worker_variables(
     config: Config, base: Mapping[str, str], folder: Path, cache: Path
 ) -> dict[str, str]:
     """`base`, turned towards the worktree and a package cache."""
-    named = {name: config.env[name] for name in config.settings.sandbox.env if name in config.env}
+    named = named_variables(config)
     path = _moved(base.get("PATH", os.defpath), config.paths.root, folder)
     return {
         **base,
@@ -124,8 +129,7 @@ def network_variables(config: Config, online: bool) -> dict[str, str]:
 
 def user_indexes(config: Config) -> list[Endpoint]:
     """The indexes in the variables and package settings that a sandbox gets from the user."""
-    named = {name: config.env.get(name, "") for name in config.settings.sandbox.env}
-    variables = {**_matching(config, _HARMLESS), **named}
+    variables = {**_matching(config, _HARMLESS), **named_variables(config)}
     texts = [value for name, value in variables.items() if _INDEX.search(name)]
     home = Path(config.environ.get("HOME") or Path.home())
     texts += [file.text for file in settings_files(config.environ, home, whole=())]

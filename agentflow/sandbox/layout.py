@@ -11,6 +11,7 @@ from agentflow.process import SCRIPTS, interpreter
 from agentflow.sandbox.environment import (
     belongs_to_checkout,
     harmless_variables,
+    named_variables,
     package_cache,
     worker_variables,
 )
@@ -69,7 +70,7 @@ class Layout:
 
     @cached_property
     def user_proxies(self) -> dict[str, str]:
-        return user_proxies(self.config.environ, self._home)
+        return user_proxies({**self.config.environ, **named_variables(self.config)}, self._home)
 
     @cached_property
     def _variables(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import threading
 from base64 import b64encode
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from agentflow.core.errors import InputError
 from agentflow.core.network import Endpoint, HostFilter, endpoints_in
+from agentflow.sandbox.choose import choose_sandbox
 from agentflow.sandbox.dns import NameServer
 from agentflow.sandbox.upstream import UserProxy, is_public
 from agentflow.settings.layers import read_layer
@@ -118,6 +120,20 @@ async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(site, co
     login = f"Basic {b64encode(b'me:pri@vate').decode()}"
     asked = [(one.path, one.headers["proxy-authorization"]) for one in proxy.requests]
     assert asked == [("http://far.test/a", login), ("far.test:8443", login)]
+
+
+async def test_a_proxy_that_sandbox_env_takes_from_the_env_file_is_the_users_own(site, hosts):
+    proxy, config = hosts.private(), site.config(env=["http_proxy"], allow=["far.test"])
+    config = replace(config, env={**config.env, "http_proxy": proxy.url})
+    site.shells.append(shell := choose_sandbox(config).shell(site.worktree))
+
+    assert await say(shell, f"{CURL} http://far.test") == "hello"
+
+
+async def test_a_set_up_can_call_its_own_server_past_the_filter(site, confined):
+    serve = "python -m http.server --bind 127.0.0.1 $PORT &>/dev/null &"
+    call = f"no_proxy=localhost {CURL} --retry 60 --retry-delay 1 --retry-connrefused"
+    await say(site.shell(confined), f"{serve} {call} localhost:$PORT", network=HostFilter())
 
 
 async def test_a_socks_proxy_in_npms_settings_serves_a_client_that_ignores_it(site, hosts):
