@@ -167,7 +167,6 @@ _SEATBELT = """(version 1) (deny default)
 (allow file-write* file-ioctl (regex #"^/dev/(null|zero|ptmx|fd/.*|dtracehelper)$"))
 (allow mach-lookup (global-name-prefix "com.apple.system.") (global-name "com.apple.FSEvents"))
 (allow network-bind network-inbound (local ip "localhost:*"))
-(allow network-outbound (remote ip "localhost:*"))
 """
 _SEATBELT_ONLINE = """(allow system-socket) (allow network* (local ip) (remote ip))
 (allow network-outbound (literal "/private/var/run/mDNSResponder"))
@@ -199,6 +198,8 @@ class Seatbelt:
             _SEATBELT_RULES[access].format(f"(subpath {json.dumps(str(path), ensure_ascii=False)})")
             for path, access in policy.outermost_first()
         ]
+        ports = policy.ports if policy.is_setup else ["*"]
+        rules += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in ports]
         profile = _SEATBELT + (_SEATBELT_ONLINE if network else "") + "\n".join(rules)
         return ["/usr/bin/sandbox-exec", "-p", profile]
 

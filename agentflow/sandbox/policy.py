@@ -21,6 +21,7 @@ class Policy:
     stand_ins: dict[Path, Path] = field(default_factory=dict)
     # For a backend that shares the machine's network and knows only ports: those to leave open.
     ports: list[int] = field(default_factory=list)
+    is_setup: bool = False  # A set-up runs no test server, so it needs no other port.
 
     def copy(self) -> "Policy":
         return Policy(dict(self.rules), dict(self.links), dict(self.stand_ins), list(self.ports))

@@ -42,9 +42,8 @@ class RunningSandbox:
         self._proxy = proxy = Proxy(hosts, user_proxies)
         if not self._backend.has_own_network:
             listener = socket.create_server(("127.0.0.1", 0))
-            self.policy = replace(
-                self.policy, ports=[*self.policy.ports, listener.getsockname()[1]]
-            )
+            ports = [*self.policy.ports, listener.getsockname()[1]]
+            self.policy = replace(self.policy, ports=ports, is_setup=hosts.others is not None)
             self.proxy_url = await proxy.serve_http(listener, with_login=True)
             await self.start(online=False)
             return

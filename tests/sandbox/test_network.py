@@ -1,11 +1,14 @@
 import asyncio
+import re
 import socket
 from asyncio.subprocess import PIPE
 
 import pytest
 
 from agentflow.core.network import HostFilter
+from agentflow.sandbox.backends import Seatbelt
 from agentflow.sandbox.choose import choose_sandbox
+from agentflow.sandbox.policy import Policy
 from tests.sandbox.site import say
 from tests.support.repos import write_files, write_program
 
@@ -108,3 +111,9 @@ async def test_a_wrapped_program_has_no_network(site, confined, connect):
     argv, env = await site.shell(confined).wrap(connect)
     program = await asyncio.create_subprocess_exec(*argv, env=env, stderr=PIPE)
     assert b"connect: " in (await program.communicate())[1]
+
+
+@pytest.mark.parametrize(("is_setup", "ports"), [(True, ["4001"]), (False, ["*"])])
+def test_seatbelts_profile_gives_a_set_up_only_its_own_ports(is_setup, ports):
+    profile = Seatbelt().confine(Policy(ports=[4001], is_setup=is_setup), network=False)[-1]
+    assert re.findall(r'remote ip "localhost:(.*?)"', profile) == ports
