@@ -18,8 +18,6 @@ from agentflow.workspace.secrets import withhold_keys
 from agentflow.workspace.selector import Selector
 
 _ENVIRONMENT_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
-# We know the secrets of environment files only. Any other local file may have some of its own.
-_CREDENTIAL = re.compile(rb"secret|passw|pwd|token|key|credential|auth|://[^/\s]*:[^/\s]*@", re.I)
 
 
 @dataclass(frozen=True)
@@ -90,12 +88,8 @@ class SavedFiles:
         return {str(place): paths for place, paths in places.items() if place}
 
     def _is_private(self, path: str) -> bool:
-        file = self._git.folder / path
-        if _ENVIRONMENT_FILE.search(path):
-            return True
-        if path not in self._selector.copied or file.is_symlink():
-            return False
-        return bool(_CREDENTIAL.search(os.fsencode(path) + b"\n" + file.read_bytes()))
+        """Any local file of the user's may hold a secret that we do not know."""
+        return path in self._selector.copied or bool(_ENVIRONMENT_FILE.search(path))
 
     def _commit(self, parent: str, selection: Selection) -> str:
         tree = changes.write_tree(self._git, parent, selection.kept)

@@ -87,7 +87,7 @@ def test_a_file_that_is_committed_after_all_is_not_named(repo):
 
 def test_edited_copies_are_saved_and_no_secret_enters_git(repo):
     commit_files(repo, {".worktreeinclude": ".env.local\nlocal/\n"})
-    copies = {"local/ports": "port: 1\n", "local/db": "password: hunter2\n", "local/same": "x"}
+    copies = {"local/ports": "port: 1\n", "local/db": "db:me:hunter2\n", "local/same": "x"}
     write_files(repo, {".env.local": f"DB_PASSWORD={PASSWORD}\n", **copies})
     steps = [
         edit("local/ports", "1", "2"),
@@ -99,7 +99,7 @@ def test_edited_copies_are_saved_and_no_secret_enters_git(repo):
     environment = f"DB_PASSWORD={PASSWORD}\nMODE=new"
     assert saved(repo, ran.report) == {
         "local/ports": "port: 2",
-        "local/db": "password: hunter2\nuser: me",
+        "local/db": "db:me:hunter2\nuser: me",
         ".env.local": environment,
         "dump.sql": environment,
     }
