@@ -1,7 +1,7 @@
 """An attempt's worktree, and what has changed in it since the others were last told."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 
 from agentflow.core.errors import ToolError
@@ -110,8 +110,11 @@ class TaskFiles:
         """Undo what a check or a reviewer has written since the last snapshot."""
         self.worktree.switch(self.worktree.head)
         self.uncommitted.restore()
-        if self._authorship.listed or self.worktree.copied:
-            self._disown(set(self.worktree.pending().saved) - set(self.uncommitted.saved.paths))
+        now = self.worktree.pending()
+        self._disown(
+            now.saved.keys() - self.uncommitted.saved.paths,
+            now.passed_over.keys() - self.selection.passed_over.keys(),
+        )
 
     @halting()
     def before_setup(self) -> int:
@@ -130,10 +133,13 @@ class TaskFiles:
         self.worktree.restore(":(glob)**/*.egg-info/**")
         by_agent = {*self._authorship.written, *self._authorship.detected} - self.worktree.copied
         self.uncommitted.restore(by_agent & self.selection.saved.keys())
-        if self._authorship.listed or self.worktree.copied:
-            made = self.worktree.pending().saved.keys() - self.selection.saved.keys()
-            made = {path for path in made if changed_after(self.worktree.path / path, began - 1)}
-            self._disown({path for path in made if not self._authorship.names(path)})
+
+        def made(now: Iterable[str], before: Container[str]) -> set[str]:
+            new = (path for path in now if not (path in before or self._authorship.names(path)))
+            return {path for path in new if changed_after(self.worktree.path / path, began - 1)}
+
+        now, before = self.worktree.pending(), self.selection
+        self._disown(made(now.saved, before.saved), made(now.passed_over, before.passed_over))
 
     @halting()
     def save_leftovers(self) -> None:
@@ -205,9 +211,11 @@ class TaskFiles:
                 self.worktree.store_authorship()
             self._untold.update(self.selection.kept, self._told)
 
-    def _disown(self, paths: set[str]) -> None:
-        if paths:
-            self._authorship.provide(self.worktree.path, paths)
+    def _disown(self, saved: set[str], passed_over: set[str]) -> None:
+        """A set-up or a check made these, so they are not the agent's work."""
+        if saved or passed_over:
+            self._authorship.provide(self.worktree.path, saved)
+            self._authorship.generated += sorted(passed_over)
             self.worktree.store_authorship()
 
     def _rebased(self, tip: str) -> None:

@@ -33,6 +33,8 @@ class Authorship:
     detected: set[str] = field(default_factory=set)  # By a program that did not name them.
     # The signature of each file that is as we copied it, or as a set-up or a check left it.
     provided: dict[str, list[int]] = field(default_factory=dict)
+    # Files and folders that look like source or output, and that a set-up or a check created.
+    generated: list[str] = field(default_factory=list)
     uncommitted: list[str] = field(default_factory=list)  # The work that was last saved apart.
     deleted: list[str] = field(default_factory=list)  # Tracked files, since the last commit.
     # Since when a program has been running that does not say which files it writes.

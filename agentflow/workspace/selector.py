@@ -49,7 +49,8 @@ class Selector:
         selection.passed_over = {
             entry: why
             for entry, why in selection.passed_over.items()
-            if any(self._others(untracked, entry, selection))
+            if entry not in self.authorship.generated
+            and any(self._others(untracked, entry, selection))
         }
         self._withhold(parent, selection)
         if hold_large:

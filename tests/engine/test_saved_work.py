@@ -124,6 +124,16 @@ def test_they_outlast_the_set_up_the_own_check_clean_and_a_resume(repo):
     assert len(ran.requests) == 1
 
 
+def test_what_the_set_up_and_the_own_check_generate_is_not_reported(repo):
+    commit_files(repo, {".gitignore": "_version.py\nlib/\nmine.py\n"})
+    check = "mkdir -p lib; touch lib/a.js mine.py"
+    flow = {"tasks": [task("a", check=check)], "setup": "echo > _version.py"}
+    ran = run_flow(repo, flow, {"a": [bash("echo > a.py; echo > mine.py"), "Done."]})
+    [warning] = ran.report["warnings"]
+    assert "not committed: mine.py. Saved in" in warning
+    assert "_version.py" not in ran.asked("a")[1].last
+
+
 def test_a_task_with_nothing_but_ignored_work_fails_and_keeps_it(repo):
     ran = run_flow(repo, [task("a", files=[SQL])], {"a": [write(SQL, "up"), "Done."]})
     assert (ran.status, saved(repo, ran.report)) == ("failed", {SQL: "up"})
