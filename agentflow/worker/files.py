@@ -85,9 +85,8 @@ class TaskFiles:
 
     def snapshot(self, message: str, *, hold_large: bool = True) -> str:
         if self._dirty or self._anything or self.has_large_files:
-            self._find_written()
-            self._dirty = False
-            self.selection = self.worktree.snapshot(message, hold_large=hold_large)
+            self._dirty = self._scan = self._new_files = False
+            self._note(self.worktree.snapshot(message, hold_large=hold_large))
             self.left_out = self.selection.left_out
             self.uncommitted.save(self.selection.uncommitted)
         return self.worktree.head
@@ -204,12 +203,15 @@ class TaskFiles:
     def _find_written(self) -> None:
         if self._scan:
             self._scan = self._new_files = False
-            self.selection = self.worktree.pending()
-            deleted = [path for path, change in self.selection.kept.items() if change.deleted]
-            if deleted != self._authorship.deleted:
-                self._authorship.deleted = deleted
-                self.worktree.store_authorship()
-            self._untold.update(self.selection.kept, self._told)
+            self._note(self.worktree.pending())
+
+    def _note(self, selection: Selection) -> None:
+        self.selection = selection
+        deleted = [path for path, change in selection.kept.items() if change.deleted]
+        if deleted != self._authorship.deleted:
+            self._authorship.deleted = deleted
+            self.worktree.store_authorship()
+        self._untold.update(selection.kept, self._told)
 
     def _disown(self, saved: set[str], passed_over: set[str]) -> None:
         """A set-up or a check made these, so they are not the agent's work."""
