@@ -128,6 +128,9 @@ class TaskDesk:
             await in_thread(files.commit_large_files)
             self.progress.large_commit = files.worktree.head
             await self.store_position()
+        elif files and self.progress.large_commit:  # They may have been deleted since.
+            await in_thread(files.flag_large_files)
+            files.uncommitted.report(self.emit)
 
     async def end_round(self, role: str) -> None:
         await self.checkpoint(role)
@@ -149,6 +152,8 @@ class TaskDesk:
         return await in_thread(files.merge, tip)
 
     async def begin_turn(self, request: str) -> None:
+        if (files := self.place.files) and files.worktree.head == self.progress.large_commit:
+            await in_thread(files.take_back_large_files, files.base)
         await self.snapshot()
         await self._save(self.progress.begin_turn(request))
         self._steps = [0]

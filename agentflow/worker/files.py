@@ -92,12 +92,14 @@ class TaskFiles:
         return self.worktree.head
 
     def commit_large_files(self) -> None:
-        names = large_names(self.worktree.path, self.selection.large)
         self.snapshot("Add large files", hold_large=False)
-        self.uncommitted.flag_large(names)
+        self.flag_large_files()
+
+    def flag_large_files(self) -> None:
+        self.uncommitted.flag_large(large_names(self.worktree.path, self.changed()))
 
     def take_back_large_files(self, tip: str) -> None:
-        """The task was sent back, and may yet delete them. A merge with `tip` may need them."""
+        """The task has another turn, and may yet delete them. A merge with `tip` may need them."""
         head = self.worktree.head
         added = set(self._repo.changed_files(f"{head}^", head))
         if added.isdisjoint(self._repo.changed_files(self.base, tip)):

@@ -116,9 +116,12 @@ def test_a_task_that_was_in_the_merge_queue_hears_of_them(repo):
                 self.run.stored.stop()
 
     flow = {"tasks": [task("a")], "check": "test ! -e steps -o -e new || sleep 600"}
-    ran = run_flow(repo, flow, {"a": SCRIPT}, cues=StopWhenQueued())
+    script = [bash(f"{DUMP} dump.bin"), *SCRIPT]
+    ran = run_flow(repo, flow, {"a": script}, cues=StopWhenQueued())
     write_files(Path(ran.tasks["a"]["worktree"]), {"new": "mine\n"})
-    ran = resume(repo, {"a": [*SCRIPT, "Still done."]})
+    Path(ran.tasks["a"]["worktree"], "dump.bin").unlink()
+    ran = resume(repo, {"a": [*script, "Still done."]})
+    assert [one["kind"] for one in ran.report["files"]] == ["saved"]
     [asked] = ran.asked("a")
     assert (ran.status, ran.show("new"), "+mine" in asked.last) == ("succeeded", "mine", True)
 
