@@ -49,7 +49,7 @@ def open_files(
         _take_edits(repo, files, edits, progress, order.tip)
     if rescued.uncommitted or order.checkpoint:
         files.uncommitted.flag()
-    if rescued.uncommitted or files.uncommitted.saved.paths:
+    if rescued.uncommitted or rescued.places or files.uncommitted.saved.paths:
         files.wrote(None)
     worktree.store_authorship()
     return files
