@@ -35,7 +35,8 @@ class FileNotices:
 
         An external agent hears nothing during its turn. It is called back only once.
         """
-        unheard = {*selection.saved, *large_names(self._root, selection.large - self._named)}
+        work = selection.saved.keys() - selection.probably_built
+        unheard = {*work, *large_names(self._root, selection.large - self._named)}
         needed = self.may_call_back and not unheard <= self._named
         self.may_call_back &= not needed
         return needed

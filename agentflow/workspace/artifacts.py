@@ -50,6 +50,12 @@ _OUTPUTS = {
     "out": {"tsconfig.json": r'"outDir"\s*:\s*"(\./)?out'},
     "coverage": {"package.json": r"coverage|\bc8\b|\bnyc\b"},
 }
+_OUTPUT_NAMES = {*_OUTPUTS, "_build", "_site", "site", "bin", "obj", "vendor", "deps", ".cache"}
+
+
+def is_output_name(name: str) -> bool:
+    """Whether builds and installs commonly use a folder of this name."""
+    return name in _OUTPUT_NAMES
 
 
 def is_code(path: str) -> bool:

@@ -49,6 +49,7 @@ class Selection:
     left_out: dict[str, str] = field(default_factory=dict)  # Work that cannot be committed.
     passed_over: dict[str, str] = field(default_factory=dict)  # Probably not meant to be.
     saved: dict[str, str] = field(default_factory=dict)  # Work that is kept apart from the commit.
+    probably_built: set[str] = field(default_factory=set)  # Saved only in case it is work.
     large: set[str] = field(default_factory=set)  # Work that waits for the task's last commit.
 
     @property

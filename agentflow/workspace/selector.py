@@ -35,6 +35,8 @@ class Selector:
         named = self.authorship.named_work(untracked, self.copied)
         for path in sorted(named | self.authorship.detected_work(untracked)):
             origin, decider = untracked.origin(path)
+            if origin is not Origin.WRITTEN and path not in named:
+                selection.probably_built.add(path)
             if path in self.copied:
                 selection.saved[path] = _COPY
             elif origin is Origin.PRODUCED:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from agentflow.workspace.artifacts import Artifacts, Origin, is_cache, is_code
+from agentflow.core.dependencies import in_dependency
+from agentflow.workspace.artifacts import Artifacts, Origin, is_cache, is_code, is_output_name
 from agentflow.workspace.changes import Selection, Status, is_file, is_folder
 
 # An install or a build writes many files at once, and an agent that patches one writes few.
 _MOST_PATCHED = 20
+_PACKAGE_RECORDS = {"package.json", "RECORD"}  # Installing even one small package writes one.
 _FILES_SAMPLED = 50
 
 
@@ -59,11 +61,25 @@ class Untracked:
         for path in self.files(self.may_be_written):
             if changed_after(self.root / path, time):
                 origin, decider = self.origin(path)
-                if origin is Origin.WRITTEN:
+                if origin is not Origin.WRITTEN:
+                    if decider != path:
+                        patched.setdefault(decider, []).append(path)
+                elif folder := self._ignored_output(path):
+                    patched.setdefault(folder, []).append(path)
+                else:
                     written.append(path)
-                elif decider != path:
-                    patched.setdefault(decider, []).append(path)
-        return written + [p for few in patched.values() if len(few) <= _MOST_PATCHED for p in few]
+        by_agent = (paths for folder, paths in patched.items() if self._is_patch(folder, paths))
+        return written + [path for paths in by_agent for path in paths]
+
+    def _ignored_output(self, path: str) -> str | None:
+        """The ignored folder above the path, if it is named as a build's output is."""
+        above = (up for up in PurePosixPath(path).parents if is_output_name(up.name))
+        return next((str(up) for up in above if is_under(str(up), self.ignored)), None)
+
+    def _is_patch(self, folder: str, paths: list[str]) -> bool:
+        names = (path.rpartition("/")[2] for path in paths)
+        installed = in_dependency(folder) and not _PACKAGE_RECORDS.isdisjoint(names)
+        return len(paths) <= _MOST_PATCHED and not installed
 
     def ignored_source(self) -> list[str]:
         """Ignored files and folders with code, which a broad rule such as `lib/` has caught."""
