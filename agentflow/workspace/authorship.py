@@ -65,7 +65,7 @@ class Authorship:
                         found.written[os.path.relpath(file, folders.files)] = []
         for path in copied:
             with suppress(OSError):
-                if filecmp.cmp(folders.repo.paths.root / path, folders.files / path):
+                if _is_copy(folders.files / path, folders.repo.paths.root / path):
                     found.provide(folders.files, [path])
         return found
 
@@ -124,6 +124,14 @@ def stop_time(events: list[ev.Event], task: str) -> int | None:
     ends = (one for one in events[last:] if isinstance(one, ev.RunFinished | ev.RunResumed))
     end = next(ends, None)
     return int(end.time * 10**9) if isinstance(end, ev.RunFinished) else None
+
+
+def _is_copy(copy: Path, original: Path) -> bool:
+    """Runs of format 1 put "[redacted]" in the place of our keys in a copy of `.env`."""
+    if copy.name != ".env":
+        return filecmp.cmp(copy, original)
+    pattern = b".+".join(map(re.escape, copy.read_bytes().split(b"[redacted]")))
+    return bool(re.fullmatch(pattern, original.read_bytes()))
 
 
 def _listed_files(untracked: Untracked, pattern: str) -> list[str]:

@@ -74,6 +74,23 @@ def test_edits_after_a_stop(repo, then):
     assert_goes_on_from_the_edits(repo)
 
 
+def test_a_redacted_copy_of_format_1_is_no_edit(repo):
+    commit_files(repo, {".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
+    write_files(repo, {".env": "MODE=dev\nOPENAI_API_KEY=sk-made-up-0123456789\n"})
+
+    def stop_as_format_1(request):
+        [folder] = locate(repo, os.environ).worktrees.glob("*/a")
+        write_files(folder, {".env": "MODE=dev\nOPENAI_API_KEY=[redacted]\n"})
+        (folder.parent / ".a.authorship").unlink()
+        return OUTAGE
+
+    script = [write("new", "")]
+    run_flow(repo, [task("a")], {"a": [*script, stop_as_format_1]}, iterations=1)
+    ran = resume(repo, {"a": [*script, "Done."]})
+    assert (ran.status, ran.report["files"]) == ("succeeded", [])
+    assert ".env" not in ran.asked("a")[0].last
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill -9", "kill -9 of every process"])
 def test_edits_after_a_signal_in_the_middle_of_a_command(repo, tmp_path, how):
