@@ -113,6 +113,8 @@ def test_edits_after_a_signal_in_the_middle_of_a_command(repo, tmp_path, how):
             children = psutil.Process(process.pid).children()
             next(one for one in children if "stop_watcher" in str(one.cmdline())).kill()
             kill(process)
+            # A power cut ends them all at once, and we cannot.
+            (folder.parent / ".a.stop").touch()
             beat = (folder.parent / ".a.stop").stat().st_mtime
             until(lambda: tmp_path.touch() or tmp_path.stat().st_mtime > beat + 1)
     edit_as_user(folder)
