@@ -1,12 +1,16 @@
 """What the user changed in a task's worktree while no worker was there."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
+from agentflow.core.errors import InputError
 from agentflow.journal.lines import append_line, read_lines
+from agentflow.settings.env_files import file_secrets, has_env_name, read_assignments
+from agentflow.settings.secret_sources import exempt_committed
 from agentflow.workspace import changes
 from agentflow.workspace.blobs import list_tree
 from agentflow.workspace.changes import Change, Selection, Status
@@ -87,6 +91,16 @@ def is_damaged(git: Git, head: str, status: Status) -> bool:
         return False
     new = changes.select(git, head, status.changes, ()).kept.values()
     return 2 * (lost - sum(change.new for change in new)) > len(list_tree(git, head, "blob"))
+
+
+def learn_secrets(repo: Repository, root: Path, edited: Iterable[str]) -> None:
+    """Hide what the user has put in an environment file of a worktree."""
+    known = repo.secrets.hidden
+    for path in filter(has_env_name, edited):
+        with suppress(InputError):
+            repo.secrets.extend(file_secrets(path, read_assignments(root, path)))
+    if repo.secrets.hidden != known:
+        exempt_committed(repo.secrets, repo.paths.root, repo.environ, "HEAD")
 
 
 def merge_edits(repo: Repository, onto: str, edits: Edits) -> str:

@@ -5,9 +5,18 @@ from dataclasses import dataclass, field
 from agentflow.core.events import RunResumed
 from agentflow.workspace import changes
 from agentflow.workspace.authorship import Authorship, journal_events, stop_time
-from agentflow.workspace.edits import Edits, FoundEdits, PendingEdits, find_edits, is_damaged
+from agentflow.workspace.copies import copy_in
+from agentflow.workspace.edits import (
+    Edits,
+    FoundEdits,
+    PendingEdits,
+    find_edits,
+    is_damaged,
+    learn_secrets,
+)
 from agentflow.workspace.git import halting
 from agentflow.workspace.stops import Stop, read_stop
+from agentflow.workspace.untracked import changed_after
 from agentflow.workspace.worktree import Worktree
 
 
@@ -29,7 +38,12 @@ def rescue(worktree: Worktree, *, resuming: bool = False) -> Rescued:
     damaged = not had_files or is_damaged(worktree.git, found, status)
     if damaged:  # Nobody meant to delete these.
         status.changes = {path: one for path, one in status.changes.items() if not one.deleted}
+    # The user may have changed a local file since it was copied, here or in the checkout.
+    repo, root = worktree.folders.repo, worktree.path
+    copy_in(repo, root, [path for path in worktree.copied if changes.is_file(root, path)])
     if stop:
+        present = {*worktree.copied, *status.changes, *status.ignored}
+        learn_secrets(repo, root, [p for p in present if changed_after(root / p, stop.time)])
         _set_aside(worktree, find_edits(worktree.selector, stop, found, damaged=damaged))
     # From here on, what changes in the worktree is our doing.
     worktree.store_authorship()

@@ -14,7 +14,7 @@ import pytest
 from agentflow.core import events as ev
 from agentflow.settings.paths import locate
 from tests.engine.test_resume import KILLS, kill
-from tests.engine.test_saved_work import DUMP, OUTAGE, saved
+from tests.engine.test_saved_work import DUMP, OUTAGE, PASSWORD, objects, saved
 from tests.support import cli
 from tests.support.model_server import ModelServer, by_task, stalled
 from tests.support.repos import commit_files, git, write_files
@@ -72,6 +72,20 @@ def test_edits_after_a_stop(repo, then):
         for record in folder.parent.glob(".*"):
             record.unlink()
     assert_goes_on_from_the_edits(repo)
+
+
+def test_secrets_that_only_the_worktree_has_stay_out_of_git(repo):
+    commit_files(repo, {".gitignore": ".env*\n", ".worktreeinclude": ".env.local\n"})
+    write_files(repo, {".env.local": f"DB_PASSWORD={PASSWORD}\n"})
+    script, added = [bash("cp .env.local old.txt")], "made-up-Zx9-77aa01bc"
+    ran = run_flow(repo, [task("a")], {"a": [*script, OUTAGE]}, iterations=1)
+    write_files(repo, {".env.local": "DB_PASSWORD=rotated-Pa55word-98765\n"})
+    write_files(Path(ran.tasks["a"]["worktree"]), {".env": f"TOKEN={added}\n", "new.txt": added})
+    assert cli.agentflow(repo, "clean").returncode == 0
+    assert PASSWORD.encode() not in objects(repo)
+    ran = resume(repo, {"a": [*script, bash("cat .env; rm *.txt"), "Done."]})
+    assert "TOKEN=" in ran.asked("a")[-1].text and added not in ran.asked("a")[-1].text
+    assert added.encode() not in objects(repo)
 
 
 def test_a_redacted_copy_of_format_1_is_no_edit(repo):
