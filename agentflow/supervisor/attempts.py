@@ -155,7 +155,10 @@ class Attempt:
             if fault.evidence
         ]
 
-    async def release(self, *, keep: bool) -> None:
+    async def release(self, *, keep: bool, landed: bool) -> None:
+        large = f"{self.key}:large"
+        if not landed and large in self._context.state.flagged_files:
+            self.emit(ev.FilesFlagged(task=self._task.id, kind="large", files=[], key=large))
         await self._crew.noticeboard.leave(self.key)
         await self._context.executor.release(self.key, keep=keep)
 

@@ -146,7 +146,8 @@ class Schedule:
         for lesson in contest.current.lessons():
             self._context.memories.remember(lesson)
         for attempt in contest.attempts:
-            await attempt.release(keep=keep or not attempt.delivered)
+            landed = attempt is contest.current and not keep
+            await attempt.release(keep=keep or not attempt.delivered, landed=landed)
 
     async def _fan_out(self, task: Task) -> None:
         self._context.emit(ev.TaskStarted(task=task.id))

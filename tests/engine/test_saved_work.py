@@ -204,3 +204,10 @@ def test_a_large_file_that_was_sent_back_and_deleted_is_unreachable(repo):
     assert (len(ran.of_type(ev.TaskSentBack)), ran.report["files"]) == (1, [])
     git(repo, "gc", "-q", "--prune=now")
     assert len(objects(repo)) < 50_000
+
+
+def test_a_large_file_that_does_not_land_is_not_named(repo):
+    script = {"a": [bash(f"{DUMP} dump.bin"), "Done."]}
+    ran = run_flow(repo, [task("a")], script, check="! test -e dump.bin", max_repairs=0)
+    assert ran.statuses == {"a": "failed"}
+    assert [one for one in ran.report["files"] if one["kind"] == "large"] == []
