@@ -12,6 +12,9 @@ from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
 from agentflow.core.work import CheckRequest
 
+# Whether the check still runs the tests that the project has.
+StillRuns = Literal["yes", "some", "no", "unknown"]
+
 
 @dataclass
 class TestChanges:
@@ -19,7 +22,7 @@ class TestChanges:
     # They failed before, and still fail in their old form, but not in their new one.
     rewritten: list[str] = field(default_factory=list)
     evidence: str = ""
-    still_runs: Literal["yes", "no", "unknown"] = "yes"  # Whether the check runs the tests.
+    still_runs: StillRuns = "yes"
 
 
 async def find_changed_tests(checked: CheckedChange, others: Collection[str] = ()) -> TestChanges:

@@ -1,9 +1,7 @@
 """Whether a check that passes still runs the project's tests."""
 
-from typing import Literal
-
 from agentflow.checks.compare import WHOLE_CHECK, compare
-from agentflow.checks.old_tests import TestChanges
+from agentflow.checks.old_tests import StillRuns, TestChanges
 from agentflow.checks.regression import CheckedChange
 from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
@@ -19,9 +17,7 @@ async def note_lost_tests(checked: CheckedChange, changes: TestChanges) -> None:
         changes.changed.append(ChangedTest(WHOLE_CHECK, "removed", files))
 
 
-async def _still_runs(
-    checked: CheckedChange, changes: TestChanges
-) -> Literal["yes", "no", "unknown"]:
+async def _still_runs(checked: CheckedChange, changes: TestChanges) -> StillRuns:
     async def needs_files(commit: str, command: str | None) -> bool:
         """Whether the check fails without the code and the tests, as `exit 0` does not."""
         assert command
@@ -35,7 +31,10 @@ async def _still_runs(
     if not checked.new_command and checked.before.tests is None:
         return "no"
     if reports_tests:
-        return "yes"
+        lost = [one for one in changes.changed if one.change in ("removed", "skipped")]
+        # Their files are as they were, so it is the runner that leaves them out.
+        left_out = change.runner and any(set(one.files).isdisjoint(change.tests) for one in lost)
+        return "some" if left_out else "yes"
     if not checked.old_command:
         return "yes" if await needs_files(*new) else "unknown"
     if set(change.runner) <= change.added:

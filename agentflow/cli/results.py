@@ -179,6 +179,6 @@ def _verification(report: Report) -> Part:
         return ""
     # The answer above is a model's, and may speak of a change that it never made.
     doubt = "not verified: no tests ran" if has_changes(report) else "no change to apply"
-    if has_changes(report) and any(check["tests"] is None for check in report["checks"]):
+    if has_changes(report) and report["checks"] and report["caveats"]:
         doubt = "not verified"
     return (f"· {doubt}", "yellow")

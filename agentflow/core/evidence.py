@@ -29,9 +29,7 @@ def describe_counts(counts: Mapping[str, int] | None) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
-def describe_changed_tests(
-    tests: Iterable[Mapping[str, Any]], most: int | None = None
-) -> list[str]:
+def describe_changed_tests(tests: Iterable[Mapping[str, Any]], most: int = 50) -> list[str]:
     """One line for each kind of change and reason."""
     groups = defaultdict(list)
     for test in tests:
@@ -40,7 +38,5 @@ def describe_changed_tests(
     for (change, task, reason), names in groups.items():
         said = headline(" ".join(reason.split()), _REASON_CHARS)
         why = f"Reason, from {task}: {said}" if said else "No reason was given."
-        lines.append(
-            f"{_CHANGES[change]} ({len(names)}): {listing(names, most or len(names))}. {why}"
-        )
+        lines.append(f"{_CHANGES[change]} ({len(names)}): {listing(names, most)}. {why}")
     return lines

@@ -120,6 +120,9 @@ async def _judge_check(
         case "no":
             verdict.problems.append(f"The check `{command}` has stopped running the tests.")
             return "fails"
+        case "some":
+            verdict.caveats.append(f"`{command}` now leaves out tests that are still there.")
+            return "unknown"
         case "unknown":
             text = f"The run changed what `{command}` does, and it reports no tests."
             verdict.caveats.append(text)
@@ -159,8 +162,8 @@ async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
     """This waits for the end of the run, so that it never holds up the merge queue."""
     unsound = {*verdict.tests.get("flaky", ()), *verdict.tests.get("rewritten", ())}
     unproven = False
-    for checked in found.by_kind.values():
-        if _shows_a_pass(checked.after):
+    for kind, checked in found.by_kind.items():
+        if _shows_a_pass(checked.after) and found.changes[kind].still_runs != "no":
             proving = await find_proving_tests(checked)
             verdict.flag("proving", [name for name in proving if name not in unsound])
             unproven |= bool((await checked.change()).source)

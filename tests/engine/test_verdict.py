@@ -224,6 +224,15 @@ def test_no_reason_verifies_a_check_that_has_stopped_running_its_tests(tmp_path,
     assert "stopped running the tests" in ran.report["reason"]
 
 
+def test_no_reason_verifies_a_check_that_was_narrowed_to_some_of_its_tests(tmp_path):
+    files = {"one.js": "module.exports = 1;", "one.test.js": NODE_TEST}
+    files["easy.test.js"] = "require('node:test')('easy', () => {});"
+    repo = make_repo(tmp_path / "repo", {**files, "package.json": package("node --test")})
+    ran = run_one(repo, write("package.json", package("node --test easy.test.js")), WHY)
+    assert (ran.report["verified"], ran.report["tests"]["removed"]) == (None, ["one.test.js::one"])
+    assert "Run succeeded · not verified\n" in summary(ran)
+
+
 def test_added_tests_run_no_old_form_and_those_that_need_the_change_prove_it(calc):
     added = "\n    def test_half(self):\n        self.assertEqual(half(4), 2)\n"
     added += "\n    @unittest.skip('no database')\n    def test_stored(self):\n        pass\n"
