@@ -20,6 +20,8 @@ from agentflow.tools.mcp.server import INDEX
 MADE_UP_KEYS = {
     "BRAVE_API_KEY": "made-up-brave-key",
     "GOOGLE_MAPS_API_KEY": "made-up-maps-key",
+    # No socket can be below /dev/null, so no database is reached.
+    "POSTGRES_CONNECTION_STRING": "postgresql:///nothing?host=/dev/null",
     "SLACK_BOT_TOKEN": "made-up-slack-token",
     "SLACK_TEAM_ID": "T0000000",
 }
@@ -42,8 +44,6 @@ async def build(config):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
         subprocess.run(["git", "init", "-q", folder], check=True)
-        # The address is a socket in an empty folder of ours, so no database can be reached.
-        database = {"POSTGRES_CONNECTION_STRING": f"postgresql:///nothing?host={folder}"}
-        environ = {**os.environ, **MADE_UP_KEYS, **database, "AGENTFLOW_HOME": home}
+        environ = {**os.environ, **MADE_UP_KEYS, "AGENTFLOW_HOME": home}
         index = asyncio.run(build(load_config(Path(folder), environ=environ)))
     INDEX.write_text(json.dumps(index, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.page.dashboard import Dashboard, Held
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, plan, say, stalled
-from tests.support.repos import commit_files, git, make_repo
+from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import edit, task, write
 from tests.support.server import serving
 from tests.support.waiting import until
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 SHOP = {
     "shop.py": "def total(prices):\n    return sum(prices)\n",
     "test_shop.py": "from shop import total\n\n\ndef test_total():\n    assert total([1]) == 1\n",
-    "pytest.ini": "[pytest]\n",
+    **QUICK_PYTEST,
 }
 ROUND = edit("shop.py", "sum(prices)", "round(sum(prices), 2)")
 ONE_TASK = [plan(task("a")), "Done."]

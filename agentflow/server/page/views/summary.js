@@ -135,7 +135,9 @@ function verdictOf(run) {
       "Not verified",
       `${check} still fails, as it did before this run. ${evidenceOf(run)}`,
     );
-  if (run.changed) return verdict("unverified", "Not verified", "No test is known to have run on this change.");
+  if (run.changed && run.end.caveats?.length)
+    return verdict("unverified", "Not verified", `${check} does not show that this change works.`);
+  if (run.changed) return verdict("unverified", "Not verified", "No tests ran on this change.");
   return verdict(
     "done",
     "Finished",
