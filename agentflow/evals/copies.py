@@ -16,6 +16,7 @@ from agentflow.evals.schema import Case, Files
 from agentflow.evals.suite import Suite
 from agentflow.sandbox.choose import choose_sandbox
 from agentflow.settings.config import Config
+from agentflow.settings.identity import Identity, path_name
 from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
@@ -42,7 +43,7 @@ class Copy:
             return None
         # With a package cache of its own, so that nothing built from them reaches another trial.
         project = self.config.paths.project
-        paths = replace(self.config.paths, project=project.with_name(f"{project.name}-hidden"))
+        paths = self.config.paths.with_project(project.with_name(f"{project.name}-hidden"))
         config = replace(self.config, paths=paths)
         commit = await in_thread(lay_over, self.repo, commit, self.case.hidden)
         worktree = await in_thread(Worktree.open, self.repo, "hidden", commit, commit)
@@ -75,9 +76,11 @@ async def copy_of(suite: Suite, case: Case, config: Config) -> AsyncIterator[Cop
 def _make(suite: Suite, case: Case, config: Config, folder: Path) -> Copy:
     # The name of the project's folder chooses the package cache, which trials share.
     origin = locate(Path(case.repo or suite.root), config.environ)
-    project = folder / f"{origin.project.name}-eval"
+    project = folder / f"{path_name(origin.root)}-eval"
     # No sandbox can read `data`. The run's own data is in `project`, so this hides the suite.
-    paths = replace(config.paths, root=folder / "project", project=project, data=suite.root)
+    root = folder / "project"
+    identity = Identity(str(project), str(root), str(root))
+    paths = replace(config.paths, root=root, data=suite.root, fixed=identity)
     Git.find(folder, config.environ).run("init", "--template=", "-qb", "main", paths.root.name)
     repo = Repository.open(paths, config.environ, config.secrets)
     files = case.fixture or {}

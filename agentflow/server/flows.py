@@ -76,7 +76,7 @@ def accept_flow(paths: Paths, name: str) -> list[str]:
 
 def _store(paths: Paths) -> Paths:
     """Kept apart, since a plain `agentflow trust` replaces all that it keeps."""
-    return replace(paths, project=paths.project / "flows")
+    return paths.with_project(paths.project / "flows")
 
 
 def _claims(flow: Flow, root: Path) -> Iterator[trust.Claim]:

@@ -1,12 +1,13 @@
 """Where agentflow keeps things. Light to import: `status` needs nothing else from settings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import platformdirs
 
-from agentflow.settings.identity import identify
+from agentflow.settings.identity import Identity, identify
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,26 @@ class Paths:
     user_settings: Path
     data: Path
     cache: Path
-    project: Path  # This repository's part of `data`.
-    first_root: Path  # Where the checkout was when its state began. It may have moved since.
+    fixed: Identity | None = None  # For state that is not the checkout's own.
+
+    @cached_property
+    def identity(self) -> Identity:
+        """Asking gives the git folder an id, so a command that needs no state writes nothing."""
+        return self.fixed or identify(self.root, self.data)
+
+    @property
+    def project(self) -> Path:
+        """This repository's part of `data`."""
+        return self.data / "projects" / self.identity.project
+
+    @property
+    def first_root(self) -> Path:
+        """Where the checkout was when its state began. It may have moved since."""
+        return Path(self.identity.first_root)
+
+    def with_project(self, project: Path) -> "Paths":
+        """The same, with the state in that folder, whose path is absolute."""
+        return replace(self, fixed=replace(self.identity, project=str(project)))
 
     @property
     def runs(self) -> Path:
@@ -28,10 +47,7 @@ class Paths:
 
 
 def locate(folder: Path, environ: Mapping[str, str]) -> Paths:
-    """Find the folders for the repository that holds `folder`.
-
-    None of them is made. The repository's git folder gets an id, by which they follow it.
-    """
+    """Find the folders for the repository that holds `folder`. None of them is made."""
     folder = folder.resolve()
     root = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
     if home := environ.get("AGENTFLOW_HOME"):
@@ -41,9 +57,7 @@ def locate(folder: Path, environ: Mapping[str, str]) -> Paths:
         settings = platformdirs.user_config_path("agentflow")
         data = platformdirs.user_data_path("agentflow")
         cache = platformdirs.user_cache_path("agentflow")
-    identity = identify(root, data)
-    project = data / "projects" / identity.project
-    return Paths(root, settings, data, cache, project, Path(identity.first_root))
+    return Paths(root, settings, data, cache)
 
 
 def bundled(name: str) -> Path:

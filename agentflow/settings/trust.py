@@ -156,8 +156,9 @@ def _current_claims(paths: Paths) -> list[Claim]:
 
 
 def _not_accepted(paths: Paths, claims: Iterable[Claim]) -> list[Claim]:
-    accepted = _accepted(paths)
-    return [claim for claim in claims if accepted.get(claim.key(paths)) != claim.digest(paths)]
+    return [
+        claim for claim in claims if _accepted(paths).get(claim.key(paths)) != claim.digest(paths)
+    ]
 
 
 def _reasons(claims: Iterable[Claim]) -> list[str]:
