@@ -9,7 +9,7 @@ from agentflow.worker.files import TaskFiles
 from agentflow.worker.progress import Progress
 from agentflow.workspace.artifacts import Artifacts, Origin
 from agentflow.workspace.changes import is_file
-from agentflow.workspace.edits import Edits, PendingEdits, learn_secrets, merge_edits
+from agentflow.workspace.edits import Edits, PendingEdits, merge_edits
 from agentflow.workspace.folders import delete
 from agentflow.workspace.git import halting
 from agentflow.workspace.recovery import rescue
@@ -88,7 +88,6 @@ def _take_edits(
     committed = repo.changed_files(before, worktree.head)
     files.uncommitted.restore(set(files.uncommitted.saved.paths) - set(committed))
     worktree.saved_files.restore(edits.saved)
-    learn_secrets(repo, worktree.path, edits.saved.paths)
     worktree.selector.authorship.detected.update(edits.saved.paths)
     for path in edits.removed:
         if is_file(worktree.path, path):

@@ -30,6 +30,7 @@ class Rescued:
 @halting()
 def rescue(worktree: Worktree, *, resuming: bool = False) -> Rescued:
     """Save all that the worktree holds beyond its `head` and its branch. No file changes."""
+    worktree.saved_files.recall_secrets()
     if not worktree.folders.exist:
         return Rescued()
     stop = _load_records(worktree, resuming=resuming)

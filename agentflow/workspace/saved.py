@@ -1,20 +1,22 @@
 """Copies of work that no commit of a task may hold: under a ref, or else in the state folder."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from agentflow.core.secrets import Secret
 from agentflow.workspace import changes
 from agentflow.workspace.changes import Change, Selection, signature
 from agentflow.workspace.folders import delete
 from agentflow.workspace.git import halting, nul_joined
 from agentflow.workspace.large import large_files
-from agentflow.workspace.secrets import withhold_keys
+from agentflow.workspace.secrets import secrets_held, withhold_keys
 from agentflow.workspace.selector import Selector
 
 _ENVIRONMENT_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
@@ -81,6 +83,13 @@ class SavedFiles:
             self._repo.drop_rescued(saved.ref)
         if saved.folder != but.folder and (folder := self.folder_of(saved)):
             delete(folder)
+            delete(_secrets_file(folder))
+
+    def recall_secrets(self) -> None:
+        """Hide the secrets in the run's copies, which the user's own files may no longer have."""
+        for file in (self._repo.saved_folder / self._run).glob(".*.secrets"):
+            with suppress(OSError, ValueError, TypeError):
+                self._repo.secrets.extend(Secret(**one) for one in json.loads(file.read_bytes()))
 
     def places(self, saved: Saved) -> dict[str, list[str]]:
         """The ref and the folder, as the user is told them, each with its files."""
@@ -112,6 +121,9 @@ class SavedFiles:
                 (draft / path).parent.mkdir(parents=True, exist_ok=True)
                 same = (one / path for one in earlier if signature(one / path) == now)
                 _copy(root / path, draft / path, next(same, None))
+            if held := secrets_held((draft / path for path in paths), self._repo.secrets):
+                _secrets_file(folder).touch(mode=0o600)
+                _secrets_file(folder).write_text(json.dumps(list(map(asdict, held))))
             draft.rename(folder)
         return f"{self._run}/{folder.name}"
 
@@ -133,6 +145,10 @@ class SavedFiles:
         return (
             home / saved.folder if saved.folder and changes.is_inside(home, saved.folder) else None
         )
+
+
+def _secrets_file(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.secrets")
 
 
 def _copy(source: Path, target: Path, earlier_copy: Path | None) -> None:

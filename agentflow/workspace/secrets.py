@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -46,6 +46,14 @@ def withhold_keys(git: Git, base: str, selection: Selection, secrets: Secrets) -
         if reason:
             del selection.kept[path]
             selection.left_out[path] = reason
+
+
+def secrets_held(files: Iterable[Path], secrets: Secrets) -> set[Secret]:
+    held: set[Secret] = set()
+    for file in files:
+        with _content(file) as content:
+            held.update(secret for secret in secrets.hidden if secret.is_in(content))
+    return held
 
 
 @contextmanager

@@ -88,6 +88,32 @@ def test_secrets_that_only_the_worktree_has_stay_out_of_git(repo):
     assert added.encode() not in objects(repo)
 
 
+def test_a_key_that_is_changed_after_clean_stays_secret(repo):
+    commit_files(repo, {".gitignore": ".env*\n", ".worktreeinclude": ".env.local\n"})
+    write_files(repo, {".env.local": f"DB_PASSWORD={PASSWORD}\n"})
+    script = [bash("cp .env.local old.txt")]
+    run_flow(repo, [task("a")], {"a": [*script, OUTAGE]}, iterations=1)
+    assert cli.agentflow(repo, "clean").returncode == 0
+    write_files(repo, {".env.local": "DB_PASSWORD=rotated-Pa55word-98765\n"})
+    ran = resume(repo, {"a": [*script, bash("cat old.txt"), bash("rm old.txt"), "Done."]})
+    told = ran.asked("a")[-1].text
+    assert ran.status == "succeeded" and "DB_PASSWORD=" in told and PASSWORD not in told
+    assert PASSWORD.encode() not in objects(repo)
+
+
+@pytest.mark.parametrize("cleaned", [False, True])
+def test_a_key_put_in_the_worktree_stays_secret_through_every_resume(repo, cleaned):
+    commit_files(repo, {".gitignore": "*.sql\n.env\n"})
+    write_files(interrupted(repo), {".env": f"TOKEN={PASSWORD}\n"})
+    script = [*FIRST_ROUND, bash("true"), bash("true"), bash("cp .env copy.txt")]
+    assert resume(repo, {"a": [*script, OUTAGE]}).status == "interrupted"
+    assert not cleaned or cli.agentflow(repo, "clean").returncode == 0
+    ran = resume(repo, {"a": [*script, bash("cat .env; rm copy.txt"), "Done."]})
+    told = ran.asked("a")[-1].text
+    assert ran.status == "succeeded" and "TOKEN=" in told and PASSWORD not in told
+    assert PASSWORD.encode() not in objects(repo)
+
+
 def test_a_redacted_copy_of_format_1_is_no_edit(repo):
     commit_files(repo, {".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
     write_files(repo, {".env": "MODE=dev\nOPENAI_API_KEY=sk-made-up-0123456789\n"})
