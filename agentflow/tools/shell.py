@@ -29,10 +29,10 @@ INSTALL = declare(
 )
 
 _NO_NETWORK = re.compile(
-    r"ENOTFOUND|EAI_AGAIN|ENETUNREACH|network is unreachable|could(n't| not) resolve (host|proxy)"
+    r"\bENOTFOUND|EAI_AGAIN|ENETUNREACH|network is unreachable|could(n't| not) resolve (host|proxy)"
     r"|name resolution|name or service not known|nodename nor servname|dns error|no such host"
     r"|no matching distribution|failed to (download|fetch)|ENOTCACHED|network was disabled"
-    r"|GOPROXY=off|offline mode|--offline|proxyerror",
+    r"|GOPROXY=off|offline mode|--offline|proxyerror|ModuleNotFoundError",
     re.IGNORECASE,
 )
 _GIT_REFUSED = re.compile(

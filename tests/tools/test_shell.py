@@ -63,6 +63,8 @@ async def test_a_background_command_outlives_its_call(shell):
     "message",
     [
         "npm error code EAI_AGAIN",
+        "getaddrinfo ENOTFOUND example.com",
+        "ModuleNotFoundError: No module named 'flask'",
         "ERROR: No matching distribution found for flask",
         "hint: Packages were unavailable because the network was disabled.",
         "curl: (6) Could not resolve host: example.com",
@@ -76,6 +78,10 @@ async def test_lack_of_network_points_to_install(shell, message):
     assert "call install" not in await worker(shell).ok("bash", command=says)
     online = worker(shell, offline=False)
     assert "call install" not in await online.fails("bash", command=f"{says} && false")
+
+
+async def test_a_missing_file_is_not_blamed_on_the_network(shell):
+    assert "network" not in await worker(shell).fails("bash", command="python3 -c 'open(\"gone\")'")
 
 
 @pytest.mark.parametrize("command", ["add new", "commit -am x", "switch -c x", "stash"])
