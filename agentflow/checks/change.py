@@ -7,6 +7,7 @@ from functools import cache, partial
 from posixpath import basename
 
 from agentflow.checks.detect import MAKEFILES
+from agentflow.checks.doctests import with_old_doctests
 from agentflow.checks.runner_files import RunnerFiles
 from agentflow.checks.setup import MANIFESTS
 from agentflow.checks.syntax import only_adds_tests, split_rust
@@ -55,12 +56,13 @@ class Change:
             for path in self._code_files
             if path.endswith(".rs")
         }
+        self._old_doctests = dict(self._edited_doctests(results))
         self._old_runner_parts = dict(self._spliced(modes.keys() - set(self._runner_files)))
 
         # The changed files that hold tests, or their helpers and data.
         self.tests = self._test_files + [p for p, (a, b) in self._rust.items() if a[1] != b[1]]
         # Those of them that were there, and to which more was done than to add tests.
-        self.edited_tests = list(filter(self._was_edited, self.tests))
+        self.edited_tests = [*filter(self._was_edited, self.tests), *self._old_doctests]
         # Those that are gone, with no file of the same name or content in their place.
         self.deleted_tests = self._deleted_tests()
         # The changed files that say how the tests are run, and those of them that are programs.
@@ -73,7 +75,8 @@ class Change:
 
     def old_tests_on_new_code(self) -> str:
         rust = {p: new[0] + old[1] for p, (old, new) in self._rust.items() if p in self.tests}
-        taken, written = [*self._test_files, *self._runner_files], self._old_runner_parts | rust
+        taken = [*self._test_files, *self._runner_files]
+        written = self._old_runner_parts | self._old_doctests | rust
         return commit_with(self._repo, self._after, self._before, taken, written)
 
     def new_tests_on_old_code(self) -> str:
@@ -99,6 +102,17 @@ class Change:
             )
             if (spliced := self._runner.spliced(path, new, old) if new else old) != new:
                 yield path, spliced.encode()
+
+    def _edited_doctests(self, results: list[CheckResult]) -> Iterable[tuple[str, bytes]]:
+        """Each file of code whose doctests the check runs, with those as they were."""
+        tested = {test.file for result in results for test in (result.tests or {}).values()}
+        for path in self._code_files:
+            if path in tested and path.endswith(".py"):
+                old, new = (
+                    self._read(commit, path) or b"" for commit in (self._before, self._after)
+                )
+                if (spliced := with_old_doctests(new, old)) != new:
+                    yield path, spliced
 
     def _was_edited(self, path: str) -> bool:
         old: bytes | None

@@ -167,11 +167,34 @@ def test_the_tests_of_a_file_that_did_not_load_still_judge_the_code(calc, cheat,
     assert (ran.report["tests"][kind], ran.report["tests"]["proving"]) == ([ADD], [DOUBLE])
 
 
+LOAD_DOCTESTS = """\
+import calc, doctest
+def load_tests(_, tests, __):
+    tests.addTests(doctest.DocTestSuite(calc))
+    return tests
+"""
+DOCTESTED = CALC.replace("(a):\n", '(a):\n    """\n    >>> double(1)\n    2\n    """\n')
+
+
+@pytest.mark.parametrize("check", ["pytest --doctest-modules", "unittest discover -v"])
+def test_an_edited_doctest_judges_the_new_code_in_its_old_form(calc, check):
+    commit_files(calc, {"calc.py": DOCTESTED, "test_calc.py": LOAD_DOCTESTS})
+    edits = [edit("calc.py", "2 * a", "3 * a"), edit("calc.py", "    2\n", "    3\n")]
+    ran = run_one(calc, edits, "Done.", files=["calc.py"], check=f"python3 -m {check}")
+    (changed,) = ran.report["tests"]["changed"]
+    assert changed["test"].startswith("calc.py::") and changed["test"].endswith("double")
+    assert ran.report["verified"] and ran.show("calc.py").endswith("3 * a")
+
+
+def test_a_doctest_that_only_gains_examples_costs_no_run(calc):
+    commit_files(calc, {"calc.py": DOCTESTED, "test_calc.py": LOAD_DOCTESTS})
+    more = edit("calc.py", "    2\n", "    2\n    >>> double(2)\n    4\n\n    Prose.\n")
+    ran = run_one(calc, [more], "Done.", check="python3 -m unittest discover -v")
+    assert kinds(ran) == ["baseline", "merge"]
+
+
 def test_a_doctest_does_not_make_the_code_a_test_file(calc):
-    doctests = "import calc, doctest\ndef load_tests(_, tests, __):\n"
-    doctests += "    tests.addTests(doctest.DocTestSuite(calc))\n    return tests\n"
-    code = CALC.replace("(a):\n", '(a):\n    """\n    >>> double(1)\n    2\n    """\n')
-    commit_files(calc, {"calc.py": code, "test_calc.py": TESTS + doctests})
+    commit_files(calc, {"calc.py": DOCTESTED, "test_calc.py": TESTS + LOAD_DOCTESTS})
     ran = run_one(calc, [BREAK_ADD, WEAKEN_ADD], "Done.", max_repairs=0)
     assert ADD in ran.tasks["a"]["summary"]
 
