@@ -24,9 +24,13 @@ class Paths:
         return self.fixed or identify(self.root, self.data)
 
     @property
+    def projects(self) -> Path:
+        return self.data / "projects"
+
+    @property
     def project(self) -> Path:
         """This repository's part of `data`."""
-        return self.data / "projects" / self.identity.project
+        return self.projects / self.identity.project
 
     @property
     def first_root(self) -> Path:

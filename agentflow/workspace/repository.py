@@ -49,8 +49,12 @@ class Repository:
         self.secrets = secrets
         self.common_dir = common_dir
         self.reftable = (common_dir / "reftable").is_dir()
-        self.saved_folder = paths.project / "saved"  # For work that must not go into git.
         self._trees: dict[str, str] = {}
+
+    @property
+    def saved_folder(self) -> Path:
+        """For work that must not go into git."""
+        return self.paths.project / "saved"
 
     @classmethod
     def open(

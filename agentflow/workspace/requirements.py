@@ -17,7 +17,7 @@ def require_usable(git: Git, paths: Paths, environ: Mapping[str, str]) -> Path:
     """Raise InputError, or give the git folder that all the repository's worktrees share."""
     _require_version(git)
     common_dir = _find_common_dir(git)
-    if paths.project.resolve().is_relative_to(paths.root):
+    if paths.projects.resolve().is_relative_to(paths.root):
         cause = f"The state folder {paths.data} is inside the repository {paths.root}."
         raise InputError(cause, "Set AGENTFLOW_HOME to a folder outside it.")
     if not shutil.which("git-lfs", path=environ.get("PATH")):
