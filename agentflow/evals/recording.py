@@ -161,7 +161,9 @@ class Player(Tape):
     async def _take_turn(self, index: int) -> None:
         with suppress(TimeoutError):
             while min(self._left, default=index) < index:
-                await asyncio.wait_for(self._advanced.wait(), _LONGEST_WAIT)
+                # Python 3.11's `wait_for` begins to wait a moment later, and can miss the step.
+                async with asyncio.timeout(_LONGEST_WAIT):
+                    await self._advanced.wait()
         self._drop([earlier for earlier in self._left if earlier <= index])
 
     def _drop(self, indexes: list[int]) -> None:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import select
@@ -7,6 +8,8 @@ import threading
 import pytest
 
 from agentflow.core.errors import InputError
+from agentflow.core.messages import Message, ModelRequest, Reply, Usage
+from agentflow.core.secrets import Secrets
 from agentflow.evals.recording import Player, Recorder
 from tests.evals.scenes import RIGHT, case, doing, writing
 from tests.support.model_server import by_task, plan
@@ -92,6 +95,23 @@ def test_tasks_merge_in_the_recorded_order_whichever_is_quicker(desk):
 
     assert recorded["outcome"] == replayed["outcome"] == "passed", replayed
     assert (replayed["diff"], replayed["usage"]) == (recorded["diff"], recorded["usage"])
+
+
+async def test_a_task_whose_turn_comes_just_as_it_begins_to_wait_goes_on(tmp_path):
+    async def answer(request):
+        return Reply(Message("assistant", request.task), Usage(), "scripted")
+
+    first, second = (ModelRequest((Message("system", ""),), task=name) for name in ("a", "b"))
+    recorder, path = Recorder(), tmp_path / "recording.json"
+    for request in (first, second):
+        await recorder.model(request, answer)
+    recorder.save(path, "Task.", Secrets())
+    player = Player(path, "Task.")
+
+    async with asyncio.timeout(PATIENCE):
+        replies = await asyncio.gather(player.model(second, None), player.model(first, None))
+
+    assert [reply.message.text for reply in replies] == ["b", "a"]
 
 
 @pytest.mark.slow
