@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentflow.checks import python
 from agentflow.checks.tree import Tree, table
+from agentflow.workspace.changes import is_folder
 from agentflow.workspace.folders import delete
 
 # Each path, with numbers that change whenever the file does. A folder has none.
@@ -41,8 +42,7 @@ def list_files(paths: Iterable[Path]) -> Listing:
     for path in walk(paths):
         if not _is_kept(path):
             found = path.lstat()
-            is_folder = path.is_dir() and not path.is_symlink()
-            listing[path] = () if is_folder else (found.st_ino, found.st_ctime_ns)
+            listing[path] = () if is_folder(path) else (found.st_ino, found.st_ctime_ns)
     return listing
 
 
@@ -60,7 +60,7 @@ def walk(paths: Iterable[Path]) -> Iterator[Path]:
     """It follows no link, and enters no folder of dependencies and no cache."""
     for path in filter(os.path.lexists, paths):
         yield path
-        if path.is_dir() and not path.is_symlink() and not _is_kept(path):
+        if is_folder(path) and not _is_kept(path):
             if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
                 path.chmod(0o700)
             yield from walk(sorted(path.iterdir()))

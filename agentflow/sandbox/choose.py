@@ -32,8 +32,11 @@ class Sandbox:
     summary: str  # One line on which is active and what it leaves open.
     confined: bool
     shell: ShellFactory
-    offline: bool = False
-    network_note: str = ""  # What a worker is told of the network.
+    network_note: str = ""  # What a worker is told of the network. Empty where that is open.
+
+    @property
+    def offline(self) -> bool:
+        return bool(self.network_note)
 
 
 def choose_sandbox(config: Config) -> Sandbox:
@@ -49,8 +52,7 @@ def choose_sandbox(config: Config) -> Sandbox:
         layout = Layout(config, replaces_files=backend.replaces_files)
         summary = _summary(backend, settings)
         shell = partial(ConfinedShell, layout, backend)
-        note = _network_note(backend, settings)
-        return Sandbox(backend.name, summary, True, shell, not settings.network, note)
+        return Sandbox(backend.name, summary, True, shell, _network_note(backend, settings))
     raise InputError(
         f"No sandbox works here ({'; '.join(faults)}).",
         "Install bubblewrap, or pass --no-sandbox to run commands with all your rights.",

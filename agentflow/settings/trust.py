@@ -156,9 +156,9 @@ def _current_claims(paths: Paths) -> list[Claim]:
 
 
 def _not_accepted(paths: Paths, claims: Iterable[Claim]) -> list[Claim]:
-    return [
-        claim for claim in claims if _accepted(paths).get(claim.key(paths)) != claim.digest(paths)
-    ]
+    claims = list(claims)
+    accepted = _accepted(paths) if claims else {}  # Reading it gives the repository an id.
+    return [claim for claim in claims if accepted.get(claim.key(paths)) != claim.digest(paths)]
 
 
 def _reasons(claims: Iterable[Claim]) -> list[str]:

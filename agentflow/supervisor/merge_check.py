@@ -21,8 +21,6 @@ async def check_merge(
     config: Config, repo: Repository, state: RunState, ours: str, merged: str, emit: Emit
 ) -> Fault | None:
     """Why `merged` is worse than `ours`, the user's own commit. The caller holds the run."""
-    if (given := config.settings.check) is False:
-        return None
     sandbox, run = choose_sandbox(config), state.start.run
     async with AsyncExitStack() as closing:
         setups = Setups(config, emit, repo, sandbox, run, ours)
@@ -30,7 +28,7 @@ async def check_merge(
         checker = Checker(config, repo, sandbox, setups, run)
         closing.push_async_callback(checker.close)
         checks = ProjectChecks(CheckRunner(repo, checker.check, emit))
-        if given:
+        if given := config.settings.check:
             checks.fix(Detected(given, "the settings"))
         elif state.check and state.check.source == BY_SUPERVISOR:
             checks.fix(Detected(state.check.command, BY_SUPERVISOR), by_model=True)
