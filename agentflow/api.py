@@ -14,27 +14,27 @@ from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Tool
 from agentflow.core.state import Report, RunState
 from agentflow.core.text import listing
+from agentflow.engine import recovery, summaries
+from agentflow.engine.apply_check import ApplyCheck
 from agentflow.flows.load import load_flow
-from agentflow.journal.codec import FORMAT
-from agentflow.journal.runs import StoredRun
-from agentflow.journal.traces import traced
-from agentflow.journal.writer import Journal
+from agentflow.git.apply import apply
+from agentflow.git.checkout import Checkout
+from agentflow.git.merge_plan import run_result
+from agentflow.git.repository import Repository
+from agentflow.git.stale_verdicts import open_runs
+from agentflow.planner.conversation import Plan
+from agentflow.planner.plan_parser import refuse_secret_checks
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
 from agentflow.settings.secret_sources import add_env_files
-from agentflow.supervisor import account, recovery
-from agentflow.supervisor.apply_check import ApplyCheck
-from agentflow.supervisor.planner import Plan
-from agentflow.supervisor.proposals import refuse_secret_checks
-from agentflow.supervisor.request import Request, checked_goal, read_image
+from agentflow.store.codec import FORMAT
+from agentflow.store.journal import Journal
+from agentflow.store.runs import StoredRun
+from agentflow.store.spec import RunSpec, checked_goal, read_image
 from agentflow.tools.functions import function_tool
+from agentflow.tracing.traces import traced
 from agentflow.wiring import Extensions, Wiring
-from agentflow.workspace.apply import apply
-from agentflow.workspace.checkout import Checkout
-from agentflow.workspace.merge_plan import run_result
-from agentflow.workspace.repository import Repository
-from agentflow.workspace.verdicts import open_runs
 
 AnyPath = Path | str
 
@@ -133,7 +133,7 @@ class Project:
         config, request = self._planned(task, team, images)
         if earlier:
             before, _ = recovery.load_request(earlier, self._paths)
-            history = account.history(earlier.report(), before.history)
+            history = summaries.history(earlier.report(), before.history)
             request = replace(request, history=history)
         return self._begin(config, request, earlier)
 
@@ -227,20 +227,20 @@ class Project:
 
     def _planned(
         self, task: str, team: AnyPath | None, images: Sequence[AnyPath]
-    ) -> tuple[Config, Request]:
+    ) -> tuple[Config, RunSpec]:
         loaded = None if team is None else load_flow(self.folder / team, {})
         if loaded and loaded.tasks:
             raise InputError(f"{team} lists its tasks.", f"Run it with `agentflow run {team}`.")
         config = self._config(flow=loaded.settings if loaded else None)
         return config, self._request(config, task, images)
 
-    def _request(self, config: Config, goal: str, images: Sequence[AnyPath]) -> Request:
+    def _request(self, config: Config, goal: str, images: Sequence[AnyPath]) -> RunSpec:
         pictures = tuple(read_image(self.folder / image) for image in images)
-        return Request(goal=checked_goal(goal), images=pictures, folder=str(self.folder)).under(
+        return RunSpec(goal=checked_goal(goal), images=pictures, folder=str(self.folder)).under(
             config
         )
 
-    def _stored_config(self, request: Request, whole: bool) -> Config:
+    def _stored_config(self, request: RunSpec, whole: bool) -> Config:
         if whole:
             return self._config(stored=request.settings, options=request.kept_options)
         return self._config(options=request.settings)
@@ -255,7 +255,7 @@ class Project:
             **layers,
         )
 
-    def _begin(self, config: Config, request: Request, earlier: StoredRun | None = None) -> Run:
+    def _begin(self, config: Config, request: RunSpec, earlier: StoredRun | None = None) -> Run:
         wiring = Wiring(config, request, self._extensions, Usage())
         wiring.equip()
         base, remarks = _starting_point(wiring, earlier)

@@ -8,33 +8,33 @@ from functools import partial
 from pathlib import Path
 from secrets import token_hex
 
+from agentflow.agents.context_window import ContextWindow
+from agentflow.agents.dependencies import equip
 from agentflow.agents.external import ExternalAgent
-from agentflow.agents.roster import find_role, players
-from agentflow.agents.window import Window
+from agentflow.agents.registry import expand_roles, find_role
 from agentflow.checks.detect import find_check
 from agentflow.core import events as ev
+from agentflow.core.executor import Executor
 from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Model, Tool
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Executor
-from agentflow.journal.writer import Journal
+from agentflow.engine.context import RunContext
+from agentflow.engine.questions import Approvals
+from agentflow.engine.run import conduct
+from agentflow.executors.local.executor import LocalExecutor
+from agentflow.executors.temporal import policy
+from agentflow.git.repository import Repository
 from agentflow.memory.store import Memories
-from agentflow.models.pool import Models
-from agentflow.remote import rules
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.models.registry import ModelRegistry
+from agentflow.planner.conversation import Plan, Planner
+from agentflow.planner.external import ExternalPlanner
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 from agentflow.settings.secret_sources import exempt_committed
-from agentflow.supervisor.approvals import Approvals
-from agentflow.supervisor.context import Context
-from agentflow.supervisor.engine import conduct
-from agentflow.supervisor.external import ExternalModel
-from agentflow.supervisor.planner import Plan, Planner
-from agentflow.supervisor.request import Request
+from agentflow.store.journal import Journal
+from agentflow.store.spec import RunSpec
 from agentflow.tools.skills import find_skills
-from agentflow.worker.equipment import equip
-from agentflow.worker.workshop import Workshop
-from agentflow.workspace.repository import Repository
 
 OpenExecutor = Callable[[Journal, AsyncExitStack], Executor]
 
@@ -45,12 +45,12 @@ class Extensions:
 
     tools: Sequence[Tool] = ()
     middleware: Sequence[Middleware] = ()
-    models: type[Models] = Models
+    models: type[ModelRegistry] = ModelRegistry
 
 
 class Wiring:
     def __init__(
-        self, config: Config, request: Request, extensions: Extensions, spent: Usage
+        self, config: Config, request: RunSpec, extensions: Extensions, spent: Usage
     ) -> None:
         self.config = config
         self.request = request
@@ -77,14 +77,14 @@ class Wiring:
 
     def _equip_local(self) -> OpenExecutor:
         config, settings = self.config, self.config.settings
-        roles = list(players(settings, self._role_names()))
+        roles = list(expand_roles(settings, self._role_names()))
         self.remarks = self._external_remarks(roles)
-        wanted = [role.model for role in roles if role.uses_model]
+        wanted = [role.model for role in roles if role.kind == "builtin"]
         if wanted and settings.summary_model:
             wanted.append(settings.summary_model)
         models = [self._models.get(name) for name in wanted]
         self.model = self.model or next(iter(models), None)
-        sandbox = None if self.request.in_place else choose_sandbox(config)
+        sandbox = None if self.request.in_place else create_sandbox(config)
         if sandbox:
             remark = ev.Remark(text=sandbox.summary, topic="sandbox" if sandbox.confined else None)
             self.remarks.insert(0, remark)
@@ -97,21 +97,21 @@ class Wiring:
             closing.push_async_callback(equipment.hub.close)
             run, folder = journal.state.start.run, Path(self.request.folder)
             base = journal.state.start.base
-            return Workshop(run, folder, equipment, journal.emit, self.repo, sandbox, base)
+            return LocalExecutor(run, folder, equipment, journal.emit, self.repo, sandbox, base)
 
         return open_workshop
 
     def _equip_remote(self) -> OpenExecutor:
         """Keys, sandbox and tools are each worker's own, so none is needed here."""
         has_code = bool(self._extensions.tools or self._extensions.middleware)
-        rules.require_portable(self.config.settings, self.request.tasks, has_code=has_code)
+        policy.require_portable(self.config.settings, self.request.tasks, has_code=has_code)
         assert self.repo
-        rules.refuse_lfs(self.repo)
-        rules.require_temporal()
-        from agentflow.remote.executor import RemoteExecutor
+        policy.refuse_lfs(self.repo)
+        policy.require_temporal()
+        from agentflow.executors.temporal.executor import RemoteExecutor
 
         executor = RemoteExecutor(self.config, self.repo, self._models.budget)
-        self.remarks = rules.left_behind(self.config, self.repo)
+        self.remarks = policy.left_behind(self.config, self.repo)
         return lambda journal, _: executor.open(journal)
 
     async def conduct(self, journal: Journal) -> None:
@@ -125,7 +125,7 @@ class Wiring:
         executor = self._open_executor(journal, closing)
         closing.push_async_callback(executor.close)
         approvals = Approvals(journal, self.config.settings.approval_timeout)
-        context = Context(
+        context = RunContext(
             self.config, self.request, journal, executor, approvals, self._memories, self.repo
         )
         await conduct(context, partial(self._planner, start.run), closing.aclose)
@@ -167,12 +167,12 @@ class Wiring:
         assert self.repo and self.model
         model, summary_model = self.model, self.config.settings.summary_model
         if isinstance(model, ExternalAgent):
-            model, summary_model = ExternalModel(model, self.repo, run, tip, self._emit), None
+            model, summary_model = ExternalPlanner(model, self.repo, run, tip, self._emit), None
         summariser = self._models.get(summary_model) if summary_model else model
         return Planner(
             config=self.config,
             repo=self.repo,
-            window=await Window.of(model, summariser, None, self._emit),
+            window=await ContextWindow.of(model, summariser, None, self._emit),
             tip=tip,
             emit=self._emit,
             middleware=self._extensions.middleware,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import psutil
 
-PATIENCE = 600
+WAIT_SECONDS = 600
 _SAMPLE_SECONDS = 0.05
 _SAMPLES_PER_TREE = 10  # Reading a whole tree is slow enough to disturb what is measured.
 MB = 1e6
@@ -75,7 +75,7 @@ class _Watcher(threading.Thread):
         self._done = threading.Event()
 
     def run(self):
-        for sample in range(1, int(PATIENCE / _SAMPLE_SECONDS)):
+        for sample in range(1, int(WAIT_SECONDS / _SAMPLE_SECONDS)):
             if self._done.wait(_SAMPLE_SECONDS):
                 return
             with suppress(psutil.Error):

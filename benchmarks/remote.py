@@ -6,8 +6,8 @@ from statistics import median
 
 from benchmarks.stage import AGENTFLOW, stage
 from benchmarks.work import coding
-from tests.remote.cluster import Cluster, Temporal
 from tests.support.model_server import ModelServer, by_task
+from tests.temporal.cluster import Cluster, Temporal
 
 TASKS, CALLS = 10, 10
 JOBS = [coding(f"t{number}", CALLS) for number in range(TASKS)]

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from agentflow.agents import briefing
+from agentflow.agents import prompting
+from agentflow.agents.context_window import RECENT, ContextWindow
 from agentflow.agents.loop import ToolLoop
-from agentflow.agents.markers import read_outcome
-from agentflow.agents.window import RECENT, Window
+from agentflow.agents.reply_tags import read_outcome
+from agentflow.core.agent import TaskSession, Turn
+from agentflow.core.commands import Answer
 from agentflow.core.errors import PlanError, TaskFailed
 from agentflow.core.events import NotePosted
-from agentflow.core.jobs import Desk, Job
 from agentflow.core.messages import Message, ToolResult, ToolSpec
 from agentflow.core.outcomes import Outcome
 from agentflow.core.protocols import Middleware, Tool
 from agentflow.core.text import clip, sections
-from agentflow.models.pool import Models
+from agentflow.models.registry import ModelRegistry
 from agentflow.prompts import render
 from agentflow.settings.config import Config
-from agentflow.settings.rules import BUILT_IN_TOOLS
+from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.schema import Role
+from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.files import file_tools
-from agentflow.tools.knowledge import project_instructions
 from agentflow.tools.mcp.finder import FIND_TOOLS
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.shell import shell_tools
@@ -41,11 +42,11 @@ _FOR_REVIEWERS = ["read", "grep", "bash"]
 
 
 @dataclass(frozen=True)
-class Equipment:
+class AgentDependencies:
     """What the built-in workers of one run share."""
 
     config: Config
-    models: Models
+    models: ModelRegistry
     hub: McpHub
     tools: Sequence[Tool]  # The user's own.
     middleware: Sequence[Middleware]
@@ -55,14 +56,14 @@ class Equipment:
 @dataclass(frozen=True)
 class BuiltinAgent:
     role: Role
-    equipment: Equipment
+    equipment: AgentDependencies
 
-    async def work(self, job: Job) -> Outcome:
+    async def work(self, job: Turn) -> Outcome:
         desk, conversation = job.desk, job.conversation
         settings, models = self.equipment.config.settings, self.equipment.models
         model = models.get(self.role.model)
         summariser = models.get(settings.summary_model) if settings.summary_model else model
-        window = await Window.of(model, summariser, desk.task.id, desk.emit)
+        window = await ContextWindow.of(model, summariser, desk.task.id, desk.emit)
         allowed = _FOR_REVIEWERS if job.reviewing and self.role.tools is None else self.role.tools
         toolbox = self._toolbox(job, allowed, window)
 
@@ -83,7 +84,7 @@ class BuiltinAgent:
         finally:
             await servers.close()
 
-    async def _rounds(self, job: Job, loop: ToolLoop) -> Outcome:
+    async def _rounds(self, job: Turn, loop: ToolLoop) -> Outcome:
         settings, conversation = self.equipment.config.settings, job.conversation
         max_rounds = self.role.max_rounds or settings.max_rounds
         await loop.run_unanswered()
@@ -104,15 +105,15 @@ class BuiltinAgent:
             await job.desk.end_round(job.role)
         raise TaskFailed(f"It was not finished after {max_rounds} rounds.", "See --max-rounds.")
 
-    def _begin_turn(self, job: Job, window: Window) -> list[Message]:
+    def _begin_turn(self, job: Turn, window: ContextWindow) -> list[Message]:
         if job.conversation.messages:
             return [Message("user", clip(job.request or "Go on.", window.share(RECENT / 2)))]
         return [
             Message("system", self._system(job, window)),
-            Message("user", briefing.opening(job), images=job.desk.briefing.images),
+            Message("user", prompting.opening(job), images=job.desk.briefing.images),
         ]
 
-    def _system(self, job: Job, window: Window) -> str:
+    def _system(self, job: Turn, window: ContextWindow) -> str:
         desk, settings = job.desk, self.equipment.config.settings
         if job.reviewing:
             duties = render("reviewer")
@@ -125,13 +126,13 @@ class BuiltinAgent:
         instructions = project_instructions(desk.shell.folder)
         return sections(
             ("", duties),
-            ("Excuses to resist", briefing.rules(settings)),
+            ("Excuses to resist", prompting.rules(settings)),
             ("The project's instructions", clip(instructions, window.share(0.1))),
-            ("", clip(briefing.shared_context(desk.briefing), window.share(0.15, 120_000))),
+            ("", clip(prompting.shared_context(desk.briefing), window.share(0.15, 120_000))),
             ("Your role", self.role.prompt),
         )
 
-    def _toolbox(self, job: Job, allowed: Sequence[str] | None, window: Window) -> Toolbox:
+    def _toolbox(self, job: Turn, allowed: Sequence[str] | None, window: ContextWindow) -> Toolbox:
         desk, config = job.desk, self.equipment.config
         offline = bool(self.equipment.network_note) and not desk.task.in_place
         room = window.result_chars
@@ -153,23 +154,23 @@ class BuiltinAgent:
         if skills := find_skills(desk.shell.folder, config.paths.user_settings, self.role.skills):
             tools.append(skill_tool(skills, room))
 
-        async def approve(subject: str) -> bool:
+        async def ask_user(subject: str) -> Answer:
             await desk.checkpoint(job.role)  # So that a resume asks about this very call.
-            return await desk.approve(subject)
+            return Answer(await desk.approve(subject))
 
         return Toolbox(
             [_watched(tool, desk) for tool in tools],
             task=desk.task.id,
             emit=desk.emit,
             secrets=config.secrets,
-            approve=approve,
+            ask_user=ask_user,
             needs_approval=config.settings.tools_to_approve,
             middleware=self.equipment.middleware,
             max_chars=room,
         )
 
 
-def _watched(tool: Tool, desk: Desk) -> Tool:
+def _watched(tool: Tool, desk: TaskSession) -> Tool:
     """The file tools say what they write. Any other that can write may have changed anything."""
     if tool.read_only or tool.spec.name in _FILE_WRITERS:
         return tool
@@ -184,7 +185,7 @@ def _watched(tool: Tool, desk: Desk) -> Tool:
     return replace(tool, run=run)
 
 
-def _note_tool(desk: Desk) -> Tool:
+def _note_tool(desk: TaskSession) -> Tool:
     async def run(arguments: dict[str, Any]) -> ToolResult:
         desk.emit(NotePosted(task=desk.task.id, text=clip(arguments["text"], _NOTE_CHARS)))
         return ToolResult("Posted.")

@@ -5,21 +5,21 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentflow.agents import briefing
-from agentflow.agents.markers import json_in, read_outcome
-from agentflow.agents.programs import (
+from agentflow.agents import prompting
+from agentflow.agents.reply_tags import parse_json, read_outcome
+from agentflow.core.agent import Turn
+from agentflow.core.errors import PlanError, TaskFailed
+from agentflow.core.outcomes import CommandResult, Outcome
+from agentflow.core.protocols import Shell
+from agentflow.core.text import clip
+from agentflow.sandbox.factory import unsandboxed_shell
+from agentflow.sandbox.program import (
     SHOWN_CHARS,
     Program,
     printed,
     scratch_file,
     with_retries,
 )
-from agentflow.core.errors import PlanError, TaskFailed
-from agentflow.core.jobs import Job
-from agentflow.core.outcomes import CommandResult, Outcome
-from agentflow.core.protocols import Shell
-from agentflow.core.text import clip
-from agentflow.sandbox.choose import unconfined
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 
@@ -32,11 +32,11 @@ class CommandAgent:
     role: Role
     config: Config
 
-    async def work(self, job: Job) -> Outcome:
+    async def work(self, job: Turn) -> Outcome:
         desk = job.desk
         await desk.install()
-        prompt = await briefing.whole_prompt(job, self.role, self.config.settings)
-        own = None if self.role.sandbox else unconfined(self.config, desk.shell.folder)
+        prompt = await prompting.whole_prompt(job, self.role, self.config.settings)
+        own = None if self.role.sandbox else unsandboxed_shell(self.config, desk.shell.folder)
         async with own or nullcontext(desk.shell) as shell:
             program = self._program(job, prompt, shell)
 
@@ -50,10 +50,10 @@ class CommandAgent:
                 return _outcome(result)
 
             outcome = await with_retries(self.role.retries, attempt)
-        briefing.end_turn(job, outcome)
+        prompting.end_turn(job, outcome)
         return outcome
 
-    def _program(self, job: Job, prompt: str, shell: Shell) -> Program:
+    def _program(self, job: Turn, prompt: str, shell: Shell) -> Program:
         prompt_file = scratch_file(shell, "prompt.md", prompt)
         given = json.dumps(_input(job, prompt), ensure_ascii=False)
         blanks = {
@@ -65,7 +65,7 @@ class CommandAgent:
         return Program(words=words, blanks=blanks, env=role.env, timeout=role.timeout)
 
 
-def _input(job: Job, prompt: str) -> dict[str, Any]:
+def _input(job: Turn, prompt: str) -> dict[str, Any]:
     task, known = job.desk.task, job.desk.briefing
 
     def account(outcome: Outcome) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def _input(job: Job, prompt: str) -> dict[str, Any]:
         "inputs": dict(known.inputs),
         "needs": {n: account(known.earlier[n]) for n in task.needs if n in known.earlier},
         "feedback": None if job.reviewing else job.request,
-        "previous": briefing.last_summary(job),
+        "previous": prompting.last_summary(job),
         "review": job.reviewing and account(job.reviewing),
         "prompt": prompt,
     }
@@ -99,7 +99,7 @@ def _as_argument(prompt: str, file: str) -> str:
 
 def _data(result: CommandResult) -> Any:
     try:
-        return json_in(result.output)
+        return parse_json(result.output)
     except ValueError:
         return None
 

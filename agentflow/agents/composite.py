@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
-from agentflow.agents.markers import objection, take
+from agentflow.agents.reply_tags import extract_tag, requested_changes
+from agentflow.core.agent import Turn
 from agentflow.core.errors import TaskFailed
-from agentflow.core.jobs import Job
 from agentflow.core.outcomes import Outcome
 from agentflow.core.text import clip
 from agentflow.prompts import render
@@ -19,11 +19,11 @@ class GenerateAndVerify:
     verify: str
     max_turns: int
 
-    async def work(self, job: Job) -> Outcome:
+    async def work(self, job: Turn) -> Outcome:
         request, wanted = job.request, None
         for _ in range(self.max_turns):
             outcome = await job.desk.ask(self.generate, request)
-            wanted = objection(await job.desk.review(self.verify, outcome))
+            wanted = requested_changes(await job.desk.review(self.verify, outcome))
             if wanted is None:
                 return outcome
             request = render("revise", role=self.verify, feedback=wanted)
@@ -35,12 +35,12 @@ class Handoff:
     members: dict[str, str]  # Each role's description. The first begins.
     max_turns: int
 
-    async def work(self, job: Job) -> Outcome:
+    async def work(self, job: Turn) -> Outcome:
         role, said = next(iter(self.members)), job.request or ""
         for _ in range(self.max_turns):
             request = render("handoff", role=role, members=_listed(self.members), said=said)
             outcome = await job.desk.ask(role, request)
-            chosen, summary = take("handoff", outcome.summary)
+            chosen, summary = extract_tag("handoff", outcome.summary)
             if not chosen:
                 return outcome
             if chosen[-1] in self.members:
@@ -55,13 +55,13 @@ class Group:
     members: dict[str, str]
     max_turns: int
 
-    async def work(self, job: Job) -> Outcome:
+    async def work(self, job: Turn) -> Outcome:
         said = [job.request or ""]
         for role in islice(cycle(self.members), self.max_turns):
             unheard = "\n\n".join(said[-max(len(self.members) - 1, 1) :])
             request = render("group", role=role, members=_listed(self.members), said=unheard)
             outcome = await job.desk.ask(role, request)
-            done, summary = take("done", outcome.summary)
+            done, summary = extract_tag("done", outcome.summary)
             if done:
                 return replace(outcome, summary=summary or done[0])
             said.append(_quoted(role, summary))

@@ -4,17 +4,17 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentflow.agents import briefing
-from agentflow.agents.markers import read_outcome
+from agentflow.agents import prompting
 from agentflow.agents.presets import PRESETS, Preset
-from agentflow.agents.programs import Program, scratch_file, with_retries
+from agentflow.agents.reply_tags import read_outcome
+from agentflow.core.agent import Turn
 from agentflow.core.errors import InputError, PlanError, TaskFailed
 from agentflow.core.events import Emit, ModelReplied
-from agentflow.core.jobs import Job
 from agentflow.core.outcomes import Outcome
 from agentflow.core.protocols import Shell
 from agentflow.prompts import render
-from agentflow.sandbox.choose import unconfined
+from agentflow.sandbox.factory import unsandboxed_shell
+from agentflow.sandbox.program import Program, scratch_file, with_retries
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 
@@ -45,12 +45,12 @@ class ExternalAgent:
             raise InputError(cause, "Leave them out, and set a limit with its provider.")
         return f"{preset.title} has your login, variables and network. {preset.confinement}."
 
-    async def work(self, job: Job) -> Outcome:
+    async def work(self, job: Turn) -> Outcome:
         desk, reviewing = job.desk, bool(job.reviewing)
         if self.preset.runs_commands:
             await desk.install()
         duties = render("reviewer" if reviewing else "external_worker")
-        prompt = await briefing.whole_prompt(job, self.role, self.config.settings, duties)
+        prompt = await prompting.whole_prompt(job, self.role, self.config.settings, duties)
 
         async def ask(text: str) -> str:
             async with desk.writing():
@@ -66,7 +66,7 @@ class ExternalAgent:
                 outcome = read_outcome(said)
             except PlanError as again:
                 raise TaskFailed(str(again)) from None
-        briefing.end_turn(job, outcome)
+        prompting.end_turn(job, outcome)
         return outcome
 
     async def ask(
@@ -75,7 +75,7 @@ class ExternalAgent:
         """Its final message. Raise TaskFailed if it fails on every try."""
 
         async def attempt() -> str:
-            async with unconfined(self.config, folder) as shell:
+            async with unsandboxed_shell(self.config, folder) as shell:
                 log = scratch_file(shell, "replies.log", "")
                 program = self._program(shell, prompt, log, read_only)
                 result = await program.run(shell, emit, task)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agentflow.agents.window import Window
+from agentflow.agents.context_window import ContextWindow
 from agentflow.core.errors import TaskFailed
 from agentflow.core.messages import Message, ToolCall
 from agentflow.core.text import headline
@@ -31,7 +31,7 @@ _CALL_ARGUMENTS = re.compile(r'"(arguments|parameters|args|input)"\s*:')
 class ToolLoop:
     """One turn of a conversation. It appends to `messages`, which its caller stores."""
 
-    def __init__(self, window: Window, toolbox: Toolbox, messages: list[Message]) -> None:
+    def __init__(self, window: ContextWindow, toolbox: Toolbox, messages: list[Message]) -> None:
         self._window = window
         self._toolbox = toolbox
         self._messages = messages

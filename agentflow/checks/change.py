@@ -9,13 +9,13 @@ from posixpath import basename
 from agentflow.checks.detect import MAKEFILES
 from agentflow.checks.doctests import with_old_doctests
 from agentflow.checks.runner_files import RunnerFiles
-from agentflow.checks.setup import MANIFESTS
+from agentflow.checks.setup.install import MANIFESTS
 from agentflow.checks.syntax import only_adds_tests, split_rust
-from agentflow.checks.tree import Tree
 from agentflow.core.outcomes import CheckResult
-from agentflow.workspace.changes import ABSENT, tree_changes
-from agentflow.workspace.repository import Repository
-from agentflow.workspace.trees import commit_with
+from agentflow.ecosystems.files import ProjectFiles
+from agentflow.git.changes import ABSENT, tree_changes
+from agentflow.git.repository import Repository
+from agentflow.git.trees import commit_with
 
 _TEST_PATH = re.compile(
     r"""(^|/)(tests?|e2e|testdata|test[-_]\w+|__(tests|snapshots|mocks|fixtures)__)/
@@ -42,7 +42,7 @@ class Change:
         self.added = {path for path, (old, _) in modes.items() if old == ABSENT}
         self.deleted = {path for path, (_, new) in modes.items() if new == ABSENT}
         tops = ("package.json", *MAKEFILES)
-        trees = [Tree(tops, partial(self._read, commit)) for commit in (before, after)]
+        trees = [ProjectFiles(tops, partial(self._read, commit)) for commit in (before, after)]
         self._runner = runner = RunnerFiles(command, trees)
 
         reported = set(_test_files(results)) & modes.keys()

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import PurePosixPath
 
 from agentflow.checks import node, python
-from agentflow.checks.tree import Tree, table
-from agentflow.workspace.repository import Repository
+from agentflow.ecosystems.files import ProjectFiles, table
+from agentflow.git.repository import Repository
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "conftest.py", "tox.ini")
@@ -17,7 +17,7 @@ MAX_UNITTEST_FILES = 20  # Each is read. pytest runs a larger suite just as well
 
 
 @dataclass(frozen=True)
-class Detected:
+class CheckCommand:
     """One of a project's checks."""
 
     command: str
@@ -25,15 +25,15 @@ class Detected:
     kind: str = ""  # What tells a detected check from the others, though its command may change.
 
 
-def find_check(repo: Repository, commit: str) -> Detected | None:
+def find_check(repo: Repository, commit: str) -> CheckCommand | None:
     return joined(find_checks(repo, commit))
 
 
-def find_checks(repo: Repository, commit: str, keep: Collection[str] = ()) -> list[Detected]:
-    return detect_checks(Tree(repo.files(commit), partial(repo.read, commit)), keep)
+def find_checks(repo: Repository, commit: str, keep: Collection[str] = ()) -> list[CheckCommand]:
+    return detect_checks(ProjectFiles(repo.files(commit), partial(repo.read, commit)), keep)
 
 
-def detect_checks(tree: Tree, keep: Collection[str] = ()) -> list[Detected]:
+def detect_checks(tree: ProjectFiles, keep: Collection[str] = ()) -> list[CheckCommand]:
     """The tests of each language with a manifest at the top, else Make's, else loose ones.
 
     A check of a kind in `keep` is among them for as long as the project has it.
@@ -46,15 +46,15 @@ def detect_checks(tree: Tree, keep: Collection[str] = ()) -> list[Detected]:
     return [check for check in found if check in chosen or check.kind in keep]
 
 
-def joined(checks: Sequence[Detected]) -> Detected | None:
+def joined(checks: Sequence[CheckCommand]) -> CheckCommand | None:
     """The checks as one line to show, which passes in a shell if all of them pass."""
     if not checks:
         return None
     commands, sources = [one.command for one in checks], [one.source for one in checks]
-    return Detected(" && ".join(commands), ", ".join(sources))
+    return CheckCommand(" && ".join(commands), ", ".join(sources))
 
 
-def _python(tree: Tree) -> Detected | None:
+def _python(tree: ProjectFiles) -> CheckCommand | None:
     tests = tree.named("test_*.py", "*_test.py", "tests.py", "test.py")
     settings = tree.text(*python.MANIFESTS, *PYTEST_SETTINGS, *python.requirement_files(tree))
     if "python_files" in settings:
@@ -71,10 +71,10 @@ def _python(tree: Tree) -> Detected | None:
         return None
     source = next((name for name in python.MANIFESTS if name in tree.files), tests[0])
     path = "PYTHONPATH=src " if python.importable(tree, "src") else ""
-    return Detected(f"{path}python3 {runner}", source, "python")
+    return CheckCommand(f"{path}python3 {runner}", source, "python")
 
 
-def _unittest_start(tree: Tree, tests: list[str]) -> str | None:
+def _unittest_start(tree: ProjectFiles, tests: list[str]) -> str | None:
     """The folder from which unittest finds every test, if there is one and all are its kind."""
     if len(tests) > MAX_UNITTEST_FILES or tree.named("conftest.py", "pytest.ini", "*_test.py"):
         return None
@@ -92,28 +92,28 @@ def _unittest_start(tree: Tree, tests: list[str]) -> str | None:
     return starts.pop() if len(starts) == 1 else None
 
 
-def _node(tree: Tree) -> Detected | None:
+def _node(tree: ProjectFiles) -> CheckCommand | None:
     script = table(tree.document("package.json"), "scripts").get("test")
     if (not script or "no test specified" in str(script)) and not node.is_malformed(tree):
         return None
     once = "CI=true " if "react-scripts" in str(script) else ""  # Or it waits for changes.
-    return Detected(f"{once}{node.package_manager(tree)} test", "package.json", "node")
+    return CheckCommand(f"{once}{node.package_manager(tree)} test", "package.json", "node")
 
 
-def _go(tree: Tree) -> Detected | None:
-    return Detected("go test ./...", "go.mod", "go") if "go.mod" in tree.files else None
+def _go(tree: ProjectFiles) -> CheckCommand | None:
+    return CheckCommand("go test ./...", "go.mod", "go") if "go.mod" in tree.files else None
 
 
-def _rust(tree: Tree) -> Detected | None:
+def _rust(tree: ProjectFiles) -> CheckCommand | None:
     if "Cargo.toml" not in tree.files:
         return None
     members = " --workspace" if "workspace" in tree.document("Cargo.toml") else ""
-    return Detected(f"cargo test{members} --no-fail-fast", "Cargo.toml", "rust")
+    return CheckCommand(f"cargo test{members} --no-fail-fast", "Cargo.toml", "rust")
 
 
-def _make(tree: Tree) -> Detected | None:
+def _make(tree: ProjectFiles) -> CheckCommand | None:
     name = next((name for name in MAKEFILES if name in tree.files), "")
     rules = re.findall(r"^([\w .-]+):(?!:?=)", tree.text(name), re.M)
     targets = " ".join(rules).split()
     target = next((each for each in ("test", "tests", "check") if each in targets), None)
-    return Detected(f"make {target}", name, "make") if target else None
+    return CheckCommand(f"make {target}", name, "make") if target else None

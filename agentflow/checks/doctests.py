@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from agentflow.workspace.symbols import parse
+from agentflow.git.symbols import parse
 
 _EXAMPLE = re.compile(rb"^[ \t]*>>>.*(?:\n(?![ \t]*(?:>>>|\r?$)).*)*", re.MULTILINE)
 _DEFINITIONS = ("function_definition", "class_definition")

@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from agentflow.checks import node, python
-from agentflow.checks.tree import Tree, table
 from agentflow.core.network import Endpoint, endpoints_in
+from agentflow.ecosystems.files import ProjectFiles, table
 
 # A set-up waits for these downloads, and retries against an index that is closed take minutes.
 DOWNLOAD_VARIABLES = {
@@ -62,7 +62,7 @@ def settings_files(paths: Iterable[str]) -> list[str]:
 class ProjectIndexes:
     """What the user's own commit, and their set-up command, say of indexes."""
 
-    def __init__(self, tree: Tree, setup: str) -> None:
+    def __init__(self, tree: ProjectFiles, setup: str) -> None:
         files = settings_files(tree.files)
         commands = "\n".join([setup, tree.text(*_requirement_files(tree))])
         self._pip_options = [
@@ -80,7 +80,7 @@ class ProjectIndexes:
         text = tree.text(*(path for path in files if path not in projects))
         self.endpoints: list[Endpoint] = endpoints_in("\n".join([*urls, text]))
 
-    def samples(self, tree: Tree, command: str) -> list[Download]:
+    def samples(self, tree: ProjectFiles, command: str) -> list[Download]:
         """For each package manager that the set-up may use, a small and well-known package."""
 
         def used(programs: str, *manifests: str) -> bool:
@@ -103,7 +103,7 @@ class ProjectIndexes:
             found.append(Download("gem fetch rake"))
         return found
 
-    def declared(self, tree: Tree, command: str) -> list[Download]:
+    def declared(self, tree: ProjectFiles, command: str) -> list[Download]:
         """The packages that the manifests and the command name."""
         found = [
             one for name in _python_names(tree, command) for one in self._python(name, command)
@@ -158,7 +158,7 @@ def _go_module(path: str, version: str) -> Download:
     )
 
 
-def _requirement_files(tree: Tree) -> list[str]:
+def _requirement_files(tree: ProjectFiles) -> list[str]:
     patterns = ("*requirements*.txt", "*constraints*.txt")
     return sorted(
         path
@@ -180,7 +180,7 @@ def _uv_addresses(pyproject: dict[str, Any]) -> list[str]:
     return [str(section[key]) for section in sections for key in keys if key in section]
 
 
-def _python_names(tree: Tree, command: str) -> list[str]:
+def _python_names(tree: ProjectFiles, command: str) -> list[str]:
     pyproject = tree.document("pyproject.toml")
     groups = table(pyproject, "dependency-groups").values()
     lists = [table(pyproject, "project").get("dependencies"), *groups]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from agentflow.checks import python
-from agentflow.checks.tree import Tree, table
-from agentflow.workspace.changes import is_folder
-from agentflow.workspace.folders import delete
+from agentflow.ecosystems.files import ProjectFiles, table
+from agentflow.git.changes import is_folder
+from agentflow.git.worktree_paths import delete
 
 # Each path, with numbers that change whenever the file does. A folder has none.
 Listing = dict[Path, tuple[int, ...]]
@@ -66,7 +66,7 @@ def walk(paths: Iterable[Path]) -> Iterator[Path]:
             yield from walk(sorted(path.iterdir()))
 
 
-def may_build(given: str | None, tree: Tree) -> bool:
+def may_build(given: str | None, tree: ProjectFiles) -> bool:
     """Whether a set-up may put something made from the source among the dependencies."""
     steps = re.split(r"&&|\|\||[;\n]", given or "")
     if not all(_INSTALLER.fullmatch(step.strip()) for step in steps if step.strip()):
@@ -77,7 +77,7 @@ def may_build(given: str | None, tree: Tree) -> bool:
     return bool(compiled) or not all(_ONLY_HOOKS.fullmatch(str(hook)) for hook in hooks)
 
 
-def has_local_dependencies(tree: Tree) -> bool:
+def has_local_dependencies(tree: ProjectFiles) -> bool:
     """Whether a manifest has a folder of the project installed as a copy."""
     manifests = tree.text("pyproject.toml", "package.json", *python.requirement_files(tree))
     return bool(_LOCAL.search(manifests))

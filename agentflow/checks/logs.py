@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from agentflow.checks.reports import Results, numbered, place_class
-from agentflow.checks.tree import Tree
 from agentflow.core.outcomes import TestResult, TestStatus
+from agentflow.ecosystems.files import ProjectFiles
 
 STATUS: dict[str, TestStatus] = {
     **dict.fromkeys(("PASS", "ok"), "passed"),
@@ -25,14 +25,14 @@ UNITTEST_TEST = re.compile(r"^(FAIL: |ERROR: |UNEXPECTED SUCCESS: )?([\w.]+) \((
 UNITTEST_LOADER = re.compile(r"unittest\.loader\.\w+\.?")
 
 
-def read_log(log: str, tree: Tree) -> Iterator[Results]:
+def read_log(log: str, tree: ProjectFiles) -> Iterator[Results]:
     """A report for each runner whose every test the log names."""
     for read in (_go, _cargo, _unittest):
         if (results := read(log, tree)) is not None:
             yield results
 
 
-def _go(log: str, tree: Tree) -> Results | None:
+def _go(log: str, tree: ProjectFiles) -> Results | None:
     pieces = GO_PACKAGE.split(log)
     if len(pieces) == 1:
         return None
@@ -51,7 +51,7 @@ def _go(log: str, tree: Tree) -> Results | None:
     return results
 
 
-def _go_files(tree: Tree) -> dict[str, dict[str, str]]:
+def _go_files(tree: ProjectFiles) -> dict[str, dict[str, str]]:
     """For each package that has tests, the file of each."""
     modules = [
         (manifest.removesuffix("go.mod"), name[1])
@@ -67,7 +67,7 @@ def _go_files(tree: Tree) -> dict[str, dict[str, str]]:
     return files
 
 
-def _cargo(log: str, tree: Tree) -> Results | None:
+def _cargo(log: str, tree: ProjectFiles) -> Results | None:
     pieces = CARGO_TARGET.split(log)[1:]
     if not pieces:
         return None
@@ -105,7 +105,7 @@ def _likeness(hints: set[str], file: str) -> tuple[int, int]:
     return len(words & hints), -len(words - hints)
 
 
-def _unittest(log: str, tree: Tree) -> Results | None:
+def _unittest(log: str, tree: ProjectFiles) -> Results | None:
     pieces = UNITTEST_TOTAL.split(log)
     if len(pieces) == 1:
         return None

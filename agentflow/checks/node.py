@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from agentflow.checks.tree import Tree, table
+from agentflow.ecosystems.files import ProjectFiles, table
 
 LOCK_FILES = {
     "pnpm-lock.yaml": "pnpm",
@@ -14,7 +14,7 @@ MANIFESTS = ("package.json", "pnpm-workspace.yaml", *LOCK_FILES)
 KINDS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 
 
-def package_manager(tree: Tree) -> str:
+def package_manager(tree: ProjectFiles) -> str:
     declared = str(tree.document("package.json").get("packageManager")).partition("@")[0]
     if declared in LOCK_FILES.values():
         return declared
@@ -22,12 +22,12 @@ def package_manager(tree: Tree) -> str:
     return next((manager for name, manager in signs.items() if name in tree.files), "npm")
 
 
-def is_malformed(tree: Tree) -> bool:
+def is_malformed(tree: ProjectFiles) -> bool:
     """If so the package manager is run all the same, since it names the fault."""
     return not tree.document("package.json") and bool(tree.text("package.json").strip("{} \r\n"))
 
 
-def install_command(tree: Tree, asked_for: Collection[str] = ()) -> str | None:
+def install_command(tree: ProjectFiles, asked_for: Collection[str] = ()) -> str | None:
     """A project that has no lock file is given one only if it is among the files `asked_for`."""
     manifest = tree.document("package.json")
     wanted = any(map(manifest.get, (*KINDS, "workspaces"))) or "pnpm-workspace.yaml" in tree.files

@@ -8,9 +8,9 @@ from typing import Literal
 from agentflow.checks.compare import WHOLE_CHECK, compare, status_of
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.repeats import CONFIRMATIONS, Repeats, broken_by_change
+from agentflow.core.executor import CheckRequest
 from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
-from agentflow.core.work import CheckRequest
 
 # Whether the check still runs the tests that the project has.
 StillRuns = Literal["yes", "some", "no", "unknown"]

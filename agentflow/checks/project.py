@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from types import MappingProxyType
 
-from agentflow.checks.detect import Detected, find_checks
+from agentflow.checks.detect import CheckCommand, find_checks
 from agentflow.checks.old_tests import TestChanges, find_changed_tests
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.runner import NO_TESTS, CheckRunner
 from agentflow.checks.still_testing import note_lost_tests
 from agentflow.core.events import CheckKind
+from agentflow.core.executor import Rejection
 from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Fault
 
 _SUFFIXES = {
     "python": ".py",
@@ -29,16 +29,16 @@ class Comparisons:
     """Two commits, by every check that either has."""
 
     by_kind: dict[str, CheckedChange] = field(default_factory=dict)
-    faults: dict[str, Fault] = field(default_factory=dict)
+    faults: dict[str, Rejection] = field(default_factory=dict)
     flaky: list[str] = field(default_factory=list)
     changes: dict[str, TestChanges] = field(default_factory=dict)
 
     @property
-    def fault(self) -> Fault | None:
+    def fault(self) -> Rejection | None:
         """All the faults as one."""
         if not (faults := self.faults.values()):
             return None
-        return Fault(
+        return Rejection(
             ". ".join(dict.fromkeys(fault.reason for fault in faults)),
             "\n\n".join(fault.evidence for fault in faults),
             suspects={command: names for f in faults for command, names in f.suspects.items()},
@@ -65,7 +65,7 @@ class ProjectChecks:
     """Unless one is fixed, they are detected on each tree, so that new tests run too."""
 
     def __init__(self, runner: CheckRunner, *, enabled: bool = True) -> None:
-        self.fixed: Detected | None = None
+        self.fixed: CheckCommand | None = None
         self.by_model = False
         self._runner = runner
         self._enabled = enabled
@@ -76,10 +76,10 @@ class ProjectChecks:
         self._confirmed: dict[str, set[str]] = defaultdict(set)
         self._accepted: dict[tuple[str, str], Comparisons] = {}
 
-    def fix(self, check: Detected, *, by_model: bool = False) -> None:
+    def fix(self, check: CheckCommand, *, by_model: bool = False) -> None:
         self.fixed, self.by_model = check, by_model
 
-    async def at(self, commit: str) -> list[Detected]:
+    async def at(self, commit: str) -> list[CheckCommand]:
         if self.fixed or not self._enabled:
             return [self.fixed] if self.fixed else []
         found = await in_thread(self._find, commit, self._kinds)

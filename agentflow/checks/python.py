@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from agentflow.checks.tree import Tree, table
+from agentflow.ecosystems.files import ProjectFiles, table
 
 MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 TEST_GROUPS = ("test", "tests", "testing")
@@ -22,11 +22,11 @@ NEEDS_INSTALLING = re.compile(
 )
 
 
-def requirement_files(tree: Tree) -> list[str]:
+def requirement_files(tree: ProjectFiles) -> list[str]:
     return sorted(filter(REQUIREMENTS.fullmatch, tree.files))
 
 
-def importable(tree: Tree, folder: str) -> bool:
+def importable(tree: ProjectFiles, folder: str) -> bool:
     """Whether the folder holds top-level modules, and none that would hide one of Python's own."""
     prefix = f"{folder}/".removeprefix("./")
     inside = [
@@ -36,14 +36,14 @@ def importable(tree: Tree, folder: str) -> bool:
     return bool(modules) and not modules & {"__init__", *sys.stdlib_module_names}
 
 
-def import_folders(tree: Tree) -> list[str]:
+def import_folders(tree: ProjectFiles) -> list[str]:
     """The folders that must come before any installed copy of the project."""
     if not any(name in tree.files for name in ("pyproject.toml", "setup.py", "setup.cfg")):
         return []
     return [folder for folder in ("src", "lib", ".") if importable(tree, folder)]
 
 
-def has_dependencies(tree: Tree) -> bool:
+def has_dependencies(tree: ProjectFiles) -> bool:
     """Whether the project needs more than Python and some pytest."""
     lines = tree.text(*requirement_files(tree)).splitlines()
     listed = [line.partition("#")[0].strip() for line in lines]
@@ -52,7 +52,7 @@ def has_dependencies(tree: Tree) -> bool:
     return not all(map(ANY_PYTEST.fullmatch, wanted)) or bool(NEEDS_INSTALLING.search(packaging))
 
 
-def install_command(tree: Tree, *, uv: bool, pytest: bool, project: bool) -> str:
+def install_command(tree: ProjectFiles, *, uv: bool, pytest: bool, project: bool) -> str:
     """Make `.venv` anew, so that a dropped dependency is gone, with pytest and the project."""
     if uv:
         steps, install = ["uv venv -q --clear .venv"], "uv pip install --python .venv"
@@ -81,7 +81,7 @@ def _uv_sync(pyproject: dict[str, Any]) -> str:
     return f"UV_PROJECT_ENVIRONMENT=.venv {shlex.join(argv)}"
 
 
-def _pip_arguments(tree: Tree) -> list[str]:
+def _pip_arguments(tree: ProjectFiles) -> list[str]:
     pyproject = tree.document("pyproject.toml")
     arguments = [part for name in requirement_files(tree) for part in ("-r", name)]
     if "setup.py" in tree.files or (
@@ -93,7 +93,7 @@ def _pip_arguments(tree: Tree) -> list[str]:
     return arguments + [each for each in _requirements(pyproject) if not each.startswith("-")]
 
 
-def _is_poetry_application(tree: Tree) -> bool:
+def _is_poetry_application(tree: ProjectFiles) -> bool:
     """Poetry writes a build system even for a project that has no package to build."""
     poetry = table(tree.document("pyproject.toml"), "tool", "poetry")
     if "name" not in poetry or "packages" in poetry:
@@ -102,7 +102,7 @@ def _is_poetry_application(tree: Tree) -> bool:
     return not (tree.locate(f"{module}/__init__.py") or tree.locate(f"{module}.py"))
 
 
-def _legacy_extras(tree: Tree) -> str:
+def _legacy_extras(tree: ProjectFiles) -> str:
     text = tree.text("setup.py", "setup.cfg")
     return text if "extras_require" in text else ""
 

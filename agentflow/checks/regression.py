@@ -16,10 +16,10 @@ from agentflow.checks.compare import (
 from agentflow.checks.repeats import Repeats, broken_by_change, sample_of
 from agentflow.checks.runner import NO_TESTS, CheckRunner
 from agentflow.core.events import CheckKind
+from agentflow.core.executor import Rejection
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
-from agentflow.core.work import Fault
 
 
 @dataclass
@@ -47,7 +47,7 @@ class CheckedChange:
                 self.new_commit, self.new_command, kind, self.tasks
             )
 
-    async def regression(self, confirmed: set[str], *, repeat: bool = True) -> Fault | None:
+    async def regression(self, confirmed: set[str], *, repeat: bool = True) -> Rejection | None:
         """Why the new commit is worse, if it is. Both must have been run.
 
         `confirmed` gathers the old failures that are known not to be flaky. Without `repeat`, a
@@ -72,7 +72,7 @@ class CheckedChange:
                 return replace(fault, reason=found.reason.rstrip("."))
         return fault
 
-    async def random_fault(self, suspects: Sequence[str] = ()) -> Fault | None:
+    async def random_fault(self, suspects: Sequence[str] = ()) -> Rejection | None:
         """Repeat the suspects, the watched tests and all that have both passed and failed here."""
         new, old = self._new_repeats(), self._old_repeats(compare(self.before, self.after))
         unsteady = flaky_in(self.runner.runs(new.commit, new.command))
@@ -135,15 +135,15 @@ class CheckedChange:
             return None
         return Repeats(self.runner, self.old_commit, self.old_command, names_there=found.moved)
 
-    def _fault(self, reason: str, suspects: list[str]) -> Fault:
+    def _fault(self, reason: str, suspects: list[str]) -> Rejection:
         assert self.new_command
         whole = self.runner.runs(self.new_commit, self.new_command)
         alone = self.runner.runs(self.new_commit, self.new_command, alone=True)
         shown = next((run for run in (*whole, *alone) if not run.green), self.after)
         evidence = f"`{self.new_command}`, on the merged files:\n{shown.output}"
-        return Fault(reason.rstrip("."), evidence, suspects={self.new_command: suspects})
+        return Rejection(reason.rstrip("."), evidence, suspects={self.new_command: suspects})
 
-    def _unrepeated(self, reason: str) -> Fault:
+    def _unrepeated(self, reason: str) -> Rejection:
         """An outage or a busy machine may be why, so the result is not remembered."""
         assert self.new_command
         fault = self._fault(reason, [])

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from agentflow.checks.compare import WHOLE_CHECK, status_of
 from agentflow.checks.runner import CheckRunner
 from agentflow.core.events import CheckKind
+from agentflow.core.executor import CheckRequest
 from agentflow.core.outcomes import CheckResult, TestStatus
-from agentflow.core.work import CheckRequest
 
 # A test that fails half the time gets through so many repeats, unseen, once in 256 times.
 REPEATS = 8

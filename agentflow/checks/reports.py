@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from agentflow.checks.tree import Tree
 from agentflow.core.outcomes import TestResult, TestStatus
+from agentflow.ecosystems.files import ProjectFiles
 
 Results = dict[str, TestResult]
 JEST_STATUS: dict[str, TestStatus] = {"passed": "passed", "failed": "failed"}
@@ -36,7 +36,7 @@ def combine(reports: Iterable[Results]) -> Results:
     return {name: worst[name] for name, _ in results}
 
 
-def place_class(dotted: str, tree: Tree) -> tuple[str | None, list[str]]:
+def place_class(dotted: str, tree: ProjectFiles) -> tuple[str | None, list[str]]:
     """The file of a name such as `tests.test_cart.TestTotal`, and the classes inside it."""
     parts = dotted.split(".")
     for end in range(len(parts), 0, -1):
@@ -46,7 +46,7 @@ def place_class(dotted: str, tree: Tree) -> tuple[str | None, list[str]]:
     return None, parts
 
 
-def read_junit(data: bytes, tree: Tree, folder: Path) -> Results | None:
+def read_junit(data: bytes, tree: ProjectFiles, folder: Path) -> Results | None:
     try:
         root = ElementTree.fromstring(data)
     except (ElementTree.ParseError, LookupError, ValueError):
@@ -61,7 +61,7 @@ def read_junit(data: bytes, tree: Tree, folder: Path) -> Results | None:
 
 
 def _junit_cases(
-    suite: ElementTree.Element, tree: Tree, folder: Path
+    suite: ElementTree.Element, tree: ProjectFiles, folder: Path
 ) -> Iterator[tuple[str, TestResult]]:
     for case in suite.findall("testcase"):
         name, owner = case.get("name"), case.get("classname", "")

@@ -13,11 +13,11 @@ from agentflow.checks import python, selection
 from agentflow.checks.logs import read_log
 from agentflow.checks.pipes import Received, listen
 from agentflow.checks.reports import Results, combine, read_jest, read_junit
-from agentflow.checks.tree import Tree, scan
 from agentflow.core.outcomes import CheckResult, CommandResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.files import ProjectFiles, scan
 
 MAX_OUTPUT_CHARS = 12_000
 HOOKS = Path(__file__).with_name("hooks")
@@ -69,7 +69,7 @@ async def run_check(
     return replace(result, output=await _redacted(shell, result.output) + late, partial=partial)
 
 
-def _prepare(folder: Path, desk: Path) -> Tree:
+def _prepare(folder: Path, desk: Path) -> ProjectFiles:
     for name in ("node", "report.cjs"):
         shutil.copyfile(HOOKS / name, desk / name)
     (desk / "node").chmod(0o755)
@@ -81,7 +81,7 @@ def _prepare(folder: Path, desk: Path) -> Tree:
     return tree
 
 
-def _environment(tree: Tree, folder: Path) -> Iterator[str]:
+def _environment(tree: ProjectFiles, folder: Path) -> Iterator[str]:
     """Shell lines that make the command test this folder's code, and no other copy or build."""
     yield "unset CARGO_TARGET_DIR PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST AGENTFLOW_REPORTING"
     yield "unset AGENTFLOW_ONLY NO_COLOR"  # Tests of coloured output fail under the second.
@@ -116,7 +116,7 @@ def _judge(
     log: Received,
     from_pytest: Received,
     files: list[Path],
-    tree: Tree,
+    tree: ProjectFiles,
     folder: Path,
 ) -> CheckResult:
     text = COLOUR.sub("", log.data.decode(errors="replace")) + done.output

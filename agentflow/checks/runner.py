@@ -6,15 +6,15 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from agentflow.checks.compare import combine_runs
 from agentflow.core import events as ev
+from agentflow.core.executor import CheckRequest
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.threads import in_thread
-from agentflow.core.work import CheckRequest
-from agentflow.workspace.repository import Repository
+from agentflow.git.repository import Repository
 
 NO_TESTS = CheckResult(passed=True, output="", tests={}, no_tests=True)
 
 
-async def reported(
+async def run_with_events(
     run: Callable[[], Awaitable[CheckResult]], emit: ev.Emit, start: ev.CheckStarted
 ) -> CheckResult:
     emit(start)
@@ -64,7 +64,7 @@ class CheckRunner:
     ) -> CheckResult:
         key = await self.tree(request.commit), request.command, bool(request.only)
         start = ev.CheckStarted(kind=kind, command=request.command, tasks=tuple(tasks))
-        result = await reported(lambda: self._check(request), self._emit, start)
+        result = await run_with_events(lambda: self._check(request), self._emit, start)
         self._runs[key].append(result)
         return result
 

@@ -10,7 +10,7 @@ from posixpath import basename, normpath
 from typing import Any
 
 from agentflow.checks.detect import MAKEFILES
-from agentflow.checks.tree import Tree, table
+from agentflow.ecosystems.files import ProjectFiles, table
 
 _SETTINGS = (
     *(
@@ -44,7 +44,7 @@ _PROGRAM = re.compile(r"(?:^|[;&|\t@]) *(?:\w+=\S* +)*([\w./-]+)", re.M)
 
 
 class RunnerFiles:
-    def __init__(self, command: str, trees: Iterable[Tree]) -> None:
+    def __init__(self, command: str, trees: Iterable[ProjectFiles]) -> None:
         """`trees` are the project before and after a change."""
         self._command = command
         self._trees = list(trees)

@@ -33,8 +33,10 @@ async def _still_runs(checked: CheckedChange, changes: TestChanges) -> StillRuns
     if reports_tests:
         lost = [one for one in changes.changed if one.change in ("removed", "skipped")]
         # Their files are as they were, so it is the runner that leaves them out.
-        left_out = change.runner and any(set(one.files).isdisjoint(change.tests) for one in lost)
-        return "some" if left_out else "yes"
+        uncommittable = change.runner and any(
+            set(one.files).isdisjoint(change.tests) for one in lost
+        )
+        return "some" if uncommittable else "yes"
     if not checked.old_command:
         return "yes" if await needs_files(*new) else "unknown"
     if set(change.runner) <= change.added:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from agentflow.workspace.symbols import parse
+from agentflow.git.symbols import parse
 
 _IMPORT = re.compile(r"import_(statement|from_statement|declaration)|use_declaration")
 _REQUIRE = re.compile(rb"(const|let|var)\s[\w\s{},:]+=\s*require\([^()]*\)[\w.]*;?")

@@ -14,7 +14,7 @@ from agentflow.cli.workplace import RunArgument, confirm_trust, repository, runs
 from agentflow.core.events import CheckStarted, Event
 from agentflow.core.state import Report
 from agentflow.core.text import headline
-from agentflow.workspace.merge_plan import preview, run_result
+from agentflow.git.merge_plan import preview, run_result
 
 if TYPE_CHECKING:
     from agentflow.api import Project
@@ -86,7 +86,7 @@ def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
 
 def publish_result(report: Report) -> str:
     """Open a pull request, and give its address."""
-    from agentflow.workspace.publish import open_pull_request
+    from agentflow.forges.github import open_pull_request
 
     tasks = [f"- **{task['id']}**: {headline(task['summary'], 200)}" for task in report["tasks"]]
     parts = [report["answer"], "\n".join(tasks), *caveats(report)]

@@ -12,12 +12,12 @@ from agentflow.cli.streams import can_ask
 from agentflow.cli.words import count
 from agentflow.cli.workplace import config, paths, repository, runs
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.journal.runs import StoredRun
+from agentflow.store.runs import StoredRun
 
 if TYPE_CHECKING:
     from agentflow.core.secrets import Secrets
-    from agentflow.workspace.clean import Cleaned
-    from agentflow.workspace.repository import Repository
+    from agentflow.git.clean import Cleaned
+    from agentflow.git.repository import Repository
 
 
 def clean(
@@ -27,7 +27,7 @@ def clean(
 ) -> None:
     """Live runs are spared. Work is first saved under refs/agentflow/, so that diff, apply and
     resume still work."""
-    from agentflow.workspace.leftovers import find_leftovers
+    from agentflow.git.leftovers import find_leftovers
 
     # What is left is found in git, not in a run's own files, so a damaged run is cleaned too.
     chosen = [runs().find(run)] if run else list(map(StoredRun, sorted(paths().runs.glob("*/"))))
@@ -72,7 +72,7 @@ def _secrets() -> "Secrets":
 
 
 def _clean_run(repo: "Repository", stored: StoredRun, branch: str, *, purge: bool) -> "Cleaned":
-    from agentflow.workspace.clean import Cleaned, clean
+    from agentflow.git.clean import Cleaned, clean
 
     try:
         with stored.claim():
@@ -83,7 +83,7 @@ def _clean_run(repo: "Repository", stored: StoredRun, branch: str, *, purge: boo
 
 
 def _clean_remote(repo: "Repository", run_folder: Path) -> None:
-    from agentflow.remote.courier import remove_refs
+    from agentflow.executors.temporal.git_transport import remove_refs
 
     try:
         if removed := remove_refs(repo, run_folder):

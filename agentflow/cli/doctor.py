@@ -96,9 +96,9 @@ def _model(config: "Config", send: bool | None) -> str:
 
 
 def _sandbox(config: "Config") -> str:
-    from agentflow.sandbox.choose import choose_sandbox
+    from agentflow.sandbox.factory import create_sandbox
 
-    sandbox = choose_sandbox(config)
+    sandbox = create_sandbox(config)
     if not sandbox.confined:
         raise _Caveat(sandbox.summary)
     summary = sandbox.summary.removeprefix("Sandbox: ")
@@ -136,7 +136,7 @@ def _servers(config: "Config") -> str:
 
 
 def _memory(config: "Config") -> str:
-    from agentflow.memory.choose import choose_backend, memory_kind
+    from agentflow.memory.factory import choose_backend, memory_kind
 
     kind = memory_kind(config)
     choose_backend(config, kind)

@@ -15,7 +15,7 @@ from agentflow.core.errors import InputError
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.state import Report
 from agentflow.core.text import headline, listing
-from agentflow.journal.runs import RunStore
+from agentflow.store.runs import RunStore
 
 _RECENT = 10
 

@@ -12,6 +12,7 @@ from agentflow.cli.options import sandbox_settings
 from agentflow.cli.output import Part, print_json, say, table, text
 from agentflow.cli.serve import serve_mcp
 from agentflow.cli.streams import can_ask, plain
+from agentflow.core.commands import Answer
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.events import Event, Remark
 from agentflow.core.text import headline, listing
@@ -97,14 +98,14 @@ def call(
 
     from agentflow.tools.mcp.direct import call_tool
 
-    async def approve(subject: str) -> bool:
+    async def ask_user(subject: str) -> Answer:
         if not yes and not can_ask():
             say("This call needs approval. Give it on a terminal, or with --yes.", err=True)
-        return yes or (can_ask() and typer.confirm(f"Run {plain(subject)}?", err=True))
+        return Answer(yes or (can_ask() and typer.confirm(f"Run {plain(subject)}?", err=True)))
 
     name, arguments = _parse_call(words)
     config = workplace.config(**sandbox_settings(no_sandbox))
-    result = asyncio.run(call_tool(config, name, arguments, approve=approve, emit=_show))
+    result = asyncio.run(call_tool(config, name, arguments, ask_user=ask_user, emit=_show))
     if as_json:
         print_json(asdict(result))
     else:

@@ -72,7 +72,7 @@ def _find(prefix: str, known: "list[Memory]") -> "Memory":
 
 @contextmanager
 def _store(kind: str | None) -> "Iterator[Backend]":
-    from agentflow.memory.choose import choose_backend, local_folder, memory_kind
+    from agentflow.memory.factory import choose_backend, local_folder, memory_kind
 
     config = workplace.config()
     kind = kind or memory_kind(config)

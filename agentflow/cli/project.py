@@ -53,9 +53,9 @@ def init(
 
 async def _design(description: str, model: str | None) -> str:
     from agentflow.flows.starter import design_team
-    from agentflow.models.pool import Models
+    from agentflow.models.registry import ModelRegistry
 
-    models = Models(config(model=model), ignore)
+    models = ModelRegistry(config(model=model), ignore)
     try:
         with console(err=True).status("Designing the team"):
             return await design_team(models.get(), description)

@@ -99,7 +99,7 @@ def _project(options: RunOptions) -> "Project":
     if options.json:
         reserve_stdout()
     if options.pr:
-        from agentflow.workspace.publish import preflight
+        from agentflow.forges.github import preflight
 
         preflight(repository())
     if options.dashboard:

@@ -17,7 +17,7 @@ from agentflow.cli.output import console, say, table, text
 from agentflow.cli.streams import can_ask
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
-from agentflow.journal.runs import StoredRun
+from agentflow.store.runs import StoredRun
 
 
 @contextmanager

@@ -25,10 +25,10 @@ def worker(
     """It needs no checkout. Its keys, sandbox and MCP servers are its own, whatever a run asks."""
     import asyncio
 
-    from agentflow.remote.rules import require_temporal
+    from agentflow.executors.temporal.policy import require_temporal
 
     require_temporal()
-    from agentflow.remote.worker import work
+    from agentflow.executors.temporal.worker import work
 
     if Path(remote).is_dir():  # Git is run in the worker's clone, and not here.
         remote = str(Path(remote).resolve())

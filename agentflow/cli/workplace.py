@@ -9,12 +9,12 @@ import typer
 
 from agentflow.cli.output import say
 from agentflow.cli.streams import can_ask
-from agentflow.journal.runs import RunStore
 from agentflow.settings.paths import Paths, locate
+from agentflow.store.runs import RunStore
 
 if TYPE_CHECKING:
+    from agentflow.git.repository import Repository
     from agentflow.settings.config import Config
-    from agentflow.workspace.repository import Repository
 
 RunArgument = Annotated[
     str | None, typer.Argument(metavar="RUN", help="An id, its start or last part (the newest).")
@@ -26,7 +26,7 @@ def paths() -> Paths:
 
 
 def runs() -> RunStore:
-    from agentflow.workspace.verdicts import open_runs
+    from agentflow.git.stale_verdicts import open_runs
 
     return open_runs(paths(), os.environ, _warn_once)
 
@@ -43,7 +43,7 @@ def config(*, ask: bool = True, **options: Any) -> "Config":
 
 
 def repository() -> "Repository":
-    from agentflow.workspace.repository import Repository
+    from agentflow.git.repository import Repository
 
     return Repository.open(paths(), os.environ)
 

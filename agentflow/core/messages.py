@@ -49,6 +49,7 @@ class ToolResult:
     text: str
     failed: bool = False
     images: tuple[Image, ...] = ()
+    code: str | None = None  # The error's code, if the call raised one.
 
 
 @dataclass(frozen=True)

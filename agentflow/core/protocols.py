@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from agentflow.core.commands import Answer
 from agentflow.core.messages import ModelLimits, ModelRequest, Reply, ToolResult, ToolSpec
 from agentflow.core.network import HostFilter
 from agentflow.core.outcomes import CommandResult
@@ -12,8 +13,8 @@ from agentflow.core.outcomes import CommandResult
 Q = TypeVar("Q")
 A = TypeVar("A")
 
-# Takes a description of what is about to happen, and waits for the user's yes or no.
-Approve = Callable[[str], Awaitable[bool]]
+# Takes a description of what is about to happen, and waits for the user's answer.
+AskUser = Callable[[str], Awaitable[Answer]]
 
 
 class Model(Protocol):

@@ -13,12 +13,12 @@ T = TypeVar("T")
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but a cancellation waits, so that clean-up never races the call."""
     bound = partial(function, *args, **kwargs)
-    return await to_the_end(
+    return await uninterrupted(
         asyncio.get_running_loop().run_in_executor(None, copy_context().run, bound)
     )
 
 
-async def to_the_end(work: Awaitable[T]) -> T:
+async def uninterrupted(work: Awaitable[T]) -> T:
     """A cancellation waits for `work`, and is raised after it."""
     call = asyncio.ensure_future(work)
     try:

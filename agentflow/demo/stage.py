@@ -12,10 +12,10 @@ from agentflow.api import Project, Run
 from agentflow.core.errors import InputError
 from agentflow.core.plan import SETTLED
 from agentflow.demo.replies import Replies, serving
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.git.command import Git
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.files import read_yaml
 from agentflow.settings.load import load_config
-from agentflow.workspace.git import Git
 
 GOAL = "Add discount codes, sales tax and a printed receipt to the cart"
 _HERE = Path(__file__).parent
@@ -78,7 +78,7 @@ def _make_repository(folder: Path, environ: dict[str, str]) -> None:
 def _has_sandbox(folder: Path, environ: dict[str, str]) -> bool:
     """Every command of the demo ships with it, so it can do without. The run says if it does."""
     try:
-        choose_sandbox(load_config(folder, environ=environ))
+        create_sandbox(load_config(folder, environ=environ))
     except InputError:
         return False
     return True

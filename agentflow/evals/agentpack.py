@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import Field
 
 from agentflow.evals.schema import Judging
+from agentflow.settings.cross_validation import role_name
 from agentflow.settings.document import Document
-from agentflow.settings.rules import role_name
 from agentflow.settings.schema import Section
 from agentflow.settings.validation import validate
 

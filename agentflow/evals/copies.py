@@ -8,24 +8,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentflow.checks.run import run_check
+from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.events import ignore
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.threads import in_thread
 from agentflow.evals.recording import SUFFIX
 from agentflow.evals.schema import Case, Files
 from agentflow.evals.suite import Suite
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.git.artifacts import is_env_file
+from agentflow.git.command import Git, nul_joined
+from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
+from agentflow.git.worktree_paths import delete
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.identity import Identity, path_name
 from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
-from agentflow.worker.setups import Setups
-from agentflow.workspace.artifacts import is_env_file
-from agentflow.workspace.folders import delete
-from agentflow.workspace.git import Git, nul_joined
-from agentflow.workspace.repository import Repository
-from agentflow.workspace.worktree import Worktree
 
 _OF_ONE_PROJECT = ("check", "setup", "junit", "protect")
 
@@ -47,9 +47,9 @@ class Copy:
         config = replace(self.config, paths=paths)
         commit = await in_thread(lay_over, self.repo, commit, self.case.hidden)
         worktree = await in_thread(Worktree.open, self.repo, "hidden", commit, commit)
-        sandbox = await in_thread(choose_sandbox, config)
+        sandbox = await in_thread(create_sandbox, config)
         shell = sandbox.shell(worktree.path)
-        setups = Setups(config, ignore, self.repo, sandbox, "hidden", self.base)
+        setups = SetupRunner(config, ignore, self.repo, sandbox, "hidden", self.base)
         try:
             setup = await setups.create(worktree, shell, None).ensure(check=self.case.check)
             result = await run_check(shell, self.case.check, timeout=config.settings.check_timeout)

@@ -7,18 +7,18 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentflow.agents.roster import players
+from agentflow.agents.registry import expand_roles
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
-from agentflow.core.groups import together
+from agentflow.core.task_groups import task_group
 from agentflow.evals.recording import Player, Recorder, Tape, file_name
 from agentflow.evals.schema import Case
 from agentflow.evals.suite import Suite
 from agentflow.evals.trial import Result, Trial
 from agentflow.flows.load import load_flow
 from agentflow.flows.templates import list_templates, template_text
-from agentflow.models.pool import Models
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.models.registry import ModelRegistry
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.layers import Layer, combine
 from agentflow.settings.load import load_config
@@ -73,7 +73,7 @@ class Harness:
         options = combine([own, configuration, self.options, _ISOLATED, _UNATTENDED])
         team = _team(options.pop("team", None) or case.team)
         config = load_config(self.folder, options=options, flow=team, confirm=self.confirm)
-        choose_sandbox(config)
+        create_sandbox(config)
         return config
 
     def _judge(self, cases: Sequence[Case], options: Options) -> Config:
@@ -91,7 +91,7 @@ class Harness:
             raise self.suite.document.error(where, cause, "Name a team with `team` or --team.")
         if self.recordings and (settings.attempts > 1 or any(role.preset for role in roles)):
             raise InputError("External agents and `attempts` cannot be recorded or replayed.")
-        names = [role.model for role in roles if role.uses_model]
+        names = [role.model for role in roles if role.kind == "builtin"]
         if settings.supervisor.model or not roles[0].preset:
             names.append(settings.supervisor.model)
         priced = settings.model_copy(update={"max_cost": settings.max_cost or case.budget.cost})
@@ -100,12 +100,12 @@ class Harness:
     def _require_models(self, config: Config, names: Iterable[str | None]) -> None:
         if not self.replay:
             for name in names:
-                Models(config, ignore).get(name)
+                ModelRegistry(config, ignore).get(name)
 
 
 def is_confined(config: Config) -> bool:
     """Whether the sandbox stands between every agent and the eval file."""
-    outside = any(role.unconfined for role in _roles(config))
+    outside = any(role.unsandboxed for role in _roles(config))
     return config.settings.sandbox.enabled and not outside
 
 
@@ -120,7 +120,7 @@ async def in_parallel(
         done(result)
         return result
 
-    async with together() as group:
+    async with task_group() as group:
         tasks = [group.create_task(do(one)) for one in work]
     return [task.result() for task in tasks]
 
@@ -138,7 +138,7 @@ def _roles(config: Config) -> list[Role]:
     """All that may get work, the default one first."""
     settings = config.settings
     names = [settings.agent or "", *settings.agents, *filter(None, [settings.review])]
-    return list(players(settings, names))
+    return list(expand_roles(settings, names))
 
 
 def _team(name: str | None) -> Options | None:

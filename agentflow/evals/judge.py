@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
-from agentflow.agents.markers import json_in
+from agentflow.agents.reply_tags import parse_json
 from agentflow.core.errors import AgentflowError
 from agentflow.core.messages import Message, ModelRequest
 from agentflow.core.protocols import Model
@@ -33,5 +33,5 @@ async def judge(model: Model, criteria: str, task: str, answer: str, diff: str) 
         text = (await model.reply(ModelRequest(messages, task=_SPEAKER))).message.text
         # Only the whole reply counts: a score within it may be a quotation from the evidence.
         with suppress(ValueError):
-            return Score.model_validate(json_in(text))
+            return Score.model_validate(parse_json(text))
     raise AgentflowError(f"The judge gave no score from 1 to 10. It said: {headline(text)}")

@@ -28,11 +28,11 @@ from agentflow.core.messages import (
 )
 from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolRequest
 from agentflow.core.secrets import Secrets
-from agentflow.journal.lines import replace_text
+from agentflow.models.connection import ModelConnection
 from agentflow.models.limiter import Limiter
-from agentflow.models.link import Link
-from agentflow.models.pool import Models
 from agentflow.models.providers import Endpoint, Provider
+from agentflow.models.registry import ModelRegistry
+from agentflow.store.lines import replace_text
 
 SUFFIX = ".recording.json"
 _WORKTREES = "<the run's worktrees>"
@@ -54,7 +54,7 @@ class _Recording(BaseModel):
 class Tape(Middleware):
     """Does nothing. It stands where a trial is neither recorded nor replayed."""
 
-    models = Models
+    models = ModelRegistry
     worktrees = _WORKTREES  # Models name this folder in their calls, and each run has its own.
 
     def notice(self, event: ev.Event) -> None:
@@ -98,13 +98,13 @@ class Recorder(Tape):
         replace_text(path, secrets.redact(text) + "\n")
 
 
-class _Unplugged(Link):
+class _Unplugged(ModelConnection):
     async def limits(self) -> ModelLimits:
         return ModelLimits()
 
 
-class _NoProvider(Models):
-    def links(self, provider: Provider, models: tuple[str, ...]) -> list[Link]:
+class _NoProvider(ModelRegistry):
+    def links(self, provider: Provider, models: tuple[str, ...]) -> list[ModelConnection]:
         nowhere = Endpoint(provider, "", None, None)
         return [_Unplugged(self.config, nowhere, models[0], Limiter(), self.loader)]
 

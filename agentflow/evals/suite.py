@@ -11,13 +11,13 @@ from agentflow.core.errors import InputError
 from agentflow.evals import agentpack
 from agentflow.evals.schema import Case, EvalFile, Files
 from agentflow.flows.templates import list_templates
+from agentflow.git.repository import Repository
 from agentflow.settings.document import Document, Where, suggest
 from agentflow.settings.files import read_document
 from agentflow.settings.layers import Layer, absolute, without_notes
 from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
 from agentflow.settings.validation import validate
-from agentflow.workspace.repository import Repository
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agentflow.api import Run, deploy_with
-from agentflow.checks.setup import MANIFESTS
+from agentflow.checks.setup.install import MANIFESTS
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused
 from agentflow.core.messages import ModelRequest, Reply, ToolResult, Usage
@@ -23,8 +23,8 @@ from agentflow.evals.judge import Score, judge
 from agentflow.evals.recording import Player, Recorder, Tape
 from agentflow.evals.schema import Budget, Case
 from agentflow.evals.suite import Suite
-from agentflow.journal.checkpoints import CheckpointFile
 from agentflow.settings.config import Config
+from agentflow.store.checkpoints import CheckpointFile
 from agentflow.wiring import Extensions
 
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from agentflow.compat import agent_framework, agentpack
+from agentflow.compat.agentork import importer as agentork
 from agentflow.core.plan import Task
-from agentflow.core.references import fill_text
-from agentflow.flows import agent_framework, agentpack
-from agentflow.flows.agentork import importer as agentork
+from agentflow.core.templating import fill_text
 from agentflow.flows.inputs import bind_inputs
 from agentflow.flows.schema import FlowFile
 from agentflow.flows.tasks import TaskReader, command_role
+from agentflow.settings.cross_validation import check_layers
 from agentflow.settings.document import Document
 from agentflow.settings.files import read_document
 from agentflow.settings.layers import Layer, read_layer, without_notes
 from agentflow.settings.paths import Paths, locate
-from agentflow.settings.rules import check_layers
 from agentflow.settings.validation import validate
 
 # Each has `recognises(data) -> bool` and `translate(document) -> Document`, which gives our format.

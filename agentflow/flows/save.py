@@ -9,7 +9,7 @@ import yaml
 
 from agentflow.core.errors import InputError
 from agentflow.core.plan import Task
-from agentflow.core.references import references
+from agentflow.core.templating import references
 from agentflow.flows.schema import TaskSpec
 from agentflow.flows.tasks import MISSPELT_REFERENCE
 

@@ -9,9 +9,9 @@ from agentflow.core.messages import Message, ModelRequest
 from agentflow.core.protocols import Model
 from agentflow.flows.templates import starter_text, template_text
 from agentflow.prompts import render
+from agentflow.settings.cross_validation import check_layers
 from agentflow.settings.layers import SETTINGS_FILE, Layer
 from agentflow.settings.paths import bundled
-from agentflow.settings.rules import check_layers
 from agentflow.settings.syntax import parse_yaml
 from agentflow.settings.trust import settings_claims
 

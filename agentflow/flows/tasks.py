@@ -9,7 +9,7 @@ from typing import Any
 from agentflow.core import plan
 from agentflow.core.errors import InputError, PlanError, TaskFailed
 from agentflow.core.plan import Task
-from agentflow.core.references import look_up, references
+from agentflow.core.templating import look_up, references
 from agentflow.core.text import headline
 from agentflow.flows.schema import FlowFile, TaskSpec
 from agentflow.settings.document import Document, Where, suggest

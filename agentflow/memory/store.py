@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from agentflow.core.events import Emit, Remark
 from agentflow.core.text import clip, headline
 from agentflow.memory.backends import Backend, load_embedder, load_mem0
-from agentflow.memory.choose import choose_backend, memory_kind
+from agentflow.memory.factory import choose_backend, memory_kind
 from agentflow.settings.config import Config
 
 MAX_RECALLED = 4

@@ -12,9 +12,9 @@ from agentflow.core.protocols import Middleware, wrapped
 from agentflow.core.secrets import Secrets
 from agentflow.core.text import clip, headline
 from agentflow.models.budget import Budget, estimate_tokens
+from agentflow.models.connection import RAN_ON, ModelConnection
 from agentflow.models.draft import Draft, LiveText
 from agentflow.models.faults import Fault, Kind
-from agentflow.models.link import RAN_ON, Link
 from agentflow.models.patience import Patience
 from agentflow.settings.config import Config
 from agentflow.settings.secrets import map_texts
@@ -28,7 +28,7 @@ UNSEEN = "\n[An image was left out here: this model cannot see it.]"
 class ProviderModel:
     def __init__(
         self,
-        links: Sequence[Link],
+        links: Sequence[ModelConnection],
         config: Config,
         emit: Emit,
         budget: Budget,
@@ -115,7 +115,9 @@ class ProviderModel:
                 self._last_reply = monotonic()
                 return replace(reply, usage=replace(sum(spent, Usage()), requests=1))
 
-    async def _attempt(self, link: Link, request: ModelRequest, spent: list[Usage]) -> Reply:
+    async def _attempt(
+        self, link: ModelConnection, request: ModelRequest, spent: list[Usage]
+    ) -> Reply:
         draft = Draft()
         live = LiveText(
             draft,
@@ -141,7 +143,7 @@ class ProviderModel:
             message = _shortened(message)
         return Reply(message, spent[-1], link.name, cut=draft.finish in CUT)
 
-    def _fall_back(self, link: Link, fault: Fault) -> bool:
+    def _fall_back(self, link: ModelConnection, fault: Fault) -> bool:
         if fault.kind is not Kind.NO_MODEL or link is self.links[-1]:
             return False
         if link is self.link:  # Another worker may have moved on already.

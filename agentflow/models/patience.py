@@ -4,8 +4,8 @@ import random
 from time import monotonic
 
 from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused, RunHalted
+from agentflow.models.connection import ModelConnection
 from agentflow.models.faults import Fault, Kind
-from agentflow.models.link import Link
 
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 20.0
@@ -21,7 +21,7 @@ class Patience:
         self._failures = 0
         self._failing_since = 0.0
 
-    def pause(self, fault: Fault, link: Link, last_reply: float) -> float:
+    def pause(self, fault: Fault, link: ModelConnection, last_reply: float) -> float:
         """Seconds to wait before the next try. Raises if there is to be none."""
         if fault.kind is Kind.RATE_LIMIT:
             if link.limiter.refused_for + fault.retry_after >= self._outage_timeout:
@@ -45,7 +45,7 @@ class Patience:
         return max(fault.retry_after, min(backoff * random.uniform(0.5, 1), left))
 
 
-def _final(fault: Fault, link: Link) -> AgentflowError:
+def _final(fault: Fault, link: ModelConnection) -> AgentflowError:
     url, variable = link.endpoint.url, link.endpoint.key_variable
     match fault.kind:
         case Kind.OVERFLOW:

@@ -5,7 +5,7 @@ from time import monotonic
 
 from agentflow.core.events import ignore
 from agentflow.core.messages import Message, ModelRequest, ToolSpec
-from agentflow.models.pool import Models
+from agentflow.models.registry import ModelRegistry
 from agentflow.settings.config import Config
 
 PROBE_SECONDS = 60
@@ -19,7 +19,7 @@ async def probe(config: Config) -> str:
     """A line on how the model answered. Raises AgentflowError if it did not."""
     patience = min(config.settings.request_timeout, PROBE_SECONDS)
     settings = config.settings.model_copy(update={"outage_timeout": 0, "request_timeout": patience})
-    models = Models(replace(config, settings=settings), ignore)
+    models = ModelRegistry(replace(config, settings=settings), ignore)
     try:
         model = models.get()
         await model.limits()

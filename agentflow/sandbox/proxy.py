@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 import h11
 
-from agentflow.core.groups import alongside, together
 from agentflow.core.network import Endpoint, HostFilter, normal_host, refusal
+from agentflow.core.task_groups import in_background, task_group
 from agentflow.sandbox import upstream
 from agentflow.sandbox.dns import NameServer
 from agentflow.sandbox.tls import read_hello
@@ -136,7 +136,7 @@ class Proxy:
             await _copy(near[0], far[1])
 
         with closing(far[1]):
-            async with together() as group:
+            async with task_group() as group:
                 group.create_task(send())
                 group.create_task(_copy(far[0], near[1]))
 
@@ -165,7 +165,7 @@ class Proxy:
                     event = await _next_event(client, near[0])
 
         with closing(writer):
-            async with alongside(send()):
+            async with in_background(send()):
                 while _INTERIM.match(head := await reader.readuntil(b"\r\n\r\n")):
                     near[1].write(head)
                 # Without this header the client would send its next request into a closing socket.

@@ -21,13 +21,13 @@ from starlette.staticfiles import StaticFiles
 
 from agentflow import __version__
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.journal.runs import RunIsLive
 from agentflow.server.errors import Refused
 from agentflow.server.guard import MAX_BODY_BYTES, Guard, failure
 from agentflow.server.mcp import mcp_server
 from agentflow.server.routes import router
 from agentflow.server.service import TOKEN_VARIABLE, Service
 from agentflow.settings.load import load_config
+from agentflow.store.runs import RunIsLive
 
 _PAGE = Path(__file__).parent / "page"
 _TOOL_CALLS_AT_ONCE = 4

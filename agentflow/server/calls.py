@@ -11,11 +11,15 @@ from typing import Any
 
 import psutil
 
+from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.events import ignore
 from agentflow.core.messages import ToolCall, ToolResult
 from agentflow.core.protocols import Tool
 from agentflow.core.threads import in_thread
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
+from agentflow.git.worktree_paths import WorktreePaths, worktree_names
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.server.errors import Refused
 from agentflow.settings.config import Config
 from agentflow.tools.files import EDIT, WRITE, file_tools
@@ -27,10 +31,6 @@ from agentflow.tools.mcp.server import SEPARATOR
 from agentflow.tools.reading import READ
 from agentflow.tools.shell import BASH, INSTALL, shell_tools
 from agentflow.tools.toolbox import Toolbox
-from agentflow.worker.setups import Setups
-from agentflow.workspace.folders import Folders, worktree_names
-from agentflow.workspace.repository import Repository
-from agentflow.workspace.worktree import Worktree
 
 BUILT_IN = (READ, WRITE, EDIT, GREP, BASH, INSTALL)
 _NO_RUN = "calls"  # In the place of a run's id, in the names of worktrees.
@@ -63,14 +63,11 @@ async def list_tools(config: Config) -> list[dict[str, Any]]:
 
 
 async def call_tool(config: Config, name: str, arguments: dict[str, Any]) -> ToolResult:
-    async def decline(_: str) -> bool:
-        return False
-
     if name in config.settings.tools_to_approve:
         cause = f"Each call of {name} needs approval, and only a run can ask for it."
         raise Refused(403, cause, "Have a run call it.")
     own = await in_thread(python_tools, config)
-    toolbox = Toolbox(own.values(), task=None, emit=ignore, secrets=config.secrets, approve=decline)
+    toolbox = Toolbox(own.values(), task=None, emit=ignore, secrets=config.secrets)
     async with AsyncExitStack() as stack:
         if SEPARATOR in name or any(spec.name == name for spec in BUILT_IN):
             await _equip(toolbox, config, name, stack)
@@ -80,11 +77,11 @@ async def call_tool(config: Config, name: str, arguments: dict[str, Any]) -> Too
 
 
 async def _equip(toolbox: Toolbox, config: Config, name: str, stack: AsyncExitStack) -> None:
-    sandbox = await in_thread(choose_sandbox, config)
+    sandbox = await in_thread(create_sandbox, config)
     repo = await in_thread(Repository.open, config.paths, config.environ, config.secrets)
     worktree = await in_thread(_open_worktree, repo, stack)
     own = f"{worktree.path.name}-setup"
-    setups = Setups(config, ignore, repo, sandbox, _NO_RUN, worktree.head, own)
+    setups = SetupRunner(config, ignore, repo, sandbox, _NO_RUN, worktree.head, own)
     stack.push_async_callback(setups.close)
     shell = sandbox.shell(worktree.path)
     stack.push_async_callback(shell.close)
@@ -104,7 +101,7 @@ async def _equip(toolbox: Toolbox, config: Config, name: str, stack: AsyncExitSt
 def _open_worktree(repo: Repository, stack: AsyncExitStack) -> Worktree:
     for name in worktree_names(repo, _NO_RUN):
         if not psutil.pid_exists(int(name.partition("-")[0])):  # Its server was killed.
-            Folders.of(repo, _NO_RUN, name).remove()
+            WorktreePaths.of(repo, _NO_RUN, name).remove()
     worktree = Worktree.open(repo, _NO_RUN, f"{os.getpid()}-{token_hex(4)}", repo.head())
     stack.push_async_callback(in_thread, worktree.remove)
     return worktree

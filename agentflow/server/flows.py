@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentflow.core.errors import InputError
+from agentflow.engine.recovery import load_request
 from agentflow.flows.load import Flow, load_flow
 from agentflow.flows.schema import FlowFile
-from agentflow.journal.runs import StoredRun
+from agentflow.git.repository import Repository
 from agentflow.server.errors import Refused
 from agentflow.settings import trust
 from agentflow.settings.layers import Layer, absolute, without_notes
 from agentflow.settings.paths import Paths
 from agentflow.settings.schema import Settings
-from agentflow.supervisor.recovery import load_request
-from agentflow.workspace.repository import Repository
+from agentflow.store.runs import StoredRun
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
 _MOST_FILES = 5_000

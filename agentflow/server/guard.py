@@ -7,7 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentflow.journal.codec import to_json
+from agentflow.store.codec import to_json
 
 MAX_BODY_BYTES = 2**20
 # Any port, since a tunnel may give the server another.

@@ -11,11 +11,11 @@ from sse_starlette import EventSourceResponse
 
 from agentflow.core.errors import InputError
 from agentflow.core.threads import in_thread
-from agentflow.journal.runs import StoredRun
 from agentflow.server import calls, teams
 from agentflow.server.guard import Json, widget_token
 from agentflow.server.service import Service
 from agentflow.server.stream import journal_events
+from agentflow.store.runs import StoredRun
 
 _DIFF_CHARS = 2_000_000
 

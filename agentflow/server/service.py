@@ -12,7 +12,9 @@ from typing import Any
 from agentflow.api import Project
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.state import Report
-from agentflow.journal.runs import RunIsLive, StoredRun
+from agentflow.git.merge_plan import preview, run_result
+from agentflow.git.repository import Repository
+from agentflow.git.stale_verdicts import open_runs
 from agentflow.process import run_detached
 from agentflow.server import flows
 from agentflow.server.errors import Refused
@@ -20,9 +22,7 @@ from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
-from agentflow.workspace.merge_plan import preview, run_result
-from agentflow.workspace.repository import Repository
-from agentflow.workspace.verdicts import open_runs
+from agentflow.store.runs import RunIsLive, StoredRun
 
 TOKEN_VARIABLE = "AGENTFLOW_SERVER_TOKEN"
 _ANSWER_SECONDS = 60
@@ -141,7 +141,7 @@ class Service:
 def _task_diff(repo: Repository, report: Report, task: Report) -> str:
     base, branch = report["base"], report["branch"]
     tip = repo.tip(branch) or base
-    if commit := repo.landed(branch, base, report["run"]).get(task["id"]):
+    if commit := repo.merged_tasks(branch, base, report["run"]).get(task["id"]):
         return repo.diff(f"{commit}^", commit)
     work = task["branch"] and repo.tip(task["branch"])
     return repo.diff(repo.merge_base(tip, work) or base, work) if work else ""

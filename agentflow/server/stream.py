@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentflow.core.events import Event
-from agentflow.journal.codec import decode_whole, encode
-from agentflow.journal.runs import POLL_SECONDS, StoredRun
+from agentflow.store.codec import decode_whole, encode
+from agentflow.store.runs import POLL_SECONDS, StoredRun
 
 _CHUNK_BYTES = 2**18
 

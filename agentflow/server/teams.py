@@ -13,18 +13,18 @@ from agentflow.flows.save import to_yaml
 from agentflow.flows.schema import FlowFile, InputSpec
 from agentflow.flows.starter import design_team, validate_team
 from agentflow.flows.templates import list_templates, template_text
-from agentflow.journal.lines import replace_text
-from agentflow.models.pool import Models
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.models.registry import ModelRegistry
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.server import calls, flows
 from agentflow.server.errors import Refused
 from agentflow.server.service import Service
+from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.files import read_text
 from agentflow.settings.layers import SETTINGS_FILE, Layer
-from agentflow.settings.rules import BUILT_IN_TOOLS
 from agentflow.settings.schema import Role, Settings
 from agentflow.settings.syntax import parse_yaml
 from agentflow.settings.validation import validate
+from agentflow.store.lines import replace_text
 
 Facts = dict[str, Any]
 _MOST_TEAMS = 100
@@ -42,8 +42,8 @@ def project(service: Service) -> Facts:
         facts["teams"] += islice(_files(service, flows.candidates(repo)), _MOST_TEAMS)
         config = service.config()
         facts["teams"][0] = _team(None, config.settings)
-        facts["model"] = Models(config, ignore).get().name
-        choose_sandbox(config)
+        facts["model"] = ModelRegistry(config, ignore).get().name
+        create_sandbox(config)
     except AgentflowError as error:
         facts["problem"] = str(error)
     return facts
@@ -98,7 +98,7 @@ def graph(service: Service, path: str | None) -> Facts:
 
 
 def _agent(name: str, role: Role) -> Facts:
-    usual = BUILT_IN_TOOLS if role.uses_model else ()
+    usual = BUILT_IN_TOOLS if role.kind == "builtin" else ()
     return {
         "name": name,
         "description": role.description,
@@ -115,7 +115,7 @@ def catalogue(service: Service) -> Facts:
         | Role(**role).model_dump(include={"description", "prompt", "tools"})
         for template in templates
         for name, role in _parse(template_text(template))["agents"].items()
-        if Role(**role).uses_model
+        if Role(**role).kind == "builtin"
     ]
     tools = {spec.name: spec.description for spec in calls.BUILT_IN}
     tools["note"] = "Tell the other workers something they must know."
@@ -138,7 +138,7 @@ def read_team(service: Service) -> Facts:
 
 
 async def design(service: Service, description: str) -> Facts:
-    models = Models(await in_thread(service.config), ignore)
+    models = ModelRegistry(await in_thread(service.config), ignore)
     try:
         text = await design_team(models.get(), description)
     finally:

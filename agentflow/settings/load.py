@@ -9,10 +9,10 @@ from pydantic_core import to_jsonable_python
 
 from agentflow.settings import trust
 from agentflow.settings.config import Config, KeySource
+from agentflow.settings.cross_validation import check_in_place, check_layers
 from agentflow.settings.document import Document
 from agentflow.settings.layers import Layer, combine, read_layer
 from agentflow.settings.paths import locate
-from agentflow.settings.rules import check_in_place, check_layers
 from agentflow.settings.schema import Settings
 from agentflow.settings.secret_sources import find_secrets
 from agentflow.settings.stored import restore, unsealed

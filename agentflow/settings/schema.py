@@ -7,7 +7,9 @@ from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
 from agentflow.core.network import Endpoint
-from agentflow.settings.stages import Stage
+
+ROLE_KINDS = ("command", "preset", "agentork", "loop", "handoff", "group")
+UNSANDBOXED_KINDS = ("preset", "agentork")
 
 
 class Section(BaseModel):
@@ -101,7 +103,7 @@ class Role(Section):
     """An argv to run as the agent. {prompt}, {prompt_file} and {input_file} are filled in."""
     preset: str | None = None
     """An external coding agent, such as codex."""
-    agentork: SkipJsonSchema[Stage | None] = None
+    agentork: SkipJsonSchema[dict[str, Any] | None] = None  # Only `compat` reads what it holds.
     env: dict[str, str] = {}
     sandbox: bool = True
     """Whether `command` runs in the sandbox."""
@@ -124,13 +126,14 @@ class Role(Section):
         return self.handoff or self.group or []
 
     @property
-    def uses_model(self) -> bool:
-        return not (self.command or self.preset or self.agentork or self.members)
+    def kind(self) -> str:
+        """Which kind of agent plays it: the one of ROLE_KINDS that it sets, or else `builtin`."""
+        return next((kind for kind in ROLE_KINDS if getattr(self, kind)), "builtin")
 
     @property
-    def unconfined(self) -> bool:
+    def unsandboxed(self) -> bool:
         """Whether it runs a program outside the sandbox."""
-        return bool(self.preset or self.agentork or not self.sandbox)
+        return not self.sandbox or self.kind in UNSANDBOXED_KINDS
 
 
 class SupervisorSettings(Section):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from agentflow.core.errors import InputError
 from agentflow.core.secrets import Secrets
+from agentflow.settings.cross_validation import PRESETS, named_roles
 from agentflow.settings.document import Document, dotted
 from agentflow.settings.files import read_json
 from agentflow.settings.layers import (
@@ -21,7 +22,7 @@ from agentflow.settings.layers import (
     read_layer,
 )
 from agentflow.settings.paths import Paths
-from agentflow.settings.rules import PRESETS, named_roles
+from agentflow.settings.schema import UNSANDBOXED_KINDS
 from agentflow.settings.secrets import named_secrets
 from agentflow.settings.variables import read_dotenv
 
@@ -99,8 +100,8 @@ def settings_claims(layer: Layer, root: Path, file: str = SETTINGS_FILE) -> Iter
             yield claim("loosens the sandbox:", {key: value})
     roles = layer.get("agents", {})
     for name, role in roles.items():
-        if role.get("preset") or role.get("agentork") or not role.get("sandbox", True):
-            acting = ("preset", "agentork", "command", "env")
+        if any(map(role.get, UNSANDBOXED_KINDS)) or not role.get("sandbox", True):
+            acting = (*UNSANDBOXED_KINDS, "command", "env")
             runs = {key: role[key] for key in acting if key in role}
             yield claim("runs a program outside the sandbox:", {name: runs})
     for name in sorted({name for _, name in named_roles(layer)} & {*PRESETS} - roles.keys()):

@@ -12,11 +12,11 @@ from agentflow.core.protocols import Tool
 from agentflow.core.secrets import Secrets
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
+from agentflow.tools.agents_md import NestedInstructions
 from agentflow.tools.arguments import declare
 from agentflow.tools.folder import Folder
 from agentflow.tools.grep import grep_tool
 from agentflow.tools.hidden import HiddenValues
-from agentflow.tools.knowledge import NestedInstructions
 from agentflow.tools.reading import READ, show
 from agentflow.tools.toolbox import MAX_RESULT_CHARS
 from agentflow.tools.tree import File, Missing, Tree

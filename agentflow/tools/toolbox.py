@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentflow.core.commands import Answer
 from agentflow.core.errors import AgentflowError, RunHalted, ToolError
 from agentflow.core.events import Emit, ToolFinished, ToolStarted
 from agentflow.core.messages import ToolCall, ToolResult, ToolSpec
-from agentflow.core.protocols import Approve, Middleware, Tool, ToolRequest, wrapped
+from agentflow.core.protocols import AskUser, Middleware, Tool, ToolRequest, wrapped
 from agentflow.core.secrets import Secrets
 from agentflow.core.text import clip, headline, listing
 from agentflow.tools.arguments import parse_arguments
@@ -25,7 +26,7 @@ class Toolbox:
         task: str | None,
         emit: Emit,
         secrets: Secrets,
-        approve: Approve,
+        ask_user: AskUser | None = None,
         needs_approval: Collection[str] = (),
         middleware: Sequence[Middleware] = (),
         max_chars: int = MAX_RESULT_CHARS,
@@ -34,7 +35,7 @@ class Toolbox:
         self._task = task
         self._emit = emit
         self._secrets = secrets
-        self._approve = approve
+        self._ask_user = ask_user
         self._needs_approval = needs_approval
         self._max_chars = max_chars
         self._chain = wrapped(self._run, [layer.tool for layer in middleware])
@@ -101,10 +102,15 @@ class Toolbox:
             return
         # Never shortened: the user must see all that they agree to.
         subject = f"{request.name} {json.dumps(request.arguments, ensure_ascii=False)}"
-        if not await self._approve(self._safe(subject)):
+        answer = await self._ask_user(self._safe(subject)) if self._ask_user else Answer()
+        if answer.text:
+            cause = f"This call of {request.name} was not run. The user says: {answer.text}"
+            raise ToolError(cause, code="declined")
+        if not answer.granted:
             raise ToolError(
                 f"The user declined this call of {request.name}, so it was not run.",
                 "Do not reach the same end another way. Go on without it, or say what is undone.",
+                code="declined",
             )
 
     async def _run(self, request: ToolRequest) -> ToolResult:

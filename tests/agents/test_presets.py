@@ -14,7 +14,7 @@ from agentflow.agents.presets import PRESETS
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
-from agentflow.settings import rules
+from agentflow.settings import cross_validation
 from tests.support.repos import git
 from tests.support.runs import deploy, resume, run_flow, task
 
@@ -53,7 +53,7 @@ def program(tmp_path):
 
 def test_the_settings_know_each_preset_by_its_programs_name():
     assert [preset.command.split()[0] for preset in PRESETS.values()] == [*PRESETS]
-    assert set(PRESETS) == set(rules.PRESETS)
+    assert set(PRESETS) == set(cross_validation.PRESETS)
 
 
 def test_a_missing_program_or_a_budget_is_refused_before_the_run(repo, program):

@@ -9,11 +9,11 @@ from filelock import FileLock
 from agentflow.checks.compare import compare
 from agentflow.checks.detect import detect_checks, joined
 from agentflow.checks.run import run_check
-from agentflow.checks.tree import scan
+from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.plan import Task
-from agentflow.sandbox.choose import choose_sandbox
-from agentflow.worker.setups import Setups
-from agentflow.workspace.repository import Repository
+from agentflow.ecosystems.files import scan
+from agentflow.git.repository import Repository
+from agentflow.sandbox.factory import create_sandbox
 from tests.support import needs
 from tests.support.repos import make_config, make_repo, write_files
 
@@ -29,10 +29,10 @@ class Project:
         self.write(files)
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         config = make_config(make_repo(top / "repo"), {"PATH": path, **env}, **options)
-        sandbox, repo = choose_sandbox(config), Repository.open(config.paths, config.environ)
+        sandbox, repo = create_sandbox(config), Repository.open(config.paths, config.environ)
         self.shell = sandbox.shell(self.folder)
         self.events = []
-        self.setups = Setups(config, self.events.append, repo, sandbox, "run", repo.head())
+        self.setups = SetupRunner(config, self.events.append, repo, sandbox, "run", repo.head())
         self.setup = self.setups.create(None, self.shell, Task(id="task", goal="Go."))
 
     def write(self, files):

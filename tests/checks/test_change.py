@@ -7,8 +7,8 @@ import pytest
 from agentflow.checks.change import Change
 from agentflow.checks.leftovers import may_build
 from agentflow.checks.syntax import only_adds_tests
-from agentflow.checks.tree import Tree
-from agentflow.workspace.repository import Repository
+from agentflow.ecosystems.files import ProjectFiles
+from agentflow.git.repository import Repository
 from tests.support.repos import commit_files, git, make_config, make_repo
 
 PY = (
@@ -159,4 +159,4 @@ def test_a_program_that_the_check_runs_is_code_unless_its_name_says_otherwise(ch
     ],
 )
 def test_a_set_up_that_only_installs_is_not_repeated(setup, builds):
-    assert may_build(setup, Tree((), lambda _: None)) == builds
+    assert may_build(setup, ProjectFiles((), lambda _: None)) == builds

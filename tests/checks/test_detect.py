@@ -3,7 +3,7 @@ import json
 import pytest
 
 from agentflow.checks.detect import detect_checks, joined
-from agentflow.checks.tree import Tree
+from agentflow.ecosystems.files import ProjectFiles
 
 PLAIN = "def test_it(): assert True\n"
 UNIT = "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): pass\n"
@@ -19,7 +19,7 @@ def detect(files):
 
 
 def checks_of(files, keep=()):
-    return detect_checks(Tree(files, lambda path: files[path].encode()), keep)
+    return detect_checks(ProjectFiles(files, lambda path: files[path].encode()), keep)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from agentflow.checks import python
-from agentflow.checks.tree import Tree
 from agentflow.core.network import HostFilter
+from agentflow.ecosystems.files import ProjectFiles
 from tests.support import needs
 from tests.support.repos import write_files
 
@@ -110,7 +110,7 @@ async def set_up_and_check(made, command=None):
     ],
 )
 def test_what_the_tests_need_is_installed_and_no_more(files, arguments):
-    tree = Tree(files, lambda path: files[path].encode())
+    tree = ProjectFiles(files, lambda path: files[path].encode())
     command = python.install_command(tree, uv=True, pytest=False, project=True)
     assert python.has_dependencies(tree)
     assert command.endswith(f"--python .venv {arguments}")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from agentflow.checks.setup import runner
 from agentflow.core.events import Remark
-from agentflow.worker import setups
 from tests.sandbox.conftest import hosts  # noqa: F401
 from tests.sandbox.hosts import PUBLIC, publish
 from tests.support.model_server import call, http_error
@@ -98,7 +98,7 @@ def test_a_resumed_task_does_not_make_its_set_up_the_users_own(tmp_path, hosts):
 
 
 def test_a_set_up_that_failed_after_a_long_wait_runs_again(tmp_path, hosts, monkeypatch):
-    monkeypatch.setattr(setups, "CLIENT_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(runner, "CLIENT_TIMEOUT_SECONDS", 0)
     usual = hosts.public("a.test")
     repo = make_repo(tmp_path / "repo", {"a": ""})
     setup = f"{fetch(usual)} test -e ~/tried || ! touch ~/tried"

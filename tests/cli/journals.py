@@ -6,10 +6,10 @@ from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
 from agentflow.core.secrets import Secrets
-from agentflow.journal.codec import FORMAT
-from agentflow.journal.writer import Journal
+from agentflow.git.stale_verdicts import open_runs
 from agentflow.settings.paths import locate
-from agentflow.workspace.verdicts import open_runs
+from agentflow.store.codec import FORMAT
+from agentflow.store.journal import Journal
 from tests.support.repos import git
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from agentflow import AgentflowError, Project
 from tests.cli.scenes import python_task, run_flow, wait_until, write_flow
+from tests.git.helpers import checkout_state
 from tests.support.cli import agentflow, start
 from tests.support.repos import commit_files, git, make_repo, write_program
 from tests.support.server import serving
-from tests.workspace.helpers import checkout_state
 
 USES_PRICES = python_task("cart", "open('cart.sh', 'w').write('. ./prices.sh\\n')")
 

@@ -11,7 +11,7 @@ from tests.cli.scenes import python_task, run_flow
 from tests.support.cli import agentflow
 from tests.support.repos import commit_files, git, write_program
 from tests.support.server import serving
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def break_branch(repo, branch):
 def mcp_call(server, name, **arguments):
     call = {"method": "tools/call", "params": {"name": name, "arguments": arguments}}
     headers = {"Authorization": f"Bearer {server.token}", "Accept": "application/json"}
-    with httpx.Client(headers=headers, timeout=PATIENCE, trust_env=False) as client:
+    with httpx.Client(headers=headers, timeout=WAIT_SECONDS, trust_env=False) as client:
         answer = client.post(f"{server.url}/mcp", json={"jsonrpc": "2.0", "id": 1, **call})
     return answer.json()["result"]["structuredContent"]
 

@@ -13,9 +13,9 @@ import pytest
 
 from agentflow import InputError, Project
 from agentflow.core import events as ev
-from agentflow.journal.codec import FORMAT
-from agentflow.journal.runs import RunStore
 from agentflow.settings.paths import locate
+from agentflow.store.codec import FORMAT
+from agentflow.store.runs import RunStore
 from tests.support import cli
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan, stalled
 from tests.support.repos import git, make_repo

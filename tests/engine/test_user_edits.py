@@ -19,7 +19,7 @@ from tests.support import cli
 from tests.support.model_server import ModelServer, by_task, stalled
 from tests.support.repos import commit_files, git, write_files
 from tests.support.runs import Cues, bash, resume, run_flow, task, write
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import WAIT_SECONDS, until
 
 LINES = "".join(f"{number}\n" for number in range(10))
 FIRST_ROUND = [bash("echo 1 >> steps"), write("note.sql", "worker\n")]
@@ -214,7 +214,7 @@ def test_the_attempt_that_the_user_edited_wins(repo):
     both_began = threading.Barrier(2)
 
     def outage(request):
-        both_began.wait(PATIENCE)
+        both_began.wait(WAIT_SECONDS)
         return OUTAGE
 
     ran = run_flow(repo, [task("a", attempts=2)], {"a": [outage]})

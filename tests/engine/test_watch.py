@@ -9,11 +9,11 @@ import pytest
 from agentflow.core import events as ev
 from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import Secrets
-from agentflow.journal.codec import FORMAT
-from agentflow.journal.runs import RunStore
-from agentflow.journal.writer import Journal
-from agentflow.supervisor.context import Context
-from agentflow.supervisor.watch import Watch
+from agentflow.engine.context import RunContext
+from agentflow.engine.watchdog import Watch
+from agentflow.store.codec import FORMAT
+from agentflow.store.journal import Journal
+from agentflow.store.runs import RunStore
 from tests.support.repos import make_config
 
 IDLE_SECONDS = 0.05
@@ -29,8 +29,8 @@ async def halts(repo, *events, **settings):
     place = {"folder": os.fspath(repo), "base": None, "branch": None, "model": None}
     Journal.begin(run, ev.RunStarted(format=FORMAT, run=run.id, goal="", workers=1, **place))
     journal = Journal(run, Secrets())
-    unused = dict.fromkeys(field.name for field in fields(Context))
-    watch = Watch(Context(**unused | {"config": config, "journal": journal}), IDLE_SECONDS / 60)
+    unused = dict.fromkeys(field.name for field in fields(RunContext))
+    watch = Watch(RunContext(**unused | {"config": config, "journal": journal}), IDLE_SECONDS / 60)
     for event in events:
         journal.emit(event)
     await asyncio.sleep(2 * IDLE_SECONDS)

@@ -15,7 +15,7 @@ from tests.evals.scenes import RIGHT, case, doing, writing
 from tests.support.model_server import by_task, plan
 from tests.support.repos import make_config
 from tests.support.runs import bash, task, write
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -71,7 +71,7 @@ def test_tasks_merge_in_the_recorded_order_whichever_is_quicker(desk):
     merged = threading.Event()
 
     def after_the_other(_):
-        assert merged.wait(PATIENCE)
+        assert merged.wait(WAIT_SECONDS)
         return "Done."
 
     def witness(_):
@@ -108,7 +108,7 @@ async def test_a_task_whose_turn_comes_just_as_it_begins_to_wait_goes_on(tmp_pat
     recorder.save(path, "Task.", Secrets())
     player = Player(path, "Task.")
 
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(WAIT_SECONDS):
         replies = await asyncio.gather(player.model(second, None), player.model(first, None))
 
     assert [reply.message.text for reply in replies] == ["b", "a"]

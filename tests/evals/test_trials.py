@@ -12,7 +12,7 @@ from tests.support.cli import start
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan, say
 from tests.support.repos import commit_files, git, make_repo
 from tests.support.runs import bash, task, write
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 
 def by_model(**scripts):
@@ -267,11 +267,11 @@ def test_an_interrupt_leaves_no_process_and_no_copy(desk, number):
         ModelServer(by_task(doing(bash("true"), then_wait))) as server,
         start(desk.folder, "eval", "eval.json", "-j2", env=server.env | desk.env) as process,
     ):
-        assert busy.acquire(timeout=PATIENCE) and busy.acquire(timeout=PATIENCE)
+        assert busy.acquire(timeout=WAIT_SECONDS) and busy.acquire(timeout=WAIT_SECONDS)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(number)
-        _, errors = process.communicate(timeout=PATIENCE)
+        _, errors = process.communicate(timeout=WAIT_SECONDS)
 
     assert (process.returncode, errors) == (130, "")
-    assert children and not psutil.wait_procs(children, timeout=PATIENCE)[1]
+    assert children and not psutil.wait_procs(children, timeout=WAIT_SECONDS)[1]
     assert not list(desk.temporary.iterdir())

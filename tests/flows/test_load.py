@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agentflow.core.errors import InputError
 from agentflow.core.plan import Task
-from agentflow.core.references import fill_text
+from agentflow.core.templating import fill_text
 from agentflow.flows.load import load_flow
 from agentflow.flows.save import save_flow
 from agentflow.settings.load import load_config

@@ -9,7 +9,7 @@ from agentflow.core.errors import AgentflowError, InputError
 from agentflow.flows.schema import json_schema
 from agentflow.flows.starter import DESIGN_TRIES, design_team, init, validate_team
 from agentflow.flows.templates import list_templates, starter_text, template_text
-from agentflow.models.pool import Models
+from agentflow.models.registry import ModelRegistry
 from agentflow.settings.load import load_config
 from agentflow.settings.syntax import parse_yaml
 from tests.support.model_server import ModelServer, by_task
@@ -88,7 +88,7 @@ def test_a_designed_team_must_stand_alone(text, message):
 
 
 async def design(repo, server):
-    models = Models(load_config(repo, environ=os.environ | server.env), lambda event: None)
+    models = ModelRegistry(load_config(repo, environ=os.environ | server.env), lambda event: None)
     try:
         return await design_team(models.get(), "Port COBOL")
     finally:

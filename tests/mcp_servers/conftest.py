@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.tools.mcp.hub import McpHub
 from tests.mcp_servers.support import Worker
 from tests.support import needs
@@ -39,7 +39,7 @@ async def start(repo):
                 run = config.paths.worktrees / "run"
                 folder = run / f"task-{len(list(run.glob('*')))}"
                 git(repo, "worktree", "add", "-q", "--detach", folder)
-                worker = Worker(hub, config, choose_sandbox(config).shell(folder), only)
+                worker = Worker(hub, config, create_sandbox(config).shell(folder), only)
                 worker.hub, worker.events, worker.colleague = hub, events, colleague
                 stack.push_async_callback(worker.shell.close)
                 stack.push_async_callback(worker.servers.close)

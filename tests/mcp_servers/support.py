@@ -19,9 +19,7 @@ class Worker:
 
     def __init__(self, hub, config, shell, only):
         self.shell = shell
-        self.toolbox = Toolbox(
-            [], task="t", emit=lambda _: None, secrets=config.secrets, approve=None
-        )
+        self.toolbox = Toolbox([], task="t", emit=lambda _: None, secrets=config.secrets)
         self.servers = hub.for_worker(shell, self.toolbox.add, only)
         if self.servers.find_tools:
             self.toolbox.add(self.servers.find_tools)

@@ -8,7 +8,7 @@ import sys
 import pytest
 from filelock import FileLock
 
-from agentflow.memory.choose import local_folder
+from agentflow.memory.factory import local_folder
 from agentflow.memory.store import Memories
 from tests.support.cli import agentflow
 from tests.support.repos import make_config, make_repo

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from agentflow.core.messages import Message, ModelRequest, ToolSpec
-from agentflow.models.pool import Models
+from agentflow.models.registry import ModelRegistry
 from tests.support.model_server import ModelServer, in_order
 from tests.support.repos import make_config
 
@@ -19,7 +19,7 @@ class Rig:
     server: ModelServer
     config: object
     events: list = field(default_factory=list)
-    models: Models = None
+    models: ModelRegistry = None
 
     async def ask(self, *messages):
         messages = [Message("user", m) if isinstance(m, str) else m for m in messages or ["Hello."]]
@@ -48,7 +48,7 @@ async def rig(configure):
         defaults = {"model": "openai:scripted", "base_url": served.url, "outage_timeout": 20}
         config = configure(env, **defaults | settings)
         made = Rig(served, config)
-        made.models = Models(config, made.events.append, **(pool or {}))
+        made.models = ModelRegistry(config, made.events.append, **(pool or {}))
         rigs.append(made)
         return made
 

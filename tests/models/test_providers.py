@@ -6,8 +6,8 @@ import pytest
 
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.messages import Message, ModelRequest
-from agentflow.models.pool import Models
 from agentflow.models.providers import NVIDIA, PROVIDERS, find_endpoint, parse_name
+from agentflow.models.registry import ModelRegistry
 from agentflow.tools.arguments import declare
 from tests.support.model_server import ModelServer, http_error
 
@@ -35,8 +35,8 @@ def test_a_provider_alone_is_not_a_model():
 
 def test_a_misspelt_provider_is_not_taken_for_a_model_of_nvidias(configure):
     with pytest.raises(InputError, match="no provider 'opnai'"):
-        Models(configure(), print).get("opnai:gpt-5")
-    assert Models(configure(base_url="http://127.0.0.1:9"), print).get("qwen3:8b")
+        ModelRegistry(configure(), print).get("opnai:gpt-5")
+    assert ModelRegistry(configure(base_url="http://127.0.0.1:9"), print).get("qwen3:8b")
 
 
 def test_a_missing_key_is_named(configure):
@@ -104,7 +104,7 @@ async def test_each_provider_gets_what_it_alone_asks_for(rig, provider):
 def test_choosing_a_model_imports_no_client(repo):
     code = """
 import pathlib, sys
-from agentflow.models.pool import Models
+from agentflow.models.registry import Models
 from agentflow.settings.load import load_config
 options = {"model": "openai:scripted", "base_url": "http://127.0.0.1:1"}
 Models(load_config(pathlib.Path.cwd(), options=options), print).get()

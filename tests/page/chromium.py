@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import needs
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
 
@@ -13,7 +13,7 @@ ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLU
 @contextmanager
 def chromium():
     program = needs.program("chromium")
-    expect.set_options(timeout=PATIENCE * 1000)
+    expect.set_options(timeout=WAIT_SECONDS * 1000)
     with sync_playwright() as playwright:
         flags = [ONLY_LOOPBACK, "--no-proxy-server"]
         with playwright.chromium.launch(executable_path=program, args=flags) as browser:

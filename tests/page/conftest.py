@@ -6,7 +6,7 @@ from tests.page.chromium import chromium
 from tests.page.dashboard import Dashboard
 from tests.support.model_server import ModelServer, by_task
 from tests.support.server import serving
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 WATCH_POLICY = """addEventListener("securitypolicyviolation", (event) => {
   throw new Error(`The content security policy stopped ${event.violatedDirective}`);
@@ -26,7 +26,7 @@ def page(browser):
     errors = []
     size = {"width": 1440, "height": 900}
     with browser.new_context(viewport=size, reduced_motion="reduce") as context:
-        context.set_default_timeout(PATIENCE * 1000)
+        context.set_default_timeout(WAIT_SECONDS * 1000)
         context.add_init_script(WATCH_POLICY)
         context.on("weberror", lambda failure: errors.append(failure.error))
         yield context.new_page()

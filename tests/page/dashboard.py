@@ -8,7 +8,7 @@ from playwright.sync_api import Page, expect
 
 from tests.support.model_server import ModelServer
 from tests.support.server import Served
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import WAIT_SECONDS, until
 
 
 class Held:
@@ -21,11 +21,11 @@ class Held:
 
     def __call__(self, request):
         self.asked.set()
-        self._released.wait(PATIENCE)
+        self._released.wait(WAIT_SECONDS)
         return self.answer
 
     def wait(self):
-        assert self.asked.wait(PATIENCE)
+        assert self.asked.wait(WAIT_SECONDS)
 
     def release(self):
         self._released.set()

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
-from agentflow.journal.codec import FORMAT, encode
+from agentflow.store.codec import FORMAT, encode
 
 pytestmark = pytest.mark.slow
 

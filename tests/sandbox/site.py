@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from agentflow.core.errors import InputError
-from agentflow.sandbox.choose import choose_sandbox, open_shell
+from agentflow.sandbox.factory import create_sandbox, open_shell
 from tests.support import needs
 from tests.support.repos import git, make_config, make_repo, write_files
 
@@ -51,7 +51,7 @@ class Site:
         else:
             choice = {"enabled": False} if kind == "none" else {"backend": kind}
             try:
-                shell = choose_sandbox(self.config(**choice, **sandbox)).shell(folder)
+                shell = create_sandbox(self.config(**choice, **sandbox)).shell(folder)
             except InputError as error:
                 needs.missing(error.cause)
         self.shells.append(shell)

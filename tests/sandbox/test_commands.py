@@ -11,7 +11,7 @@ from agentflow.core.errors import InputError, TaskFailed
 from agentflow.core.network import HostFilter
 from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.process import MAX_OUTPUT_BYTES, Output, run_sync
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.sandbox.factory import create_sandbox
 from tests.sandbox.site import KEY, say
 from tests.support.repos import write_program
 
@@ -121,7 +121,7 @@ async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(sit
     site.shell("kernel")
     write_program(site.home / "bin/bwrap", "echo 'bwrap: no user namespaces' >&2; exit 1")
     site.put_on_path(site.home / "bin")
-    fallback = choose_sandbox(site.config())
+    fallback = create_sandbox(site.config())
     assert fallback.name in ("namespaces", "seatbelt")
     with pytest.raises(InputError, match=r"no user namespaces.*--no-sandbox"):
-        choose_sandbox(site.config(backend="bubblewrap"))
+        create_sandbox(site.config(backend="bubblewrap"))

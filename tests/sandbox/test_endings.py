@@ -18,7 +18,7 @@ OWNER = """
 import asyncio, os, signal, subprocess, sys
 from pathlib import Path
 from agentflow.core.network import HostFilter
-from agentflow.sandbox.choose import choose_sandbox, open_shell
+from agentflow.sandbox.factory import choose_sandbox, open_shell
 from tests.support.repos import make_config
 
 async def main(kind, root, folder, plain, online, wrapped):

@@ -7,7 +7,7 @@ import pytest
 
 from agentflow.core.network import HostFilter
 from agentflow.sandbox.backends import Seatbelt
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.sandbox.policy import Policy
 from tests.sandbox.site import say
 from tests.support.repos import write_files, write_program
@@ -53,7 +53,7 @@ async def test_landlock_leaves_no_other_protocol_open(site):
         for attempt in attempts:
             argv = ["python", "-c", f"from socket import *; {attempt}"]
             assert "Protocol not supported" in (await shell.run(argv, timeout=60)).output
-    summary = choose_sandbox(site.config(backend="landlock")).summary
+    summary = create_sandbox(site.config(backend="landlock")).summary
     assert "$PORT" in summary and "install bubblewrap" in summary
 
 

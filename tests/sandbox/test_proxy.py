@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from agentflow.core.errors import InputError
 from agentflow.core.network import Endpoint, HostFilter, endpoints_in
-from agentflow.sandbox.choose import choose_sandbox
 from agentflow.sandbox.dns import NameServer
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.sandbox.upstream import UserProxy, is_public
 from agentflow.settings.layers import read_layer
 from tests.sandbox.hosts import PUBLIC, relay
@@ -125,7 +125,7 @@ async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(site, co
 async def test_a_proxy_that_sandbox_env_takes_from_the_env_file_is_the_users_own(site, hosts):
     proxy, config = hosts.private(), site.config(env=["http_proxy"], allow=["far.test"])
     config = replace(config, env={**config.env, "http_proxy": proxy.url})
-    site.shells.append(shell := choose_sandbox(config).shell(site.worktree))
+    site.shells.append(shell := create_sandbox(config).shell(site.worktree))
 
     assert await say(shell, f"{CURL} http://far.test") == "hello"
 

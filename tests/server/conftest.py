@@ -12,7 +12,7 @@ from tests.support.model_server import ModelServer, by_task, plan
 from tests.support.repos import make_repo
 from tests.support.runs import bash, task, write
 from tests.support.server import Served, serving
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 TOOLS = '''
 print("loading")
@@ -59,7 +59,7 @@ class Site:
 
 def script(gates):
     def held(request):
-        assert gates["held"].wait(PATIENCE)
+        assert gates["held"].wait(WAIT_SECONDS)
         return write("held.txt", "held\n")
 
     tasks = by_task(

@@ -1,7 +1,7 @@
 """Runs that exist only as a journal."""
 
 from agentflow.core import events as ev
-from agentflow.journal.codec import FORMAT, encode
+from agentflow.store.codec import FORMAT, encode
 
 
 def ended_run(runs, events=(), goal="A goal."):

@@ -131,4 +131,4 @@ def test_nothing_is_imported_unless_asked_for(repo):
     (repo / "flow.yaml").write_text("tasks: [{id: one, command: ['true'], in_place: true}]")
     code = "import sys, agentflow; agentflow.Project().run('flow.yaml').wait(); print(*sys.modules)"
     loaded = run([sys.executable, "-c", code], cwd=repo, capture_output=True, text=True).stdout
-    assert "agentflow.journal.traces" in loaded and "opentelemetry" not in loaded
+    assert "agentflow.tracing.traces" in loaded and "opentelemetry" not in loaded

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentflow import Project
 from tests.support.model_server import ModelServer, by_task, call
 from tests.support.repos import git
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 
 def task(name, goal=None, **fields):
@@ -83,7 +83,10 @@ class Cues:
             return [e for e in self.events if isinstance(e, kind) and name in (None, e.task)]
 
         with self._changed:
-            assert self._changed.wait_for(lambda: len(matching()) >= count, PATIENCE), (kind, name)
+            assert self._changed.wait_for(lambda: len(matching()) >= count, WAIT_SECONDS), (
+                kind,
+                name,
+            )
             return matching()[count - 1]
 
     def after(self, kind, name, answer, count=1):

@@ -10,10 +10,10 @@ from subprocess import Popen
 import httpx
 
 from agentflow.core.errors import InputError
-from agentflow.journal.runs import RunStore
 from agentflow.settings.paths import locate
+from agentflow.store.runs import RunStore
 from tests.support.cli import start
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import WAIT_SECONDS
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Served:
     def request(self, method, path, body=None, **more):
         """`path` is under /api/v1. `headers` are laid over the token's."""
         headers = {"Authorization": f"Bearer {self.token}", **more.pop("headers", {})}
-        with httpx.Client(timeout=PATIENCE, trust_env=False, verify=False) as client:
+        with httpx.Client(timeout=WAIT_SECONDS, trust_env=False, verify=False) as client:
             address = f"{self.url}/api/v1{path}"
             return client.request(method, address, json=body, headers=headers, **more)
 

@@ -2,6 +2,7 @@
 
 import json
 
+from agentflow.core.commands import Answer
 from agentflow.core.messages import ToolCall
 from agentflow.core.secrets import Secrets
 from agentflow.tools.toolbox import Toolbox
@@ -11,16 +12,16 @@ class Caller:
     def __init__(self, tools, *, secrets=(), granted=True, **options):
         self.events, self.asked = [], []
 
-        async def approve(subject):
+        async def ask_user(subject):
             self.asked.append(subject)
-            return granted
+            return Answer(granted)
 
         self.toolbox = Toolbox(
             tools,
             task="api",
             emit=self.events.append,
             secrets=Secrets(secrets),
-            approve=approve,
+            ask_user=ask_user,
             **options,
         )
 

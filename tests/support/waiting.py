@@ -2,12 +2,12 @@
 
 import time
 
-PATIENCE = 120
+WAIT_SECONDS = 120
 
 
 def until(condition, what="it", pause=0.05):
     """Wait for `condition()` to give something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_SECONDS
     while not (found := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what}"
         time.sleep(pause)

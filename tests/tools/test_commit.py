@@ -3,9 +3,9 @@ import os
 
 import pytest
 
+from agentflow.git.repository import Repository
 from agentflow.settings.paths import locate
-from agentflow.tools.commit import commit_tools
-from agentflow.workspace.repository import Repository
+from agentflow.tools.commit_reader import commit_tools
 from tests.support.repos import commit_files, make_repo, write_files
 from tests.support.tools import Caller
 

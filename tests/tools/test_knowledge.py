@@ -1,7 +1,7 @@
 import pytest
 
 from agentflow.core.errors import InputError
-from agentflow.tools.knowledge import project_instructions
+from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.skills import find_skills, skill_tool
 from tests.support.repos import write_files
 from tests.support.tools import Caller

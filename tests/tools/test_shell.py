@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentflow.core.outcomes import CommandResult
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.tools.shell import shell_tools
 from tests.support.repos import git, make_config
 from tests.support.tools import Caller
@@ -15,7 +15,7 @@ from tests.support.tools import Caller
 @pytest.fixture
 async def shell(repo, tmp_path):
     git(repo, "worktree", "add", "-q", tmp_path / "worktree")
-    shell = choose_sandbox(make_config(repo)).shell(tmp_path / "worktree")
+    shell = create_sandbox(make_config(repo)).shell(tmp_path / "worktree")
     yield shell
     await shell.close()
 

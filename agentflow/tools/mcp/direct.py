@@ -10,9 +10,9 @@ from typing import Any
 from agentflow.core.errors import InputError, ToolError
 from agentflow.core.events import Emit
 from agentflow.core.messages import ToolCall, ToolResult
-from agentflow.core.protocols import Approve
+from agentflow.core.protocols import AskUser
 from agentflow.core.text import listing
-from agentflow.sandbox.choose import choose_sandbox
+from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.tools.mcp.connection import Connection
@@ -32,7 +32,7 @@ async def connected(config: Config, name: str, emit: Emit) -> AsyncIterator[Conn
     async with AsyncExitStack() as stack:
         shell = None
         if server.entry.scope == "worker":
-            shell = choose_sandbox(config).shell(config.paths.root)
+            shell = create_sandbox(config).shell(config.paths.root)
             stack.push_async_callback(shell.close)
         connection = Connection(server, config, emit, shell)
         stack.push_async_callback(connection.close)
@@ -40,7 +40,7 @@ async def connected(config: Config, name: str, emit: Emit) -> AsyncIterator[Conn
 
 
 async def call_tool(
-    config: Config, name: str, arguments: object, *, approve: Approve, emit: Emit
+    config: Config, name: str, arguments: object, *, ask_user: AskUser, emit: Emit
 ) -> ToolResult:
     """Call `SERVER__TOOL`. A tool that is unknown or hidden is an InputError."""
     async with connected(config, name, emit) as connection:
@@ -55,7 +55,7 @@ async def call_tool(
             task=None,
             emit=emit,
             secrets=config.secrets,
-            approve=approve,
+            ask_user=ask_user,
             needs_approval=config.settings.tools_to_approve,
         )
         return await toolbox.call(ToolCall("direct", name, json.dumps(arguments)))

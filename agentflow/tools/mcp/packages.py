@@ -97,10 +97,10 @@ class Package:
         ]
 
     async def _run(self, argv: list[str], folder: Path, config: Config) -> None:
-        from agentflow.sandbox.choose import unconfined
+        from agentflow.sandbox.factory import unsandboxed_shell
 
         own = {key: it for key, it in config.environ.items() if _INSTALLER_VARIABLES.match(key)}
-        async with unconfined(
+        async with unsandboxed_shell(
             replace(config, environ=plain_environment(config) | own), folder
         ) as shell:
             result = await shell.run(argv, timeout=INSTALL_SECONDS)

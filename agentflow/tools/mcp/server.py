@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from agentflow.core.events import Emit, Remark
 from agentflow.core.messages import ToolSpec
 from agentflow.core.protocols import Shell
-from agentflow.journal.lines import replace_text
 from agentflow.settings.config import Config
+from agentflow.store.lines import replace_text
 from agentflow.tools.mcp.entries import Entry
 from agentflow.tools.mcp.guards import split_password
 from agentflow.tools.mcp.launch import Local, Remote

@@ -1,0 +1,80 @@
+"""Runs checks on commits, one at a time, each on what a fresh clone and its set-up would hold."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from agentflow.checks.check_worktree import CheckWorktree
+from agentflow.checks.run import run_check
+from agentflow.checks.setup.install import Setup
+from agentflow.checks.setup.runner import SetupRunner
+from agentflow.core.errors import AgentflowError
+from agentflow.core.executor import CheckRequest
+from agentflow.core.outcomes import CheckResult
+from agentflow.core.protocols import Shell
+from agentflow.core.text import clip
+from agentflow.core.threads import in_thread
+from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
+from agentflow.sandbox.factory import Sandbox
+from agentflow.settings.config import Config
+
+CHECKS = "_checks"  # The worktree's name. No task's id starts so.
+_SETUP_CHARS = 3_000
+
+
+class Checker:
+    def __init__(
+        self, config: Config, repo: Repository, sandbox: Sandbox, setups: SetupRunner, run: str
+    ) -> None:
+        self._settings = config.settings
+        self._repo = repo
+        self._sandbox = sandbox
+        self._setups = setups
+        self._run = run
+        self._opened: tuple[CheckWorktree, Shell, Setup] | None = None
+        self._lock = asyncio.Lock()
+
+    async def check(self, request: CheckRequest) -> CheckResult:
+        limit, junit = self._settings.check_timeout, self._settings.junit
+        async with self._lock:
+            folder, shell, setup = self._opened or await self._open(request.commit)
+            if not await in_thread(folder.reset, request.commit):
+                setup.forget()
+            if done := await setup.ensure(check=request.command):
+                await in_thread(folder.note_setup, failed=not done.ok)
+            try:
+                result = await run_check(
+                    shell, request.command, timeout=limit, junit=junit, only=request.only
+                )
+            finally:
+                # A server that this check started would answer the next with the old code.
+                await shell.stop_processes()
+        if done is None or done.ok:
+            return result
+        error = clip(done.output, _SETUP_CHARS).strip() or f"It exited with status {done.code}."
+        output = f"The set-up failed:\n{error}\n\n{result.output}"
+        return replace(result, output=output, setup_error=error)
+
+    async def close(self) -> None:
+        if self._opened:
+            folder, shell, _ = self._opened
+            await shell.close()
+            with suppress(AgentflowError, OSError):  # On a full disk, say. `clean` removes it.
+                await in_thread(folder.worktree.remove)
+
+    async def _open(self, commit: str) -> tuple[CheckWorktree, Shell, Setup]:
+        await in_thread(self._create, commit)
+        assert self._opened
+        folder, shell, _ = self._opened
+        await shell.run("true", timeout=None)  # The first command fills the home folder.
+        await in_thread(folder.note_start)
+        return self._opened
+
+    def _create(self, commit: str) -> None:
+        # A killed run may have left one, with no record of what its set-up made.
+        Worktree(self._repo, self._run, CHECKS, commit).remove()
+        worktree = Worktree.open(self._repo, self._run, CHECKS, commit)
+        shell = self._sandbox.shell(worktree.path)
+        folder = CheckWorktree(self._repo, worktree, shell, self._settings.setup or None)
+        self._opened = folder, shell, self._setups.create(worktree, shell, None)

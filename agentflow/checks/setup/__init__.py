@@ -1,0 +1,1 @@
+"""Installs a worktree's dependencies, and decides which hosts that may reach."""

@@ -1,0 +1,109 @@
+"""The set-up of the user's own commit, which is the only one that may reach any public host."""
+
+import asyncio
+import hashlib
+import json
+import re
+from contextlib import suppress
+from functools import partial
+
+from agentflow.checks.setup.index_hosts import IndexHosts
+from agentflow.checks.setup.install import Setup
+from agentflow.core.errors import AgentflowError
+from agentflow.core.events import ignore
+from agentflow.core.network import Endpoint, HostFilter, Reach
+from agentflow.core.outcomes import CommandResult
+from agentflow.core.protocols import Shell
+from agentflow.core.threads import in_thread
+from agentflow.ecosystems.files import ProjectFiles
+from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
+from agentflow.git.worktree_paths import WorktreePaths
+from agentflow.sandbox.factory import Sandbox
+from agentflow.settings.config import Config
+from agentflow.store.lines import replace_text
+
+_BY_A_RUN = re.compile(r"^Agentflow-Run: ", re.M)
+
+
+def own_commit(repo: Repository, base: str) -> str:
+    """`base`, less the commits at its tip that a run made and the user has not taken on."""
+    head = repo.resolve("HEAD")
+    log = ("rev-list", "--first-parent", "--no-commit-header", "--format=%P%n%B%x00", base)
+    for entry in repo.git.run(*log, *([f"^{head}"] if head else []), "--").fields:
+        if not _BY_A_RUN.search(entry):
+            break
+        parents = entry.removeprefix("\n").partition("\n")[0].split()
+        base = parents[0] if parents else repo.empty_root()
+    return base
+
+
+class TrustedSetup:
+    """It runs at most once, in a fresh worktree and with a package cache that no worker has had."""
+
+    def __init__(
+        self,
+        config: Config,
+        sandbox: Sandbox,
+        indexes: IndexHosts,
+        folders: WorktreePaths,
+        commit: str,
+        manifests: list[str],
+    ) -> None:
+        self.allowed = [*config.settings.sandbox.endpoints, *indexes.configured]
+        self._config = config
+        self._sandbox = sandbox
+        self._indexes = indexes
+        self._folders = folders
+        self._commit = commit
+        self._running: asyncio.Task[None] | None = None
+        # Later runs are spared this set-up for as long as the manifests and the command last.
+        self._file = config.paths.cache / "setup-hosts" / f"{config.paths.project.name}.json"
+        self._key = hashlib.sha256(repr([config.settings.setup, manifests]).encode()).hexdigest()
+        self.hosts: set[Endpoint] = set()
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            self.hosts = {Endpoint(*one) for one in json.loads(self._file.read_bytes())[self._key]}
+
+    async def reach(self, endpoint: Endpoint) -> Reach:
+        self._running = self._running or asyncio.create_task(self._learn())
+        await asyncio.shield(self._running)
+        return "public" if endpoint in self.hosts else self._indexes.known(endpoint)
+
+    async def close(self) -> None:
+        if self._running:
+            self._running.cancel()
+            await asyncio.gather(self._running, return_exceptions=True)
+
+    async def _learn(self) -> None:
+        try:
+            shell = self._sandbox.shell((await in_thread(self._open)).path, empty_cache=True)
+            try:
+                await Setup(shell, self._config, ignore, None, partial(self._run, shell)).ensure()
+            finally:
+                await shell.close()
+        finally:
+            with suppress(AgentflowError, OSError):  # On a full disk, say. `clean` removes it.
+                await in_thread(self._folders.remove)
+
+    def _open(self) -> Worktree:
+        folders = self._folders
+        folders.remove()  # A killed run may have left it.
+        return Worktree.open(
+            folders.repo, folders.files.parent.name, folders.files.name, self._commit
+        )
+
+    async def _run(self, shell: Shell, command: str, tree: ProjectFiles) -> CommandResult:
+        downloads = await in_thread(self._indexes.downloads, tree, command)
+
+        async def reach(endpoint: Endpoint) -> Reach:
+            return "any" if await self._indexes.reach(endpoint, downloads) == "any" else "public"
+
+        hosts = HostFilter(self.allowed, reach)
+        result = await shell.run(
+            command, timeout=self._config.settings.check_timeout, network=hosts
+        )
+        self.hosts = {endpoint for endpoint, took in hosts.reached.items() if took == "public"}
+        with suppress(OSError):
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            replace_text(self._file, json.dumps({self._key: sorted(self.hosts)}))
+        return result

@@ -1,0 +1,1 @@
+"""Reads and runs the files of other tools."""

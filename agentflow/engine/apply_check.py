@@ -1,0 +1,79 @@
+"""Keeps `apply` from landing a tree that nobody has tested."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from agentflow.core import events as ev
+from agentflow.core.errors import AgentflowError
+from agentflow.core.executor import Rejection
+from agentflow.core.signals import deferring_signals
+from agentflow.core.state import RunState
+from agentflow.core.text import clip
+from agentflow.engine.merge_check import check_merge
+from agentflow.git.checkout import UNCHANGED
+from agentflow.git.repository import Repository
+from agentflow.settings.config import Config
+
+_EVIDENCE_CHARS = 4_000
+
+
+@dataclass(frozen=True)
+class ApplyCheck:
+    repo: Repository
+    state: RunState
+    load_config: Callable[[], Config]  # The run's. A fast-forward needs none of its secrets.
+    emit: ev.Emit
+
+    def __call__(self, ours: str, merged: str) -> None:
+        if self._was_judged(ours, merged):
+            return
+        anyway = f"`agentflow apply {self.state.start.run} --no-check` applies it anyway."
+        try:
+            fault = self._check(ours, merged)
+        except AgentflowError as error:
+            cause = f"The merged result cannot be checked. {error}"
+            raise AgentflowError(cause, f"{UNCHANGED} {anyway}") from error
+        if fault:
+            here = self.repo.current_branch() or "HEAD"
+            reason = fault.reason[:1].upper() + fault.reason[1:]
+            cause = f"The merged result is refused: it must be no worse than {here}. {reason}."
+            evidence = clip(fault.evidence.strip(), _EVIDENCE_CHARS)
+            mend = f"To mend it yourself, start with `git merge {self._tip()}`."
+            raise AgentflowError(f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {mend} {anyway}")
+
+    def _was_judged(self, ours: str, merged: str) -> bool:
+        """A verdict short of verified only compares with the run's base, so `ours` must be that."""
+        end, base = self.state.end, self.state.start.base
+        if not (end and end.tip and self._same_tree(end.tip, merged)):
+            return False
+        return bool(end.verified or (base and self._same_tree(base, ours)))
+
+    def _same_tree(self, recorded: str, commit: str) -> bool:
+        return self.repo.resolve(f"{recorded}^{{tree}}") == self.repo.tree(commit)
+
+    def _tip(self) -> str:
+        return self.repo.require_tip(self.state.start.branch or "")[:12]
+
+    def _check(self, ours: str, merged: str) -> Rejection | None:
+        config = self.load_config()
+        if config.settings.check is False:
+            return None
+        self.emit(ev.Remark(text="The run did not test this merged result. Checking it first."))
+        repo = Repository.open(config.paths, config.environ, config.secrets)
+        events: list[ev.Event] = []
+
+        def emit(event: ev.Event) -> None:
+            events.append(event)
+            self.emit(event)
+
+        with asyncio.Runner() as runner:
+            loop = runner.get_loop()
+            checking = loop.create_task(check_merge(config, repo, self.state, ours, merged, emit))
+            # Cancelled, it ends its commands and removes its worktree.
+            with deferring_signals(partial(loop.call_soon_threadsafe, checking.cancel)):
+                fault = loop.run_until_complete(checking)
+        if not (fault or any(isinstance(event, ev.CheckStarted) for event in events)):
+            self.emit(ev.Remark(text="No check was found, so it is not tested.", level="warning"))
+        return fault

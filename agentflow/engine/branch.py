@@ -1,0 +1,66 @@
+"""Brings the journal and the run's branch into agreement, where the user has moved the branch."""
+
+from agentflow.core import events as ev
+from agentflow.core.text import listing
+from agentflow.core.threads import in_thread
+from agentflow.engine.context import RunContext
+from agentflow.engine.merge_queue import MergeQueue
+from agentflow.engine.scheduler import Schedule
+from agentflow.git.merging import merge_trees
+from agentflow.git.repository import Repository
+
+
+async def open_branch(context: RunContext, branch: str, base: str) -> str:
+    """Return its tip. A deleted branch comes back at its last merge, if git still has that."""
+    repo, start = context.repo, base
+    assert repo
+    if (merged := _merged(context)) and not await in_thread(repo.tip, branch):
+        last = await in_thread(_newest, repo, list(merged.values()))
+        start = last or base
+        if last:
+            context.emit(ev.Remark(text=f"{branch} was deleted, and is back at {last[:12]}."))
+    return await in_thread(repo.ensure_branch, branch, start)
+
+
+async def redo_lost_tasks(context: RunContext, queue: MergeQueue, schedule: Schedule) -> bool:
+    """Start again each task that had merged, and whose work the branch lacks."""
+    if not (merged := _merged(context)):
+        return False
+    landed, repo = await queue.landed(), context.repo
+    assert repo
+    missing = {name: commit for name, commit in merged.items() if name not in landed}
+    if not (lost := await in_thread(_not_in, repo, queue.tip, missing)):
+        return False
+    context.warn(f"The run's branch has lost the work of {listing(lost)}, so it is done again.")
+    tasks = context.state.plan
+    schedule.add([tasks[name] for name in lost], f"redo:{len(context.state.origins)}")
+    return True
+
+
+def _merged(context: RunContext) -> dict[str, str]:
+    states = context.state.tasks.items()
+    return {name: one.commit for name, one in states if one.status == "merged" and one.commit}
+
+
+def _newest(repo: Repository, commits: list[str]) -> str | None:
+    """Of those that git still has. They are all on one line of history."""
+    present = [commit for commit in commits if repo.resolve(f"{commit}^{{commit}}")]
+    return (
+        repo.git.run("merge-base", "--independent", *present).line.split()[0] if present else None
+    )
+
+
+def _not_in(repo: Repository, tip: str, commits: dict[str, str]) -> list[str]:
+    """The tasks whose commits would add something. After a squash, none of them would."""
+
+    def is_held(commit: str | None) -> bool:
+        if not commit or not repo.resolve(f"{commit}^{{commit}}"):
+            return False
+        if repo.contains(tip, commit):
+            return True
+        merged = merge_trees(repo.git, tip, commit) if repo.merge_base(tip, commit) else None
+        return bool(merged and not merged.conflicts and merged.tree == repo.tree(tip))
+
+    if not commits or is_held(_newest(repo, list(commits.values()))):
+        return []
+    return [name for name, commit in commits.items() if not is_held(commit)]

@@ -1,0 +1,184 @@
+"""Decides what may join the run's branch."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from agentflow.checks.detect import CheckCommand, joined
+from agentflow.checks.hook import hook_command
+from agentflow.checks.project import Comparisons, ProjectChecks
+from agentflow.checks.runner import CheckRunner, run_with_events
+from agentflow.core import events as ev
+from agentflow.core.executor import CheckRequest, Rejection, Suspects, TaskResult
+from agentflow.core.outcomes import ChangedTest, CheckResult
+from agentflow.core.plan import Task, matches
+from agentflow.core.text import listing
+from agentflow.core.threads import in_thread
+from agentflow.engine.context import RunContext
+from agentflow.git.repository import Repository
+from agentflow.prompts import render
+
+BY_OPTION = "--check"
+BY_SUPERVISOR = "the supervisor"
+LISTED = "The task lists its file."
+_MOST_NAMED = 40
+_CHANGES = {"fails": "fails in its old form", "removed": "is gone", "skipped": "is now skipped"}
+
+Work = Sequence[tuple[Task, TaskResult]]
+
+
+class Gate:
+    def __init__(self, context: RunContext, repo: Repository, base: str) -> None:
+        self._context = context
+        self._repo = repo
+        self.base = base
+        self.runner = CheckRunner(repo, context.executor.check, context.emit)
+        self.checks = ProjectChecks(self.runner, enabled=context.settings.check is not False)
+        self.chosen: CheckCommand | None = None  # All that there is before any work, as one line.
+        self._has_baseline = asyncio.Event()
+        self._hook: str | None = None
+        self._suspects: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+
+    async def open(self) -> None:
+        """Settle on the checks, as far as that can be done before any work."""
+        given, stored = self._context.settings.check, self._context.state.check
+        if given is False:
+            return
+        if hook := await in_thread(self._repo.pre_commit_hook):
+            self._hook = hook.read_text(encoding="utf-8", errors="replace")
+        if given:
+            source = self._context.request.sources["check"]
+            self.choose(given, BY_OPTION if source == "option" else source)
+        elif stored and stored.source == BY_SUPERVISOR:
+            self.choose(stored.command, stored.source)
+        else:
+            self.chosen = joined(await self.checks.at(self.base))
+            self._show(None if stored else self.chosen)
+
+    def choose(self, command: str, source: str) -> None:
+        if not self.chosen and self._context.settings.check is not False:
+            self.chosen = CheckCommand(command, source)
+            self.checks.fix(self.chosen, by_model=source == BY_SUPERVISOR)
+            self._show(self.chosen)
+
+    async def baseline(self, tip: str) -> None:
+        """Run the checks where the work starts, while the supervisor plans."""
+        if not self.chosen:
+            return
+        result = await self.checks.result(tip, "baseline")
+        self._has_baseline.set()
+        if tip == self.base and not result.green:
+            failing = f" ({len(result.failing)} failing)" if result.failing else ""
+            text = f"The check fails before any change{failing}."
+            if self._context.settings.sandbox.enabled:
+                text += " If it passes for you, the sandbox may be why: see `agentflow logs`."
+            self._context.emit(ev.Remark(text=text))
+
+    async def await_baseline(self, seconds: float) -> CheckResult | None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._has_baseline.wait(), seconds)
+        return self.checks.known(self.base)
+
+    async def judge(self, tip: str, candidate: str, work: Work) -> Rejection | None:
+        """Why `candidate` must not follow `tip`. For several tasks a fault means: split them."""
+        if candidate == tip:
+            return None
+        tasks = tuple(task.id for task, _ in work)
+        for task, delivery in work:
+            self._watch([task.id], delivery.suspects)
+        fault = (
+            await in_thread(self._forbidden_content, tip, candidate)
+            or await self._hook_fault(tip, candidate, tasks)
+            or await self._test_fault(tip, candidate, work)
+        )
+        if fault:
+            self._watch(tasks, fault.suspects)
+        return fault
+
+    def _forbidden_content(self, tip: str, candidate: str) -> Rejection | None:
+        if protect := self._context.settings.protect:
+            changed = self._repo.changed_files(tip, candidate)
+            if protected := [path for path in changed if matches(path, protect)]:
+                evidence = f"Put back exactly as they were: {listing(protected, 50)}"
+                return Rejection("it changes protected files", evidence)
+        if marked := self._repo.conflict_markers(tip, candidate):
+            return Rejection("it leaves conflict markers", f"They are in: {listing(marked, 50)}")
+        return None
+
+    async def _hook_fault(
+        self, tip: str, candidate: str, tasks: tuple[str, ...]
+    ) -> Rejection | None:
+        if not self._hook:
+            return None
+        command, context = hook_command(self._hook, tip), self._context
+
+        async def run(commit: str, tasks: tuple[str, ...]) -> CheckResult:
+            start = ev.CheckStarted(kind="hook", command="pre-commit hook", tasks=tasks)
+            request = CheckRequest(commit, command)
+            return await run_with_events(
+                lambda: context.executor.check(request), context.emit, start
+            )
+
+        result = await run(candidate, tasks)
+        if result.passed:
+            return None
+        if (await run(tip, ())).passed:
+            return Rejection("the repository's pre-commit hook refuses it", result.output)
+        self._hook = None
+        context.warn("The pre-commit hook fails here even with no change, so it is left out.")
+        return None
+
+    async def _test_fault(self, tip: str, candidate: str, work: Work) -> Rejection | None:
+        tasks = [task.id for task, _ in work]
+        watched: dict[str, set[str]] = defaultdict(set)
+        for command, names in (each for task in tasks for each in self._suspects[task].items()):
+            watched[command] |= names
+        own = [task.check for task, _ in work if task.check and watched.get(task.check)]
+        found = await self.checks.compare(tip, candidate, "merge", tasks, watched=watched, own=own)
+        if found.fault:
+            return found.fault
+        if (changed := await found.changed_tests()) and len(work) > 1:
+            return Rejection("it is not known which task changed the tests")
+        task, delivery = work[0]
+        explained = [_explained(test, task, delivery) for test in changed]
+        if unexplained := [t for t in explained if not t.reason and t.change in _CHANGES]:
+            return _ask_why(unexplained, found)
+        self._announce(found, task, explained)
+        self._show(joined(await self.checks.at(candidate)))
+        return None
+
+    def _announce(self, found: Comparisons, task: Task, changed: list[ChangedTest]) -> None:
+        if not (after := found.after).green:
+            count = f" ({len(after.failing)} failing)" if after.failing else ""
+            self._context.emit(ev.Remark(text=f"Still red{count}, but nothing is newly broken."))
+        if found.flaky:
+            self._context.emit(ev.TestsFlagged(kind="flaky", tests=found.flaky))
+        if changed:
+            self._context.emit(ev.TestsChanged(task=task.id, tests=changed))
+
+    def _watch(self, tasks: Sequence[str], suspects: Suspects) -> None:
+        """A random fault can pass by luck, so its tests are repeated until the task has merged."""
+        for task in tasks:
+            for command, names in suspects.items():
+                self._suspects[task][command].update(names)
+
+    def _show(self, check: CheckCommand | None) -> None:
+        shown = self._context.state.check
+        if check and (not shown or shown.command != check.command):
+            self._context.emit(ev.CheckChosen(command=check.command, source=check.source))
+
+
+def _explained(test: ChangedTest, task: Task, delivery: TaskResult) -> ChangedTest:
+    listed = test.files and all(matches(path, task.files) for path in test.files)
+    unsaid = LISTED if listed and test.change in _CHANGES else ""
+    return replace(test, task=task.id, reason=delivery.outcome.tests_changed or unsaid)
+
+
+def _ask_why(tests: list[ChangedTest], found: Comparisons) -> Rejection:
+    lines = [f"- {one.test} {_CHANGES[one.change]}" for one in tests[:_MOST_NAMED]]
+    lines += [f"- and {len(tests) - _MOST_NAMED} more"] * (len(tests) > _MOST_NAMED)
+    evidence = render("repair_tests", tests="\n".join(lines), output=found.old_tests_output)
+    names = listing([one.test for one in tests], 5)
+    return Rejection(f"it changes tests that were there before: {names}", evidence.strip())

@@ -1,0 +1,85 @@
+"""Takes up a stored run whose files may be damaged, or whose repository may have moved."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from agentflow.core.errors import InputError
+from agentflow.core.events import Remark, TasksAdded
+from agentflow.core.state import RunState
+from agentflow.engine.gate import BY_OPTION
+from agentflow.settings.document import Where
+from agentflow.settings.paths import Paths
+from agentflow.settings.schema import Settings
+from agentflow.settings.secrets import map_texts
+from agentflow.store.checkpoints import repair_checkpoints
+from agentflow.store.codec import require_format, to_json, validate
+from agentflow.store.runs import StoredRun, damage_warning
+from agentflow.store.spec import RunSpec
+
+_START_AGAIN = "`agentflow apply` takes what has merged. For the rest, start a new run."
+
+
+def load_request(run: StoredRun, paths: Paths) -> tuple[RunSpec, bool]:
+    """The run's request, and whether it is whole. If not, it has what the journal knows."""
+    try:
+        match fields := json.loads(run.request_file.read_bytes()):
+            case {"format": int(found)}:
+                require_format(found)
+        request, whole = validate(RunSpec, fields), True
+    except (OSError, ValueError):
+        request, whole = _from_journal(run), False
+    old_root = re.escape(request.root or str(paths.first_root))
+
+    def follow_move(_: Where, text: str) -> str:
+        return re.sub(rf"(?<![\w./-]){old_root}(?![\w.-])", lambda _: str(paths.root), text)
+
+    folder = follow_move((), request.folder or run.start().folder)
+    return replace(request, settings=map_texts(request.settings, follow_move), folder=folder), whole
+
+
+def _from_journal(run: StoredRun) -> RunSpec:
+    state = run.state()
+    added = (event for event in run.events() if isinstance(event, TasksAdded))
+    flow = next((event.tasks for event in added if event.origin == "flow"), [])
+    settings: dict[str, Any] = {"count": state.start.workers or None}
+    if ":" in (state.start.model or ""):  # An external agent's name has no provider.
+        settings["model"] = state.start.model
+    if state.check and state.check.source == BY_OPTION:
+        settings["check"] = state.check.command
+    return RunSpec(goal=state.start.goal, tasks=tuple(flow), settings=settings)
+
+
+def require_resumable(
+    run: StoredRun, state: RunState, request: RunSpec, settings: Settings, *, whole: bool
+) -> None:
+    """Refuse where going on would take a guess. `whole` is said of the request."""
+    if state.start.branch and not state.start.base:
+        lost = "Nothing else says where the run started."
+        raise InputError(damage_warning(run.journal_file, lost), _START_AGAIN)
+    if whole:
+        return
+    roles = {task.agent for task in state.plan.values() if task.agent} - settings.agents.keys()
+    is_known = request.tasks or run.graph_file.exists()  # As a flow, or as a task to plan.
+    if roles or not is_known or "inputs." in to_json(request.tasks):
+        lost = "Only that file had the run's tasks, roles, commands or inputs."
+        raise InputError(damage_warning(run.request_file, lost), _START_AGAIN)
+
+
+def repair(run: StoredRun, *, whole: bool) -> list[Remark]:
+    """Remove what cannot be read, and give a warning for each damaged file."""
+    warned = run.recorded_report()["warnings"]
+    redone = "Its task goes on from the last step that is whole."
+    texts = [
+        *(text for text in warned if text == damage_warning(run.journal_file)),
+        *(damage_warning(path, redone) for path in repair_checkpoints(run.folder)),
+        *(damage_warning(path, "Send it again.") for path in run.mailbox.remove_damaged()),
+    ]
+    warnings = [Remark(text=text, level="warning") for text in texts]
+    return warnings if whole else [*warnings, lost_settings(run)]
+
+
+def lost_settings(run: StoredRun) -> Remark:
+    effect = "Today's settings are used, without the run's limits, images and other options."
+    return Remark(text=damage_warning(run.request_file, effect), level="warning")

@@ -1,0 +1,215 @@
+"""How the run stands. This comes from git and the checks, never from what a model says."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from agentflow.checks.compare import WHOLE_CHECK, failures, only_old_failures
+from agentflow.checks.old_tests import find_proving_tests
+from agentflow.checks.project import Comparisons
+from agentflow.checks.regression import CheckedChange
+from agentflow.checks.repeats import Repeats
+from agentflow.core.events import TestFlag
+from agentflow.core.executor import Rejection
+from agentflow.core.outcomes import ChangedTest, CheckResult
+from agentflow.core.plan import SUCCEEDED
+from agentflow.core.text import headline, listing
+from agentflow.engine.context import RunContext
+from agentflow.engine.gate import BY_OPTION, Gate
+from agentflow.engine.merge_queue import MergeQueue
+
+_ERROR = re.compile(r"^E\s|error|fatal|not found|no such|cannot|refused|denied", re.I)
+_CHECK_CURE = (
+    "Mend that, or name a command that works with --check. If it works in your own shell, it needs"
+    " something that --setup or the `sandbox` settings must provide."
+)
+_SETUP_CURE = "Mend that, or name a command that works with --setup."
+
+
+@dataclass
+class Verdict:
+    problems: list[str] = field(default_factory=list)  # With none, the run has succeeded.
+    caveats: list[str] = field(default_factory=list)  # What the checks do not show.
+    verified: bool | None = None
+    changed: bool = False
+    checks: dict[str, CheckResult] = field(default_factory=dict)  # By command.
+    own_checks: dict[str, CheckResult] = field(default_factory=dict)  # By task.
+    tests: dict[TestFlag, list[str]] = field(default_factory=dict)
+    changed_tests: list[ChangedTest] = field(default_factory=list)
+
+    @property
+    def check_reports(self) -> list[dict[str, Any]]:
+        return [
+            {"command": command, "passed": result.passed, "tests": result.counts}
+            for command, result in self.checks.items()
+        ]
+
+    def flag(self, kind: TestFlag, tests: list[str]) -> None:
+        if tests:
+            self.tests[kind] = list(dict.fromkeys([*self.tests.get(kind, ()), *tests]))
+
+
+async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdict:
+    verdict = Verdict()
+    for status in ("failed", "skipped"):
+        if names := [name for name, one in context.state.tasks.items() if one.status == status]:
+            verdict.problems.append(f"{status.capitalize()}: {listing(names)}.")
+    if not queue:
+        return verdict
+    gate, tip = queue.gate, queue.tip
+    verdict.changed = tip != gate.base
+    if verdict.changed:
+        await _judge_change(verdict, context, gate, tip)
+    elif not gate.checks.by_model:
+        await _judge_base(verdict, gate)
+    await _own_checks(verdict, context, gate, tip)
+    return verdict
+
+
+async def _judge_base(verdict: Verdict, gate: Gate) -> None:
+    """With no change there is nothing to verify, but the user may have asked for a pass."""
+    for check in await gate.checks.at(gate.base):
+        result = await gate.runner.result(gate.base, check.command, "final")
+        verdict.checks[check.command] = result
+        if _must_pass(gate) and not result.passed:
+            verdict.problems.append(_fails(check.command, result))
+        elif not result.green:
+            verdict.flag("already_failing", result.failing or [check.command])
+
+
+async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: str) -> None:
+    """The whole run is compared with the base: two harmless steps can add up to a cheat."""
+    found = await gate.checks.compare(gate.base, tip, "final")
+    landed = dict(context.state.changed_tests)
+    for test in await found.changed_tests():
+        said = landed.pop(test.test, test)
+        verdict.changed_tests.append(replace(test, task=said.task, reason=said.reason))
+    # One task may have changed a test that another added, and which the base cannot show.
+    base = {name for one in found.by_kind.values() for name in one.before.tests or [WHOLE_CHECK]}
+    verdict.changed_tests += [
+        test for test in landed.values() if test.test not in base and test.change != "added_skipped"
+    ]
+    verdict.flag("flaky", [*context.state.flagged_tests.get("flaky", ()), *found.flaky])
+    verdict.flag("rewritten", [name for one in found.changes.values() for name in one.rewritten])
+    answers = {await _judge_check(verdict, gate, found, kind) for kind in found.by_kind}
+    if "fails" in answers:
+        verdict.verified = False
+    elif "passes" in answers and "unknown" not in answers:
+        verdict.verified = True
+    await _find_proof(verdict, found)
+
+
+async def _judge_check(
+    verdict: Verdict, gate: Gate, found: Comparisons, kind: str
+) -> Literal["passes", "fails", "no tests", "unknown"]:
+    checked, fault = found.by_kind[kind], found.faults.get(kind)
+    if not fault:
+        await checked.seek_green_run()
+    command, result = checked.new_command or checked.old_command or "", checked.after
+    if checked.new_command:
+        verdict.checks[command] = result
+    if fault or not result.green or (_must_pass(gate) and not result.passed):
+        _judge_failure(verdict, gate, found, checked, fault)
+        return "fails"
+    if result.setup_error:
+        verdict.caveats.append(f"The set-up failed: {_error(result.setup_error)}")
+    if gate.checks.by_model and not result.some_test_passed:
+        verdict.caveats.append(f"A model chose `{command}`, and it reports no test that passed.")
+        return "unknown"
+    match found.changes[kind].still_runs:
+        case "no":
+            verdict.problems.append(f"The check `{command}` has stopped running the tests.")
+            return "fails"
+        case "some":
+            verdict.caveats.append(f"`{command}` now leaves out tests that are still there.")
+            return "unknown"
+        case "unknown":
+            text = f"The run changed what `{command}` does, and it reports no tests."
+            verdict.caveats.append(text)
+            return "unknown"
+    if not result.passed and len(found.by_kind) > 1:
+        verdict.caveats.append(f"`{command}` finds no tests, and exits with an error for that.")
+        return "unknown"
+    return "passes" if _shows_a_pass(result) else "no tests"
+
+
+def _judge_failure(
+    verdict: Verdict,
+    gate: Gate,
+    found: Comparisons,
+    checked: CheckedChange,
+    fault: Rejection | None,
+) -> None:
+    """Old failures are excused, but only beside tests that did run and pass."""
+    command, result = checked.new_command, checked.after
+    assert command
+    ran = any(not test.whole for test in (result.tests or {}).values())
+    passing = any(_shows_a_pass(other.after) for other in found.by_kind.values())
+    if fault and not result.failing and result.some_test_passed:
+        verdict.problems.append(f"The check `{command}` is worse than before: {fault.reason}.")
+    elif result.setup_error:
+        verdict.problems.append(f"The set-up failed: {_error(result.setup_error)} {_SETUP_CURE}")
+    elif not (ran and passing) and not (fault or result.no_tests):
+        cause = f"No test of `{command}` {'passed' if ran else 'is known to have run'}"
+        verdict.problems.append(f"{cause}: {_error(result.output)} {_CHECK_CURE}")
+    elif fault or _must_pass(gate):
+        verdict.problems.append(_fails(command, result))
+    elif checked.only_flaky:
+        verdict.caveats.append(f"Flaky tests kept `{command}` from passing in any one run.")
+    elif only_old_failures(checked.before, result):
+        verdict.flag("already_failing", result.failing or [command])
+    else:
+        verdict.problems.append(_fails(command, result))
+
+
+async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
+    """This waits for the end of the run, so that it never holds up the merge queue."""
+    unsound = {*verdict.tests.get("flaky", ()), *verdict.tests.get("rewritten", ())}
+    unproven = False
+    for kind, checked in found.by_kind.items():
+        if _shows_a_pass(checked.after) and found.changes[kind].still_runs != "no":
+            proving = await find_proving_tests(checked)
+            verdict.flag("proving", [name for name in proving if name not in unsound])
+            unproven |= bool((await checked.change()).source)
+    if unproven and "proving" not in verdict.tests:
+        text = "No test shows this change: every test that passes with it also passes without it."
+        verdict.caveats.append(text)
+
+
+async def _own_checks(verdict: Verdict, context: RunContext, gate: Gate, tip: str) -> None:
+    """A later task or a repair may have undone what an earlier task did."""
+    for name, state in context.state.tasks.items():
+        task = state.task
+        if task.check and state.status in SUCCEEDED and not (task.in_place or task.for_each):
+            result = await gate.runner.result(tip, task.check, "final", [name])
+            if not result.passed and not result.timed_out:
+                await Repeats(gate.runner, tip, task.check).until("passed", [WHOLE_CHECK], most=1)
+                first, result = result, await gate.runner.result(tip, task.check, "final")
+                verdict.flag("flaky", failures(first) if result.passed else [])
+            verdict.own_checks[name] = result
+            if not result.passed:
+                verdict.problems.append(f"The check of {name}, `{task.check}`, fails at the end.")
+
+
+def _must_pass(gate: Gate) -> bool:
+    return bool(gate.chosen and gate.chosen.source == BY_OPTION)
+
+
+def _shows_a_pass(result: CheckResult) -> bool:
+    return result.passed if result.tests is None else result.some_test_passed
+
+
+def _fails(command: str, result: CheckResult) -> str:
+    why = listing(result.failing, 5) if result.failing else _error(result.output).rstrip(".")
+    return f"The check `{command}` fails: {why}."
+
+
+def _error(output: str) -> str:
+    """The lines that most likely name the cause. A compiler has it first, and a traceback last."""
+    lines = (line.strip() for line in output.splitlines())
+    lines = (line for line in lines if re.search(r"\w", line) and not re.match(r"[=_!]{3}", line))
+    plain = list(dict.fromkeys(lines))
+    errors = list(filter(_ERROR.search, plain))
+    chosen = {*errors[:1], *errors[-2:], *plain[-1:]}
+    shown = " / ".join(headline(line, 200) for line in plain if line in chosen)
+    return f"{shown.rstrip('.')}." if shown else "It printed nothing."

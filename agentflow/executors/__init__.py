@@ -1,0 +1,1 @@
+"""Where tasks and checks run: on this machine, or on remote workers."""

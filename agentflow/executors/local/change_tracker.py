@@ -1,0 +1,237 @@
+"""An attempt's worktree, and what has changed in it since the others were last told."""
+
+import re
+from collections.abc import Container, Iterable
+from contextlib import suppress
+
+from agentflow.core.errors import ToolError
+from agentflow.core.text import listing
+from agentflow.executors.local.file_notices import FileNotices
+from agentflow.executors.local.uncommitted import UncommittedWork
+from agentflow.git import changes
+from agentflow.git.changes import Selection
+from agentflow.git.command import os_errors_halt_run
+from agentflow.git.large import large_names
+from agentflow.git.repository import Repository
+from agentflow.git.untracked import changed_after
+from agentflow.git.worktree import Worktree
+from agentflow.git.worktree_paths import filesystem_time
+from agentflow.tools.folder import Folder
+from agentflow.tools.tree import File, Missing
+
+# Past these it is generated, and nobody needs to hear of it line by line.
+_MOST_FILES = 300
+_MOST_BYTES = 500_000
+_CONFLICT = re.compile(r"^<{7} .*?^>{7} [^\n]*", re.M | re.S)
+
+
+class ChangeTracker:
+    """Remembers what may have changed, so that a round which only reads costs no git call."""
+
+    def __init__(
+        self, repo: Repository, worktree: Worktree, base: str, task: str, attempt: str
+    ) -> None:
+        self.worktree = worktree
+        self.base = base
+        self.uncommitted = UncommittedWork(worktree, task, attempt)
+        self.uncommittable: dict[str, str] = {}
+        self.notices = FileNotices(worktree.path)
+        self._repo = repo
+        self._authorship = worktree.selector.authorship
+        self.selection = Selection()  # As of the last look.
+        self._dirty = False
+        self._anything = False  # A command has run. One in the background may still be writing.
+        self._scan = False
+        self._new_files = False  # A file tool has written a file for the first time.
+        self._told: dict[str, int] = {}
+        self._untold = set(self.changed())
+
+    @property
+    def has_news(self) -> bool:
+        return self._scan or bool(self._untold)
+
+    @property
+    def has_large_files(self) -> bool:
+        return bool(self.selection.large)
+
+    def wrote(self, path: str | None) -> None:
+        self._dirty = True
+        if path is None:
+            self._anything = self._scan = True
+            return
+        self._untold.add(path)
+        self._authorship.provided.pop(path, None)
+        is_new = path not in self._authorship.written
+        self._authorship.written[path] = changes.signature(self.worktree.path / path)
+        if is_new:
+            self._scan = self._new_files = True
+            self.worktree.store_authorship()
+
+    def mark_untold(self, paths: Iterable[str]) -> None:
+        self._untold.update(paths)
+
+    @os_errors_halt_run()
+    def begin_writing(self) -> None:
+        """From now on, any file that changes is the agent's work."""
+        self.wrote(None)
+        self._authorship.writing_since = filesystem_time(self.worktree.path.parent)
+        self.worktree.store_authorship()
+
+    def end_writing(self) -> None:
+        self._scan = True
+        self._find_written()
+        self._authorship.writing_since = None
+        self.worktree.store_authorship()
+
+    def snapshot(self, message: str, *, hold_large: bool = True) -> str:
+        if self._dirty or self._anything or self.has_large_files:
+            self._dirty = self._scan = self._new_files = False
+            self._note(self.worktree.snapshot(message, hold_large=hold_large))
+            self.uncommittable = self.selection.uncommittable
+            self.uncommitted.save(self.selection.uncommitted)
+        return self.worktree.head
+
+    def commit_large_files(self) -> None:
+        self.snapshot("Add large files", hold_large=False)
+        self.flag_large_files()
+
+    def flag_large_files(self) -> None:
+        self.uncommitted.flag_large(large_names(self.worktree.path, self.changed()))
+
+    def take_back_large_files(self, tip: str) -> None:
+        """The task has another turn, and may yet delete them. A merge with `tip` may need them."""
+        head = self.worktree.head
+        added = set(self._repo.changed_files(f"{head}^", head))
+        if added.isdisjoint(self._repo.changed_files(self.base, tip)):
+            self.worktree.uncommit()
+            self.wrote(None)
+            self.uncommitted.flag_large([])
+
+    def discard_uncommitted(self) -> None:
+        """Undo what a check or a reviewer has written since the last snapshot."""
+        self.worktree.switch(self.worktree.head)
+        self.uncommitted.restore()
+        now = self.worktree.pending()
+        self._disown(
+            now.saved.keys() - self.uncommitted.saved.paths,
+            now.excluded.keys() - self.selection.excluded.keys(),
+        )
+
+    @os_errors_halt_run()
+    def before_setup(self) -> int:
+        """A set-up may replace a whole folder, such as `node_modules`, with work in it."""
+        if self._new_files or self.uncommitted.saved.paths:
+            stale = self._scan  # The command that is about to run has set this.
+            self._find_written()
+            self._scan = stale
+        if self.selection.saved:
+            self.uncommitted.save(self.selection.uncommitted)
+        return filesystem_time(self.worktree.path.parent)
+
+    def after_setup(self, began: int) -> None:
+        self.wrote(None)  # A lock file, say.
+        # Installing rewrites these, and some projects have committed them.
+        self.worktree.restore(":(glob)**/*.egg-info/**")
+        by_agent = {*self._authorship.written, *self._authorship.detected} - self.worktree.copied
+        self.uncommitted.restore(by_agent & self.selection.saved.keys())
+
+        def made(now: Iterable[str], before: Container[str]) -> set[str]:
+            new = (path for path in now if not (path in before or self._authorship.names(path)))
+            return {path for path in new if changed_after(self.worktree.path / path, began - 1)}
+
+        now, before = self.worktree.pending(), self.selection
+        self._disown(made(now.saved, before.saved), made(now.excluded, before.excluded))
+
+    @os_errors_halt_run()
+    def save_leftovers(self) -> None:
+        """Before the worktree is removed, save what may be work and has no other copy."""
+        status = changes.scan(self.worktree.git, self.worktree.head)
+        selection = self.worktree.selector.select(self.worktree.head, status)
+        late = [*selection.kept, *self.uncommitted.unsaved(selection.uncommitted)]
+        self.uncommitted.keep_for_good(late, "Changed after the task's last commit")
+        excluded = self.worktree.selector.excluded_files(status, selection)
+        self.uncommitted.keep_for_good(excluded, "Made by a command, and not committed")
+
+    def changed(self) -> list[str]:
+        """What the last snapshot adds to the run's branch, with the large files that wait."""
+        head = self.worktree.head
+        committed = [] if head == self.base else self._repo.changed_files(self.base, head)
+        return sorted({*committed, *self.selection.large})
+
+    def diff(self) -> str:
+        diff = self._repo.diff(self.base, self.worktree.head)
+        large = large_names(self.worktree.path, self.selection.large)
+        return diff + (f"\nToo large to show: {listing(large)}" if large else "")
+
+    def catch_up(self, tip: str) -> None:
+        if tip != self.base and self.worktree.catch_up(tip):
+            self._rebased(tip)
+
+    def merge(self, tip: str) -> list[str]:
+        """Take in the run's branch, and return the files that conflict."""
+        if tip == self.base:
+            return []
+        work = set(self.uncommitted.saved.paths)
+        if replaced := work and work.intersection(self._repo.changed_files(self.base, tip)):
+            if replaced & self.selection.large:
+                self.commit_large_files()
+            what = "Not committed, and replaced by another task's files"
+            self.uncommitted.keep_for_good(replaced & set(self.uncommitted.saved.paths), what)
+        conflicts = self.worktree.merge_tip(tip)
+        self.uncommitted.restore(work - set(replaced))
+        self._rebased(tip)
+        return conflicts
+
+    def marked_lines(self, paths: list[str]) -> str:
+        """What lies between the conflict markers in these files."""
+        shown = []
+        for path in paths:
+            with suppress(ToolError):
+                shown += [f"{path}:\n{hunk}" for hunk in _CONFLICT.findall(self._text(path) or "")]
+        return "\n\n".join(shown)
+
+    def news(self) -> dict[str, str | None]:
+        """The text of each file that differs from what the others know. None if it is deleted."""
+        self._find_written()
+        paths, self._untold = sorted(self._untold)[:_MOST_FILES], set()
+        news = {}
+        for path in paths:
+            with suppress(ToolError):
+                text = self._text(path)
+                if self._told.get(path) != hash(text):
+                    news[path], self._told[path] = text, hash(text)
+        return news
+
+    def _find_written(self) -> None:
+        if self._scan:
+            self._scan = self._new_files = False
+            self._note(self.worktree.pending())
+
+    def _note(self, selection: Selection) -> None:
+        self.selection = selection
+        deleted = [path for path, change in selection.kept.items() if change.deleted]
+        if deleted != self._authorship.deleted:
+            self._authorship.deleted = deleted
+            self.worktree.store_authorship()
+        self._untold.update(selection.kept, self._told)
+
+    def _disown(self, saved: set[str], excluded: set[str]) -> None:
+        """A set-up or a check made these, so they are not the agent's work."""
+        if saved or excluded:
+            self._authorship.provide(self.worktree.path, saved)
+            self._authorship.generated += sorted(excluded)
+            self.worktree.store_authorship()
+
+    def _rebased(self, tip: str) -> None:
+        self.base = self.worktree.selector.base = tip
+        self._untold.update(self._told)
+        self._told.clear()
+
+    def _text(self, path: str) -> str | None:
+        try:
+            file = Folder(self.worktree.path).load(path)
+        except Missing:
+            return None
+        if not isinstance(file, File) or file.binary or file.size > _MOST_BYTES:
+            raise ToolError(f"{path} is not a source file.")
+        return file.decode()[0]

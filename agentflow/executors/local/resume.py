@@ -1,0 +1,105 @@
+"""Opens an attempt's worktree as its checkpoint has it, with the user's edits on top."""
+
+from dataclasses import replace
+
+from agentflow.core.checkpoints import Saved
+from agentflow.core.executor import TaskRequest
+from agentflow.core.text import clip, listing
+from agentflow.executors.local.attempt_state import AttemptState
+from agentflow.executors.local.change_tracker import ChangeTracker
+from agentflow.git.artifacts import Artifacts, Origin
+from agentflow.git.changes import is_file
+from agentflow.git.command import os_errors_halt_run
+from agentflow.git.edits import Edits, PendingEdits, merge_edits
+from agentflow.git.recovery import rescue
+from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
+from agentflow.git.worktree_paths import delete
+from agentflow.prompts import render
+
+_DIFF_CHARS = 8_000
+
+
+@os_errors_halt_run()
+def open_files(
+    repo: Repository, run: str, name: str, order: TaskRequest, progress: AttemptState
+) -> ChangeTracker:
+    """`progress` is brought up to date. The caller stores it, and then clears the pending edits."""
+    assert order.tip
+    worktree = Worktree(repo, run, name, progress.commit or order.tip, order.branch)
+    base = worktree.selector.base = progress.base or order.tip
+    rescued = rescue(worktree, resuming=True)
+    authorship = worktree.selector.authorship
+    authorship.listed, authorship.writing_since = list(order.task.files), None
+    # A checkpoint of format 1 does not say which uncommitted files were there.
+    if progress.saved is not None or not order.checkpoint:
+        checkpointed = (progress.saved or Saved()).paths
+        _undo_unfinished(worktree, set(rescued.uncommitted) - set(checkpointed))
+    worktree.store_authorship()
+    worktree.check_out()
+    files = ChangeTracker(repo, worktree, base, order.task.id, order.key)
+    if rescued.damaged:
+        files.uncommitted.warn(f"The worktree of {order.key} was damaged, and has been restored.")
+    if rescued.places:
+        files.uncommitted.say(f"What the worktree held is saved in {listing(rescued.places)}.")
+    if progress.saved and progress.saved.paths:
+        _restore(files, progress.saved, progress)
+    files.uncommitted.moves = progress.moves
+    for edits in PendingEdits(repo, run, name).all():
+        _take_edits(repo, files, edits, progress, order.tip)
+    if rescued.uncommitted or order.checkpoint:
+        files.uncommitted.flag()
+    if rescued.uncommitted or rescued.places or files.uncommitted.saved.paths:
+        files.wrote(None)
+    worktree.store_authorship()
+    return files
+
+
+def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:
+    """Remove what the unfinished round made. An installed file that it only changed must stay."""
+    artifacts = Artifacts(worktree.path, tracked=lambda _: False)
+    for path in paths:
+        if is_file(worktree.path, path) and artifacts.origin(path)[0] is not Origin.PRODUCED:
+            delete(worktree.path / path)
+
+
+def _restore(files: ChangeTracker, saved: Saved, progress: AttemptState) -> None:
+    folder = files.worktree.saved_files.folder_of(saved)
+    if folder and not folder.exists():
+        if lost := [path for path in saved.in_folder if not is_file(files.worktree.path, path)]:
+            progress.unread.append(render("notice_lost", paths=listing(lost)))
+            progress.moves += 1
+        saved = replace(saved, folder=None, in_folder=[])
+    files.uncommitted.adopt(saved)
+    files.notices.may_call_back = False  # It was told before it was stopped.
+    files.worktree.selector.authorship.detected.update(saved.paths)
+
+
+def _take_edits(
+    repo: Repository, files: ChangeTracker, edits: Edits, progress: AttemptState, tip: str
+) -> None:
+    worktree = files.worktree
+    # The user saw what the worker had merged after its checkpoint.
+    if (seen := repo.merge_base(edits.start, tip)) and not repo.contains(files.base, seen):
+        files.catch_up(seen)
+    before = worktree.head
+    if (tree := merge_edits(repo, before, edits)) != repo.tree(before):
+        worktree.commit_tree(tree, "Add the user's edits")
+    committed = repo.changed_files(before, worktree.head)
+    files.uncommitted.restore(set(files.uncommitted.saved.paths) - set(committed))
+    worktree.saved_files.restore(edits.saved)
+    worktree.selector.authorship.detected.update(edits.saved.paths)
+    for path in edits.removed:
+        if is_file(worktree.path, path):
+            delete(worktree.path / path)
+            worktree.restore(f":(literal){path}")
+    worktree.copy_local_files()
+    if paths := sorted({*committed, *edits.saved.paths, *edits.removed}):
+        files.wrote(None)
+        files.mark_untold(committed)
+        files.snapshot("Add the user's edits")
+        diff = clip(repo.diff(before, worktree.head), _DIFF_CHARS).rstrip()
+        shown = f"```diff\n{repo.secrets.redact(diff)}\n```" if diff else ""
+        progress.unread.append(render("notice_edits", paths=listing(paths, 50), diff=shown))
+        progress.edited = True
+        files.uncommitted.say(f"Going on from your edits to {listing(paths)}.")

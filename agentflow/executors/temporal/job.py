@@ -1,0 +1,240 @@
+"""The supervisor's end of the link: one order or check, whichever worker has it now."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from temporalio.exceptions import ApplicationError
+
+from agentflow.core import events as ev
+from agentflow.core.executor import (
+    CheckRequest,
+    EngineClient,
+    Record,
+    SyncRequest,
+    SyncResponse,
+    TaskRequest,
+)
+from agentflow.core.messages import Usage
+from agentflow.core.secrets import Secrets
+from agentflow.core.threads import in_thread
+from agentflow.executors.local.attempt_state import AttemptState
+from agentflow.executors.temporal.git_transport import GitTransport
+from agentflow.executors.temporal.messages import (
+    CHUNK_BYTES,
+    Assignment,
+    Frame,
+    pack,
+    typed,
+    unpack,
+)
+from agentflow.git.repository import SAVED, Repository, rescue_ref
+from agentflow.models.budget import Budget, worst_case
+from agentflow.models.prices import Tokens
+from agentflow.store.codec import decode
+
+
+def dismissal() -> ApplicationError:
+    return ApplicationError("it has given up on this attempt.", non_retryable=True)
+
+
+@dataclass(frozen=True)
+class Office:
+    """What the jobs of one sitting share."""
+
+    repo: Repository
+    courier: GitTransport
+    budget: Budget
+    secrets: Secrets
+    emit: ev.Emit
+
+
+@dataclass
+class _Call:
+    number: tuple[int, int]  # The attempt, and the call within it.
+    parts: dict[int, bytes] = field(default_factory=dict)
+    answer: asyncio.Task[bytes] | None = None
+
+
+class Job:
+    def __init__(self, office: Office, assignment: Assignment, link: EngineClient | None) -> None:
+        self.worker: str | None = None
+        self.ending: dict[str, Any] = {}  # It counts only once Temporal accepts the attempt.
+        self.error: Exception | None = None  # Raised here, while a call was answered.
+        self._office = office
+        self._assignment = assignment
+        self._link = link
+        self._call = _Call((0, 0))
+        self._answering = asyncio.Lock()
+        self._claim = AsyncExitStack()
+        self._unsettled = Usage()
+        self._kept: str | None = None
+        self._saved: str | None = None
+        self._begun: dict[str, ev.ToolStarted | ev.CheckStarted] = {}
+
+    @property
+    def in_a_call(self) -> bool:
+        return self._answering.locked()
+
+    async def receive(self, frame: Frame, part: bytes) -> bytes:
+        """Temporal may deliver a frame twice, and its call is still answered once."""
+        number = (frame.attempt, frame.call)
+        if number < self._call.number:
+            raise dismissal()
+        if number > self._call.number:
+            self._hang_up()
+            self._call = _Call(number)
+        call, chunk = self._call, frame.step - frame.parts + 1
+        call.parts[frame.step] = part
+        if chunk < 0:
+            return b""
+        call.answer = call.answer or asyncio.create_task(self._answer(call))
+        await asyncio.wait([call.answer])
+        if call.answer.cancelled():
+            raise dismissal()
+        return call.answer.result()[chunk * CHUNK_BYTES :][:CHUNK_BYTES]
+
+    async def close(self) -> None:
+        self._hang_up()
+        async with self._answering:
+            await self._settle(vars(self._unsettled))
+
+    def _hang_up(self) -> None:
+        if self._call.answer:
+            self._call.answer.cancel()
+
+    async def _answer(self, call: _Call) -> bytes:
+        verbs: dict[str, Callable[..., Awaitable[object]]] = {
+            "begin": self._begin,
+            "listen": self._listen,
+            "approve": self._approve,
+            "exchange": self._exchange,
+            "save": self._save,
+            "keep": self._keep,
+            "reserve": self._reserve,
+            "settle": self._settle,
+            "end": self._end,
+        }
+        async with self._answering:
+            try:
+                events, verb, arguments = unpack(b"".join(call.parts.values()))
+                for event in events:
+                    self._relay(decode(event))
+                return pack([None, await verbs[verb](*arguments)], self._office.secrets)
+            except Exception as error:
+                self.error = self.error or error
+                return pack([str(error) or repr(error), None], self._office.secrets)
+
+    def _relay(self, event: ev.Event) -> None:
+        match event:
+            case ev.ToolStarted(call=step) | ev.CheckStarted(kind=step):
+                self._begun[step] = event
+            case ev.ToolFinished(call=step) | ev.CheckFinished(kind=step):
+                self._begun.pop(step, None)
+            case ev.Remark(level="warning") if event.task:
+                event = replace(event, text=f"Worker {self.worker}: {event.text}")
+            case ev.FilesFlagged(place=str(place)):
+                event = replace(event, place=self._place_here(place))
+        self._office.emit(event)
+
+    async def _begin(self, worker: str) -> Assignment:
+        work = self._assignment.work
+        if self.worker:
+            for step in list(self._begun.values()):  # Or the run would seem to wait for them.
+                self._relay(_cut_off(step))
+            task = work.task.id if isinstance(work, TaskRequest) else None
+            what = f"Task {task} goes on from its last round" if task else "The check runs again"
+            text = f"Worker {self.worker} was lost. {what} on {worker}."
+            self._office.emit(ev.Remark(task=task, text=text))
+        self.worker, self.ending = worker, {}
+        await self._settle(vars(self._unsettled))  # A lost request may have cost all it could.
+        await self._office.courier.push(*commits_needed(work))
+        return self._assignment
+
+    async def _listen(self) -> None:
+        """The call only brings events."""
+
+    async def _approve(self, subject: str) -> bool:
+        assert self._link
+        return await self._link.approve(subject)
+
+    async def _exchange(self, update: object) -> SyncResponse:
+        assert self._link
+        news = await self._link.exchange(typed(SyncRequest, update))
+        await self._office.courier.push(news.tip)
+        return news
+
+    async def _save(self, record: Record) -> None:
+        order = self._assignment.work
+        assert self._link and isinstance(order, TaskRequest)
+        if commit := record.get("commit"):
+            await self._keep(commit, (record.get("saved") or {}).get("commit"))
+        await self._link.save(record)
+        saved = replace(order, checkpoint=(*order.checkpoint, record))
+        self._assignment = replace(self._assignment, work=saved)
+
+    async def _keep(self, commit: str, saved: str | None) -> None:
+        order = self._assignment.work
+        assert isinstance(order, TaskRequest) and order.branch
+        if commit != self._kept:
+            await self._office.courier.fetch(commit)
+            await in_thread(_advance, self._office.repo, order.branch, commit)
+            self._kept = commit
+        if saved and saved != self._saved:
+            await self._office.courier.fetch(saved)
+            await in_thread(self._office.repo.rescue, self._attempt_name(), saved)
+            self._saved = saved
+
+    def _attempt_name(self) -> str:
+        order = self._assignment.work
+        assert isinstance(order, TaskRequest)
+        return f"{self._assignment.run}-{order.key}"
+
+    def _place_here(self, place: str) -> str:
+        """Saved files come here under a ref of ours. A folder of them stays on the worker."""
+        if place.startswith(SAVED):
+            return rescue_ref(self._attempt_name(), place.rpartition("-")[2])
+        return f"{place}, on worker {self.worker}"
+
+    async def _reserve(self, prompt: int, output: int, least: float, most: float) -> int:
+        def price(tokens: Tokens) -> float:
+            return least + (most - least) * tokens.output / output
+
+        reply = await self._claim.enter_async_context(
+            self._office.budget.reserve(prompt, output, price)
+        )
+        self._unsettled = worst_case(prompt, reply, price)
+        return reply
+
+    async def _settle(self, spent: object) -> None:
+        self._office.budget.spent += typed(Usage, spent)
+        self._unsettled = Usage()
+        await self._claim.aclose()
+
+    async def _end(self, ending: dict[str, Any]) -> None:
+        self.ending = ending
+
+
+def commits_needed(work: TaskRequest | CheckRequest) -> list[str | None]:
+    if isinstance(work, CheckRequest):
+        return [work.commit]
+    progress = AttemptState.of(work.checkpoint)
+    saved = progress.saved.commit if progress.saved else None
+    return [work.tip, progress.base, progress.commit, saved]
+
+
+def _cut_off(step: ev.ToolStarted | ev.CheckStarted) -> ev.Event:
+    end: dict[str, Any] = {"task": step.task, "output": "Its worker was lost.", "seconds": 0}
+    if isinstance(step, ev.ToolStarted):
+        return ev.ToolFinished(call=step.call, name=step.name, failed=True, **end)
+    return ev.CheckFinished(kind=step.kind, command=step.command, passed=False, **end)
+
+
+def _advance(repo: Repository, branch: str, commit: str) -> None:
+    """What the branch held beyond the checkpoint that a worker started from is saved first."""
+    if (tip := repo.ensure_branch(branch, commit)) != commit:
+        if not repo.contains(commit, tip):
+            repo.rescue_from(branch, tip)
+        repo.move_branch(branch, commit, tip)

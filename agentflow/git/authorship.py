@@ -1,0 +1,157 @@
+"""Which files of a worktree are its task's work, whatever git or their folder's name says."""
+
+import filecmp
+import json
+import os
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from agentflow.core import events as ev
+from agentflow.core.dependencies import in_dependency
+from agentflow.core.errors import AgentflowError
+from agentflow.git.artifacts import Origin, is_cache
+from agentflow.git.changes import signature
+from agentflow.git.untracked import Untracked
+from agentflow.git.worktree_paths import WorktreePaths
+from agentflow.store.lines import replace_text
+from agentflow.store.runs import StoredRun
+
+_UP_TO_WILDCARD = re.compile(r"(^|/)[^/]*[*?[].*")
+
+
+@dataclass
+class Authorship:
+    """It is kept in a file beside the worktree, for `resume` and `clean`."""
+
+    listed: list[str] = field(default_factory=list)  # The task's files, folders and globs.
+    # What a file tool wrote, with its signature, by which it is found if a command moves it.
+    written: dict[str, list[int]] = field(default_factory=dict)
+    detected: set[str] = field(default_factory=set)  # By a program that did not name them.
+    # The signature of each file that is as we copied it, or as a set-up or a check left it.
+    provided: dict[str, list[int]] = field(default_factory=dict)
+    # Files and folders that look like source or output, and that a set-up or a check created.
+    generated: list[str] = field(default_factory=list)
+    uncommitted: list[str] = field(default_factory=list)  # The work that was last saved apart.
+    deleted: list[str] = field(default_factory=list)  # Tracked files, since the last commit.
+    # Since when a program has been running that does not say which files it writes.
+    writing_since: int | None = None
+
+    @classmethod
+    def load(cls, folders: WorktreePaths) -> "Authorship | None":
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            fields = json.loads(folders.authorship_file.read_bytes())
+            return cls(**fields | {"detected": set(fields["detected"])})
+        return None
+
+    @classmethod
+    def from_journal(
+        cls, events: list[ev.Event], task: str, folders: WorktreePaths, copied: Collection[str]
+    ) -> "Authorship":
+        """For a worktree whose own record is missing, where any ignored file may be work."""
+        found = cls(listed=["."])
+        for event in events:
+            if isinstance(event, ev.TasksAdded):
+                found.listed += [
+                    path for one in event.tasks if one.id == task for path in one.files
+                ]
+            elif isinstance(event, ev.ToolStarted) and event.task == task:
+                with suppress(ValueError, KeyError, TypeError):
+                    file = folders.files / json.loads(event.arguments)["path"]
+                    if re.search("write|edit", event.name):
+                        found.written[os.path.relpath(file, folders.files)] = []
+        for path in copied:
+            with suppress(OSError):
+                if _is_copy(folders.files / path, folders.repo.paths.root / path):
+                    found.provide(folders.files, [path])
+        return found
+
+    def store(self, folders: WorktreePaths) -> None:
+        folders.authorship_file.parent.mkdir(parents=True, exist_ok=True)
+        replace_text(folders.authorship_file, json.dumps(vars(self), default=sorted))
+
+    def provide(self, root: Path, paths: Collection[str]) -> None:
+        self.provided.update({path: signature(root / path) for path in paths})
+
+    def names(self, path: str) -> bool:
+        """Whether the file was written, or is listed by its own name."""
+        return path in self.written or path in self._patterns()
+
+    def named_work(self, untracked: Untracked, copied: Collection[str]) -> set[str]:
+        """The untracked files that were written, are listed, or are copies that have changed."""
+        self._follow_moves(untracked)
+        edited = (p for p in copied if not (in_dependency(p) or is_cache(Path(p).name)))
+        listed = (p for pattern in self._patterns() for p in _listed_files(untracked, pattern))
+        return self._changed(untracked, (*self.written, *edited, *listed))
+
+    def detected_work(self, untracked: Untracked) -> set[str]:
+        if self.writing_since is not None:
+            self.detected.update(untracked.changed_since(self.writing_since))
+        return self._changed(untracked, self.detected)
+
+    def _changed(self, untracked: Untracked, paths: Iterable[str]) -> set[str]:
+        return {
+            path
+            for path in paths
+            if signature(untracked.root / path) != self.provided.get(path) and path in untracked
+        }
+
+    def _follow_moves(self, untracked: Untracked) -> None:
+        now = {path: signature(untracked.root / path) for path in self.written}
+        gone = [old[:2] for path, old in self.written.items() if old and not now[path]]
+        for path in untracked.files(untracked.may_be_written) if gone else ():
+            if (found := signature(untracked.root / path))[:2] in gone:
+                now[path] = found
+        self.written = now
+
+    def _patterns(self) -> list[str]:
+        return [os.path.normpath(pattern) for pattern in self.listed]
+
+
+def journal_events(run_folder: Path) -> list[ev.Event]:
+    """Empty if the journal cannot be read."""
+    with suppress(AgentflowError, OSError, ValueError, KeyError, TypeError):
+        return StoredRun(run_folder).events()
+    return []
+
+
+def stop_time(events: list[ev.Event], task: str) -> int | None:
+    """When the run last stopped in good order, if it did so after the task's last event."""
+    last = max((index for index, event in enumerate(events) if event.task == task), default=0)
+    ends = (one for one in events[last:] if isinstance(one, ev.RunFinished | ev.RunResumed))
+    end = next(ends, None)
+    return int(end.time * 10**9) if isinstance(end, ev.RunFinished) else None
+
+
+def _is_copy(copy: Path, original: Path) -> bool:
+    """Runs of format 1 put "[redacted]" in the place of our keys in a copy of `.env`."""
+    if copy.name != ".env":
+        return filecmp.cmp(copy, original)
+    pattern = b".+".join(map(re.escape, copy.read_bytes().split(b"[redacted]")))
+    return bool(re.fullmatch(pattern, original.read_bytes()))
+
+
+def _listed_files(untracked: Untracked, pattern: str) -> list[str]:
+    """`src` does not stand for `src/node_modules`, but a pattern that names that folder does."""
+    literal = os.path.lexists(untracked.root / pattern)
+    start = pattern if literal else _UP_TO_WILDCARD.sub("", pattern) or "."
+
+    def wanted(path: str) -> bool:
+        if (above := _holds(path, start)) or not _holds(start, path):
+            return above
+        origin, decider = untracked.origin(path)
+        named = origin is Origin.WRITTEN or Path(decider).name in pattern.split("/")
+        return named and not is_cache(Path(path).name)
+
+    def matches(path: str) -> bool:
+        forms = {pattern, pattern.replace("**/", "")}
+        return literal or any(fnmatchcase(path, f + end) for f in forms for end in ("", "/*"))
+
+    return list(filter(matches, untracked.files(wanted)))
+
+
+def _holds(folder: str, path: str) -> bool:
+    return folder == "." or f"{path}/".startswith(f"{folder}/")

@@ -1,0 +1,172 @@
+"""Notices, while tasks are still at work, which of their changes git would not merge.
+
+Two changes conflict if they differ and touch a common gap between lines, which includes the gaps
+just before and after each. Changes are indexed by gap, so none is compared with a distant one.
+"""
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from agentflow.core.text import clip
+from agentflow.git.hunks import Hunk, Lines, find_hunks, split
+from agentflow.git.repository import Repository
+
+# Where a crowd edits one spot, each is told of a few of the others and not of all.
+MAX_RIVALS = 4
+_MAX_DIFF_CHARS = 1500
+_END = -1  # The gap after a file's last line. Any other goes by the line that follows it.
+
+
+@dataclass(frozen=True)
+class Collision:
+    path: str
+    lines: dict[str, str]  # For each of the two tasks, its lines there as a small diff.
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A hunk, in terms that mean the same whichever version of the file it was made on."""
+
+    gaps: tuple[int, ...]
+    added: Lines | None  # None if the file is deleted.
+    diff: str
+
+    def agrees_with(self, other: "Edit") -> bool:
+        return self.added == other.added and (self.added is None or self.gaps == other.gaps)
+
+
+@dataclass
+class SharedFile:
+    """A path that more than one task has changed."""
+
+    # Each version that a task started from, and its gaps. A line keeps its number between them.
+    versions: dict[Lines, list[int]] = field(default_factory=dict)
+    bases: dict[str, Lines] = field(default_factory=dict)
+    edits: dict[str, list[Edit]] = field(default_factory=dict)
+    at_gap: defaultdict[int, dict[str, Edit]] = field(default_factory=lambda: defaultdict(dict))
+    told: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def remove(self, task: str) -> None:
+        for edit in self.edits.pop(task, ()):
+            for gap in edit.gaps:
+                self.at_gap[gap].pop(task, None)
+
+    def put(self, task: str, edits: list[Edit]) -> None:
+        self.remove(task)
+        self.edits[task] = edits
+        for edit in edits:
+            for gap in edit.gaps:
+                self.at_gap[gap][task] = edit
+
+    def new_rivals(self, task: str) -> Iterator[tuple[str, str, str]]:
+        """Each task that conflicts with this one and was not told so, with both sides' lines."""
+        rivals: dict[str, list[tuple[Edit, Edit]]] = defaultdict(list)
+        for edit in self.edits[task]:
+            for gap in edit.gaps:
+                for other, theirs in self.at_gap[gap].items():
+                    if other not in self.told[task] and not edit.agrees_with(theirs):
+                        rivals[other].append((edit, theirs))
+        for other in sorted(rivals, key=lambda name: len(self.told[name])):
+            counts = len(self.told[task]), len(self.told[other])
+            if min(counts) == 0 or max(counts) < MAX_RIVALS:
+                self.told[task].add(other)
+                self.told[other].add(task)
+                ours, their_side = zip(*rivals[other], strict=True)
+                yield other, _joined(ours), _joined(their_side)
+
+
+class ConflictDetector:
+    def __init__(self, repo: Repository) -> None:
+        self._repo = repo
+        self._lock = threading.Lock()
+        self._work: defaultdict[str, dict[str, tuple[str, str | None]]] = defaultdict(dict)
+        self._tasks_at: defaultdict[str, set[str]] = defaultdict(set)
+        self._shared: defaultdict[str, SharedFile] = defaultdict(SharedFile)
+        self._numbers = itertools.count()
+
+    def update(self, task: str, base: str, files: Mapping[str, str | None]) -> list[Collision]:
+        """Take in a task's files as they are now, and return the collisions not told before."""
+        with self._lock:
+            self._work[task].update({path: (base, text) for path, text in files.items()})
+            return [collision for path in files for collision in self._compare(task, path)]
+
+    def is_alone(self, task: str, paths: Iterable[str]) -> bool:
+        """Whether no other task has changed any of them. Then `update` has nothing to compare."""
+        with self._lock:
+            return all(self._tasks_at.get(path, set()) <= {task} for path in paths)
+
+    def forget(self, task: str) -> None:
+        with self._lock:
+            for path in self._work.pop(task, {}):
+                self._tasks_at[path].discard(task)
+                if not self._tasks_at[path]:
+                    del self._tasks_at[path]
+                    self._shared.pop(path, None)
+                elif path in self._shared:
+                    self._shared[path].remove(task)
+
+    def _compare(self, task: str, path: str) -> Iterator[Collision]:
+        tasks = self._tasks_at[path]
+        tasks.add(task)
+        if len(tasks) == 1:
+            if path in self._shared:
+                self._shared[path].remove(task)
+            return
+        file = self._shared[path]
+        for name in (*(tasks - file.edits.keys() - {task}), task):
+            file.put(name, self._edits(file, name, path))
+        for other, ours, theirs in file.new_rivals(task):
+            yield Collision(path, {task: ours, other: theirs})
+
+    def _edits(self, file: SharedFile, task: str, path: str) -> list[Edit]:
+        base, text = self._work[task][path]
+        if base not in file.bases:
+            file.bases[base] = split(self._repo.read(base, path) or b"")
+        old = file.bases[base]
+        gaps = self._gaps(file, old)
+        new = self._renamed(task, old) if text is None else _lines(text)
+        if new is None:
+            return [Edit(tuple(gaps), None, "(deletes the file)")] if old else []
+        if new != old and any(b"\0" in line for line in (*old, *new)):
+            return [Edit(tuple(gaps), new, "(changes this binary file)")]
+        return [
+            Edit(tuple(gaps[hunk.start : hunk.end + 1]), hunk.added, _show(old, hunk))
+            for hunk in find_hunks(self._repo.git, old, new)
+        ]
+
+    def _gaps(self, file: SharedFile, lines: Lines) -> list[int]:
+        if lines not in file.versions:
+            previous = next(reversed(file.versions), ())
+            gaps = list(file.versions.get(previous, [_END]))
+            for hunk in reversed(find_hunks(self._repo.git, previous, lines)):
+                gaps[hunk.start : hunk.end] = itertools.islice(self._numbers, len(hunk.added))
+            file.versions[lines] = gaps
+        return file.versions[lines]
+
+    def _renamed(self, task: str, old: Lines) -> Lines | None:
+        """What became of a file that is gone. Git follows it if half of it is in a new one."""
+        for path, (base, text) in self._work[task].items():
+            new = _lines(text or "")
+            kept = sum(map(len, set(old) & set(new)))
+            size = max(sum(map(len, set(lines))) for lines in (old, new))
+            if kept and 2 * kept >= size and self._repo.read(base, path) is None:
+                return new
+        return None
+
+
+def _joined(edits: Iterable[Edit]) -> str:
+    return "\n".join(edit.diff for edit in dict.fromkeys(edits))
+
+
+def _lines(text: str) -> Lines:
+    return split(text.encode(errors="surrogateescape"))
+
+
+def _show(old: Lines, hunk: Hunk) -> str:
+    removed = [b"-" + line for line in old[hunk.start : hunk.end]]
+    lines = [*removed, *(b"+" + line for line in hunk.added)]
+    body = b"\n".join(line.removesuffix(b"\n") for line in lines).decode(errors="replace")
+    return clip(f"@@ line {hunk.start + 1} @@\n{body}", _MAX_DIFF_CHARS)

@@ -1,0 +1,306 @@
+"""The user's repository: its commits, and the branches and refs that runs keep in it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentflow.core.errors import AgentflowError, RunHalted
+from agentflow.core.secrets import Secrets
+from agentflow.git import changes
+from agentflow.git.artifacts import is_env_file
+from agentflow.git.blobs import list_tree
+from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
+from agentflow.git.merging import merge_trees
+from agentflow.git.preflight import require_usable
+from agentflow.git.secrets import withhold_keys
+from agentflow.settings.paths import Paths
+
+# One level down, or git would take refs/agentflow/RUN for the branch agentflow/RUN.
+SAVED = "refs/agentflow/saved/"
+OUR_WORKTREES = "agentflow-"  # How their folders under `.git/worktrees` begin.
+UNCOMMITTED_TRAILER = "Agentflow-Base: uncommitted"
+_IDENTITY = {"name": "agentflow", "email": "agentflow@localhost"}
+_MARKER = "^(<{7}|>{7}) |^<{8,} HEAD"
+
+
+@dataclass(frozen=True)
+class Merge:
+    commit: str | None  # None on a conflict.
+    conflicts: list[str]
+
+
+def saved_ref(branch: str) -> str:
+    return SAVED + re.sub("^agentflow[/-]", "", branch)
+
+
+def rescue_ref(name: str, commit: str) -> str:
+    return f"{SAVED}{name}-at-{commit[:10]}"
+
+
+class Repository:
+    def __init__(
+        self, git: Git, paths: Paths, environ: Mapping[str, str], secrets: Secrets, common_dir: Path
+    ) -> None:
+        self.git = git
+        self.paths = paths
+        self.environ = environ
+        self.secrets = secrets
+        self.common_dir = common_dir
+        self.reftable = (common_dir / "reftable").is_dir()
+        self._trees: dict[str, str] = {}
+
+    @property
+    def saved_folder(self) -> Path:
+        """For work that must not go into git."""
+        return self.paths.project / "saved"
+
+    @classmethod
+    def open(
+        cls, paths: Paths, environ: Mapping[str, str], secrets: Secrets | None = None
+    ) -> "Repository":
+        git = Git.find(paths.root, environ)
+        common_dir = require_usable(git, paths, environ)
+        git = git.with_settings(_missing_identity(git, environ))
+        return cls(git, paths, environ, secrets or Secrets(), common_dir)
+
+    # The user's checkout
+
+    def head(self) -> str:
+        return self.resolve("HEAD") or self.empty_root()
+
+    def current_branch(self) -> str:
+        """Empty if HEAD is detached."""
+        return self.git.run("branch", "--show-current").line
+
+    def empty_root(self) -> str:
+        """The commit that stands for a repository with none. It is the same every time."""
+        fixed = {**_IDENTITY, "date": "2000-01-01T00:00:00Z"}
+        git = self.git.with_env(
+            **{
+                f"GIT_{role}_{part.upper()}": value
+                for role in ("AUTHOR", "COMMITTER")
+                for part, value in fixed.items()
+            }
+        )
+        return git.run("commit-tree", "-m", "Start", changes.empty_tree(git)).line
+
+    def uncommitted(self) -> list[str]:
+        return sorted(self._uncommitted(self.head()).kept)
+
+    @os_errors_halt_run()
+    def commit_uncommitted(self) -> str:
+        head = self.head()
+        selection = self._uncommitted(head)
+        withhold_keys(self.git, head, selection, self.secrets)
+        tree = changes.write_tree(self.git, head, selection.kept)
+        if tree == self.tree(head):
+            return head
+        return self.commit(tree, [head], f"Add uncommitted changes\n\n{UNCOMMITTED_TRAILER}")
+
+    def _uncommitted(self, head: str) -> changes.Selection:
+        status = changes.scan(self.git)
+        found = {path: change for path, change in status.changes.items() if not is_env_file(path)}
+        found |= dict.fromkeys(status.submodules, changes.Change())
+        return changes.select(self.git, head, found, self.local_files())
+
+    def local_files(self) -> frozenset[str]:
+        """The untracked files that `.worktreeinclude` lists."""
+        patterns = self.paths.root / ".worktreeinclude"
+        if not patterns.is_file():
+            return frozenset()
+        listed = self.git.run("ls-files", "-z", "-o", "-i", f"--exclude-from={patterns}").fields
+        return frozenset(path for path in listed if not path.endswith("/"))
+
+    def pre_commit_hook(self) -> Path | None:
+        hooks = self.git.run("rev-parse", "--git-path", "hooks", as_user=True).line
+        hook = self.paths.root / hooks / "pre-commit"
+        return hook if hook.is_file() and os.access(hook, os.X_OK) else None
+
+    # Branches and refs
+
+    def branch_name(self, run: str) -> str:
+        return f"agentflow-{run}" if self.resolve("refs/heads/agentflow") else f"agentflow/{run}"
+
+    def tip(self, branch: str) -> str | None:
+        return self.resolve(f"refs/heads/{branch}") or self.resolve(saved_ref(branch))
+
+    def require_tip(self, branch: str) -> str:
+        if tip := self.tip(branch):
+            return tip
+        raise AgentflowError(f"The branch {branch} is gone, and no saved ref holds it.")
+
+    def ensure_branch(self, branch: str, start: str) -> str:
+        self.claim(branch)
+        self.unlock(f"refs/heads/{branch}")
+        if tip := self.resolve(f"refs/heads/{branch}"):
+            return tip
+        tip = self.resolve(saved_ref(branch)) or start
+        self.git.run("update-ref", "--", f"refs/heads/{branch}", tip, "")
+        return tip
+
+    def move_branch(self, branch: str, new: str, old: str) -> None:
+        self.require_unused(branch)
+        try:
+            self.git.run("update-ref", "--", f"refs/heads/{branch}", new, old)
+        except GitFailed as error:
+            if self.resolve(f"refs/heads/{branch}") == old:
+                raise
+            cure = "Run `agentflow resume` to go on from where it is now."
+            raise RunHalted(f"Something else has moved the branch {branch}.", cure) from error
+
+    def require_unused(self, branch: str) -> None:
+        """Moving a branch that is checked out would make its checkout look full of changes."""
+        if branch in self.checked_out():
+            cure = "Switch to another branch there, then run `agentflow resume`."
+            raise RunHalted(f"You have the branch {branch} checked out.", cure)
+
+    def checked_out(self) -> set[str]:
+        """The branches of the user's checkouts. `git worktree list` would read all of ours too."""
+        linked = self.common_dir / "worktrees"
+        names = os.listdir(linked) if linked.is_dir() else []  # noqa: PTH208
+        theirs = [linked / name for name in names if not name.startswith(OUR_WORKTREES)]
+        heads = [self._head_ref(git_dir) for git_dir in (self.common_dir, *theirs)]
+        return {head.removeprefix("refs/heads/") for head in heads}
+
+    def _head_ref(self, git_dir: Path) -> str:
+        if self.reftable:
+            git = self.git.at(self.paths.root, git_dir)
+            return git.run("symbolic-ref", "-q", "HEAD", accept=ANY_STATUS).line
+        head = git_dir / "HEAD"
+        return os.fsdecode(head.read_bytes()).removeprefix("ref:").strip() if head.is_file() else ""
+
+    def claim_file(self, branch: str) -> Path:
+        """Exists for each branch that agentflow made, so that `clean` spares look-alikes."""
+        return self.paths.project / "branches" / branch.replace("/", "-")
+
+    @os_errors_halt_run()
+    def claim(self, branch: str) -> None:
+        self.claim_file(branch).parent.mkdir(parents=True, exist_ok=True)
+        self.claim_file(branch).touch()
+
+    def unlock(self, ref: str) -> None:
+        """Clear what a kill left. Only for the refs of a run that this process holds."""
+        lock = self.common_dir / f"{ref}.lock"
+        if lock.exists():
+            lock.unlink()
+
+    def rescue(self, name: str, commit: str) -> str:
+        """Keep work that no branch will hold any more, under a ref that is never overwritten."""
+        ref = rescue_ref(name, commit)
+        self.unlock(ref)
+        self.git.run("update-ref", "--", ref, commit)
+        return ref
+
+    def drop_rescued(self, ref: str) -> None:
+        if ref.startswith(SAVED):
+            # Deleting needs a lock that all refs share. If another has it, the ref just stays.
+            self.git.run("update-ref", "-d", "--", ref, accept=ANY_STATUS)
+
+    def rescue_from(self, branch: str, commit: str) -> None:
+        """Keep a commit that this branch is about to leave behind."""
+        self.rescue(saved_ref(branch).removeprefix(SAVED), commit)
+
+    # Commits
+
+    def resolve(self, name: str) -> str | None:
+        found = self.git.run("rev-parse", "-q", "--verify", "--end-of-options", name, accept=(0, 1))
+        return found.line or None
+
+    def tree(self, commit: str) -> str:
+        if commit in self._trees:
+            return self._trees[commit]
+        return self.git.run("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").line
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return (
+            self.git.run("merge-base", "--end-of-options", one, other, accept=(0, 1)).line or None
+        )
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        return commit == ancestor or self.merge_base(commit, ancestor) == ancestor
+
+    def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+        options = [part for parent in parents for part in ("-p", parent)]
+        commit = self.git.run("commit-tree", *options, tree, stdin=self.message(message)).line
+        self._trees[commit] = tree
+        return commit
+
+    def message(self, text: str) -> bytes:
+        return self.secrets.redact(text.replace("\0", "")).strip().encode(errors="replace") + b"\n"
+
+    def merge(self, onto: str, commit: str, *, message: str, run: str, task: str) -> Merge:
+        """One commit on `onto` with all that `commit` changed. No ref moves."""
+        merged = merge_trees(self.git, onto, commit)
+        if merged.conflicts:
+            return Merge(None, list(merged.conflicts))
+        if merged.tree == self.tree(onto):
+            return Merge(onto, [])
+        text = f"{message.strip() or task}\n\nAgentflow-Run: {run}\nAgentflow-Task: {task}"
+        return Merge(self.commit(merged.tree, [onto], text), [])
+
+    def merged_tasks(self, branch: str, base: str, run: str) -> dict[str, str]:
+        """The commit of each task. Only a message's last lines count: a model wrote the rest."""
+        if not (tip := self.tip(branch)):
+            return {}
+        command = ("rev-list", "--reverse", "--no-commit-header", "--format=%H%n%B%x00")
+        log = self.git.run(*command, "--end-of-options", f"{base}..{tip}", "--").fields
+        trailers = re.compile(rf"\nAgentflow-Run: {re.escape(run)}\nAgentflow-Task: (.+)\s*\Z")
+        return {found[1]: entry.split()[0] for entry in log if (found := trailers.search(entry))}
+
+    # Contents
+
+    def changed_files(self, before: str, after: str) -> list[str]:
+        return list(changes.tree_changes(self.git, before, after))
+
+    def diff(
+        self, before: str, after: str, paths: Sequence[str] = (), *, stat: bool = False
+    ) -> str:
+        form = ("--stat",) if stat else ("--patch", "--abbrev=12")
+        literal = [f":(literal){path}" for path in paths]
+        command = ("diff-tree", "-r", "-M", *form, "--end-of-options")
+        return self.git.run(*command, before, after, "--", *literal).data.decode(errors="replace")
+
+    def conflict_markers(self, before: str, after: str) -> list[str]:
+        def markers(commit: str, path: str) -> int:
+            return len(re.findall(_MARKER.encode(), self.read(commit, path) or b"", re.MULTILINE))
+
+        search = ("diff-tree", "-r", "-z", "-M", "--text", "--name-status", f"-G{_MARKER}")
+        fields = iter(self.git.run(*search, "--end-of-options", before, after, "--").fields)
+        marked = []
+        for kind in fields:
+            old = next(fields)
+            new = next(fields) if kind.startswith("R") else old
+            if markers(after, new) > markers(before, old):
+                marked.append(new)
+        return marked
+
+    def files(self, commit: str) -> dict[str, str]:
+        return list_tree(self.git, commit, "blob")
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        if "\0" in path:
+            return None
+        command = ("cat-file", "blob", "--end-of-options", f"{commit}:{path}")
+        blob = self.git.run(*command, accept=(0, 128))
+        return blob.data if blob.ok else None
+
+    def read_blobs(self, ids: Iterable[str]) -> Iterator[bytes]:
+        wanted = "".join(f"{blob}\n" for blob in ids).encode()
+        with self.git.stream("cat-file", "--batch", "--buffer", stdin=wanted) as output:
+            for _ in range(wanted.count(b"\n")):
+                size = output.readline().rpartition(b" ")[2].strip()
+                if not size.isdigit():
+                    raise GitFailed("The repository lacks a file's contents.", "Run `git fsck`.")
+                yield output.read(int(size) + 1)[:-1]
+
+
+def _missing_identity(git: Git, environ: Mapping[str, str]) -> list[str]:
+    """Settings for whichever of a name and an address the user has not given git."""
+    entries = git.run("config", "-z", "--get-regexp", r"^user\.", accept=(0, 1)).fields
+    given = {key for key, _, value in (entry.partition("\n") for entry in entries) if value}
+    identity = {**_IDENTITY, "email": environ.get("EMAIL") or _IDENTITY["email"]}
+    return [
+        f"user.{part}={value}" for part, value in identity.items() if f"user.{part}" not in given
+    ]

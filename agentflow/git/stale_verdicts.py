@@ -1,0 +1,70 @@
+"""A verdict belongs to the tree that was judged, so it ends when the run's branch holds another."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from agentflow.core.errors import AgentflowError
+from agentflow.core.events import ignore
+from agentflow.core.state import Report
+from agentflow.git.command import Git
+from agentflow.settings.gitdir import RefFiles, find_git_dir
+from agentflow.settings.paths import Paths
+from agentflow.store.runs import RunStore
+
+
+def open_runs(
+    paths: Paths, environ: Mapping[str, str], warn: Callable[[str], None] = ignore
+) -> RunStore:
+    """The repository's runs, whose reports are compared with git each time that they are read."""
+    return RunStore(paths.runs, partial(withdraw_stale_verdicts, paths, environ), warn)
+
+
+def withdraw_stale_verdicts(
+    paths: Paths, environ: Mapping[str, str], reports: list[Report]
+) -> None:
+    """It starts git once at most, and only if a branch is not at the commit that was judged."""
+    git_dir = find_git_dir(paths.root)
+    files = RefFiles(git_dir) if git_dir else None
+    doubted = []
+    for report in reports:
+        report["stale"] = None
+        if report["tip"] and report["branch"]:
+            tips = (files and files.get(ref) for ref in _refs(report))
+            if next(filter(None, tips), None) != report["tip"]:
+                doubted.append(report)
+    if not doubted:
+        return
+    try:
+        trees = _trees(Git.find(paths.root, environ), doubted)
+    except AgentflowError as error:
+        for report in doubted:
+            _withdraw(report, "unknown", f"cannot be read: {error.cause.rstrip('.')}")
+        return
+    for report in doubted:
+        held = next(filter(None, map(trees.get, _refs(report))), None)
+        if held and held != trees.get(report["tip"]):
+            since = f"the run judged it at {report['tip'][:10]}"
+            _withdraw(report, "changed", f"has changed since {since}, so it is not verified")
+        elif not held and report["tip"] != report["base"]:
+            _withdraw(report, "gone", "is gone, so nothing is verified")
+
+
+def _refs(report: Report) -> Iterator[str]:
+    """Where the result is, before and after `clean`."""
+    yield f"refs/heads/{report['branch']}"
+    from agentflow.git.repository import saved_ref  # It would slow every `status`.
+
+    yield saved_ref(report["branch"])
+
+
+def _trees(git: Git, reports: list[Report]) -> dict[str, str]:
+    """The tree of each of the reports' refs and commits that exists."""
+    names = [name for report in reports for name in (*_refs(report), report["tip"])]
+    wanted = "".join(f"{name}^{{tree}}\n" for name in names).encode()
+    lines = git.run("cat-file", "--batch-check=%(objectname)", stdin=wanted).line.split("\n")
+    return {name: line for name, line in zip(names, lines, strict=True) if " " not in line}
+
+
+def _withdraw(report: Report, stale: str, why: str) -> None:
+    reason = f"{report['reason']} The branch {report['branch']} {why}.".strip()
+    report.update(stale=stale, verified=None, checks=[], reason=reason)

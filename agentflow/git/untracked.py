@@ -1,0 +1,104 @@
+"""The files of a worktree that a commit would not take: ignored, produced, or guessed to be."""
+
+import os
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from agentflow.core.dependencies import in_dependency
+from agentflow.git.artifacts import Artifacts, Origin, is_cache, is_code, is_output_name
+from agentflow.git.changes import Selection, Status, is_file, is_folder
+
+# An install or a build writes many files at once, and an agent that patches one writes few.
+_MOST_PATCHED = 20
+_PACKAGE_RECORDS = {"package.json", "RECORD"}  # Installing even one small package writes one.
+_FILES_SAMPLED = 50
+
+
+class Untracked:
+    def __init__(self, root: Path, status: Status, selection: Selection) -> None:
+        self.root = root
+        self.ignored = status.ignored
+        self._artifacts = Artifacts(root, tracked=lambda _: False)
+        self._selected = {*selection.kept, *selection.uncommittable, *selection.large}
+        new = (path for path, change in status.changes.items() if change.new and not change.deleted)
+        self._entries = {*status.ignored, *new} - self._selected  # Files, and whole folders.
+
+    def __contains__(self, path: str) -> bool:
+        covered = is_under(path, self._entries) and path not in self._selected
+        return covered and is_file(self.root, path)
+
+    def origin(self, path: str) -> tuple[Origin, str]:
+        with suppress(OSError):  # What is ignored may be unreadable, or come and go.
+            return self._artifacts.origin(path)
+        return Origin.PRODUCED, path
+
+    def files(
+        self, wanted: Callable[[str], bool], entries: Iterable[str] | None = None
+    ) -> Iterator[str]:
+        """`wanted` is asked of folders too, and one that it refuses is not entered."""
+        for path in filter(wanted, self._entries if entries is None else entries):
+            if is_folder(self.root / path):
+                with suppress(OSError):
+                    names = os.listdir(self.root / path)  # noqa: PTH208
+                    yield from self.files(wanted, [f"{path}/{n}" for n in names if n != ".git"])
+            elif path in self:
+                yield path
+
+    def by_hand(self, path: str) -> bool:
+        return self.origin(path)[0] is Origin.WRITTEN
+
+    def may_be_written(self, path: str) -> bool:
+        name, (origin, decider) = path.rpartition("/")[2], self.origin(path)
+        # Hidden files in a dependency folder are a tool's own records.
+        hidden = origin is not Origin.WRITTEN and decider != path and name.startswith(".")
+        return not (hidden or is_cache(name))
+
+    def changed_since(self, time: int) -> list[str]:
+        """What somebody wrote after that time, by a way that we could not watch."""
+        written: list[str] = []
+        patched: dict[str, list[str]] = {}
+        for path in self.files(self.may_be_written):
+            if changed_after(self.root / path, time):
+                origin, decider = self.origin(path)
+                if origin is not Origin.WRITTEN:
+                    if decider != path:
+                        patched.setdefault(decider, []).append(path)
+                elif folder := self._ignored_output(path):
+                    patched.setdefault(folder, []).append(path)
+                else:
+                    written.append(path)
+        by_agent = (paths for folder, paths in patched.items() if self._is_patch(folder, paths))
+        return written + [path for paths in by_agent for path in paths]
+
+    def _ignored_output(self, path: str) -> str | None:
+        """The ignored folder above the path, if it is named as a build's output is."""
+        above = (up for up in PurePosixPath(path).parents if is_output_name(up.name))
+        return next((str(up) for up in above if is_under(str(up), self.ignored)), None)
+
+    def _is_patch(self, folder: str, paths: list[str]) -> bool:
+        names = (path.rpartition("/")[2] for path in paths)
+        installed = in_dependency(folder) and not _PACKAGE_RECORDS.isdisjoint(names)
+        return len(paths) <= _MOST_PATCHED and not installed
+
+    def ignored_source(self) -> list[str]:
+        """Ignored files and folders with code, which a broad rule such as `lib/` has caught."""
+
+        def holds_code(entry: str) -> bool:
+            inside = zip(self.files(self.by_hand, [entry]), range(_FILES_SAMPLED), strict=False)
+            return any(is_code(path) for path, _ in inside)
+
+        return list(filter(holds_code, self.ignored))
+
+
+def is_under(path: str, entries: Container[str]) -> bool:
+    """Whether the path, or a folder above it, is one of `entries`."""
+    return path in entries or any(str(up) in entries for up in PurePosixPath(path).parents)
+
+
+def changed_after(file: Path, time: int) -> bool:
+    """By the status change time, which no tool can set back. A missing file goes by its folder."""
+    for place in (file, *file.parents):
+        with suppress(OSError):
+            return place.lstat().st_ctime_ns > time
+    return False

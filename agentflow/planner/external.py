@@ -1,0 +1,73 @@
+"""An external agent in the place of the supervisor's model."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from secrets import token_hex
+
+from agentflow.agents.external import ExternalAgent
+from agentflow.agents.reply_tags import extract_tag, parse_json
+from agentflow.core.errors import RunHalted, TaskFailed
+from agentflow.core.events import Emit
+from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolCall, Usage
+from agentflow.core.text import sections
+from agentflow.core.threads import in_thread
+from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
+from agentflow.prompts import render
+
+_SUBMIT = "submit_plan"
+_HEADINGS = {"system": "", "user": "Request", "assistant": "Your reply", "tool": "The result"}
+
+
+@dataclass(frozen=True)
+class ExternalPlanner:
+    """It reads a throwaway checkout of the run's tip. A <plan> in its reply is `submit_plan`."""
+
+    agent: ExternalAgent
+    repo: Repository
+    run: str
+    tip: Callable[[], str]
+    emit: Emit
+
+    @property
+    def name(self) -> str:
+        return self.agent.name
+
+    async def limits(self) -> ModelLimits:
+        return ModelLimits()
+
+    async def reply(self, request: ModelRequest) -> Reply:
+        # No task's id starts with an underscore.
+        worktree = await in_thread(Worktree.open, self.repo, self.run, "_plan", self.tip())
+        try:
+            prompt = _prompt(request)
+            said = await self.agent.ask(worktree.path, self.emit, None, prompt, read_only=True)
+        except TaskFailed as failure:
+            raise RunHalted(failure.cause, f"\nSee that `{self.name}` works on its own.") from None
+        finally:
+            await in_thread(worktree.remove)
+        plans, text = extract_tag("plan", said)
+        calls = [ToolCall(token_hex(4), _SUBMIT, _arguments(plan)) for plan in plans[-1:]]
+        return Reply(Message("assistant", text, tuple(calls)), Usage(), self.name)
+
+
+def _prompt(request: ModelRequest) -> str:
+    """It keeps nothing from one run to the next, so it is told the whole conversation."""
+    schema = next(tool.parameters for tool in request.tools if tool.name == _SUBMIT)
+    turns = [
+        (
+            _HEADINGS[message.role],
+            message.text + "".join(f"\n<plan>{call.arguments}</plan>" for call in message.calls),
+        )
+        for message in request.messages
+    ]
+    return sections(*turns, ("How to reply", render("external_plan", schema=json.dumps(schema))))
+
+
+def _arguments(plan: str) -> str:
+    try:
+        value = parse_json(plan)
+    except ValueError:
+        return plan  # The tool says what is wrong with it.
+    return json.dumps({"tasks": value} if isinstance(value, list) else value, ensure_ascii=False)

@@ -1,0 +1,97 @@
+"""Picks the sandbox for a run, and opens shells."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from agentflow.core.errors import InputError
+from agentflow.core.protocols import Shell
+from agentflow.sandbox.backends import Backend, candidates
+from agentflow.sandbox.confined import ConfinedShell
+from agentflow.sandbox.environment import open_variables, unconfined_variables
+from agentflow.sandbox.layout import Layout
+from agentflow.sandbox.shell import OpenShell
+from agentflow.settings.config import Config
+from agentflow.settings.schema import SandboxSettings
+
+
+class ShellFactory(Protocol):
+    def __call__(self, folder: Path, *, empty_cache: bool = False) -> Shell:
+        """Nothing starts, and no folder is made, until a command runs.
+
+        With `empty_cache`, a sandbox gets a package cache that it shares with no other.
+        """
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    name: str
+    summary: str  # One line on which is active and what it leaves open.
+    confined: bool
+    shell: ShellFactory
+    network_note: str = ""  # What a worker is told of the network. Empty where that is open.
+
+    @property
+    def offline(self) -> bool:
+        return bool(self.network_note)
+
+
+def create_sandbox(config: Config) -> Sandbox:
+    settings = config.settings.sandbox
+    if not settings.enabled:
+        summary = "No sandbox: commands can reach all your files and the network."
+        return Sandbox("none", summary, False, partial(_unconfined_shell, config))
+    faults = []
+    for backend in candidates(settings.backend, config.environ.get("PATH")):
+        if fault := backend.fault():
+            faults.append(f"{backend.name}: {fault}")
+            continue
+        layout = Layout(config, replaces_files=backend.replaces_files)
+        summary = _summary(backend, settings)
+        shell = partial(ConfinedShell, layout, backend)
+        return Sandbox(backend.name, summary, True, shell, _network_note(backend, settings))
+    raise InputError(
+        f"No sandbox works here ({'; '.join(faults)}).",
+        "Install bubblewrap, or pass --no-sandbox to run commands with all your rights.",
+    )
+
+
+def open_shell(config: Config, folder: Path) -> Shell:
+    """Unconfined, with the caller's whole environment."""
+    return OpenShell(config, folder, partial(open_variables, config))
+
+
+@asynccontextmanager
+async def unsandboxed_shell(config: Config, folder: Path) -> AsyncIterator[Shell]:
+    """An `open_shell` that ends with the block."""
+    shell = open_shell(config, folder)
+    try:
+        yield shell
+    finally:
+        await shell.close()
+
+
+def _unconfined_shell(config: Config, folder: Path, *, empty_cache: bool = False) -> Shell:
+    return OpenShell(config, folder, partial(unconfined_variables, config))
+
+
+def _summary(backend: Backend, settings: SandboxSettings) -> str:
+    opened = ["the network"] if settings.network else settings.allow
+    gaps = [*opened, *backend.leaves_open(settings.network)]
+    rest = (
+        f"Left open: {'; '.join(gaps)}." if gaps else "Only set-up has network, through a filter."
+    )
+    if backend.name == "landlock" and not settings.network:
+        rest += " A test's own server must listen on $PORT; install bubblewrap to lift that."
+    return f"Sandbox: {backend.name}. Commands write only their worktree. {rest}"
+
+
+def _network_note(backend: Backend, settings: SandboxSettings) -> str:
+    if settings.network:
+        return ""
+    own = "localhost on $PORT only" if backend.name == "landlock" else "localhost"
+    opened = f" and the user's {', '.join(settings.allow)}" if settings.allow else ""
+    return f"Commands reach {own}{opened}, but no other network."

@@ -1,0 +1,45 @@
+"""The live run's side of the journal."""
+
+import time
+from collections.abc import Sequence
+
+from agentflow.core import events as ev
+from agentflow.core.secrets import Secrets
+from agentflow.store.codec import decode, encode
+from agentflow.store.lines import append_line, read_lines, replace_text
+from agentflow.store.report_cache import save_report, stamp
+from agentflow.store.runs import StoredRun, replay
+
+
+class Journal:
+    """Stores each event, folds it into `state`, and then tells the listeners."""
+
+    def __init__(self, run: StoredRun, secrets: Secrets, listeners: Sequence[ev.Emit] = ()) -> None:
+        self.run = run
+        self.listeners = list(listeners)
+        self._secrets = secrets
+        self.earlier = run.events()
+        _, self._size = read_lines(run.journal_file)
+        self.state = replay(self.earlier)
+        self._seq = self.earlier[-1].seq
+        run.report_file.unlink(missing_ok=True)
+
+    @staticmethod
+    def begin(run: StoredRun, start: ev.RunStarted) -> None:
+        """Write the first event. From then on the run exists."""
+        start.seq, start.time = 1, time.time()
+        replace_text(run.journal_file, encode(start) + "\n")
+        replace_text(run.start_file, encode(start) + "\n")
+
+    def emit(self, event: ev.Event) -> None:
+        event.seq, event.time = self._seq + 1, time.time()
+        line = encode(event)
+        if (redacted := self._secrets.redact_json(line)) != line:
+            line, event = redacted, decode(redacted)
+        self._size = append_line(self.run.journal_file, line, self._size)
+        self._seq += 1
+        self.state.apply(event)
+        if isinstance(event, ev.RunFinished):
+            save_report(self.run.report_file, self.state.report(), stamp(self.run.journal_file))
+        for listener in self.listeners:
+            listener(event)

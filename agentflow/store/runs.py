@@ -1,0 +1,307 @@
+"""The stored runs of one repository, as any process sees them."""
+
+import fcntl
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from agentflow.core import events as ev
+from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.state import Report, RunState
+from agentflow.core.text import listing
+from agentflow.store.codec import decode_whole
+from agentflow.store.command_queue import Letter, Mailbox
+from agentflow.store.lines import read_lines
+from agentflow.store.reader import (
+    JOURNAL,
+    START,
+    Contents,
+    read_journal,
+    read_start,
+    unknown_start,
+)
+from agentflow.store.report_cache import load_report, save_report, stamp
+
+POLL_SECONDS = 0.1
+_CLAIM_TRIES = 20
+_STOP_SECONDS = 60
+
+Verify = Callable[[list[Report]], None]  # Corrects reports by what git holds now.
+Warn = Callable[[str], None]  # Is told of each damaged file that is read.
+
+
+class RunIsLive(InputError):
+    """Another process holds the run."""
+
+
+def damage_warning(path: Path, effect: str = "What is whole is used.") -> str:
+    return f"{path} is damaged. {effect}"
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    verify: Verify = field(default=ev.ignore, compare=False, repr=False)
+    warn: Warn = field(default=ev.ignore, compare=False, repr=False)
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @cached_property
+    def journal_file(self) -> Path:
+        return self.folder / JOURNAL
+
+    @property
+    def start_file(self) -> Path:
+        return self.folder / START
+
+    @property
+    def request_file(self) -> Path:
+        return self.folder / "request.json"
+
+    @property
+    def graph_file(self) -> Path:
+        return self.folder / "graph.sqlite"
+
+    @property
+    def mailbox(self) -> Mailbox:
+        return Mailbox(self.folder / "mail")
+
+    @property
+    def report_file(self) -> Path:
+        return self.folder / "report.json"
+
+    @property
+    def live(self) -> bool:
+        """Whether a process holds the run. The kernel drops the lock when that process dies."""
+        with suppress(OSError), (self.folder / "lock").open("rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Be the one process that works on this run."""
+        with (self.folder / "lock").open("ab") as lock:
+            # Whoever asks `live` holds the lock for an instant.
+            for _ in range(_CLAIM_TRIES):
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.01)
+            else:
+                cure = f"Watch it with `agentflow logs -f {self.id}`, or stop it first."
+                raise RunIsLive(f"Run {self.id} is still running.", cure)
+            yield
+
+    def start(self) -> ev.RunStarted:
+        return read_start(self.folder)
+
+    def events(self) -> list[ev.Event]:
+        return self._read().events
+
+    async def follow(self) -> AsyncIterator[ev.Event]:
+        """The events so far, then new ones as they come, until no process holds the run."""
+        import asyncio  # Slow to import, and `status` does without it.
+
+        live = self.live
+        events, offset, _ = self._read()
+        while True:
+            for event in events:
+                yield event
+            if not live:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+            live = self.live
+            lines, offset = read_lines(self.journal_file, offset)
+            events = decode_whole(lines)
+
+    def state(self) -> RunState:
+        return self.wait_until(lambda _: True, 0)
+
+    def wait_until(self, enough: Callable[[RunState], object], seconds: float) -> RunState:
+        """The run's state once it is `enough`, no process holds the run, or the time is up."""
+        deadline = time.monotonic() + seconds
+        live = self.live
+        events, offset, whole = self._read()
+        state = replay(events)
+        if not whole:
+            state.warnings.append(damage_warning(self.journal_file))
+        while live and not enough(state) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            live = self.live
+            lines, offset = read_lines(self.journal_file, offset)
+            for event in decode_whole(lines):
+                state.apply(event)
+        if not live and state.status == "running":
+            state.interrupt()
+        return state
+
+    def report(self) -> Report:
+        report = self.recorded_report()
+        self.verify([report])
+        return report
+
+    def recorded_report(self) -> Report:
+        """The report as the run left it, whatever has become of its branch."""
+        try:
+            report = self._load_report()
+        except InputError as error:  # A later version stored it. That must not hide other runs.
+            state = RunState(unknown_start(self.folder, None))
+            state.apply(ev.RunFinished(status="interrupted", reason=str(error)))
+            self.warn(f"Run {self.id} cannot be read. {error}")
+            return state.report()
+        for task in report["tasks"]:
+            if task["worktree"] and not Path(task["worktree"]).exists():
+                task["worktree"] = None
+        return report
+
+    def _load_report(self) -> Report:
+        try:
+            cached, rebuilt = load_report(self.report_file), False
+        except (OSError, ValueError):
+            cached, rebuilt = None, True
+        journal = stamp(self.journal_file)  # Taken second, so it is never older than the cache.
+        if cached and cached.journal == journal:
+            return cached.report
+        state = self.state()
+        report, warning = state.report(), damage_warning(self.journal_file)
+        damaged = warning in state.warnings
+        if cached and (damaged or cached.journal[0] > journal[0]):
+            # The journal has lost events since the report was made from it.
+            self.warn(warning)
+            return {**cached.report, "warnings": [*cached.report["warnings"], warning]}
+        if not (state.status == "running" or damaged or self.live):
+            with suppress(OSError):
+                save_report(self.report_file, report, journal)
+        if rebuilt:
+            warning = damage_warning(self.report_file, "It was made again from the journal.")
+            self.warn(warning)
+            report["warnings"] = [*report["warnings"], warning]
+        return report
+
+    def _read(self) -> Contents:
+        contents = read_journal(self.folder)
+        if not contents.whole:
+            self.warn(damage_warning(self.journal_file))
+        return contents
+
+    def stop(self) -> None:
+        """Ask the live run to interrupt itself."""
+        self._require_live()
+        self.mailbox.post(kind="stop")
+
+    def stop_if_live(self) -> None:
+        with suppress(InputError):  # It has just ended.
+            self.stop()
+
+    def wait_until_stopped(self) -> None:
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self.live:
+            if time.monotonic() > deadline:
+                cause = f"Run {self.id} was asked to stop, and is still running."
+                raise AgentflowError(cause, "If you kill its process, it can still be resumed.")
+            time.sleep(POLL_SECONDS)
+
+    def send(self, task: str, text: str) -> None:
+        """Give a worker the user's words at its next model call."""
+        self._require_live()
+        states = self.state().tasks
+        # A fan-out has no worker but those of its parts.
+        open_tasks = [n for n, one in states.items() if not (one.finished or one.task.for_each)]
+        if task not in open_tasks:
+            cure = f"Unfinished tasks: {listing(open_tasks) or 'none'}."
+            raise InputError(f"Run {self.id} has no unfinished task {task!r} with a worker.", cure)
+        if not text.strip():
+            raise InputError("The message is empty.")
+        self.mailbox.post(kind="send", task=task, text=text)
+
+    def approve(self, granted: bool = True, approval: str | None = None) -> ev.ApprovalAsked:
+        """Answer one approval, by default the oldest. An interrupted run reads it on resume."""
+        answered = {letter.get("approval") for _, letter in self.mailbox.letters()}
+        for asked in self.state().pending_approvals:
+            if approval in (None, asked.approval) and asked.approval not in answered:
+                self.mailbox.post(kind="approve", approval=asked.approval, granted=granted)
+                return asked
+        wanted = f"approval {approval!r}" if approval else "an approval"
+        raise InputError(f"Run {self.id} is not waiting for {wanted}.")
+
+    def forget_stop(self) -> None:
+        """Drop a request to stop that came too late for the process that it was meant for."""
+        for path, letter in self.mailbox.letters():
+            if letter["kind"] == "stop":
+                path.unlink()
+
+    def take_mail(self) -> Iterator[Letter]:
+        """What other processes have posted, oldest first. Each is removed once it is handled."""
+        for path, letter in self.mailbox.letters():
+            yield letter
+            path.unlink()
+
+    def _require_live(self) -> None:
+        if not self.live:
+            raise InputError(f"Run {self.id} is not running.", "See `agentflow status`.")
+
+
+def replay(events: list[ev.Event]) -> RunState:
+    start, *rest = events
+    assert isinstance(start, ev.RunStarted)
+    state = RunState(start)
+    for event in rest:
+        state.apply(event)
+    return state
+
+
+@dataclass(frozen=True)
+class RunStore:
+    folder: Path
+    verify: Verify = ev.ignore
+    warn: Warn = ev.ignore
+
+    def create(self) -> StoredRun:
+        self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        while True:
+            # The suffix rises through the second, so that ids sort as the runs began.
+            seconds, fraction = divmod(time.time(), 1)
+            date = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
+            run = self._run(self.folder / f"{date}-{int(fraction * 0x10000):04x}")
+            with suppress(FileExistsError):
+                run.folder.mkdir()
+                return run
+
+    def all(self) -> list[StoredRun]:
+        """Newest first. A folder with neither file is a run that never began."""
+        runs = map(self._run, sorted(self.folder.glob("*/"), key=str, reverse=True))
+        return [run for run in runs if run.journal_file.exists() or run.start_file.exists()]
+
+    def reports(self, runs: Iterable[StoredRun]) -> list[Report]:
+        """Quicker than asking each run, since they are compared with git together."""
+        reports = [run.recorded_report() for run in runs]
+        self.verify(reports)
+        return reports
+
+    def find(self, prefix: str | None = None) -> StoredRun:
+        """The run whose id has this start or last part, or the newest."""
+        runs = [
+            run
+            for run in self.all()
+            if run.id.startswith(prefix or "") or run.id.endswith(f"-{prefix}")
+        ]
+        if not runs and prefix:
+            raise InputError(f"There is no run {prefix!r} here.", "`agentflow status` lists them.")
+        if not runs:
+            cure = 'Start one with `agentflow deploy -t "TASK"`.'
+            raise InputError("There are no runs here yet.", cure)
+        if prefix and len(runs) > 1:
+            cause = f"{prefix!r} matches {listing([run.id for run in runs], 5)}."
+            raise InputError(cause, "Give more of the id.")
+        return runs[0]
+
+    def _run(self, folder: Path) -> StoredRun:
+        return StoredRun(folder, self.verify, self.warn)

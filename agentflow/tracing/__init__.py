@@ -1,0 +1,1 @@
+"""Exports a run's events as OpenTelemetry traces."""

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.git.helpers import open_repository, open_task
+
+
+@pytest.fixture
+def repository(repo):
+    return open_repository(repo)
+
+
+@pytest.fixture
+def worktree(repository):
+    return open_task(repository)
