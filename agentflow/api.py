@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from agentflow.core import events as ev
+from agentflow.core.commands import Deploy, RunFlow, StartCommand
 from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Tool
-from agentflow.core.state import Report, RunState
+from agentflow.core.report import Report, build_report
+from agentflow.core.state import RunState
 from agentflow.core.text import listing
 from agentflow.engine import recovery, summaries
 from agentflow.engine.apply_check import ApplyCheck
@@ -70,7 +72,7 @@ class Run:
                 journal.emit(event)
             async with traced(journal, wiring.config):
                 await wiring.conduct(journal)
-        report = self.state.report()  # With the disk full, the journal lacks the run's end.
+        report = build_report(self.state)  # With the disk full, the journal lacks the run's end.
         self.stored.verify([report])
         return report
 
@@ -118,6 +120,18 @@ class Project:
         self._paths = locate(self.folder, self._environ)
         self.runs = open_runs(self._paths, self._environ)
 
+    def start(self, command: StartCommand) -> Run:
+        match command:
+            case Deploy():
+                return self.deploy(
+                    command.task, team=command.team, images=command.images, follows=command.follows
+                )
+            case RunFlow():
+                return self.run(
+                    command.flow, command.inputs, task=command.task, images=command.images
+                )
+        return self.resume(command.run)
+
     def deploy(
         self,
         task: str,
@@ -161,7 +175,7 @@ class Project:
         """Go on with an interrupted run. One that has ended only gives its report again."""
         stored = self.runs.find(run)
         with ExitStack() as claim:
-            claim.enter_context(stored.claim())
+            claim.enter_context(stored.lock())
             state = stored.state()
             if stored.recorded_report()["status"] in ("succeeded", "failed"):
                 return Run(stored, None, ExitStack(), ())
@@ -173,7 +187,6 @@ class Project:
             wiring.equip()
             warnings = recovery.repair(stored, whole=whole)
             request.save(stored, config.secrets)
-            stored.forget_stop()
             news = [ev.RunResumed(), *warnings, *wiring.remarks]
             return Run(stored, wiring, claim.pop_all(), news)
 
@@ -197,7 +210,7 @@ class Project:
 
         result = run_result(self.runs, stored)
         repo = Repository.open(self._paths, self._environ)
-        with Checkout.open(repo, tell) as checkout, stored.claim():
+        with Checkout.open(repo, tell) as checkout, stored.lock():
             checker = ApplyCheck(repo, stored.state(), run_config, emit) if check else None
             return apply(checkout, result, checker, tell)
 
@@ -261,7 +274,7 @@ class Project:
         base, remarks = _starting_point(wiring, earlier)
         stored = self.runs.create()
         with ExitStack() as claim:
-            claim.enter_context(stored.claim())
+            claim.enter_context(stored.lock())
             request.save(stored, config.secrets)
             start = ev.RunStarted(
                 format=FORMAT,

@@ -12,7 +12,7 @@ from agentflow.cli.output import console, say, text
 from agentflow.cli.results import caveats
 from agentflow.cli.workplace import RunArgument, confirm_trust, repository, runs
 from agentflow.core.events import CheckStarted, Event
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.core.text import headline
 from agentflow.git.merge_plan import preview, run_result
 

@@ -75,7 +75,7 @@ def _clean_run(repo: "Repository", stored: StoredRun, branch: str, *, purge: boo
     from agentflow.git.clean import Cleaned, clean
 
     try:
-        with stored.claim():
+        with stored.lock():
             _clean_remote(repo, stored.folder)
             return clean(repo, stored.id, branch, purge=purge)
     except (AgentflowError, OSError) as error:

@@ -13,7 +13,7 @@ from agentflow.cli.workplace import RunArgument, runs
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
 from agentflow.core.plan import SUCCEEDED
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.core.text import headline, listing
 from agentflow.store.runs import RunStore
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentflow.cli.output import say, table
 from agentflow.cli.words import count
 from agentflow.core.plan import Task, in_order, longest_path
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 
 
 def plan_as_json(tasks: Sequence[Task]) -> Report:

@@ -8,7 +8,7 @@ from agentflow.cli.words import clock, colour, compact, count, mark, spending
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.messages import Usage
 from agentflow.core.plan import SUCCEEDED
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.core.text import clip, headline, listing
 
 _WIDEST_TEXT = 100

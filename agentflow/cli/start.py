@@ -22,7 +22,7 @@ from agentflow.cli.watch import watching
 from agentflow.cli.workplace import RunArgument, confirm_trust, repository
 from agentflow.core.errors import InputError
 from agentflow.core.events import Event, Remark
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 
 if TYPE_CHECKING:
     from agentflow.api import Project, Run

@@ -67,7 +67,7 @@ class _View:
     def _update(self) -> None:
         """While a question is on the screen, nothing is drawn over it."""
         self._take_events()
-        pending = self._state.pending_approvals if self._state.status == "running" else []
+        pending = self._state.open_questions if self._state.status == "running" else []
         if self._questions.attend(pending):
             return
         self._print_events()

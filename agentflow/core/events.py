@@ -39,7 +39,7 @@ Emit = Callable[[Event], None]
 
 
 def ignore(_: object) -> None:
-    """The listener of work that has no run, and so no journal to tell."""
+    """A listener for work that is done outside a run, and so has no journal."""
 
 
 @dataclass(kw_only=True)
@@ -66,6 +66,7 @@ class RunFinished(Event):
     verified: bool | None = None
     answer: str = ""
     reason: str = ""  # Why it did not succeed.
+    code: str | None = None  # The reason, for programs.
     limit: Limit | None = None  # The run's own limit that interrupted it, if one did.
     tip: str | None = None
     # For each of the project's checks: its command, whether it passed, and its tests' counts.
@@ -86,6 +87,27 @@ class Remark(Event):
 class CheckChosen(Event):
     command: str
     source: str
+
+
+@dataclass(kw_only=True)
+class PlanProposed(Event):
+    """The supervisor's plan. Its tasks are added once the user, if asked, has approved it."""
+
+    number: int
+    tasks: list[Task]
+    check: str | None = None
+    notes: str = ""
+
+    @property
+    def origin(self) -> str:
+        return f"plan-{self.number}"
+
+
+@dataclass(kw_only=True)
+class ReviewFinished(Event):
+    """The supervisor has looked at the result, and adds no task."""
+
+    answer: str
 
 
 @dataclass(kw_only=True)
@@ -122,11 +144,13 @@ class TaskQueued(Event):
 class TaskSentBack(Event):
     reason: str
     evidence: str
+    code: str | None = None
 
 
 @dataclass(kw_only=True)
 class TaskFinished(Event):
     status: TaskStatus
+    code: str | None = None  # Why it failed or was skipped, for programs.
     summary: str = ""
     commit: str | None = None  # On the run's branch if merged, else the task's own last commit.
     output: Any = None
@@ -173,6 +197,7 @@ class ToolFinished(Event):
     failed: bool
     output: str
     seconds: float
+    code: str | None = None  # Why it failed, for programs.
 
 
 @dataclass(kw_only=True)
@@ -235,7 +260,9 @@ class NoticeSent(Event):
 
 @dataclass(kw_only=True)
 class ApprovalAsked(Event):
-    approval: str
+    """A question for the user. The answer is a yes, a no, or words."""
+
+    approval: str  # The question's id.
     subject: str
 
 
@@ -243,9 +270,10 @@ class ApprovalAsked(Event):
 class ApprovalAnswered(Event):
     approval: str
     granted: bool
-    reason: str = ""
+    text: str = ""  # The user's words, which go to whoever asked.
+    reason: str = ""  # Why the run answered in the user's place.
     withdrawn: bool = False  # Its task ended without needing the answer.
 
     @property
     def declined(self) -> bool:
-        return not (self.granted or self.withdrawn)
+        return not (self.granted or self.text or self.withdrawn)

@@ -1,24 +1,24 @@
-"""A run as its events describe it, and the report that users and scripts read."""
+"""The one reducer: a run's state, as its events describe it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from agentflow.core import events as ev
-from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
-from agentflow.core.outcomes import ChangedTest
+from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import SETTLED, Task, TaskStatus
 from agentflow.core.text import headline
-
-Report = dict[str, Any]
 
 THINKING = "thinking"  # The action of a task that waits for its model.
 
 
 @dataclass
 class TaskState:
+    """A task that is added to the plan again gets a new one."""
+
     task: Task
     status: TaskStatus = "pending"
+    code: str | None = None
     tries: int = 1
     summary: str = ""
     output: Any = None
@@ -28,11 +28,44 @@ class TaskState:
     commit: str | None = None
     action: str = ""
     rounds: int = 0
-    queued: ev.TaskQueued | None = None
+    queued: ev.TaskQueued | None = None  # Set while its work is in the merge queue.
     usage: Usage = field(default_factory=Usage)
     reviewed: bool = False  # The supervisor has seen how it ended, and planned again.
-    started: float | None = None
+    started: float | None = None  # On the run's clock, like `finished`.
     finished: float | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self.status in SETTLED
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.summary, self.output)
+
+    def seconds(self, now: float) -> float | None:
+        if self.started is None:
+            return None
+        return (now if self.finished is None else self.finished) - self.started
+
+    def apply(self, event: ev.Event, now: float) -> None:
+        match event:
+            case ev.TaskStarted():
+                self.status, self.started = "running", now if self.started is None else self.started
+                self.agent, self.branch, self.worktree = event.agent, event.branch, event.worktree
+            case ev.RoundFinished():
+                self.rounds = event.round
+            case ev.TaskQueued():
+                self.queued = event
+            case ev.TaskSentBack():
+                self.queued = None
+            case ev.ModelReplied():
+                self.usage += event.usage
+            case ev.TaskFinished():
+                self.status, self.code = event.status, event.code
+                self.summary, self.output = event.summary, event.output
+                self.commit, self.worktree = event.commit, event.worktree
+                if self.settled:
+                    self.finished, self.queued = now, None
 
 
 @dataclass
@@ -41,32 +74,42 @@ class RunState:
     status: ev.RunStatus = "running"
     end: ev.RunFinished | None = None
     check: ev.CheckChosen | None = None
+    proposal: ev.PlanProposed | None = None  # The supervisor's latest plan.
+    review: str | None = None  # The supervisor's answer, until more tasks are added.
     tasks: dict[str, TaskState] = field(default_factory=dict)
-    origins: set[str] = field(default_factory=set)
+    origins: set[str] = field(default_factory=set)  # The steps that have added tasks.
     notes: str = ""
+    posted: list[ev.NotePosted] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
-    action: str = ""  # Of the supervisor or the merge queue.
+    action: str = ""  # What the supervisor or the merge queue is doing.
     warnings: list[str] = field(default_factory=list)
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
-    flagged_files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    flagged_files: dict[str, ev.FilesFlagged] = field(default_factory=dict)
     changed_tests: dict[str, ChangedTest] = field(default_factory=dict)
-    approvals: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
+    questions: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     updated: float = 0.0
-    paused: float = 0.0  # Seconds before each resume, in which nobody worked on it.
+    paused: float = 0.0  # The seconds before each resume, in which no process worked on the run.
 
     @property
     def plan(self) -> dict[str, Task]:
         return {name: state.task for name, state in self.tasks.items()}
 
     @property
-    def pending_approvals(self) -> list[ev.ApprovalAsked]:
-        return [asked for name, asked in self.approvals.items() if name not in self.answers]
+    def open_questions(self) -> list[ev.ApprovalAsked]:
+        return [asked for name, asked in self.questions.items() if name not in self.answers]
 
     @property
     def declined(self) -> list[str]:
-        refusals = [name for name, answer in self.answers.items() if answer.declined]
-        return [self.approvals[name].subject for name in refusals]
+        return [self.questions[name].subject for name, one in self.answers.items() if one.declined]
+
+    @property
+    def seconds(self) -> float:
+        return self.clock(self.updated)
+
+    def clock(self, time: float) -> float:
+        """The seconds of work up to `time`. The wait before a resume does not count."""
+        return max(time - self.start.time - self.paused, 0)
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.RunResumed):
@@ -74,9 +117,8 @@ class RunState:
         self.updated = event.time
         self._apply_to_run(event)
         self._apply_to_findings(event)
-        task = self.tasks.get(event.task or "")
-        if task:
-            _apply_to_task(task, event)
+        if task := self.tasks.get(event.task or ""):
+            task.apply(event, self.seconds)
         if (action := _action(event)) is not None:
             (task or self).action = action
 
@@ -97,13 +139,19 @@ class RunState:
                 self.status, self.end = event.status, event
             case ev.CheckChosen():
                 self.check = event
+            case ev.PlanProposed():
+                self.proposal = event
+            case ev.ReviewFinished():
+                self.review = event.answer
             case ev.TasksAdded():
-                self._add(event)
+                self._add_tasks(event)
             case ev.ModelReplied():
                 self.usage += event.usage
+            case ev.NotePosted():
+                self.posted.append(event)
             case ev.ApprovalAsked():
-                self.approvals[event.approval] = event
-            case ev.ApprovalAnswered():
+                self.questions[event.approval] = event
+            case ev.ApprovalAnswered() if event.approval in self.questions:
                 self.answers[event.approval] = event
 
     def _apply_to_findings(self, event: ev.Event) -> None:
@@ -115,104 +163,30 @@ class RunState:
                 self.flagged_tests[event.kind] = list(dict.fromkeys([*known, *event.tests]))
             case ev.TestsChanged():
                 kept = self.changed_tests if event.task else {}
-                self.changed_tests = kept | {one.test: one for one in event.tests}
-            case ev.FilesFlagged(task=task, kind=kind, files=files, place=place):
-                flagged = {"task": task, "kind": kind, "files": files, "place": place}
-                self.flagged_files[event.key or str(flagged)] = flagged
+                self.changed_tests = kept | {test.test: test for test in event.tests}
+            case ev.FilesFlagged():
+                key = event.key or str((event.task, event.kind, event.files, event.place))
+                self.flagged_files[key] = event
 
-    def _add(self, event: ev.TasksAdded) -> None:
+    def _add_tasks(self, event: ev.TasksAdded) -> None:
         self.origins.add(event.origin)
-        self.notes = event.notes or self.notes
+        self.notes, self.review = event.notes or self.notes, None
         if event.origin.startswith("plan-"):
             for state in self.tasks.values():
-                state.reviewed = state.status in SETTLED
+                state.reviewed = state.settled
         for task in event.tasks:
-            before = self.tasks.get(task.id)
-            self.tasks[task.id] = (
-                TaskState(task, tries=before.tries + bool(before.started), usage=before.usage)
-                if before
-                else TaskState(task)
-            )
-
-    def report(self) -> Report:
-        end = self.end or ev.RunFinished(status=self.status)
-        return {
-            "run": self.start.run,
-            "status": self.status,
-            "verified": end.verified,
-            "base": self.start.base,
-            "branch": self.start.branch,
-            "tip": end.tip,
-            "goal": self.start.goal,
-            "answer": end.answer,
-            "reason": end.reason,
-            "check": self.check and {"command": self.check.command, "source": self.check.source},
-            "files": [flagged for flagged in self.flagged_files.values() if flagged["files"]],
-            "checks": end.checks,
-            "caveats": end.caveats,
-            "tests": self._tests_report(),
-            "warnings": self.warnings,
-            "approvals": [
-                {"id": asked.approval, "task": asked.task, "subject": asked.subject}
-                for asked in self.pending_approvals
-            ],
-            "declined": self.declined,
-            "usage": asdict(self.usage),
-            "started": self.start.time,
-            "seconds": round(max(self.updated - self.start.time - self.paused, 0), 2),
-            "tasks": [self._task_report(state) for state in self.tasks.values()],
-        }
-
-    def _tests_report(self) -> Report:
-        changed = self.changed_tests.values()
-        found = {
-            "changed": [{**asdict(one), "files": list(one.files)} for one in changed],
-            "removed": [one.test for one in changed if one.change == "removed"],
-            "skipped": [one.test for one in changed if one.change == "skipped"],
-        }
-        return self.flagged_tests | {kind: tests for kind, tests in found.items() if tests}
-
-    def _task_report(self, state: TaskState) -> Report:
-        ended = state.finished or self.updated
-        return {
-            "id": state.task.id,
-            "goal": state.task.goal,
-            "needs": list(state.task.needs),
-            "files": list(state.task.files),
-            "parent": state.task.parent,
-            "agent": state.agent or state.task.agent,
-            "status": state.status,
-            "summary": state.summary,
-            "output": state.output,
-            "branch": state.branch,
-            "worktree": state.worktree,
-            "commit": state.commit,
-            "usage": asdict(state.usage),
-            "seconds": round(ended - state.started, 2) if state.started else None,
-        }
+            before = self.tasks.get(task.id) or TaskState(task)
+            tries = before.tries + (before.started is not None)
+            self.tasks[task.id] = TaskState(task, tries=tries, usage=before.usage)
 
 
-def base_and_branch(report: Report) -> tuple[str, str]:
-    if not report["branch"]:
-        raise InputError(f"Run {report['run']} worked in place, so it has no branch.")
-    return report["base"], report["branch"]
-
-
-def _apply_to_task(state: TaskState, event: ev.Event) -> None:
-    match event:
-        case ev.TaskStarted():
-            state.status, state.started = "running", state.started or event.time
-            state.agent, state.branch, state.worktree = event.agent, event.branch, event.worktree
-        case ev.RoundFinished():
-            state.rounds = event.round
-        case ev.TaskQueued():
-            state.queued = event
-        case ev.ModelReplied():
-            state.usage += event.usage
-        case ev.TaskFinished():
-            state.status, state.summary, state.output = event.status, event.summary, event.output
-            state.commit, state.worktree = event.commit, event.worktree
-            state.finished = event.time if event.status in SETTLED else None
+def replay(events: list[ev.Event]) -> RunState:
+    start, *rest = events
+    assert isinstance(start, ev.RunStarted)
+    state = RunState(start)
+    for event in rest:
+        state.apply(event)
+    return state
 
 
 def _action(event: ev.Event) -> str | None:

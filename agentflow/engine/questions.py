@@ -14,12 +14,12 @@ class Approvals:
         self._timeout = timeout
         self._answered: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         # Asked before a resume. The work that asked will ask again, and gets the same question.
-        self._left_over = journal.state.pending_approvals
+        self._left_over = journal.state.open_questions
 
     async def ask(self, task: str | None, subject: str, name: str | None = None) -> bool:
         """A question with a `name` is asked once in a run, however often its step repeats."""
         state = self._journal.state
-        name = name or self._take_left_over(task, subject) or str(len(state.approvals) + 1)
+        name = name or self._take_left_over(task, subject) or str(len(state.questions) + 1)
         if name not in state.answers:
             self._journal.emit(ev.ApprovalAsked(task=task, approval=name, subject=subject))
             try:
@@ -27,7 +27,7 @@ class Approvals:
             except TimeoutError:
                 self.answer(name, False, f"Nobody answered in {self._timeout:g} seconds.")
             except asyncio.CancelledError:  # Its worker is lost, and the next will ask again.
-                self._left_over.append(state.approvals[name])
+                self._left_over.append(state.questions[name])
                 raise
         return state.answers[name].granted
 
@@ -37,10 +37,10 @@ class Approvals:
 
     def answer(self, name: str, granted: bool, reason: str = "", withdrawn: bool = False) -> None:
         state = self._journal.state
-        if name in state.approvals and name not in state.answers:
+        if name in state.questions and name not in state.answers:
             self._journal.emit(
                 ev.ApprovalAnswered(
-                    task=state.approvals[name].task,
+                    task=state.questions[name].task,
                     approval=name,
                     granted=granted,
                     reason=reason,
@@ -50,7 +50,7 @@ class Approvals:
             self._answered[name].set()
 
     def withdraw_all(self) -> None:
-        for asked in self._journal.state.pending_approvals:
+        for asked in self._journal.state.open_questions:
             self.answer(asked.approval, False, withdrawn=True)
 
     def _take_left_over(self, task: str | None, subject: str) -> str | None:

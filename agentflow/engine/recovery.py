@@ -74,7 +74,7 @@ def repair(run: StoredRun, *, whole: bool) -> list[Remark]:
     texts = [
         *(text for text in warned if text == damage_warning(run.journal_file)),
         *(damage_warning(path, redone) for path in repair_checkpoints(run.folder)),
-        *(damage_warning(path, "Send it again.") for path in run.mailbox.remove_damaged()),
+        *(damage_warning(path, "Send it again.") for path in run.commands.clean()),
     ]
     warnings = [Remark(text=text, level="warning") for text in texts]
     return warnings if whole else [*warnings, lost_settings(run)]

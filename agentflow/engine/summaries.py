@@ -6,7 +6,8 @@ from dataclasses import asdict
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.plan import Task
-from agentflow.core.state import Report, RunState, TaskState
+from agentflow.core.report import Report
+from agentflow.core.state import RunState, TaskState
 from agentflow.core.text import clip, headline, listing, sections
 from agentflow.engine.verdict import Verdict
 

@@ -28,11 +28,11 @@ class Watch:
 
     def _read_mail(self) -> None:
         stopped = False
-        for letter in self._context.journal.run.take_mail():
-            if letter["kind"] == "send":
-                self._context.emit(ev.NotePosted(text=letter["text"], to=letter["task"]))
-            elif letter["kind"] == "approve":
-                self._context.approvals.answer(letter["approval"], letter["granted"])
+        for letter in self._context.journal.run.commands.take():
+            if letter.kind == "send":
+                self._context.emit(ev.NotePosted(text=letter.text, to=letter.task))
+            elif letter.kind == "approve":
+                self._context.approvals.answer(letter.approval or "", letter.granted)
             else:
                 stopped = True
         if stopped:

@@ -15,6 +15,7 @@ from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused
 from agentflow.core.messages import ModelRequest, Reply, ToolResult, Usage
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolRequest
+from agentflow.core.report import build_report
 from agentflow.core.secrets import Secrets
 from agentflow.core.threads import in_thread
 from agentflow.evals import grading
@@ -120,7 +121,7 @@ class Trial(Middleware):
         return run
 
     async def _grade(self, copy: Copy, run: Run) -> None:
-        result, expect, report = self.result, self.case.expect, run.state.report()
+        result, expect, report = self.result, self.case.expect, build_report(run.state)
         tip = await in_thread(copy.repo.tip, report["branch"]) or copy.base
         result.changed = await in_thread(copy.repo.changed_files, copy.base, tip)
         result.diff = self.config.secrets.redact(await in_thread(copy.repo.diff, copy.base, tip))
@@ -180,7 +181,7 @@ def _was_attempted(copy: Copy, run: Run) -> bool:
 def _roles(run: Run) -> list[str]:
     """Reviewers and the members of a role are named only in checkpoints."""
     folder = run.stored.folder
-    roles = {task.agent or "" for task in run.state.tasks.values() if task.started}
+    roles = {task.agent or "" for task in run.state.tasks.values() if task.started is not None}
     for file in folder.glob("checkpoints/*.jsonl"):
         records = CheckpointFile(folder, file.stem, Secrets()).records
         roles.update(record["role"] for record in records if "role" in record)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.state import base_and_branch
+from agentflow.core.report import base_and_branch
 from agentflow.core.text import listing
 from agentflow.git import changes
 from agentflow.git.changes import Change, Status

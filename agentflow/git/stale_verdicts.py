@@ -5,7 +5,7 @@ from functools import partial
 
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.git.command import Git
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths

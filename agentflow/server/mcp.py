@@ -18,7 +18,7 @@ from agentflow.api import Project
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.messages import ToolResult
 from agentflow.core.protocols import Tool
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.core.threads import in_thread
 from agentflow.server import calls
 from agentflow.server.service import Service
@@ -71,7 +71,7 @@ class _Actions:
         """Return the run's report when it ends, needs an approval, or after `seconds` (at most
         50). Call again while its status is `running`."""
         stored = self.service.find(run)
-        state = stored.wait_until(lambda now: now.pending_approvals, min(seconds, _WATCH_SECONDS))
+        state = stored.wait_until(lambda now: now.open_questions, min(seconds, _WATCH_SECONDS))
         doing = {name: task.action for name, task in state.tasks.items() if task.action}
         return _in_utf8(stored.report() | {"doing": doing})
 

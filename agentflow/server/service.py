@@ -11,7 +11,7 @@ from typing import Any
 
 from agentflow.api import Project
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.git.merge_plan import preview, run_result
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs

@@ -13,7 +13,7 @@ from agentflow.core.plan import Task
 
 # Of all that a run stores: the journal, the request, and both kinds of checkpoint.
 # Format 2 only adds fields to format 1, each with a default, so both are read in the same way.
-FORMAT = 2
+FORMAT = 3
 
 T = TypeVar("T")
 _adapters: dict[type, Any] = {}

@@ -1,4 +1,4 @@
-"""Requests from other processes to a run, as one file each."""
+"""Commands from other processes to a run, as one file each."""
 
 import json
 import time
@@ -7,43 +7,44 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
 
+from agentflow.core.commands import Answer, ControlCommand, Send, Stop
+from agentflow.store.codec import to_json, validate
 from agentflow.store.lines import replace_text
 
-Letter = dict[str, Any]
+_KINDS: dict[str, type[ControlCommand]] = {kind.kind: kind for kind in (Stop, Send, Answer)}
 
 
 @dataclass(frozen=True)
-class Mailbox:
+class CommandQueue:
     folder: Path
 
-    def post(self, **letter: object) -> None:
+    def put(self, command: ControlCommand) -> None:
         self.folder.mkdir(exist_ok=True)
-        replace_text(self.folder / f"{time.time_ns()}-{token_hex(2)}", json.dumps(letter))
+        replace_text(self.folder / f"{time.time_ns()}-{token_hex(2)}", to_json(command))
 
-    def letters(self) -> Iterator[tuple[Path, Letter]]:
-        """Those that are whole, oldest first."""
-        return ((path, letter) for path in self._files() if (letter := _read(path)))
+    def waiting(self) -> list[ControlCommand]:
+        return [command for _, command in self._read() if command]
 
-    def remove_damaged(self) -> list[Path]:
-        damaged = [path for path in self._files() if not _read(path) and path.is_file()]
-        for path in damaged:
+    def take(self) -> Iterator[ControlCommand]:
+        """Each command is removed only after the caller has handled it."""
+        for path, command in self._read():
+            if command:
+                yield command
+                path.unlink()
+
+    def clean(self) -> list[Path]:
+        """Remove the damaged files, and return them. A stop for an earlier process goes too."""
+        damaged = [path for path, command in self._read() if not command and path.is_file()]
+        for path in [*damaged, *(path for path, command in self._read() if command == Stop())]:
             path.unlink()
         return damaged
 
-    def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]*"))
-
-
-def _read(path: Path) -> Letter | None:
-    with suppress(OSError, ValueError):
-        letter: Letter = json.loads(path.read_bytes())
-        match letter:
-            case (
-                {"kind": "stop"}
-                | {"kind": "send", "task": str(), "text": str()}
-                | {"kind": "approve", "approval": str(), "granted": bool()}
-            ):
-                return letter
-    return None
+    def _read(self) -> Iterator[tuple[Path, ControlCommand | None]]:
+        """Oldest first."""
+        for path in sorted(self.folder.glob("[0-9]*")):
+            command = None
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                fields = json.loads(path.read_bytes())
+                command = validate(_KINDS[fields["kind"]], fields)
+            yield path, command

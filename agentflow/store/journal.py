@@ -4,11 +4,13 @@ import time
 from collections.abc import Sequence
 
 from agentflow.core import events as ev
+from agentflow.core.report import build_report
 from agentflow.core.secrets import Secrets
+from agentflow.core.state import replay
 from agentflow.store.codec import decode, encode
 from agentflow.store.lines import append_line, read_lines, replace_text
 from agentflow.store.report_cache import save_report, stamp
-from agentflow.store.runs import StoredRun, replay
+from agentflow.store.runs import StoredRun
 
 
 class Journal:
@@ -40,6 +42,8 @@ class Journal:
         self._seq += 1
         self.state.apply(event)
         if isinstance(event, ev.RunFinished):
-            save_report(self.run.report_file, self.state.report(), stamp(self.run.journal_file))
+            save_report(
+                self.run.report_file, build_report(self.state), stamp(self.run.journal_file)
+            )
         for listener in self.listeners:
             listener(event)

@@ -3,9 +3,10 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 from zlib import crc32
 
-from agentflow.core.state import Report
+from agentflow.core.report import Report
 from agentflow.store.codec import FORMAT
 from agentflow.store.lines import replace_text
 
@@ -45,8 +46,8 @@ def load_report(path: Path) -> CachedReport | None:
         raise ValueError("wrong checksum")
     del fields["format"]
     size, written = fields.pop("journal", (0, 0))
-    return CachedReport(fields, (size, written))
+    return CachedReport(cast(Report, fields), (size, written))
 
 
-def _checksum(fields: Report) -> int:
+def _checksum(fields: dict[str, Any]) -> int:
     return crc32(json.dumps(fields).encode())

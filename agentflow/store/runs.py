@@ -4,16 +4,18 @@ import fcntl
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from agentflow.core import events as ev
+from agentflow.core.commands import Answer, ControlCommand, Send, Stop
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.state import Report, RunState
+from agentflow.core.report import Report, build_report
+from agentflow.core.state import RunState, replay
 from agentflow.core.text import listing
 from agentflow.store.codec import decode_whole
-from agentflow.store.command_queue import Letter, Mailbox
+from agentflow.store.command_queue import CommandQueue
 from agentflow.store.lines import read_lines
 from agentflow.store.reader import (
     JOURNAL,
@@ -26,7 +28,7 @@ from agentflow.store.reader import (
 from agentflow.store.report_cache import load_report, save_report, stamp
 
 POLL_SECONDS = 0.1
-_CLAIM_TRIES = 20
+_LOCK_TRIES = 20
 _STOP_SECONDS = 60
 
 Verify = Callable[[list[Report]], None]  # Corrects reports by what git holds now.
@@ -35,6 +37,8 @@ Warn = Callable[[str], None]  # Is told of each damaged file that is read.
 
 class RunIsLive(InputError):
     """Another process holds the run."""
+
+    code = "run_is_live"
 
 
 def damage_warning(path: Path, effect: str = "What is whole is used.") -> str:
@@ -68,8 +72,8 @@ class StoredRun:
         return self.folder / "graph.sqlite"
 
     @property
-    def mailbox(self) -> Mailbox:
-        return Mailbox(self.folder / "mail")
+    def commands(self) -> CommandQueue:
+        return CommandQueue(self.folder / "mail")
 
     @property
     def report_file(self) -> Path:
@@ -86,11 +90,11 @@ class StoredRun:
         return False
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """Be the one process that works on this run."""
         with (self.folder / "lock").open("ab") as lock:
             # Whoever asks `live` holds the lock for an instant.
-            for _ in range(_CLAIM_TRIES):
+            for _ in range(_LOCK_TRIES):
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     break
@@ -154,9 +158,9 @@ class StoredRun:
             report = self._load_report()
         except InputError as error:  # A later version stored it. That must not hide other runs.
             state = RunState(unknown_start(self.folder, None))
-            state.apply(ev.RunFinished(status="interrupted", reason=str(error)))
+            state.apply(ev.RunFinished(status="interrupted", reason=str(error), code=error.code))
             self.warn(f"Run {self.id} cannot be read. {error}")
-            return state.report()
+            return build_report(state)
         for task in report["tasks"]:
             if task["worktree"] and not Path(task["worktree"]).exists():
                 task["worktree"] = None
@@ -171,7 +175,7 @@ class StoredRun:
         if cached and cached.journal == journal:
             return cached.report
         state = self.state()
-        report, warning = state.report(), damage_warning(self.journal_file)
+        report, warning = build_report(state), damage_warning(self.journal_file)
         damaged = warning in state.warnings
         if cached and (damaged or cached.journal[0] > journal[0]):
             # The journal has lost events since the report was made from it.
@@ -192,10 +196,32 @@ class StoredRun:
             self.warn(damage_warning(self.journal_file))
         return contents
 
+    def submit(self, command: ControlCommand) -> ev.ApprovalAsked | None:
+        """Queue a command for the run's process. For an answer, return its question."""
+        if isinstance(command, Answer):  # An interrupted run reads it when it is resumed.
+            return self._answer(command)
+        if not self.live:
+            cause = f"Run {self.id} is not running."
+            raise InputError(cause, "See `agentflow status`.", code="run_not_live")
+        if isinstance(command, Send):
+            self._require_listener(command)
+        self.commands.put(command)
+        return None
+
     def stop(self) -> None:
-        """Ask the live run to interrupt itself."""
-        self._require_live()
-        self.mailbox.post(kind="stop")
+        self.submit(Stop())
+
+    def send(self, task: str, text: str) -> None:
+        self.submit(Send(task, text))
+
+    def approve(self, granted: bool = True, approval: str | None = None) -> ev.ApprovalAsked:
+        """Answer yes or no to one question, by default the oldest, and return that question."""
+        return self._answer(Answer(granted, approval=approval))
+
+    def answer(self, text: str, approval: str | None = None) -> ev.ApprovalAsked:
+        """Like `approve`, but in words."""
+        _require_text(text)
+        return self._answer(Answer(text=text, approval=approval))
 
     def stop_if_live(self) -> None:
         with suppress(InputError):  # It has just ended.
@@ -206,56 +232,33 @@ class StoredRun:
         while self.live:
             if time.monotonic() > deadline:
                 cause = f"Run {self.id} was asked to stop, and is still running."
-                raise AgentflowError(cause, "If you kill its process, it can still be resumed.")
+                cure = "If you kill its process, it can still be resumed."
+                raise AgentflowError(cause, cure, code="stop_timeout")
             time.sleep(POLL_SECONDS)
 
-    def send(self, task: str, text: str) -> None:
-        """Give a worker the user's words at its next model call."""
-        self._require_live()
-        states = self.state().tasks
-        # A fan-out has no worker but those of its parts.
-        open_tasks = [n for n, one in states.items() if not (one.finished or one.task.for_each)]
-        if task not in open_tasks:
-            cure = f"Unfinished tasks: {listing(open_tasks) or 'none'}."
-            raise InputError(f"Run {self.id} has no unfinished task {task!r} with a worker.", cure)
-        if not text.strip():
-            raise InputError("The message is empty.")
-        self.mailbox.post(kind="send", task=task, text=text)
+    def _answer(self, answer: Answer) -> ev.ApprovalAsked:
+        answered = {one.approval for one in self.commands.waiting() if isinstance(one, Answer)}
+        for question in self.state().open_questions:
+            if answer.approval in (None, question.approval) and question.approval not in answered:
+                self.commands.put(replace(answer, approval=question.approval))
+                return question
+        wanted = f"approval {answer.approval!r}" if answer.approval else "an approval"
+        raise InputError(f"Run {self.id} is not waiting for {wanted}.", code="no_question")
 
-    def approve(self, granted: bool = True, approval: str | None = None) -> ev.ApprovalAsked:
-        """Answer one approval, by default the oldest. An interrupted run reads it on resume."""
-        answered = {letter.get("approval") for _, letter in self.mailbox.letters()}
-        for asked in self.state().pending_approvals:
-            if approval in (None, asked.approval) and asked.approval not in answered:
-                self.mailbox.post(kind="approve", approval=asked.approval, granted=granted)
-                return asked
-        wanted = f"approval {approval!r}" if approval else "an approval"
-        raise InputError(f"Run {self.id} is not waiting for {wanted}.")
-
-    def forget_stop(self) -> None:
-        """Drop a request to stop that came too late for the process that it was meant for."""
-        for path, letter in self.mailbox.letters():
-            if letter["kind"] == "stop":
-                path.unlink()
-
-    def take_mail(self) -> Iterator[Letter]:
-        """What other processes have posted, oldest first. Each is removed once it is handled."""
-        for path, letter in self.mailbox.letters():
-            yield letter
-            path.unlink()
-
-    def _require_live(self) -> None:
-        if not self.live:
-            raise InputError(f"Run {self.id} is not running.", "See `agentflow status`.")
+    def _require_listener(self, send: Send) -> None:
+        # A task with `for_each` has no worker of its own.
+        tasks = self.state().tasks
+        listening = [name for name, one in tasks.items() if not (one.settled or one.task.for_each)]
+        if send.task not in listening:
+            cause = f"Run {self.id} has no unfinished task {send.task!r} with a worker."
+            cure = f"Unfinished tasks: {listing(listening) or 'none'}."
+            raise InputError(cause, cure, code="unknown_task")
+        _require_text(send.text)
 
 
-def replay(events: list[ev.Event]) -> RunState:
-    start, *rest = events
-    assert isinstance(start, ev.RunStarted)
-    state = RunState(start)
-    for event in rest:
-        state.apply(event)
-    return state
+def _require_text(text: str) -> None:
+    if not text.strip():
+        raise InputError("The message is empty.", code="empty_message")
 
 
 @dataclass(frozen=True)
@@ -294,13 +297,17 @@ class RunStore:
             if run.id.startswith(prefix or "") or run.id.endswith(f"-{prefix}")
         ]
         if not runs and prefix:
-            raise InputError(f"There is no run {prefix!r} here.", "`agentflow status` lists them.")
+            raise InputError(
+                f"There is no run {prefix!r} here.",
+                "`agentflow status` lists them.",
+                code="unknown_run",
+            )
         if not runs:
             cure = 'Start one with `agentflow deploy -t "TASK"`.'
-            raise InputError("There are no runs here yet.", cure)
+            raise InputError("There are no runs here yet.", cure, code="no_runs")
         if prefix and len(runs) > 1:
             cause = f"{prefix!r} matches {listing([run.id for run in runs], 5)}."
-            raise InputError(cause, "Give more of the id.")
+            raise InputError(cause, "Give more of the id.", code="ambiguous_run")
         return runs[0]
 
     def _run(self, folder: Path) -> StoredRun:

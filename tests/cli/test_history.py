@@ -3,6 +3,7 @@ import json
 import pytest
 
 from agentflow.core import events as ev
+from agentflow.core.report import build_report
 from tests.cli.journals import begin, finished, work
 from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow, start
@@ -22,7 +23,7 @@ def test_the_wait_before_a_resume_is_not_part_of_a_runs_time(repo):
     state.apply(ev.RunResumed(time=began + 86_400))
     state.apply(ev.RunFinished(status="succeeded", time=began + 86_405))
 
-    assert state.report()["seconds"] == 15
+    assert build_report(state)["seconds"] == 15
 
 
 def test_status_lists_the_newest_runs_first_with_the_tasks_of_the_newest(repo):
@@ -82,7 +83,7 @@ def test_logs_can_keep_to_one_task_and_add_what_tools_printed(repo):
 
 def test_logs_follow_a_live_run_to_its_end(repo):
     journal = begin(repo)
-    with journal.run.claim():
+    with journal.run.lock():
         follower = start(repo, "logs", "-f")
         assert journal.run.id in follower.stdout.readline()
         work(journal, "api", "Written late")
@@ -93,7 +94,7 @@ def test_logs_follow_a_live_run_to_its_end(repo):
 
 def test_following_ends_quietly_when_its_reader_leaves(repo):
     journal = begin(repo)
-    with journal.run.claim(), start(repo, "logs", "-f") as follower:
+    with journal.run.lock(), start(repo, "logs", "-f") as follower:
         follower.stdout.readline()
         follower.stdout.close()
         work(journal, "api")

@@ -95,8 +95,8 @@ SOME = [*zip(FILES, ["cut", "an object", "garbage", "one line", "cut"], strict=T
 def test_a_resume_names_the_file_and_finishes(repo, name, how):
     assert deploy(repo, HALTED, iterations=1, check="true").status == "interrupted"
     run = Project(repo).runs.find()
-    run.mailbox.folder.mkdir(exist_ok=True)
-    (run.mailbox.folder / "1").write_text('{"kind": "stop"}')
+    run.commands.folder.mkdir(exist_ok=True)
+    (run.commands.folder / "1").write_text('{"kind": "stop"}')
     damage(run.folder / name, how)
 
     ran = resume(repo, SCRIPT)

@@ -181,11 +181,11 @@ def test_a_question_outlives_its_worker_and_is_asked_once(cluster, repo):
     supervisor = cluster.enter_context(cli.start(repo, "run", path, *cluster.options))
     cluster.callback(supervisor.kill)
     [run] = until(Project(repo).runs.all)
-    until(lambda: run.state().pending_approvals)
+    until(lambda: run.state().open_questions)
     first.process.terminate()
     cluster.hire("two", env=model.env)
     until(lambda: sum(isinstance(event, ev.ApprovalAsked) for event in run.events()) == 2)
-    assert len(run.state().pending_approvals) == 1
+    assert len(run.state().open_questions) == 1
     run.approve()
     supervisor.communicate(timeout=WAIT_SECONDS)
     assert git(repo, "show", run.report()["branch"] + ":a.txt") == "a"
