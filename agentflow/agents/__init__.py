@@ -1,1 +1,1 @@
-"""Those who do tasks: the built-in tool loop, external commands, and teams of either."""
+"""The agents that do tasks: the built-in tool loop, external commands, and teams of either."""

@@ -1,4 +1,4 @@
-"""Any command as a worker."""
+"""Any command as an agent."""
 
 import json
 from contextlib import nullcontext
@@ -12,6 +12,7 @@ from agentflow.core.errors import PlanError, TaskFailed
 from agentflow.core.outcomes import CommandResult, Outcome
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip
+from agentflow.prompts import render
 from agentflow.sandbox.factory import unsandboxed_shell
 from agentflow.sandbox.program import (
     SHOWN_CHARS,
@@ -32,30 +33,30 @@ class CommandAgent:
     role: Role
     config: Config
 
-    async def work(self, job: Turn) -> Outcome:
-        desk = job.desk
-        await desk.install()
-        prompt = await prompting.whole_prompt(job, self.role, self.config.settings)
-        own = None if self.role.sandbox else unsandboxed_shell(self.config, desk.shell.folder)
-        async with own or nullcontext(desk.shell) as shell:
-            program = self._program(job, prompt, shell)
+    async def take_turn(self, turn: Turn) -> Outcome:
+        session = turn.session
+        await session.install()
+        prompt = await prompting.program_prompt(turn, self.role, self.config.settings)
+        own = None if self.role.sandbox else unsandboxed_shell(self.config, session.shell.folder)
+        async with own or nullcontext(session.shell) as shell:
+            program = self._program(turn, prompt, shell)
 
             async def attempt() -> Outcome:
-                async with desk.writing():
-                    result = await program.run(shell, desk.emit, desk.task.id)
-                if job.reviewing and result.code not in (None, *_CANNOT_START):
+                async with session.writing():
+                    result = await program.run(shell, session.emit, session.task.id)
+                if turn.reviewing and result.code not in (None, *_CANNOT_START):
                     return _verdict(result)
                 if not result.ok:
                     raise program.failure(result)
                 return _outcome(result)
 
             outcome = await with_retries(self.role.retries, attempt)
-        prompting.end_turn(job, outcome)
+        prompting.keep_summary(turn, outcome)
         return outcome
 
-    def _program(self, job: Turn, prompt: str, shell: Shell) -> Program:
+    def _program(self, turn: Turn, prompt: str, shell: Shell) -> Program:
         prompt_file = scratch_file(shell, "prompt.md", prompt)
-        given = json.dumps(_input(job, prompt), ensure_ascii=False)
+        given = json.dumps(_input(turn, prompt), ensure_ascii=False)
         blanks = {
             "prompt": _as_argument(prompt, str(prompt_file)),
             "prompt_file": str(prompt_file),
@@ -65,35 +66,35 @@ class CommandAgent:
         return Program(words=words, blanks=blanks, env=role.env, timeout=role.timeout)
 
 
-def _input(job: Turn, prompt: str) -> dict[str, Any]:
-    task, known = job.desk.task, job.desk.briefing
+def _input(turn: Turn, prompt: str) -> dict[str, Any]:
+    task, info = turn.session.task, turn.session.run_info
 
-    def account(outcome: Outcome) -> dict[str, Any]:
+    def as_json(outcome: Outcome) -> dict[str, Any]:
         return {"summary": outcome.summary, "output": outcome.output}
 
     return {
-        "run": known.run,
+        "run": info.run,
         "task": task.id,
         "goal": task.goal,
         "files": task.files,
         "check": task.check,
         "input": task.input,
-        "inputs": dict(known.inputs),
-        "needs": {n: account(known.earlier[n]) for n in task.needs if n in known.earlier},
-        "feedback": None if job.reviewing else job.request,
-        "previous": prompting.last_summary(job),
-        "review": job.reviewing and account(job.reviewing),
+        "inputs": dict(info.inputs),
+        "needs": {name: as_json(outcome) for name, outcome in info.needs.items()},
+        "feedback": None if turn.reviewing else turn.request,
+        "previous": prompting.last_summary(turn),
+        "review": turn.reviewing and as_json(turn.reviewing),
         "prompt": prompt,
     }
 
 
 def _as_argument(prompt: str, file: str) -> str:
-    """It begins with our own words, so never with a dash."""
+    """The prompt begins with our own text, so no program can take it for an option."""
     data = prompt.replace("\0", "").encode(errors="replace")
     if len(data) <= _ARGUMENT_BYTES:
         return data.decode()
     half = _ARGUMENT_BYTES // 2
-    gap = f"\n[… The middle is left out here. Read the whole prompt in {file} …]\n"
+    gap = f"\n{render('agent.prompt_gap', file=file)}\n"
     return data[:half].decode(errors="ignore") + gap + data[-half:].decode(errors="ignore")
 
 
@@ -118,6 +119,6 @@ def _outcome(result: CommandResult) -> Outcome:
         outcome = read_outcome(result.output)
     except PlanError as problem:
         if "<new_tasks" in result.output:
-            raise TaskFailed(f"{problem}\n{printed(result)}") from None
+            raise TaskFailed(f"{problem}\n{printed(result)}", code=problem.code) from None
         return Outcome(printed(result))  # <output> is also an element of HTML.
     return replace(outcome, summary=clip(outcome.summary or result.errors.strip(), SHOWN_CHARS))

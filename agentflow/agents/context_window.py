@@ -66,7 +66,8 @@ class ContextWindow:
                     self.chars_per_token = min(max(chars / reply.usage.input_tokens, 1), 4)
                 return reply
         cause = f"The task does not fit in the context window of {self.model.name}."
-        raise TaskFailed(cause, "Shorten it, or choose a model with a larger window.")
+        cure = "Shorten it, or choose a model with a larger window."
+        raise TaskFailed(cause, cure, code="context_overflow")
 
     async def _compact(self, messages: list[Message]) -> None:
         recent = _recent_from(messages, self.share(RECENT))

@@ -1,4 +1,4 @@
-"""A preset as a worker or a reviewer."""
+"""Another coding agent, such as Codex, as a worker or a reviewer. `presets.py` lists them."""
 
 import shutil
 from dataclasses import dataclass
@@ -39,23 +39,25 @@ class ExternalAgent:
         preset, settings = self.preset, self.config.settings
         if not shutil.which(self.name, path={**self.config.environ, **self.role.env}.get("PATH")):
             cure = f"Install it with `{preset.package}`, and log in."
-            raise InputError(f"{preset.title} is not on PATH as `{self.name}`.", cure)
+            cause = f"{preset.title} is not on PATH as `{self.name}`."
+            raise InputError(cause, cure, code="agent_not_installed")
         if settings.max_tokens or settings.max_cost:
             cause = f"--max-tokens and --max-cost cannot bound what {preset.title} spends."
-            raise InputError(cause, "Leave them out, and set a limit with its provider.")
+            cure = "Leave them out, and set a limit with its provider."
+            raise InputError(cause, cure, code="budget_unsupported")
         return f"{preset.title} has your login, variables and network. {preset.confinement}."
 
-    async def work(self, job: Turn) -> Outcome:
-        desk, reviewing = job.desk, bool(job.reviewing)
+    async def take_turn(self, turn: Turn) -> Outcome:
+        session, reviewing = turn.session, bool(turn.reviewing)
         if self.preset.runs_commands:
-            await desk.install()
+            await session.install()
         duties = render("reviewer" if reviewing else "external_worker")
-        prompt = await prompting.whole_prompt(job, self.role, self.config.settings, duties)
+        prompt = await prompting.program_prompt(turn, self.role, self.config.settings, duties)
 
         async def ask(text: str) -> str:
-            async with desk.writing():
-                folder, task = desk.shell.folder, desk.task.id
-                return await self.ask(folder, desk.emit, task, text, read_only=reviewing)
+            async with session.writing():
+                folder, task = session.shell.folder, session.task.id
+                return await self.ask(folder, session.emit, task, text, read_only=reviewing)
 
         said = await ask(prompt)
         try:
@@ -65,8 +67,8 @@ class ExternalAgent:
             try:
                 outcome = read_outcome(said)
             except PlanError as again:
-                raise TaskFailed(str(again)) from None
-        prompting.end_turn(job, outcome)
+                raise TaskFailed(str(again), code=again.code) from None
+        prompting.keep_summary(turn, outcome)
         return outcome
 
     async def ask(

@@ -9,17 +9,12 @@ from agentflow.agents.context_window import ContextWindow
 from agentflow.core.errors import TaskFailed
 from agentflow.core.messages import Message, ToolCall
 from agentflow.core.text import headline
+from agentflow.prompts import render
 from agentflow.tools.toolbox import Toolbox
 
 MAX_BAD_REPLIES = 3
 WARN_AT_REPEAT = 3
 STOP_AT_REPEAT = 6
-
-_CUT_CALL = "This call was cut off at the output limit and did not run. Send it in smaller parts."
-_CUT_TEXT = "Your reply was cut off at the output limit. Send it again, shorter."
-_EMPTY = "Your reply was empty. Call a tool, or say that you have finished."
-_CALL_AS_TEXT = "You wrote a tool call as text, so it did not run. Use the tool-calling interface."
-_REPEATED = "\n\nYou keep making this same call. Try something else, or finish."
 
 _CALL_TAG = re.compile(
     r"(?<!`)(<tool_?call>|<function[=_ ]|<invoke |\[TOOL_CALLS]|<\|(python_tag|tool_call))", re.I
@@ -53,12 +48,14 @@ class ToolLoop:
         repeats = self._repeats.count(calls)
         if repeats >= STOP_AT_REPEAT:
             shown = headline(f"{calls[0].name} {calls[0].arguments}")
-            raise TaskFailed(f"The model made the same call {repeats} times: {shown}")
+            cause = f"The model made the same call {repeats} times: {shown}"
+            raise TaskFailed(cause, code="repeated_calls")
+        warning = f"\n\n{render('agent.repeated_call')}" if repeats >= WARN_AT_REPEAT else ""
         for call in calls[:-1] if reply.cut else calls:
-            await self._run(call, _REPEATED if repeats >= WARN_AT_REPEAT else "")
+            await self._run(call, warning)
         if reply.cut:
-            self._messages.append(Message("tool", _CUT_CALL, call_id=calls[-1].id))
-            self._count_bad(_CUT_CALL)
+            self._messages.append(Message("tool", render("agent.cut_call"), call_id=calls[-1].id))
+            self._count_bad(self._messages[-1].text)
         else:
             self._bad_replies = 0
         return None
@@ -69,7 +66,7 @@ class ToolLoop:
         self._messages.append(Message("user", problem))
 
     async def run_unanswered(self) -> None:
-        """Run the calls that were waiting, for an approval say, when the run was interrupted."""
+        """Run the calls that were waiting for an approval when the run was interrupted."""
         answered: set[str] = set()
         for message in reversed(self._messages):
             if message.role != "tool":
@@ -86,23 +83,23 @@ class ToolLoop:
 
     def _problem(self, text: str, cut: bool) -> str | None:
         if cut:
-            return _CUT_TEXT
+            return render("agent.cut_text")
         if not text.strip():
-            return _EMPTY
+            return render("agent.empty_reply")
         named = {spec.name for spec in self._toolbox.specs}.intersection(_CALL_NAME.findall(text))
         if _CALL_TAG.search(text) or (named and _CALL_ARGUMENTS.search(text)):
-            return _CALL_AS_TEXT
+            return render("agent.call_as_text")
         return None
 
     def _count_bad(self, problem: str) -> None:
         self._bad_replies += 1
         if self._bad_replies >= MAX_BAD_REPLIES:
             cause = f"The model gave {MAX_BAD_REPLIES} unusable replies in a row."
-            raise TaskFailed(f'{cause} It was told: "{problem}"')
+            raise TaskFailed(f'{cause} It was told: "{problem}"', code="unusable_replies")
 
 
 class _Repeats:
-    """Counts each call since the last one that was new. So edit, test, edit, test is no loop."""
+    """Counts each call since the last one that was new. To test after each edit is no loop."""
 
     def __init__(self) -> None:
         self._ever: set[int] = set()

@@ -1,47 +1,46 @@
-"""Turns a role's name into the agent that plays it."""
+"""Turns a role into the agent that plays it. A new kind of agent gets a line in the table here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from agentflow.agents.builtin import AgentDependencies, BuiltinAgent
+from agentflow.agents.builtin import BuiltinAgent
 from agentflow.agents.command import CommandAgent
-from agentflow.agents.composite import GenerateAndVerify, Group, Handoff
+from agentflow.agents.composite import GroupAgent, HandoffAgent, LoopAgent
+from agentflow.agents.dependencies import AgentDependencies
 from agentflow.agents.external import ExternalAgent
 from agentflow.agents.presets import PRESETS
-from agentflow.compat.agentork.agent import StageAgent
-from agentflow.compat.agentork.nodes import Stage
+from agentflow.compat.agentork.agent import AgentOrkAgent
 from agentflow.core.agent import Agent
 from agentflow.core.errors import InputError
+from agentflow.core.plan import Task
 from agentflow.core.text import listing
+from agentflow.settings.config import Config
 from agentflow.settings.schema import Role, Settings
+
+# By the setting of a role that chooses it. A role with none of these gets the built-in agent.
+AGENT_KINDS: dict[str, Callable[[Role, Config], Agent]] = {
+    "command": CommandAgent,
+    "preset": ExternalAgent,
+    "loop": LoopAgent,
+    "handoff": HandoffAgent,
+    "group": GroupAgent,
+    "agentork": AgentOrkAgent,
+}
+
+
+def create_agent(role: Role, dependencies: AgentDependencies) -> Agent:
+    if role.kind == "builtin":
+        return BuiltinAgent(role, dependencies)
+    return AGENT_KINDS[role.kind](role, dependencies.config)
 
 
 def find_role(settings: Settings, name: str) -> Role:
-    """The role of that name, or else the preset. The empty name is the built-in worker."""
+    """The role of that name, or else the preset. The empty name is the built-in agent."""
     if name in PRESETS and name not in settings.agents:
         return Role(preset=name)
     if name and name not in settings.agents:
         cure = f"The roles are: {listing(list(settings.agents)) or 'none'}."
-        raise InputError(f"There is no role {name!r}.", cure)
+        raise InputError(f"There is no role {name!r}.", cure, code="unknown_role")
     return settings.agents[name] if name else Role()
-
-
-def create_agent(name: str, equipment: AgentDependencies) -> Agent:
-    settings = equipment.config.settings
-    role = find_role(settings, name)
-    members = {member: find_role(settings, member).description for member in role.members}
-    if role.loop:
-        return GenerateAndVerify(role.loop.generate, role.loop.verify, role.max_turns)
-    if role.handoff:
-        return Handoff(members, role.max_turns)
-    if role.group:
-        return Group(members, role.max_turns)
-    if role.command:
-        return CommandAgent(role, equipment.config)
-    if role.preset:
-        return ExternalAgent(role, equipment.config)
-    if role.agentork:
-        return StageAgent(Stage.model_validate(role.agentork), equipment.config)
-    return BuiltinAgent(role, equipment)
 
 
 def expand_roles(settings: Settings, names: Iterable[str]) -> Iterator[Role]:
@@ -50,3 +49,15 @@ def expand_roles(settings: Settings, names: Iterable[str]) -> Iterator[Role]:
         role = find_role(settings, name)
         yield role
         yield from expand_roles(settings, role.members)
+
+
+def roles_in_use(settings: Settings, tasks: Sequence[Task]) -> Iterator[Role]:
+    """Every role that may get work. With no tasks given, the supervisor may choose any."""
+    default = settings.agent or ""
+    names = [task.agent or default for task in tasks] or [default, *settings.agents]
+    return expand_roles(settings, dict.fromkeys([*names, *filter(None, [settings.review])]))
+
+
+def reads_notices(settings: Settings, name: str) -> bool:
+    """A plain command reads none, so another turn would only do its work twice."""
+    return not any(role.kind in ("command", "agentork") for role in expand_roles(settings, [name]))

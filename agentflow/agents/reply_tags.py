@@ -34,7 +34,7 @@ def parse_json(text: str) -> Any:
 def read_outcome(text: str) -> Outcome:
     """Raise TaskFailed if the agent gave up, and PlanError if a tag cannot be read."""
     if reasons := [reason for reason in extract_tag("blocked", text)[0] if reason]:
-        raise TaskFailed(f"Blocked: {reasons[0]}")
+        raise TaskFailed(f"Blocked: {reasons[0]}", code="blocked")
     lists, text = extract_tag("new_tasks", text)
     explanations, text = extract_tag("tests_changed", text)
     outputs, summary = extract_tag("output", text)
@@ -42,7 +42,8 @@ def read_outcome(text: str) -> Outcome:
     for listed in filter(None, lists):
         tasks = _parse("new_tasks", listed)
         if not isinstance(tasks, list) or not all(isinstance(one, str | dict) for one in tasks):
-            raise PlanError('<new_tasks> must hold a list, such as ["goal", "another goal"].')
+            cause = '<new_tasks> must hold a list, such as ["goal", "another goal"].'
+            raise PlanError(cause, code="bad_tag")
         new_tasks += tasks
     output = _parse("output", outputs[-1]) if outputs else None
     return Outcome(summary, output, new_tasks, "\n".join(explanations).strip())
@@ -64,4 +65,4 @@ def _parse(tag: str, text: str) -> Any:
     try:
         return parse_json(text)
     except ValueError as error:
-        raise PlanError(f"What <{tag}> holds is not JSON: {error}.") from None
+        raise PlanError(f"What <{tag}> holds is not JSON: {error}.", code="bad_tag") from None

@@ -1,4 +1,4 @@
-"""Reads an external agent's last words, and what it used, from what it printed."""
+"""Reads an external agent's final message, and what it used, from what it printed."""
 
 import json
 import re

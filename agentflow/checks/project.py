@@ -12,8 +12,7 @@ from agentflow.checks.regression import CheckedChange
 from agentflow.checks.runner import NO_TESTS, CheckRunner
 from agentflow.checks.still_testing import note_lost_tests
 from agentflow.core.events import CheckKind
-from agentflow.core.executor import Rejection
-from agentflow.core.outcomes import ChangedTest, CheckResult
+from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.threads import in_thread
 
 _SUFFIXES = {

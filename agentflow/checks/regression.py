@@ -16,8 +16,7 @@ from agentflow.checks.compare import (
 from agentflow.checks.repeats import Repeats, broken_by_change, sample_of
 from agentflow.checks.runner import NO_TESTS, CheckRunner
 from agentflow.core.events import CheckKind
-from agentflow.core.executor import Rejection
-from agentflow.core.outcomes import CheckResult
+from agentflow.core.outcomes import CheckResult, Rejection
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 

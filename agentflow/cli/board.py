@@ -57,7 +57,7 @@ class Board:
         figures = _figures(
             str(self._rounds.get(task.task.id, task.rounds) or ""),
             compact(task.usage.tokens) if task.usage.requests else "",
-            "" if task.started is None else clock(task.seconds(self._state.clock(now)) or 0),
+            "" if task.started is None else clock(task.seconds(self.state.clock(now)) or 0),
         )
         return text(
             (spinner, style) if running else mark(task.status),

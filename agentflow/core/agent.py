@@ -1,16 +1,17 @@
 """What an agent is given, and what it must do."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from agentflow.core.commands import Answer
 from agentflow.core.events import Event
 from agentflow.core.messages import Image, Message
 from agentflow.core.outcomes import CommandResult, Outcome
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
+from agentflow.core.state import TaskState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,8 +25,7 @@ class RunInfo:
     check: str | None = None
     failing: str = ""  # The tests that fail where the task starts, if that is known by then.
     inputs: Mapping[str, Any] = field(default_factory=dict)
-    # By task id. It has every task that this one builds on, and may have others.
-    earlier: Mapping[str, Outcome] = field(default_factory=dict)
+    needs: Mapping[str, Outcome] = field(default_factory=dict)  # By the needed task's id.
     memories: str = ""
     images: tuple[Image, ...] = ()
 
@@ -43,8 +43,8 @@ class Conversation:
     new_tasks: list[str | dict[str, Any]] = field(default_factory=list)
     tests_changed: str = ""
 
-    def carry(self, outcome: Outcome) -> Outcome:
-        """What the tags of an earlier turn held stands until the role gives others."""
+    def with_earlier_tags(self, outcome: Outcome) -> Outcome:
+        """What a reply's tags said stays in force until a later reply has the same tag."""
         self.output = self.output if outcome.output is None else outcome.output
         self.new_tasks = outcome.new_tasks or self.new_tasks
         self.tests_changed = outcome.tests_changed or self.tests_changed
@@ -52,72 +52,58 @@ class Conversation:
 
 
 class TaskSession(Protocol):
-    """The folder that a task is done in, and the way to the rest of the run."""
+    """The folder that a task is done in, and the agent's access to the rest of the run."""
 
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def briefing(self) -> RunInfo: ...
-
-    @property
-    def shell(self) -> Shell: ...
+    task: Task
+    run_info: RunInfo
+    shell: Shell
 
     def emit(self, event: Event) -> None: ...
 
-    async def approve(self, subject: str) -> bool: ...
+    async def ask_user(self, subject: str) -> Answer: ...
 
     async def install(self, force: bool = False) -> CommandResult | None:
         """Run the set-up command, if there is one and this folder needs it."""
 
-    def saw(self, path: str) -> None:
+    def mark_read(self, path: str) -> None:
         """Note that the agent has read this file, so that it is told when the file changes."""
 
-    def wrote(self, path: str | None = None) -> None:
+    def mark_written(self, path: str | None = None) -> None:
         """Note that this file may have changed. With no path, any file may have."""
 
     def writing(self) -> AbstractAsyncContextManager[None]:
-        """Surrounds a program that writes files for the agent, and does not say which."""
+        """Surround a program that writes files for the agent, and does not say which."""
 
     async def notices(self) -> list[str]:
-        """Tell the others what has changed here, and take what is new from them and the user."""
+        """Tell the run what has changed here, and take what is new from others and the user."""
 
     async def checkpoint(self, role: str) -> None:
         """Commit the folder and store the role's conversation. A resume starts from here."""
 
     async def end_round(self, role: str) -> None:
-        """Checkpoint, and bring the folder up to the run's branch if that is clean."""
+        """Checkpoint, and merge the run's branch into the folder if nothing conflicts."""
 
-    async def ask(self, role: str, request: str | None) -> Outcome:
+    async def run_turn(self, role: str, request: str | None) -> Outcome:
         """Give another role a turn in this folder. A resume does not repeat a finished turn."""
 
     async def review(self, role: str, work: Outcome) -> Outcome:
-        """Like `ask`, but the role is shown the work so far and is to judge it."""
+        """Like `run_turn`, but the role is shown the work so far and is to judge it."""
+
+    async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]:
+        """Have the scheduler run these parts of the task. A `name` is run only once."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    desk: TaskSession
+    session: TaskSession
     role: str
     conversation: Conversation
-    # None if the task itself is all there is to do. Else a failed check, a conflict or the words
-    # of another role. It can come with a role's first turn too, when `conversation` is empty.
+    # None if the task itself is all there is to do. Otherwise it holds a failed check, a conflict
+    # or another role's words. A role's first turn can have one too.
     request: str | None = None
     reviewing: Outcome | None = None  # Set if the role is to judge this work, and not to do it.
 
 
 class Agent(Protocol):
-    async def work(self, job: Turn) -> Outcome:
-        """Take one turn, up to a final reply. Raise TaskFailed if the task cannot be done."""
-
-
-def task_text(task: Task) -> str:
-    """The task as any agent is told it."""
-    lines = [f"Task {task.id}: {task.goal}"]
-    if task.files:
-        lines.append(f"Files to change: {', '.join(task.files)}")
-    if task.check:
-        lines.append(f"This must pass when you finish: {task.check}")
-    if task.input is not None:
-        lines.append(f"Input: {json.dumps(task.input, ensure_ascii=False)}")
-    return "\n\n".join(lines)
+    async def take_turn(self, turn: Turn) -> Outcome:
+        """Work up to a final reply. Raise TaskFailed if the task cannot be done."""

@@ -107,7 +107,7 @@ class PlanProposed(Event):
 class ReviewFinished(Event):
     """The supervisor has looked at the result, and adds no task."""
 
-    answer: str
+    answer: str  # Empty if its model gave none.
 
 
 @dataclass(kw_only=True)

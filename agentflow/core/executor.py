@@ -1,34 +1,34 @@
-"""What passes between the supervisor and whoever does a task, on this machine or another."""
+"""What passes between the engine and an executor, on this machine or another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from agentflow.core.agent import RunInfo
+from agentflow.core.checkpoints import CheckpointRecord
+from agentflow.core.commands import Answer
 from agentflow.core.events import Event, NoticeKind
-from agentflow.core.outcomes import CheckResult, Outcome
+from agentflow.core.outcomes import CheckResult, Outcome, Suspects
 from agentflow.core.plan import Task
-
-Record = dict[str, Any]  # One line of an attempt's checkpoint.
-Suspects = dict[str, list[str]]  # For each command, the tests that a task may have made fail.
+from agentflow.core.state import TaskState
 
 
 @dataclass(frozen=True, kw_only=True)
 class TaskRequest:
-    """Take one attempt at a task from its checkpoint to a delivery."""
+    """Go on with one attempt at a task, from its checkpoint until it has a result."""
 
     key: str  # Names the attempt's worktree and checkpoint.
     task: Task
-    role: str  # Empty for the built-in worker with no role.
+    role: str  # Empty for the built-in agent with no role.
     branch: str | None  # None, like `tip`, for a task that runs in place.
     tip: str | None
-    briefing: RunInfo
-    checkpoint: Sequence[Record]
+    run_info: RunInfo
+    checkpoint: Sequence[CheckpointRecord]
 
 
 @dataclass(frozen=True)
 class TaskResult:
-    """Work that has passed its own check and its review."""
+    """Work that has passed its own check and its review, and is not merged yet."""
 
     outcome: Outcome
     commit: str | None
@@ -47,25 +47,14 @@ class CheckRequest:
 
 
 @dataclass(frozen=True)
-class Rejection:
-    """Why work goes back to its worker."""
-
-    reason: str
-    evidence: str = ""
-    of_new_tasks: bool = False  # The tasks that it asked for are at fault, and are forgotten.
-    suspects: Suspects = field(default_factory=dict)
-    code: str = field(default="rejected", kw_only=True)  # As an error's code.
-
-
-@dataclass(frozen=True)
 class SyncRequest:
     """What a worker tells the run before a model call."""
 
-    heard: int  # How much of the scratchpad it has had.
+    notes_read: int
     base: str | None  # The commit of the run's branch that its worktree has merged.
-    seen: list[str] = field(default_factory=list)  # Files read since the last update.
-    files: dict[str, str | None] = field(default_factory=dict)  # Changed since then, as now.
-    # It makes no further call, unless the user has spoken. Its other notices are to be kept.
+    seen: list[str] = field(default_factory=list)  # The files read since the last request.
+    files: dict[str, str | None] = field(default_factory=dict)  # The text of those changed since.
+    # It makes no further call unless the user has sent a message, so other notices must wait.
     finished: bool = False
 
 
@@ -78,27 +67,32 @@ class Notice:
 @dataclass(frozen=True)
 class SyncResponse:
     notices: list[Notice]
-    heard: int
+    notes_read: int
     tip: str | None
 
 
 class EngineClient(Protocol):
-    """An attempt's way back to the supervisor."""
+    """What an executor can ask of the engine while it runs one attempt."""
 
     def emit(self, event: Event) -> None: ...
 
-    async def approve(self, subject: str) -> bool: ...
+    async def ask_user(self, subject: str) -> Answer: ...
 
-    async def exchange(self, update: SyncRequest) -> SyncResponse: ...
+    async def sync(self, request: SyncRequest) -> SyncResponse: ...
 
-    async def save(self, record: Record) -> None: ...
+    async def save(self, record: CheckpointRecord) -> None: ...
+
+    async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]: ...
 
 
 class Executor(Protocol):
     """Runs agents and checks."""
 
-    async def produce(self, order: TaskRequest, link: EngineClient) -> TaskResult:
-        """Raise TaskFailed, with the work so far on the order's branch, or RunHalted."""
+    def open(self, run: str, base: str | None) -> None:
+        """Begin work for a run. Building an executor only finds out whether it could."""
+
+    async def run_task(self, request: TaskRequest, engine: EngineClient) -> TaskResult:
+        """Raise TaskFailed, with the work so far on the request's branch, or RunHalted."""
 
     async def release(self, key: str, *, keep: bool) -> None:
         """End the attempt's processes, and unless `keep` remove its worktree."""

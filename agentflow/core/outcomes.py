@@ -1,10 +1,11 @@
-"""What a command, a check and an agent leave behind."""
+"""The results of commands, checks and agents."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 TestStatus = Literal["passed", "failed", "skipped"]
+Suspects = dict[str, list[str]]  # For each command, the tests that a task may have made fail.
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,25 @@ class ChangedTest:
 
 @dataclass(frozen=True)
 class Outcome:
-    """An agent's last word on a task. An agent that cannot finish raises TaskFailed."""
+    """How an agent ended its turn. An agent that cannot finish raises TaskFailed."""
 
     summary: str
     output: Any = None  # JSON for the tasks that need this one.
     new_tasks: list[Any] = field(default_factory=list)  # As the agent wrote them.
     tests_changed: str = ""  # Why tests that were there had to change or go.
+
+    @property
+    def value(self) -> Any:
+        """What `tasks.ID` stands for in a flow."""
+        return self.summary if self.output is None else self.output
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why work goes back to its worker."""
+
+    reason: str
+    evidence: str = ""
+    of_new_tasks: bool = False  # The tasks that it asked for are the cause, and are dropped.
+    suspects: Suspects = field(default_factory=dict)
+    code: str = field(default="rejected", kw_only=True)  # As an error's code.

@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any, Literal
 
 from agentflow.core.errors import PlanError
+from agentflow.core.text import listing
 
 MAX_PLAN_TASKS = 10_000
 MAX_GOAL_CHARS = 100_000
@@ -59,12 +60,13 @@ def validate(tasks: Sequence[Task], earlier: Mapping[str, Task] | None = None) -
     """Raise PlanError unless `tasks`, laid over the `earlier` ones, can all be run."""
     plan = {**(earlier or {}), **{task.id: task for task in tasks}}
     if len(plan) > MAX_PLAN_TASKS:
-        raise PlanError(f"A plan holds at most {MAX_PLAN_TASKS:,} tasks.")
+        raise PlanError(f"A plan holds at most {MAX_PLAN_TASKS:,} tasks.", code="too_many_tasks")
     # Ids that differ only in case are one branch on a case-insensitive disk.
     taken = {name.lower() for name in plan.keys() - {task.id for task in tasks}}
     for task in tasks:
         if task.id.lower() in taken:
-            raise PlanError(f"Two tasks have the id {task.id!r}.", "Rename one.", task=task.id)
+            cause = f"Two tasks have the id {task.id!r}."
+            raise PlanError(cause, "Rename one.", task=task.id, code="duplicate_task")
         taken.add(task.id.lower())
         _validate_task(task, plan)
     try:
@@ -72,23 +74,35 @@ def validate(tasks: Sequence[Task], earlier: Mapping[str, Task] | None = None) -
     except graphlib.CycleError as error:
         cycle = error.args[1]
         cause = f"The tasks form a cycle: {' -> '.join(cycle)}."
-        raise PlanError(cause, "Remove one of these needs.", task=cycle[0]) from None
+        raise PlanError(cause, "Remove one of these needs.", task=cycle[0], code="cycle") from None
 
 
 def _validate_task(task: Task, known: Collection[str]) -> None:
-    def refuse(cause: str, cure: str = "") -> PlanError:
-        return PlanError(cause, cure, task=task.id)
+    def refuse(code: str, cause: str, cure: str = "") -> PlanError:
+        return PlanError(cause, cure, task=task.id, code=code)
 
     if not SAFE_ID.fullmatch(task.id):
         cure = "Use up to 64 letters, digits, '-' and '_', starting with a letter or digit."
-        raise refuse(f"The task id {task.id[:80]!r} is not safe as a branch name.", cure)
+        raise refuse(
+            "bad_task_id", f"The task id {task.id[:80]!r} is not safe as a branch name.", cure
+        )
     if not task.goal.strip():
-        raise refuse(f"Task {task.id!r} has no goal.")
+        raise refuse("empty_task", f"Task {task.id!r} has no goal.")
     if len(task.goal) > MAX_GOAL_CHARS:
-        raise refuse(f"The goal of {task.id!r} is longer than {MAX_GOAL_CHARS:,} characters.")
+        cause = f"The goal of {task.id!r} is longer than {MAX_GOAL_CHARS:,} characters."
+        raise refuse("task_too_long", cause)
     for need in task.needs:
         if need not in known:
-            raise refuse(f"Task {task.id!r} needs {need!r}, and there is no such task.")
+            cause = f"Task {task.id!r} needs {need!r}, and there is no such task."
+            raise refuse("unknown_task", cause)
+
+
+def outline(tasks: Iterable[Task]) -> str:
+    lines = []
+    for task in tasks:
+        after = f" (after {listing(task.needs)})" if task.needs else ""
+        lines.append(f"- {task.id}{after}: {task.goal}")
+    return "\n".join(lines)
 
 
 def in_order(tasks: Iterable[Task]) -> list[Task]:

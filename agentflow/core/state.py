@@ -6,7 +6,7 @@ from typing import Any
 from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.outcomes import ChangedTest, Outcome
-from agentflow.core.plan import SETTLED, Task, TaskStatus
+from agentflow.core.plan import SETTLED, SUCCEEDED, Task, TaskStatus
 from agentflow.core.text import headline
 
 THINKING = "thinking"  # The action of a task that waits for its model.
@@ -37,6 +37,12 @@ class TaskState:
     @property
     def settled(self) -> bool:
         return self.status in SETTLED
+
+    @property
+    def blocks_others(self) -> bool:
+        """Whether, once it has ended, the tasks that need it must be skipped."""
+        forgiven = self.status == "failed" and self.task.on_error == "continue"
+        return self.status not in SUCCEEDED and not forgiven
 
     @property
     def outcome(self) -> Outcome:
@@ -77,9 +83,9 @@ class RunState:
     proposal: ev.PlanProposed | None = None  # The supervisor's latest plan.
     review: str | None = None  # The supervisor's answer, until more tasks are added.
     tasks: dict[str, TaskState] = field(default_factory=dict)
-    origins: set[str] = field(default_factory=set)  # The steps that have added tasks.
+    origins: dict[str, list[str]] = field(default_factory=dict)  # The tasks that each step added.
     notes: str = ""
-    posted: list[ev.NotePosted] = field(default_factory=list)
+    notes_posted: list[ev.NotePosted] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     action: str = ""  # What the supervisor or the merge queue is doing.
     warnings: list[str] = field(default_factory=list)
@@ -96,6 +102,11 @@ class RunState:
         return {name: state.task for name, state in self.tasks.items()}
 
     @property
+    def plans_run(self) -> list[int]:
+        """The numbers of the supervisor's plans whose tasks were added."""
+        return [int(origin[5:]) for origin in self.origins if origin.startswith("plan-")]
+
+    @property
     def open_questions(self) -> list[ev.ApprovalAsked]:
         return [asked for name, asked in self.questions.items() if name not in self.answers]
 
@@ -106,6 +117,15 @@ class RunState:
     @property
     def seconds(self) -> float:
         return self.clock(self.updated)
+
+    def needs_of(self, task: Task) -> list[TaskState]:
+        """A damaged journal may have lost some. Those belonged to a plan that has ended."""
+        return [self.tasks[name] for name in task.needs if name in self.tasks]
+
+    def whole_of(self, task: Task) -> TaskState | None:
+        """The task that this one is a part of. A worker's new task is none, and lies deeper."""
+        parent = self.tasks.get(task.parent or "")
+        return parent if parent and parent.task.depth == task.depth else None
 
     def clock(self, time: float) -> float:
         """The seconds of work up to `time`. The wait before a resume does not count."""
@@ -148,7 +168,7 @@ class RunState:
             case ev.ModelReplied():
                 self.usage += event.usage
             case ev.NotePosted():
-                self.posted.append(event)
+                self.notes_posted.append(event)
             case ev.ApprovalAsked():
                 self.questions[event.approval] = event
             case ev.ApprovalAnswered() if event.approval in self.questions:
@@ -169,7 +189,7 @@ class RunState:
                 self.flagged_files[key] = event
 
     def _add_tasks(self, event: ev.TasksAdded) -> None:
-        self.origins.add(event.origin)
+        self.origins[event.origin] = [task.id for task in event.tasks]
         self.notes, self.review = event.notes or self.notes, None
         if event.origin.startswith("plan-"):
             for state in self.tasks.values():

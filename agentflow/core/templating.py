@@ -26,7 +26,7 @@ def look_up(reference: str, scope: Mapping[str, Any]) -> Any:
         elif isinstance(value, Mapping) and key in value:
             value = value[key]
         else:
-            raise TaskFailed(f"There is no {key!r} in {reference!r}.")
+            raise TaskFailed(f"There is no {key!r} in {reference!r}.", code="bad_reference")
     return value
 
 

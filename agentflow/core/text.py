@@ -22,9 +22,3 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     """Names joined by commas, with a count of those past `most`."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
-
-
-def sections(*titled: tuple[str, str | None]) -> str:
-    """Markdown with a heading for each part that is not empty."""
-    parts = (f"# {title}\n{body}" if title else body for title, body in titled if body)
-    return "\n\n".join(parts)

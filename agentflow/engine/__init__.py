@@ -1,1 +1,1 @@
-"""Runs a plan: planning, scheduling, the merge queue and the verdict."""
+"""Takes a run from its start to its verdict: the scheduler, tasks, the merge queue and the gate."""

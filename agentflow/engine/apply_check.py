@@ -1,4 +1,4 @@
-"""Keeps `apply` from landing a tree that nobody has tested."""
+"""Keeps `apply` from merging a tree that nobody has tested."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from functools import partial
 
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError
-from agentflow.core.executor import Rejection
+from agentflow.core.outcomes import Rejection
 from agentflow.core.signals import deferring_signals
 from agentflow.core.state import RunState
 from agentflow.core.text import clip
@@ -23,7 +23,7 @@ _EVIDENCE_CHARS = 4_000
 class ApplyCheck:
     repo: Repository
     state: RunState
-    load_config: Callable[[], Config]  # The run's. A fast-forward needs none of its secrets.
+    load_config: Callable[[], Config]  # It is lazy, as a fast-forward needs no secrets.
     emit: ev.Emit
 
     def __call__(self, ours: str, merged: str) -> None:
@@ -31,17 +31,18 @@ class ApplyCheck:
             return
         anyway = f"`agentflow apply {self.state.start.run} --no-check` applies it anyway."
         try:
-            fault = self._check(ours, merged)
+            rejection = self._check(ours, merged)
         except AgentflowError as error:
             cause = f"The merged result cannot be checked. {error}"
-            raise AgentflowError(cause, f"{UNCHANGED} {anyway}") from error
-        if fault:
+            raise AgentflowError(cause, f"{UNCHANGED} {anyway}", code="cannot_check") from error
+        if rejection:
             here = self.repo.current_branch() or "HEAD"
-            reason = fault.reason[:1].upper() + fault.reason[1:]
+            reason = rejection.reason[:1].upper() + rejection.reason[1:]
             cause = f"The merged result is refused: it must be no worse than {here}. {reason}."
-            evidence = clip(fault.evidence.strip(), _EVIDENCE_CHARS)
+            evidence = clip(rejection.evidence.strip(), _EVIDENCE_CHARS)
             mend = f"To mend it yourself, start with `git merge {self._tip()}`."
-            raise AgentflowError(f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {mend} {anyway}")
+            cause, cure = f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {mend} {anyway}"
+            raise AgentflowError(cause, cure, code="merge_check_failed")
 
     def _was_judged(self, ours: str, merged: str) -> bool:
         """A verdict short of verified only compares with the run's base, so `ours` must be that."""
@@ -73,7 +74,7 @@ class ApplyCheck:
             checking = loop.create_task(check_merge(config, repo, self.state, ours, merged, emit))
             # Cancelled, it ends its commands and removes its worktree.
             with deferring_signals(partial(loop.call_soon_threadsafe, checking.cancel)):
-                fault = loop.run_until_complete(checking)
-        if not (fault or any(isinstance(event, ev.CheckStarted) for event in events)):
+                rejection = loop.run_until_complete(checking)
+        if not (rejection or any(isinstance(event, ev.CheckStarted) for event in events)):
             self.emit(ev.Remark(text="No check was found, so it is not tested.", level="warning"))
-        return fault
+        return rejection

@@ -1,218 +1,190 @@
-"""One task's way from a free worker to the run's branch."""
+"""One attempt at a task: it goes between its executor and the merge queue until it has merged."""
 
-import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 from agentflow.core import events as ev
 from agentflow.core.agent import RunInfo
-from agentflow.core.errors import PlanError, TaskFailed
-from agentflow.core.executor import (
-    Record,
-    Rejection,
-    SyncRequest,
-    SyncResponse,
-    TaskRequest,
-    TaskResult,
-)
-from agentflow.core.outcomes import Outcome
+from agentflow.core.checkpoints import CheckpointRecord, Position, RejectionRecord
+from agentflow.core.commands import Answer
+from agentflow.core.errors import PlanError
+from agentflow.core.executor import SyncRequest, SyncResponse, TaskRequest, TaskResult
+from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import MAX_SPAWN_DEPTH, Task
-from agentflow.core.task_groups import task_group
-from agentflow.core.text import clip, headline
+from agentflow.core.state import TaskState
+from agentflow.core.text import clip, headline, listing
+from agentflow.engine import plan_expansion
 from agentflow.engine.context import RunContext
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
-from agentflow.executors.local.attempt_state import fault_record
-from agentflow.planner.plan_parser import read_spawned
+from agentflow.planner.plan_parser import parse_new_tasks
 from agentflow.store.checkpoints import CheckpointFile
 
 _LESSON_CHARS = 600
 
 
-@dataclass(frozen=True)
-class Crew:
-    """What the attempts of one run share."""
-
-    context: RunContext
-    noticeboard: Notifier
-    queue: MergeQueue | None
-    slots: asyncio.Semaphore
-    brief: Callable[[], RunInfo]
-
-
-@dataclass(frozen=True)
-class Result:
-    outcome: Outcome
-    commit: str | None  # On the run's branch. None if the task changed nothing.
-
-
 class Attempt:
-    """Also the link through which its worker reaches the run."""
+    """It is also the executor's EngineClient."""
 
-    def __init__(self, crew: Crew, task: Task, key: str, *, alone: bool) -> None:
-        context = crew.context
-        self.key = key
-        self.branch = None if task.in_place else f"{context.state.start.branch}-{key}"
-        self.worktree = None if task.in_place else context.executor.worktree(key)
-        self.delivered = False  # Whether all its work is on its branch.
-        self._crew = crew
+    def __init__(
+        self,
+        context: RunContext,
+        queue: MergeQueue | None,
+        notifier: Notifier,
+        task: Task,
+        key: str,
+        *,
+        alone: bool,
+    ) -> None:
+        self.result: TaskResult | None = None  # Set while all its work is on its own branch.
+        self.merged_commit: str | None = None
         self._context = context
+        self._queue = None if task.in_place else queue
+        self._notifier = notifier
         self._task = task
-        self._alone = alone
-        self._heard = 0
+        self._key = key
+        self._alone = alone  # Whether it is its task's only attempt.
         self._role = task.agent or context.settings.agent or ""
-        self._queue = None if task.in_place else crew.queue
+        self._branch = None if task.in_place else f"{context.state.start.branch}-{key}"
+        self._notes_read = 0
         self._checkpoint = CheckpointFile(context.journal.run.folder, key, context.config.secrets)
+
+    async def run(self) -> Self:
+        """Raise TaskFailed if the agent gives up, or runs out of repairs."""
+        # The slot is held until the merge, so that with one worker no task misses another's work.
+        async with self._context.slots:
+            self.announce()
+            while True:
+                while not self.result or self._unread_messages():
+                    await self._work()
+                task, result = self._task, self.result
+                if not (self._queue and result.commit and result.changed):
+                    return self
+                self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
+                merged = await self._queue.submit(task, self._with_earlier_suspects(result))
+                if not isinstance(merged, Rejection):
+                    break
+                await self._reject(merged)
+        self.merged_commit = merged
+        for text in self._unread_messages():
+            self._context.warn(f"This came too late for {task.id}: {headline(text)}")
+        return self
+
+    async def _work(self) -> None:
+        """Have the executor work until there is a result whose new tasks, if any, can be run."""
+        context, task, self.result = self._context, self._task, None
+        while not self.result:
+            memories = "" if self._checkpoint.records else await context.memories.recall(task.goal)
+            request = TaskRequest(
+                key=self._key,
+                task=task,
+                role=self._role,
+                branch=self._branch,
+                tip=self._queue.tip if self._queue else None,
+                run_info=self._run_info(memories),
+                checkpoint=tuple(self._checkpoint.records),
+            )
+            self.result = await context.executor.run_task(request, self)
+            proposed = self.result.outcome.new_tasks[: context.settings.max_tasks]
+            try:
+                if proposed and task.depth < MAX_SPAWN_DEPTH:
+                    parse_new_tasks(proposed, context.settings, task, context.state.plan)
+            except PlanError as problem:
+                reason = "its <new_tasks> cannot be run"
+                await self._reject(Rejection(reason, str(problem), True, code="bad_new_tasks"))
+
+    async def work_and_score(self) -> tuple[float, ...]:
+        """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""
+        async with self._context.slots:
+            await self._work()
+        assert self.result
+        commit, repairs = self.result.commit, self.result.repairs
+        if not (self._queue and commit):
+            return (-repairs,)
+        edited = any(isinstance(one, Position) and one.edited for one in self._checkpoint.records)
+        check = await self._queue.gate.checks.result(commit, "task")
+        passing = sum(test.status == "passed" for test in (check.tests or {}).values())
+        return (check.passed, edited, -len(check.failing), passing, -repairs)
+
+    def announce(self) -> None:
+        task, agent = self._task, self._role or None
+        worktree = None if task.in_place else self._context.executor.worktree(self._key)
+        self.emit(ev.TaskStarted(task=task.id, agent=agent, branch=self._branch, worktree=worktree))
+
+    def lessons(self) -> list[str]:
+        """What its failed checks and reviews showed, for later runs to remember."""
+        return [
+            f'Work on "{headline(self._task.goal)}" was sent back, as {rejection.reason}: '
+            + clip(rejection.evidence, _LESSON_CHARS)
+            for rejection in self._rejections()
+            if rejection.evidence
+        ]
+
+    async def release(self, *, keep: bool) -> None:
+        large = f"{self._key}:large"
+        if not self.merged_commit and large in self._context.state.flagged_files:
+            self.emit(ev.FilesFlagged(task=self._task.id, kind="large", files=[], key=large))
+        await self._notifier.forget(self._key)
+        await self._context.executor.release(self._key, keep=keep)
 
     def emit(self, event: ev.Event) -> None:
         self._context.emit(event)
 
-    async def approve(self, subject: str) -> bool:
-        return await self._context.approvals.ask(self._task.id, subject)
+    async def ask_user(self, subject: str) -> Answer:
+        return await self._context.questions.ask(self._task.id, subject)
 
-    async def exchange(self, update: SyncRequest) -> SyncResponse:
-        noticeboard, task = self._crew.noticeboard, self._task.id
-        # Taken first, so that the worker never catches up with a merge that it was not told of.
+    async def sync(self, request: SyncRequest) -> SyncResponse:
+        # The tip is read first, so that the worker never gets a merge that it was not told of.
         tip = self._queue.tip if self._queue else None
-        notices, self._heard = await noticeboard.exchange(self.key, task, update, alone=self._alone)
-        return SyncResponse(notices, self._heard, tip)
+        notices, self._notes_read = await self._notifier.sync(
+            self._key, self._task.id, request, alone=self._alone
+        )
+        return SyncResponse(notices, self._notes_read, tip)
 
-    async def save(self, record: Record) -> None:
+    async def save(self, record: CheckpointRecord) -> None:
         self._checkpoint.append(record)
 
-    def announce(self) -> None:
-        task, agent = self._task.id, self._role or None
-        self.emit(
-            ev.TaskStarted(task=task, agent=agent, branch=self.branch, worktree=self.worktree)
+    async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]:
+        self._context.slots.release()  # One of the parts may need this very slot.
+        try:
+            origin = f"parts:{self._key}:{name}"
+            return await plan_expansion.run_parts(self._context, self._task, parts, origin)
+        finally:
+            await self._context.slots.acquire()
+
+    async def _reject(self, rejection: Rejection) -> None:
+        """The executor finds it in the checkpoint, and asks the agent for a repair."""
+        self.result = None
+        await self.save(RejectionRecord(rejection))
+
+    def _run_info(self, memories: str) -> RunInfo:
+        state, spec = self._context.state, self._context.spec
+        checked = self._queue.gate.checks.known(self._queue.tip) if self._queue else None
+        return RunInfo(
+            run=state.start.run,
+            goal=spec.goal,
+            plan=self._notifier.plan_outline(),
+            notes=state.notes,
+            check=state.check.command if state.check else None,
+            failing=listing(checked.failing, 30) if checked else "",
+            inputs=spec.inputs,
+            needs={need.task.id: need.outcome for need in state.needs_of(self._task)},
+            memories=memories,
+            images=spec.images,
         )
 
-    async def produce(self) -> TaskResult:
-        """Work until there is a delivery whose new tasks, if it has any, can be run."""
-        context, task = self._context, self._task
-        memories = "" if self._checkpoint.records else await context.memories.recall(task.goal)
-        while True:
-            order = TaskRequest(
-                key=self.key,
-                task=task,
-                role=self._role,
-                branch=self.branch,
-                tip=self._queue.tip if self._queue else None,
-                briefing=replace(self._crew.brief(), memories=memories),
-                checkpoint=tuple(self._checkpoint.records),
-            )
-            self.delivered = False
-            delivery = await context.executor.produce(order, self)
-            self.delivered = True
-            try:
-                if delivery.outcome.new_tasks and task.depth < MAX_SPAWN_DEPTH:
-                    proposed = delivery.outcome.new_tasks[: context.settings.max_tasks]
-                    read_spawned(proposed, context.settings, task, context.state.plan)
-            except PlanError as problem:
-                fault = Rejection("its <new_tasks> cannot be run", str(problem), of_new_tasks=True)
-                await self.save(fault_record(fault))
-            else:
-                return delivery
-
-    async def land(self, delivery: TaskResult | None = None) -> Result:
-        """Go between worker and merge queue until the work is in. The worker bounds the repairs."""
-        while True:
-            while not delivery or self._unheard():
-                delivery = await self.produce()
-            if not (self._queue and delivery.commit and delivery.changed):
-                return Result(delivery.outcome, None)
-            task, outcome = self._task, delivery.outcome
-            self.emit(ev.TaskQueued(task=task.id, commit=delivery.commit, outcome=outcome))
-            verdict = await self._queue.submit(task, self._with_suspects(delivery))
-            if isinstance(verdict, str):
-                for words in self._unheard():
-                    self._context.warn(f"This came too late for {task.id}: {headline(words)}")
-                return Result(outcome, verdict)
-            await self.save(fault_record(verdict))
-            delivery = None
-
-    def _with_suspects(self, delivery: TaskResult) -> TaskResult:
-        """With the tests that its earlier deliveries failed, which a resume must not forget."""
-        suspects = dict(delivery.suspects)
-        for fault in self._faults():
-            for command, names in fault.suspects.items():
+    def _with_earlier_suspects(self, result: TaskResult) -> TaskResult:
+        """Add the tests that its earlier results failed, which a resume must not forget."""
+        suspects = dict(result.suspects)
+        for rejection in self._rejections():
+            for command, names in rejection.suspects.items():
                 suspects[command] = [*suspects.get(command, ()), *names]
-        return replace(delivery, suspects=suspects)
+        return replace(result, suspects=suspects)
 
-    def _faults(self) -> list[Rejection]:
-        return [Rejection(**r["fault"]) for r in self._checkpoint.records if r["kind"] == "fault"]
+    def _rejections(self) -> list[Rejection]:
+        records = self._checkpoint.records
+        return [record.rejection for record in records if isinstance(record, RejectionRecord)]
 
-    def _unheard(self) -> list[str]:
-        return self._crew.noticeboard.users_words(self._task.id, self._heard)
-
-    async def merit(self, delivery: TaskResult) -> tuple[float, ...]:
-        """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""
-        if not (self._queue and delivery.commit):
-            return (-delivery.repairs,)
-        edited = any(record.get("edited") for record in self._checkpoint.records)
-        check = await self._queue.gate.checks.result(delivery.commit, "task")
-        passing = sum(test.status == "passed" for test in (check.tests or {}).values())
-        return (check.passed, edited, -len(check.failing), passing, -delivery.repairs)
-
-    def lessons(self) -> list[str]:
-        """What its failed checks and reviews showed."""
-        return [
-            f'Work on "{headline(self._task.goal)}" was sent back, as {fault.reason}: '
-            + clip(fault.evidence, _LESSON_CHARS)
-            for fault in self._faults()
-            if fault.evidence
-        ]
-
-    async def release(self, *, keep: bool, landed: bool) -> None:
-        large = f"{self.key}:large"
-        if not landed and large in self._context.state.flagged_files:
-            self.emit(ev.FilesFlagged(task=self._task.id, kind="large", files=[], key=large))
-        await self._crew.noticeboard.leave(self.key)
-        await self._context.executor.release(self.key, keep=keep)
-
-
-class Contest:
-    """A task's attempts. There is one, unless the task is to be done several ways."""
-
-    def __init__(self, crew: Crew, task: Task, tries: int) -> None:
-        ways = 1 if task.in_place else task.attempts or crew.context.settings.attempts
-        # No task's id has a dot.
-        key = task.id if tries == 1 else f"{task.id}.try{tries}"
-        keys = [key] if ways == 1 else [f"{key}.{way + 1}" for way in range(ways)]
-        self.attempts = [Attempt(crew, task, key, alone=ways == 1) for key in keys]
-        self.current = self.attempts[0]
-        self._slots = crew.slots
-
-    async def run(self) -> Result:
-        """Raise TaskFailed if no attempt can be merged."""
-        if len(self.attempts) == 1:
-            # The slot is held until the merge, so that with one worker no task misses another's.
-            async with self._slots:
-                self.current.announce()
-                return await self.current.land()
-        self.current.announce()
-        async with task_group() as group:
-            entries = [group.create_task(self._enter(attempt)) for attempt in self.attempts]
-        results = [entry.result() for entry in entries]
-        failure = next((one for one in results if isinstance(one, TaskFailed)), None)
-        finished = [one for one in results if not isinstance(one, TaskFailed)]
-        # To do nothing breaks no test, but it is no result where another attempt found work to do.
-        finished = [one for one in finished if one[2].changed] or finished
-        for _, self.current, delivery in sorted(finished, key=lambda one: one[0], reverse=True):
-            self.current.announce()
-            try:
-                async with self._slots:
-                    return await self.current.land(delivery)
-            except TaskFailed as error:
-                failure = error
-        assert failure
-        raise failure
-
-    async def _enter(
-        self, attempt: Attempt
-    ) -> tuple[tuple[float, ...], Attempt, TaskResult] | TaskFailed:
-        try:
-            async with self._slots:
-                delivery = await attempt.produce()
-        except TaskFailed as failure:
-            return failure
-        return await attempt.merit(delivery), attempt, delivery
+    def _unread_messages(self) -> list[str]:
+        return self._notifier.user_messages(self._task.id, self._notes_read)

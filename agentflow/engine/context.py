@@ -1,40 +1,83 @@
-"""What every part of a live run can reach."""
+"""The parts of one run."""
 
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 
 from agentflow.core import events as ev
-from agentflow.core.executor import Executor
-from agentflow.core.state import RunState
-from agentflow.engine.questions import Approvals
+from agentflow.core.messages import Usage
+from agentflow.core.plan import Task
+from agentflow.core.protocols import Middleware, Tool
+from agentflow.engine.questions import Questions
+from agentflow.executors.factory import create_executor
 from agentflow.git.repository import Repository
 from agentflow.memory.store import Memories
+from agentflow.models.registry import ModelRegistry
+from agentflow.planner.conversation import supervisor_model
 from agentflow.settings.config import Config
-from agentflow.settings.schema import Settings
 from agentflow.store.journal import Journal
+from agentflow.store.runs import StoredRun
 from agentflow.store.spec import RunSpec
 
 
 @dataclass(frozen=True)
+class Extensions:
+    """What a Python caller adds. It is code, so a run does not store it."""
+
+    tools: Sequence[Tool] = ()
+    middleware: Sequence[Middleware] = ()
+    models: type[ModelRegistry] = ModelRegistry
+
+
 class RunContext:
-    config: Config
-    request: RunSpec
-    journal: Journal
-    executor: Executor
-    approvals: Approvals
-    memories: Memories
-    repo: Repository | None  # None if every task runs in place.
+    """Building one raises InputError for whatever can be refused, and stores nothing."""
 
-    @property
-    def settings(self) -> Settings:
-        return self.config.settings
+    def __init__(self, config: Config, spec: RunSpec, extensions: Extensions, spent: Usage) -> None:
+        self.config, self.settings, self.spec = config, config.settings, spec
+        self.middleware = extensions.middleware
+        self.first_events: list[ev.Event] = []  # They wait here until the work begins.
+        self._emit: ev.Emit = self.first_events.append
+        self.slots = asyncio.Semaphore(self.settings.count)  # One for each worker.
+        self.repo = (
+            None if spec.in_place else Repository.open(config.paths, config.environ, config.secrets)
+        )
+        self.models = extensions.models(config, self.emit, spent=spent, middleware=self.middleware)
+        self.supervisor = None if spec.tasks else supervisor_model(config, self.models)
+        self.executor = create_executor(
+            config, spec, self.repo, self.models, self.emit, extensions.tools, self.middleware
+        )
+        self.memories = Memories(config, self.emit)
+        self.memories.prepare()
 
-    @property
-    def state(self) -> RunState:
-        return self.journal.state
+    def attach(self, stored: StoredRun, lock: ExitStack) -> None:
+        """Take over the stored run, whose lock is held until the work ends."""
+        self.journal = Journal(stored, self.config.secrets)
+        self.state = self.journal.state
+        self.questions = Questions(self.journal, self.settings.approval_timeout)
+        self.lock = lock.pop_all()
+
+    def open(self) -> None:
+        self._emit = self.journal.emit
+        for event in self.first_events:
+            self.emit(event)
+        self.executor.open(self.state.start.run, self.state.start.base)
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as closing:
+            for part in (self.models, self.memories, self.executor):
+                closing.push_async_callback(part.close)
 
     def emit(self, event: ev.Event) -> None:
-        self.journal.emit(event)
+        self._emit(event)
 
     def warn(self, text: str) -> None:
         if text not in self.state.warnings:
             self.emit(ev.Remark(text=text, level="warning"))
+
+    def add_tasks(
+        self, tasks: list[Task], origin: str, *, by: str | None = None, notes: str = ""
+    ) -> None:
+        """Add tasks to the plan, unless the step named by `origin` has done so already."""
+        if tasks and origin not in self.state.origins:
+            self.emit(ev.TasksAdded(task=by, tasks=tasks, origin=origin, notes=notes))

@@ -11,8 +11,8 @@ from agentflow.checks.hook import hook_command
 from agentflow.checks.project import Comparisons, ProjectChecks
 from agentflow.checks.runner import CheckRunner, run_with_events
 from agentflow.core import events as ev
-from agentflow.core.executor import CheckRequest, Rejection, Suspects, TaskResult
-from agentflow.core.outcomes import ChangedTest, CheckResult
+from agentflow.core.executor import CheckRequest, TaskResult
+from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection, Suspects
 from agentflow.core.plan import Task, matches
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
@@ -36,32 +36,32 @@ class Gate:
         self.base = base
         self.runner = CheckRunner(repo, context.executor.check, context.emit)
         self.checks = ProjectChecks(self.runner, enabled=context.settings.check is not False)
-        self.chosen: CheckCommand | None = None  # All that there is before any work, as one line.
+        self.chosen: CheckCommand | None = None  # The checks of the base, as one command.
         self._has_baseline = asyncio.Event()
         self._hook: str | None = None
         self._suspects: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
     async def open(self) -> None:
-        """Settle on the checks, as far as that can be done before any work."""
+        """Choose the checks, as far as that can be done before any work."""
         given, stored = self._context.settings.check, self._context.state.check
         if given is False:
             return
         if hook := await in_thread(self._repo.pre_commit_hook):
             self._hook = hook.read_text(encoding="utf-8", errors="replace")
         if given:
-            source = self._context.request.sources["check"]
+            source = self._context.spec.sources["check"]
             self.choose(given, BY_OPTION if source == "option" else source)
         elif stored and stored.source == BY_SUPERVISOR:
             self.choose(stored.command, stored.source)
         else:
             self.chosen = joined(await self.checks.at(self.base))
-            self._show(None if stored else self.chosen)
+            self._record_check(None if stored else self.chosen)
 
     def choose(self, command: str, source: str) -> None:
         if not self.chosen and self._context.settings.check is not False:
             self.chosen = CheckCommand(command, source)
             self.checks.fix(self.chosen, by_model=source == BY_SUPERVISOR)
-            self._show(self.chosen)
+            self._record_check(self.chosen)
 
     async def baseline(self, tip: str) -> None:
         """Run the checks where the work starts, while the supervisor plans."""
@@ -82,34 +82,33 @@ class Gate:
         return self.checks.known(self.base)
 
     async def judge(self, tip: str, candidate: str, work: Work) -> Rejection | None:
-        """Why `candidate` must not follow `tip`. For several tasks a fault means: split them."""
+        """Why `candidate` must not follow `tip`. For several tasks, the queue then bisects."""
         if candidate == tip:
             return None
         tasks = tuple(task.id for task, _ in work)
-        for task, delivery in work:
-            self._watch([task.id], delivery.suspects)
-        fault = (
+        for task, result in work:
+            self._add_suspects([task.id], result.suspects)
+        rejection = (
             await in_thread(self._forbidden_content, tip, candidate)
-            or await self._hook_fault(tip, candidate, tasks)
-            or await self._test_fault(tip, candidate, work)
+            or await self._run_hook(tip, candidate, tasks)
+            or await self._run_tests(tip, candidate, work)
         )
-        if fault:
-            self._watch(tasks, fault.suspects)
-        return fault
+        if rejection:
+            self._add_suspects(tasks, rejection.suspects)
+        return rejection
 
     def _forbidden_content(self, tip: str, candidate: str) -> Rejection | None:
         if protect := self._context.settings.protect:
             changed = self._repo.changed_files(tip, candidate)
             if protected := [path for path in changed if matches(path, protect)]:
                 evidence = f"Put back exactly as they were: {listing(protected, 50)}"
-                return Rejection("it changes protected files", evidence)
+                return Rejection("it changes protected files", evidence, code="protected_files")
         if marked := self._repo.conflict_markers(tip, candidate):
-            return Rejection("it leaves conflict markers", f"They are in: {listing(marked, 50)}")
+            evidence = f"They are in: {listing(marked, 50)}"
+            return Rejection("it leaves conflict markers", evidence, code="conflict_markers")
         return None
 
-    async def _hook_fault(
-        self, tip: str, candidate: str, tasks: tuple[str, ...]
-    ) -> Rejection | None:
+    async def _run_hook(self, tip: str, candidate: str, tasks: tuple[str, ...]) -> Rejection | None:
         if not self._hook:
             return None
         command, context = hook_command(self._hook, tip), self._context
@@ -125,12 +124,13 @@ class Gate:
         if result.passed:
             return None
         if (await run(tip, ())).passed:
-            return Rejection("the repository's pre-commit hook refuses it", result.output)
+            reason = "the repository's pre-commit hook refuses it"
+            return Rejection(reason, result.output, code="hook_failed")
         self._hook = None
         context.warn("The pre-commit hook fails here even with no change, so it is left out.")
         return None
 
-    async def _test_fault(self, tip: str, candidate: str, work: Work) -> Rejection | None:
+    async def _run_tests(self, tip: str, candidate: str, work: Work) -> Rejection | None:
         tasks = [task.id for task, _ in work]
         watched: dict[str, set[str]] = defaultdict(set)
         for command, names in (each for task in tasks for each in self._suspects[task].items()):
@@ -140,16 +140,16 @@ class Gate:
         if found.fault:
             return found.fault
         if (changed := await found.changed_tests()) and len(work) > 1:
-            return Rejection("it is not known which task changed the tests")
-        task, delivery = work[0]
-        explained = [_explained(test, task, delivery) for test in changed]
+            return Rejection("it is not known which task changed the tests", code="tests_changed")
+        task, result = work[0]
+        explained = [_explained(test, task, result) for test in changed]
         if unexplained := [t for t in explained if not t.reason and t.change in _CHANGES]:
             return _ask_why(unexplained, found)
-        self._announce(found, task, explained)
-        self._show(joined(await self.checks.at(candidate)))
+        self._record_findings(found, task, explained)
+        self._record_check(joined(await self.checks.at(candidate)))
         return None
 
-    def _announce(self, found: Comparisons, task: Task, changed: list[ChangedTest]) -> None:
+    def _record_findings(self, found: Comparisons, task: Task, changed: list[ChangedTest]) -> None:
         if not (after := found.after).green:
             count = f" ({len(after.failing)} failing)" if after.failing else ""
             self._context.emit(ev.Remark(text=f"Still red{count}, but nothing is newly broken."))
@@ -158,22 +158,22 @@ class Gate:
         if changed:
             self._context.emit(ev.TestsChanged(task=task.id, tests=changed))
 
-    def _watch(self, tasks: Sequence[str], suspects: Suspects) -> None:
-        """A random fault can pass by luck, so its tests are repeated until the task has merged."""
+    def _add_suspects(self, tasks: Sequence[str], suspects: Suspects) -> None:
+        """A random bug can pass by luck, so its tests are repeated until the task has merged."""
         for task in tasks:
             for command, names in suspects.items():
                 self._suspects[task][command].update(names)
 
-    def _show(self, check: CheckCommand | None) -> None:
+    def _record_check(self, check: CheckCommand | None) -> None:
         shown = self._context.state.check
         if check and (not shown or shown.command != check.command):
             self._context.emit(ev.CheckChosen(command=check.command, source=check.source))
 
 
-def _explained(test: ChangedTest, task: Task, delivery: TaskResult) -> ChangedTest:
+def _explained(test: ChangedTest, task: Task, result: TaskResult) -> ChangedTest:
     listed = test.files and all(matches(path, task.files) for path in test.files)
     unsaid = LISTED if listed and test.change in _CHANGES else ""
-    return replace(test, task=task.id, reason=delivery.outcome.tests_changed or unsaid)
+    return replace(test, task=task.id, reason=result.outcome.tests_changed or unsaid)
 
 
 def _ask_why(tests: list[ChangedTest], found: Comparisons) -> Rejection:
@@ -181,4 +181,5 @@ def _ask_why(tests: list[ChangedTest], found: Comparisons) -> Rejection:
     lines += [f"- and {len(tests) - _MOST_NAMED} more"] * (len(tests) > _MOST_NAMED)
     evidence = render("repair_tests", tests="\n".join(lines), output=found.old_tests_output)
     names = listing([one.test for one in tests], 5)
-    return Rejection(f"it changes tests that were there before: {names}", evidence.strip())
+    reason = f"it changes tests that were there before: {names}"
+    return Rejection(reason, evidence.strip(), code="tests_changed")

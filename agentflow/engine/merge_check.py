@@ -9,7 +9,7 @@ from agentflow.checks.project import Comparisons, ProjectChecks
 from agentflow.checks.runner import CheckRunner
 from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.events import Emit
-from agentflow.core.executor import Rejection
+from agentflow.core.outcomes import Rejection
 from agentflow.core.state import RunState
 from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.git.repository import Repository
@@ -43,7 +43,6 @@ def _untested(found: Comparisons) -> Rejection | None:
         same = after.some_test_passed and only_old_failures(checked.before, after)
         if not (after.green or same or (after.failing and found.after.some_test_passed)):
             reason = "it fails with no test to compare, so nothing shows that the merge works"
-            return Rejection(
-                reason, f"`{checked.new_command}`, on the merged files:\n{after.output}"
-            )
+            evidence = f"`{checked.new_command}`, on the merged files:\n{after.output}"
+            return Rejection(reason, evidence, code="untested")
     return None

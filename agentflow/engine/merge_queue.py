@@ -2,13 +2,17 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import Self
 
-from agentflow.core.executor import Rejection, TaskResult
+from agentflow.core.executor import TaskResult
+from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
 from agentflow.core.text import clip, headline, listing
 from agentflow.core.threads import in_thread
+from agentflow.engine.context import RunContext
 from agentflow.engine.gate import Gate
 from agentflow.engine.notifier import MergedCommit, Notifier
+from agentflow.engine.run_branch import open_branch
 from agentflow.git.repository import Repository
 
 _BODY_CHARS = 4_000
@@ -17,111 +21,107 @@ _BODY_CHARS = 4_000
 @dataclass(eq=False)
 class _Entry:
     task: Task
-    delivery: TaskResult
-    verdict: asyncio.Future[str | Rejection] = field(default_factory=asyncio.Future)
+    result: TaskResult
+    merged: asyncio.Future[str | Rejection] = field(default_factory=asyncio.Future)
 
-    def settle(self, verdict: str | Rejection) -> None:
-        if not self.verdict.done():
-            self.verdict.set_result(verdict)
+    def settle(self, merged: str | Rejection) -> None:
+        if not self.merged.done():
+            self.merged.set_result(merged)
 
 
 _Stack = list[tuple[_Entry, str]]  # Each entry with its commit, which follows the one before.
 
 
 class MergeQueue:
-    def __init__(
-        self,
-        repo: Repository,
-        run: str,
-        branch: str,
-        tip: str,
-        gate: Gate,
-        noticeboard: Notifier,
-        *,
-        terse: bool,
-    ) -> None:
-        """`terse` keeps goals and summaries out of commits that others may get to see."""
-        self._terse = terse
-        self.tip = tip
-        self.gate = gate
-        self._repo = repo
-        self._run = run
-        self._branch = branch
-        self._noticeboard = noticeboard
+    def __init__(self, context: RunContext, repo: Repository, notifier: Notifier) -> None:
+        start = context.state.start
+        assert start.branch and start.base
+        self.repo = repo
+        self.tip = start.base
+        self.gate = Gate(context, repo, start.base)
+        self._run, self._branch = start.run, start.branch
+        self._pushed = bool(context.settings.remote)
+        self._notifier = notifier
         self._waiting: list[_Entry] = []
         self._arrived = asyncio.Event()
 
-    async def submit(self, task: Task, delivery: TaskResult) -> str | Rejection:
+    @classmethod
+    async def open(cls, context: RunContext, repo: Repository, notifier: Notifier) -> Self:
+        queue = cls(context, repo, notifier)
+        queue.tip = await open_branch(context, repo, queue._branch, queue.gate.base)
+        await queue.gate.open()
+        return queue
+
+    async def submit(self, task: Task, result: TaskResult) -> str | Rejection:
         """Wait for the task's commit on the run's branch, or for the reason why there is none."""
-        entry = _Entry(task, delivery)
+        entry = _Entry(task, result)
         self._waiting.append(entry)
         self._arrived.set()
-        return await entry.verdict
+        return await entry.merged
 
     async def serve(self) -> None:
+        """Take all that waits as one batch, so that one check can pass many tasks."""
         while await self._arrived.wait():
-            while batch := [entry for entry in self._waiting if not entry.verdict.done()]:
+            while batch := [entry for entry in self._waiting if not entry.merged.done()]:
                 self._waiting = []
-                stack, conflicts, later = await in_thread(self._stack, batch)
+                stack, conflicts, later = await in_thread(self._commit_each, batch)
                 self._waiting[:0] = later
-                for entry, fault in conflicts:
-                    entry.settle(fault)
+                for entry, rejection in conflicts:
+                    entry.settle(rejection)
                 if stack:
-                    await self._land(stack)
+                    await self._merge_or_bisect(stack)
             self._arrived.clear()
 
-    async def landed(self) -> dict[str, str]:
-        """Each task on the branch, with its commit. After a crash the journal may lag it."""
-        self.tip = await in_thread(self._repo.ensure_branch, self._branch, self.gate.base)
-        return await in_thread(self._repo.merged_tasks, self._branch, self.gate.base, self._run)
+    async def merged_tasks(self) -> dict[str, str]:
+        """Each task on the branch, with its commit. After a crash the journal may lack some."""
+        self.tip = await in_thread(self.repo.ensure_branch, self._branch, self.gate.base)
+        return await in_thread(self.repo.merged_tasks, self._branch, self.gate.base, self._run)
 
-    def _stack(
+    def _commit_each(
         self, batch: list[_Entry]
     ) -> tuple[_Stack, list[tuple[_Entry, Rejection]], list[_Entry]]:
+        """Make one commit for each task, on top of the tip. The branch does not move yet."""
         stack: _Stack = []
         conflicts, later, top = [], [], self.tip
         for entry in batch:
-            assert entry.delivery.commit
-            merge = self._repo.merge(
-                top,
-                entry.delivery.commit,
-                message=f"Task {entry.task.id}" if self._terse else _message(entry),
-                run=self._run,
-                task=entry.task.id,
+            assert entry.result.commit
+            message, task = self._message(entry), entry.task.id
+            merge = self.repo.merge(
+                top, entry.result.commit, message=message, run=self._run, task=task
             )
             if merge.commit:
                 stack.append((entry, top := merge.commit))
             elif top == self.tip:
                 reason = f"it conflicts with merged work in {listing(merge.conflicts)}"
-                conflicts.append((entry, Rejection(reason)))
+                conflicts.append((entry, Rejection(reason, code="conflict")))
             else:
-                later.append(entry)  # What it conflicts with may never land.
+                later.append(entry)  # What it conflicts with may never merge.
         return stack, conflicts, later
 
-    async def _land(self, stack: _Stack) -> None:
-        """Land all of the stack, or else bisect it."""
+    async def _merge_or_bisect(self, stack: _Stack) -> None:
+        """Move the branch to the top of the stack if the gate passes that, or else split it."""
         top = stack[-1][1]
-        work = [(entry.task, entry.delivery) for entry, _ in stack]
-        fault = await self.gate.judge(self.tip, top, work)
-        if not fault:
-            await in_thread(self._repo.move_branch, self._branch, top, self.tip)
+        work = [(entry.task, entry.result) for entry, _ in stack]
+        rejection = await self.gate.judge(self.tip, top, work)
+        if not rejection:
+            await in_thread(self.repo.move_branch, self._branch, top, self.tip)
             for entry, commit in stack:
-                self._noticeboard.landed(
-                    MergedCommit(entry.task.id, self.tip, commit, entry.delivery.changed)
-                )
+                merged = MergedCommit(entry.task.id, self.tip, commit, entry.result.changed)
+                self._notifier.add_merge(merged)
                 self.tip = commit
                 entry.settle(commit)
         elif len(stack) == 1:
-            stack[0][0].settle(fault)
+            stack[0][0].settle(rejection)
         else:
             first, rest = stack[: len(stack) // 2], stack[len(stack) // 2 :]
-            await self._land(first)
+            await self._merge_or_bisect(first)
             if self.tip == first[-1][1]:
-                await self._land(rest)
+                await self._merge_or_bisect(rest)
             else:
                 self._waiting[:0] = [entry for entry, _ in rest]
 
-
-def _message(entry: _Entry) -> str:
-    summary = clip(entry.delivery.outcome.summary, _BODY_CHARS)
-    return f"{headline(entry.task.goal) or entry.task.id}\n\n{summary}"
+    def _message(self, entry: _Entry) -> str:
+        if self._pushed:  # Others may read the remote, so goals and summaries stay out of it.
+            return f"Task {entry.task.id}"
+        summary = clip(entry.result.outcome.summary, _BODY_CHARS)
+        return f"{headline(entry.task.goal) or entry.task.id}\n\n{summary}"

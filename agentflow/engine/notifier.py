@@ -1,4 +1,4 @@
-"""What running workers hear of each other: notes, collisions and merges."""
+"""What workers are told of each other: the plan, notes, collisions and merges."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -6,15 +6,17 @@ from functools import partial
 
 from agentflow.core import events as ev
 from agentflow.core.executor import Notice, SyncRequest
-from agentflow.core.text import clip, listing
+from agentflow.core.text import clip, headline, listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
+from agentflow.engine.plan_expansion import known_goal
 from agentflow.git.collisions import Collision, ConflictDetector
 from agentflow.prompts import render
 
 _MOST_NOTES = 20
 _MOST_COLLISIONS = 5
 _DIFF_CHARS = 3_000
+_OUTLINE_CHARS = 4_000
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,16 @@ class MergedCommit:
     task: str
     before: str
     after: str
-    changed: list[str] | None = None  # None if it landed before a resume. Then git is asked.
+    changed: list[str] | None = None  # None if it merged before a resume. Then git is asked.
 
 
 @dataclass
-class _Member:
-    known: int  # How many landings have been looked at for it.
+class _Recipient:
+    """What one attempt has read, and what it has yet to be told."""
+
+    merges_sorted: int  # How many of the run's merges have been entered in `behind`.
     seen: set[str] = field(default_factory=set)
-    # For each file, the landings that changed it and that the member's worktree lacks.
+    # For each file, the merges that changed it and that the attempt's worktree lacks.
     behind: dict[str, list[int]] = field(default_factory=dict)
     collisions: list[Notice] = field(default_factory=list)
 
@@ -39,96 +43,116 @@ class _Member:
 class Notifier:
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._radar = context.repo and ConflictDetector(context.repo)
-        self._radar_lock = asyncio.Lock()
-        self._members: dict[str, _Member] = {}
-        self._landings: list[MergedCommit] = []
-        self._landed_by: dict[str | None, int] = {}  # How many landings a commit holds.
-        self._scratchpad: list[ev.NotePosted] = []
-        for event in context.journal.earlier:
-            self._notice(event)
-        context.journal.listeners.append(self._notice)
+        self._notes = context.state.notes_posted
+        self._detector = context.repo and ConflictDetector(context.repo)
+        self._detector_lock = asyncio.Lock()
+        self._recipients: dict[str, _Recipient] = {}
+        self._merges: list[MergedCommit] = []
+        self._merges_in: dict[str | None, int] = {}  # How many merges a commit holds.
+        self._outline: str | None = None
+        for state in sorted(context.state.tasks.values(), key=lambda one: one.finished or 0):
+            self._add_recorded_merge(state.task.id, state.commit)
+        context.journal.listeners.append(self._on_event)
 
-    def landed(self, landing: MergedCommit) -> None:
-        self._landings.append(landing)
-        self._landed_by[landing.after] = len(self._landings)
+    def plan_outline(self) -> str:
+        """It is made once for each version of the plan, which may have thousands of tasks."""
+        if self._outline is None:
+            tasks, lines = self._context.state.plan.values(), []
+            room = min(max(_OUTLINE_CHARS // len(tasks) // 2, 72), 300)
+            for task in tasks:
+                goal = " / ".join(filter(None, known_goal(self._context, task).splitlines()))
+                files = f" [{listing(task.files, 5)}]" if task.files else ""
+                lines.append(f"- {task.id}: {headline(goal, room)}{files}")
+            self._outline = clip("\n".join(lines), _OUTLINE_CHARS)
+        return self._outline
 
-    async def leave(self, key: str) -> None:
-        if self._members.pop(key, None) and self._radar:
-            async with self._radar_lock:
-                self._radar.forget(key)
+    def add_merge(self, merge: MergedCommit) -> None:
+        self._merges.append(merge)
+        self._merges_in[merge.after] = len(self._merges)
 
-    async def exchange(
-        self, key: str, task: str, update: SyncRequest, *, alone: bool
+    async def forget(self, key: str) -> None:
+        if self._recipients.pop(key, None) and self._detector:
+            async with self._detector_lock:
+                self._detector.forget(key)
+
+    async def sync(
+        self, key: str, task: str, request: SyncRequest, *, alone: bool
     ) -> tuple[list[Notice], int]:
-        """An attempt that is not `alone` at its task collides with none: it may be dropped."""
-        has = self._landed_by.get(update.base, 0)
-        member = self._members.setdefault(key, _Member(has))
-        member.seen.update(update.seen, update.files)
-        if self._radar and update.base and update.files and alone:
-            compare = partial(self._radar.update, key, update.base, update.files)
-            async with self._radar_lock:
+        """The attempt's new notices, and how many notes it has read with them.
+
+        One that is not `alone` at its task collides with none, since it may never merge.
+        """
+        merges_held = self._merges_in.get(request.base, 0)
+        recipient = self._recipients.setdefault(key, _Recipient(merges_held))
+        recipient.seen.update(request.seen, request.files)
+        if self._detector and request.base and request.files and alone:
+            compare = partial(self._detector.update, key, request.base, request.files)
+            async with self._detector_lock:
                 # Waiting for a free thread would hold up every other writer too.
-                quick = self._radar.is_alone(key, update.files)
+                quick = self._detector.is_alone(key, request.files)
                 collisions = compare() if quick else await in_thread(compare)
             for collision in collisions:
-                self._announce(collision)
-        if update.finished:
-            return [n for n in self._notes(task, update.heard) if n.kind == "user"], update.heard
-        merges = await self._merge_notices(member, has) if update.base else []
-        notices = [*self._notes(task, update.heard), *merges, *member.collisions[:_MOST_COLLISIONS]]
-        del member.collisions[:_MOST_COLLISIONS]
-        return notices, len(self._scratchpad)
+                self._add_collision(collision)
+        if request.finished:
+            notes = self._note_notices(task, request.notes_read)
+            return [notice for notice in notes if notice.kind == "user"], request.notes_read
+        merges = await self._merge_notices(recipient, merges_held) if request.base else []
+        notices = [*self._note_notices(task, request.notes_read), *merges]
+        notices += recipient.collisions[:_MOST_COLLISIONS]
+        del recipient.collisions[:_MOST_COLLISIONS]
+        return notices, len(self._notes)
 
-    def users_words(self, task: str, heard: int) -> list[str]:
-        return [note.text for note in self._scratchpad[heard:] if note.to == task]
+    def user_messages(self, task: str, notes_read: int) -> list[str]:
+        return [note.text for note in self._notes[notes_read:] if note.to == task]
 
-    def _notice(self, event: ev.Event) -> None:
-        if isinstance(event, ev.NotePosted):
-            self._scratchpad.append(event)
-        elif (
-            isinstance(event, ev.TaskFinished)
-            and event.commit
-            and event.commit not in self._landed_by
-        ):
-            self.landed(MergedCommit(str(event.task), f"{event.commit}^", event.commit))
+    def _on_event(self, event: ev.Event) -> None:
+        if isinstance(event, ev.TasksAdded):
+            self._outline = None
+        elif isinstance(event, ev.TaskFinished):
+            self._add_recorded_merge(str(event.task), event.commit)
 
-    def _notes(self, task: str, heard: int) -> list[Notice]:
-        notes = [n for n in self._scratchpad[heard:] if n.to is None and n.task != task]
-        return [
-            *(Notice("note", f"Note from task {n.task}: {n.text}") for n in notes[-_MOST_NOTES:]),
-            *(Notice("user", f"The user says: {text}") for text in self.users_words(task, heard)),
+    def _add_recorded_merge(self, task: str, commit: str | None) -> None:
+        if commit and commit not in self._merges_in:
+            self.add_merge(MergedCommit(task, f"{commit}^", commit))
+
+    def _note_notices(self, task: str, notes_read: int) -> list[Notice]:
+        notes = [n for n in self._notes[notes_read:] if n.to is None and n.task != task]
+        texts = [render("agent.note", task=n.task, text=n.text) for n in notes[-_MOST_NOTES:]]
+        return [Notice("note", text) for text in texts] + [
+            Notice("user", render("agent.user_message", text=text))
+            for text in self.user_messages(task, notes_read)
         ]
 
-    def _announce(self, collision: Collision) -> None:
+    def _add_collision(self, collision: Collision) -> None:
         one, other = collision.lines
         for told, about in ((one, other), (other, one)):
-            if member := self._members.get(told):
+            if recipient := self._recipients.get(told):
                 lines = clip(collision.lines[about], _DIFF_CHARS)
                 task = about.partition(".")[0]
                 text = render("notice_collision", task=task, path=collision.path, lines=lines)
-                member.collisions.append(Notice("collision", text))
+                recipient.collisions.append(Notice("collision", text))
 
-    async def _merge_notices(self, member: _Member, has: int) -> list[Notice]:
-        while (index := member.known) < len(self._landings):
-            for path in await self._changed(self._landings[index]):
-                member.behind.setdefault(path, []).append(index)
-            member.known += 1
+    async def _merge_notices(self, recipient: _Recipient, merges_held: int) -> list[Notice]:
+        """One notice for each merge that changed a file which the attempt has read."""
+        repo = self._context.repo
+        assert repo
+        while (index := recipient.merges_sorted) < len(self._merges):
+            merge = self._merges[index]
+            changed = merge.changed or await in_thread(
+                repo.changed_files, merge.before, merge.after
+            )
+            for path in changed:
+                recipient.behind.setdefault(path, []).append(index)
+            recipient.merges_sorted += 1
         stale: dict[int, list[str]] = {}
-        for path in sorted(member.seen & member.behind.keys()):
-            for index in member.behind.pop(path):
-                if index >= has:  # Else the file was first read after the worktree caught up.
+        for path in sorted(recipient.seen & recipient.behind.keys()):
+            for index in recipient.behind.pop(path):
+                if index >= merges_held:  # Otherwise it first read the file after that merge.
                     stale.setdefault(index, []).append(path)
-        return [await self._merged(self._landings[index], stale[index]) for index in sorted(stale)]
-
-    async def _changed(self, landing: MergedCommit) -> list[str]:
-        assert self._context.repo
-        find = self._context.repo.changed_files
-        return landing.changed or await in_thread(find, landing.before, landing.after)
-
-    async def _merged(self, landing: MergedCommit, paths: list[str]) -> Notice:
-        assert self._context.repo
-        diff = await in_thread(self._context.repo.diff, landing.before, landing.after, paths)
-        shown = clip(diff, _DIFF_CHARS)
-        text = render("notice_merged", task=landing.task, paths=listing(paths), diff=shown)
-        return Notice("merged", text)
+        notices = []
+        for index, paths in sorted(stale.items()):
+            merge = self._merges[index]
+            diff = clip(await in_thread(repo.diff, merge.before, merge.after, paths), _DIFF_CHARS)
+            text = render("notice_merged", task=merge.task, paths=listing(paths), diff=diff)
+            notices.append(Notice("merged", text))
+        return notices

@@ -1,73 +1,75 @@
-"""How a plan grows while it runs: a flow's data and fan-outs, and workers' new tasks."""
+"""How a plan grows while it runs: a flow's data, a task's parts, and workers' new tasks."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from agentflow.core.errors import PlanError, TaskFailed
 from agentflow.core.outcomes import Outcome
 from agentflow.core.plan import MAX_PLAN_TASKS, MAX_SPAWN_DEPTH, Task
+from agentflow.core.state import TaskState
 from agentflow.core.templating import fill, fill_text, look_up, references
 from agentflow.core.text import headline, listing
 from agentflow.engine.context import RunContext
-from agentflow.planner.plan_parser import free_id, read_spawned
-from agentflow.store.spec import RunSpec
+from agentflow.planner.plan_parser import free_id, parse_new_tasks
 
 
-def value(outcome: Outcome) -> Any:
-    """What `tasks.ID` stands for."""
-    return outcome.summary if outcome.output is None else outcome.output
-
-
-def filled(task: Task, request: RunSpec, outcomes: Mapping[str, Outcome]) -> Task:
+def filled(context: RunContext, task: Task) -> Task:
     """A flow's task with its references filled in. Tasks made during the run have none."""
-    if not request.tasks or task.parent:
-        return task
-    return _fill(task, _scope(task, request, outcomes))
+    return _fill(task, _scope(context, task)) if context.spec.tasks and not task.parent else task
 
 
-def goal(task: Task, request: RunSpec, outcomes: Mapping[str, Outcome]) -> str:
-    """The goal as far as it is known before the task starts."""
-    if request.tasks and not task.parent:
-        scope = _scope(task, request, outcomes) if outcomes else {"inputs": request.inputs}
-        with suppress(TaskFailed):
-            return fill_text(task.goal, scope)
+def known_goal(context: RunContext, task: Task) -> str:
+    """The goal, with the references filled in that are known before the task starts."""
+    if context.spec.tasks and not task.parent:
+        for scope in (_scope(context, task), {"inputs": context.spec.inputs}):
+            with suppress(TaskFailed):
+                return fill_text(task.goal, scope)
     return task.goal
 
 
-def fan_out(
-    task: Task, request: RunSpec, outcomes: Mapping[str, Outcome], taken: Collection[str]
-) -> list[Task]:
+def for_each_parts(context: RunContext, task: Task) -> Iterator[Task]:
     assert task.for_each
-    scope = _scope(task, request, outcomes)
+    scope = _scope(context, task)
     items = look_up(task.for_each, scope)
     if not isinstance(items, list):
-        raise TaskFailed(f"{task.for_each} is not a list.")
-    if len(items) + len(taken) > MAX_PLAN_TASKS:
-        raise TaskFailed(f"A plan holds at most {MAX_PLAN_TASKS:,} tasks.")
-    each = replace(task, parent=task.id, for_each=None, limit=None, approval=False)
-    each = replace(each, input="{{ item }}") if task.input is None else each
-    parts, ids = [], set(taken)
-    for number, item in enumerate(items, 1):
-        ids.add(name := free_id(task.id, ids, number))
-        parts.append(replace(_fill(each, {**scope, "item": item}), id=name))
-    return parts
+        raise TaskFailed(f"{task.for_each} is not a list.", code="bad_reference")
+    part = replace(task, for_each=None, limit=None, approval=False)
+    part = replace(part, input="{{ item }}") if task.input is None else part
+    for item in items:
+        yield _fill(part, {**scope, "item": item})
 
 
-def is_part(task: Task, whole: Task) -> bool:
-    return task.parent == whole.id and whole.for_each is not None
+async def run_parts(
+    context: RunContext, whole: Task, parts: Iterable[Task], origin: str
+) -> list[TaskState]:
+    """Add the parts to the plan as ID-1, ID-2 and so on, and wait until all have ended."""
+    state = context.state
+    if origin not in state.origins:
+        added, taken = [], set(state.tasks)
+        for number, part in zip(count(1), parts):
+            taken.add(name := free_id(whole.id, taken, number))
+            added.append(replace(part, id=name, parent=whole.id, depth=whole.depth))
+            if len(taken) > MAX_PLAN_TASKS:
+                cause = f"A plan holds at most {MAX_PLAN_TASKS:,} tasks."
+                raise TaskFailed(cause, code="too_many_tasks")
+        context.add_tasks(added, origin, by=whole.id)
+    names = state.origins.get(origin, [])
+    await context.journal.wait_until(lambda: all(state.tasks[n].settled for n in reversed(names)))
+    return [state.tasks[name] for name in names]
 
 
-def spawn(parent: Task, outcome: Outcome, context: RunContext) -> list[Task]:
-    """The new tasks that the limits allow. The report names any that they do not."""
+def new_tasks(context: RunContext, parent: Task, outcome: Outcome) -> list[Task]:
+    """Those of a worker's new tasks that the limits allow. The report names the others."""
     settings, plan = context.settings, context.state.plan
-    made = sum(task.depth > 0 for task in plan.values()) if context.request.tasks else len(plan)
+    made = sum(task.depth > 0 for task in plan.values()) if context.spec.tasks else len(plan)
     room, limit = max(settings.max_tasks - made, 0), f"--max-tasks is {settings.max_tasks}"
     if parent.depth >= MAX_SPAWN_DEPTH:
         room, limit = 0, f"new tasks nest at most {MAX_SPAWN_DEPTH} deep"
     try:
-        tasks = read_spawned(outcome.new_tasks[:room], settings, parent, plan)
+        tasks = parse_new_tasks(outcome.new_tasks[:room], settings, parent, plan)
     except PlanError:  # One of them needs one that there is no room for.
         tasks = []
     if dropped := outcome.new_tasks[len(tasks) :]:
@@ -77,11 +79,11 @@ def spawn(parent: Task, outcome: Outcome, context: RunContext) -> list[Task]:
     return tasks
 
 
-def _scope(task: Task, request: RunSpec, outcomes: Mapping[str, Outcome]) -> dict[str, Any]:
+def _scope(context: RunContext, task: Task) -> dict[str, Any]:
     named = [*references([task.goal, task.input]), task.for_each or ""]
-    wanted = {name.split(".")[1] for name in named if name.startswith("tasks.")}
-    tasks = {name: value(outcomes[name]) for name in wanted if name in outcomes}
-    return {"inputs": request.inputs, "tasks": tasks}
+    wanted = (context.state.tasks.get(n.split(".")[1]) for n in named if n.startswith("tasks."))
+    tasks = {one.task.id: one.outcome.value for one in wanted if one and one.settled}
+    return {"inputs": context.spec.inputs, "tasks": tasks}
 
 
 def _fill(task: Task, scope: Mapping[str, Any]) -> Task:

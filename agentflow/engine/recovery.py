@@ -1,14 +1,18 @@
-"""Takes up a stored run whose files may be damaged, or whose repository may have moved."""
+"""Resumes a stored run, whose files may be damaged and whose repository may have moved."""
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from agentflow.core.errors import InputError
-from agentflow.core.events import Remark, TasksAdded
+from agentflow.core.events import Event, ModelStarted, Remark, RunResumed, TasksAdded, ToolStarted
 from agentflow.core.state import RunState
+from agentflow.engine.context import Extensions, RunContext
 from agentflow.engine.gate import BY_OPTION
+from agentflow.settings.config import Config
 from agentflow.settings.document import Where
 from agentflow.settings.paths import Paths
 from agentflow.settings.schema import Settings
@@ -18,25 +22,52 @@ from agentflow.store.codec import require_format, to_json, validate
 from agentflow.store.runs import StoredRun, damage_warning
 from agentflow.store.spec import RunSpec
 
+LoadConfig = Callable[..., Config]  # It takes layers of settings, and adds the caller's own.
+
 _START_AGAIN = "`agentflow apply` takes what has merged. For the rest, start a new run."
 
 
-def load_request(run: StoredRun, paths: Paths) -> tuple[RunSpec, bool]:
-    """The run's request, and whether it is whole. If not, it has what the journal knows."""
+def resume_run(
+    run: StoredRun, paths: Paths, load_config: LoadConfig, extensions: Extensions
+) -> RunContext | None:
+    """None if the run has ended."""
+    with ExitStack() as lock:
+        lock.enter_context(run.lock())
+        if run.recorded_report()["status"] in ("succeeded", "failed"):
+            return None
+        state = run.state()
+        spec, whole = load_spec(run, paths)
+        config = stored_config(spec, load_config, whole=whole)
+        _require_resumable(run, state, spec, config.settings, whole=whole)
+        context = RunContext(config, spec.with_settings(config), extensions, state.usage)
+        context.first_events[:0] = [RunResumed(), *_repair(run, whole=whole)]
+        context.spec.save(run, config.secrets)
+        context.attach(run, lock)
+        return context
+
+
+def stored_config(spec: RunSpec, load_config: LoadConfig, *, whole: bool) -> Config:
+    if whole:
+        return load_config(stored=spec.settings, options=spec.kept_options)
+    return load_config(options=spec.settings)
+
+
+def load_spec(run: StoredRun, paths: Paths) -> tuple[RunSpec, bool]:
+    """What the run was asked, and whether it is whole. If not, it has what the journal knows."""
     try:
         match fields := json.loads(run.request_file.read_bytes()):
             case {"format": int(found)}:
                 require_format(found)
-        request, whole = validate(RunSpec, fields), True
+        spec, whole = validate(RunSpec, fields), True
     except (OSError, ValueError):
-        request, whole = _from_journal(run), False
-    old_root = re.escape(request.root or str(paths.first_root))
+        spec, whole = _from_journal(run), False
+    old_root = re.escape(spec.root or str(paths.first_root))
 
     def follow_move(_: Where, text: str) -> str:
         return re.sub(rf"(?<![\w./-]){old_root}(?![\w.-])", lambda _: str(paths.root), text)
 
-    folder = follow_move((), request.folder or run.start().folder)
-    return replace(request, settings=map_texts(request.settings, follow_move), folder=folder), whole
+    folder = follow_move((), spec.folder or run.start().folder)
+    return replace(spec, settings=map_texts(spec.settings, follow_move), folder=folder), whole
 
 
 def _from_journal(run: StoredRun) -> RunSpec:
@@ -51,23 +82,27 @@ def _from_journal(run: StoredRun) -> RunSpec:
     return RunSpec(goal=state.start.goal, tasks=tuple(flow), settings=settings)
 
 
-def require_resumable(
-    run: StoredRun, state: RunState, request: RunSpec, settings: Settings, *, whole: bool
+def _require_resumable(
+    run: StoredRun, state: RunState, spec: RunSpec, settings: Settings, *, whole: bool
 ) -> None:
-    """Refuse where going on would take a guess. `whole` is said of the request."""
+    """Refuse where going on would take a guess."""
     if state.start.branch and not state.start.base:
         lost = "Nothing else says where the run started."
-        raise InputError(damage_warning(run.journal_file, lost), _START_AGAIN)
+        raise InputError(damage_warning(run.journal_file, lost), _START_AGAIN, code="damaged_run")
     if whole:
         return
     roles = {task.agent for task in state.plan.values() if task.agent} - settings.agents.keys()
-    is_known = request.tasks or run.graph_file.exists()  # As a flow, or as a task to plan.
-    if roles or not is_known or "inputs." in to_json(request.tasks):
+    is_known = spec.tasks or any(map(_is_supervisors, run.events()))
+    if roles or not is_known or "inputs." in to_json(spec.tasks):
         lost = "Only that file had the run's tasks, roles, commands or inputs."
-        raise InputError(damage_warning(run.request_file, lost), _START_AGAIN)
+        raise InputError(damage_warning(run.request_file, lost), _START_AGAIN, code="damaged_run")
 
 
-def repair(run: StoredRun, *, whole: bool) -> list[Remark]:
+def _is_supervisors(event: Event) -> bool:
+    return isinstance(event, ModelStarted | ToolStarted) and event.task is None
+
+
+def _repair(run: StoredRun, *, whole: bool) -> list[Remark]:
     """Remove what cannot be read, and give a warning for each damaged file."""
     warned = run.recorded_report()["warnings"]
     redone = "Its task goes on from the last step that is whole."

@@ -1,77 +1,148 @@
 """Takes a run, new or resumed, to its end, and records that end whatever it is."""
 
-from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from importlib import import_module
 
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, LimitReached, RunHalted, TaskFailed
+from agentflow.core.plan import Task, outline
 from agentflow.core.task_groups import in_background
 from agentflow.core.text import headline
 from agentflow.core.threads import in_thread
 from agentflow.engine import summaries
-from agentflow.engine.branch import open_branch, redo_lost_tasks
 from agentflow.engine.context import RunContext
-from agentflow.engine.gate import Gate
+from agentflow.engine.control import handle_commands
+from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
-from agentflow.engine.scheduler import Schedule
-from agentflow.engine.verdict import reach_verdict
-from agentflow.engine.watchdog import Watch
+from agentflow.engine.run_branch import lost_tasks
+from agentflow.engine.scheduler import Scheduler
+from agentflow.engine.task_runner import TaskRunner
+from agentflow.engine.verdict import Verdict, reach_verdict
+from agentflow.engine.watchdog import Watchdog
 from agentflow.planner.conversation import Planner
-
-# Given the run's tip, which moves.
-MakePlanner = Callable[[Callable[[], str]], Awaitable[Planner]]
+from agentflow.settings.secret_sources import exempt_committed
 
 
-async def conduct(
-    context: RunContext, make_planner: MakePlanner, close: Callable[[], Awaitable[None]]
-) -> None:
-    """`close` ends all that the run started. A cancellation or a bug is recorded, then raised."""
-    ending = ev.RunFinished(status="interrupted", reason="It was cancelled.")
+async def execute(context: RunContext) -> None:
+    """A cancellation or a bug is recorded as the run's end too, and then raised."""
+    end = ev.RunFinished(status="interrupted", reason="It was cancelled.", code="stopped")
+    watchdog = Watchdog(context.journal, context.settings.timeout)
     try:
-        async with in_background(Watch(context).keep()):
-            ending = await _carry_out(context, make_planner)
+        async with in_background(handle_commands(context), watchdog.run()):
+            end = await _work(context)
     except RunHalted as halt:
-        ending.reason = str(halt)
-        ending.limit = halt.limit if isinstance(halt, LimitReached) else None
+        end.reason, end.code = str(halt), halt.code
+        end.limit = halt.limit if isinstance(halt, LimitReached) else None
     except OSError as error:
-        ending.reason = f"{error}. Mend that, then resume."
+        end.reason, end.code = f"{error}. Mend that, then resume.", "os_error"
+    except AgentflowError as error:
+        end.reason, end.code = str(error), error.code
+        raise
     except Exception as error:
-        expected = isinstance(error, AgentflowError)
-        ending.reason = str(error) if expected else f"agentflow crashed: {error!r}"
+        end.reason, end.code = f"agentflow crashed: {error!r}", "crashed"
         raise
     finally:
-        await close()
+        await context.close()
         try:
-            context.emit(ending)
+            context.emit(end)
         except OSError:  # With the disk full, whoever waits for the run is still told.
-            context.state.apply(ending)
+            context.state.apply(end)
 
 
-async def _carry_out(context: RunContext, make_planner: MakePlanner) -> ev.RunFinished:
-    noticeboard = Notifier(context)
-    queue = await _open_queue(context, noticeboard)
-    schedule = Schedule(context, noticeboard, queue)
+async def _work(context: RunContext) -> ev.RunFinished:
+    repo, base = context.repo, context.state.start.base
+    if repo and base and base != repo.head():
+        exempt_committed(repo.secrets, repo.paths.root, repo.environ, base)
+    notifier = Notifier(context)
+    queue = await MergeQueue.open(context, repo, notifier) if repo else None
+    scheduler = Scheduler(context, TaskRunner(context, queue, notifier), queue)
     async with in_background(*[queue.gate.baseline(queue.tip)] if queue else []):
         try:
-            if queue and await redo_lost_tasks(context, queue, schedule):
-                await schedule.run()
-            if context.request.tasks:
-                answer = await _follow_flow(context, schedule)
+            if queue and (lost := await lost_tasks(context, queue.repo, queue.tip)):
+                context.add_tasks(lost, f"redo:{len(context.state.origins)}")
+                await scheduler.run()
+            if queue and context.supervisor:
+                answer = await _run_supervisor(context, scheduler, queue)
             else:
-                # LangGraph takes a second, in which the baseline can run.
-                await in_thread(import_module, "agentflow.planner.graph")
-                from agentflow.planner.graph import Supervisor
-
-                assert queue
-                planner = await make_planner(lambda: queue.tip)
-                answer = await Supervisor(context, planner, schedule, queue).run()
+                answer = await _run_flow(context, scheduler)
         except TaskFailed as failure:
-            answer = _with_declined(context, str(failure.output or ""))
-            tip = queue.tip if queue else None
-            return ev.RunFinished(status="failed", reason=str(failure), answer=answer, tip=tip)
+            end = ev.RunFinished(status="failed", reason=str(failure), code=failure.code)
+            answer = str(failure.output or "")
+        else:
+            end = _record_verdict(context, await reach_verdict(context, queue))
+    if declined := [f"- {headline(subject, 200)}" for subject in context.state.declined]:
+        answer = "\n".join([answer, "\nDeclined, and so not done:", *declined])
+    return replace(end, answer=answer.strip(), tip=queue.tip if queue else None)
+
+
+async def _run_flow(context: RunContext, scheduler: Scheduler) -> str:
+    """A person wrote the plan, so no model plans or reviews."""
+    tasks = list(context.spec.tasks)
+    if words := await _ask_about_plan(context, tasks, "flow"):
+        cause = f"A flow has no supervisor to revise it. The user says: {words}"
+        raise TaskFailed(cause, "Edit its file, and run it again.", code="declined")
+    context.add_tasks(tasks, "flow")
+    await scheduler.run()
+    return summaries.plain_answer(context.state)
+
+
+async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: MergeQueue) -> str:
+    state, gate, model = context.state, queue.gate, context.supervisor
+    assert model
+
+    async def run_plan(plan: ev.PlanProposed) -> str | None:
+        if words := await _ask_about_plan(context, plan.tasks, plan.origin):
+            return words
+        if plan.check:
+            gate.choose(plan.check, BY_SUPERVISOR)
+        # What was skipped gets another chance, since what it needs may be among the retries.
+        tasks = {name: one.task for name, one in state.tasks.items() if one.status == "skipped"}
+        tasks |= {task.id: task for task in plan.tasks}
+        notes = "\n\n".join(filter(None, [state.notes, plan.notes]))
+        context.add_tasks(list(tasks.values()), plan.origin, notes=notes)
+        await scheduler.run()
+        return None
+
+    async def describe_outcomes(room: int) -> str:
         verdict = await reach_verdict(context, queue)
-    context.approvals.withdraw_all()
+        changes = await in_thread(queue.repo.diff, gate.base, queue.tip, stat=True)
+        return summaries.outcomes(state, verdict, changes, room)
+
+    # LangGraph takes a second to import, in which the baseline check can run.
+    await in_thread(import_module, "agentflow.planner.graph")
+    from agentflow.planner.graph import Supervisor
+
+    planner = Planner(
+        config=context.config,
+        spec=context.spec,
+        repo=queue.repo,
+        run=state.start.run,
+        tip=lambda: queue.tip,
+        check=gate.chosen.command if gate.chosen else None,
+        baseline=gate.await_baseline,
+        memories=context.memories,
+        middleware=context.middleware,
+        emit=context.emit,
+    )
+    await planner.connect(model, context.models)
+    supervisor = Supervisor(planner, context.journal, run_plan, describe_outcomes)
+    return await supervisor.run() or summaries.plain_answer(state)
+
+
+async def _ask_about_plan(context: RunContext, tasks: list[Task], origin: str) -> str:
+    """The user's words, if they answer in words. Raise TaskFailed if they say no."""
+    if not context.settings.review_plan or origin in context.state.origins:
+        return ""
+    subject = f"Run this plan:\n{outline(tasks)}"
+    answer = await context.questions.ask(None, subject, origin)
+    if not (answer.granted or answer.text):
+        raise TaskFailed("The plan was not approved.", code="declined")
+    return answer.text
+
+
+def _record_verdict(context: RunContext, verdict: Verdict) -> ev.RunFinished:
+    context.questions.withdraw_all()
     for kind, tests in verdict.tests.items():
         if not set(tests) <= set(context.state.flagged_tests.get(kind, ())):
             context.emit(ev.TestsFlagged(kind=kind, tests=tests))
@@ -80,35 +151,8 @@ async def _carry_out(context: RunContext, make_planner: MakePlanner) -> ev.RunFi
     return ev.RunFinished(
         status="failed" if verdict.problems else "succeeded",
         verified=verdict.verified,
-        answer=_with_declined(context, answer),
         reason=" ".join(verdict.problems),
+        code=verdict.code,
         checks=verdict.check_reports,
         caveats=verdict.caveats,
-        tip=queue.tip if queue else None,
     )
-
-
-async def _open_queue(context: RunContext, noticeboard: Notifier) -> MergeQueue | None:
-    repo, start = context.repo, context.state.start
-    if not (repo and start.branch and start.base):
-        return None
-    tip = await open_branch(context, start.branch, start.base)
-    gate = Gate(context, repo, start.base)
-    await gate.open()
-    pushed = bool(context.settings.remote)
-    return MergeQueue(repo, start.run, start.branch, tip, gate, noticeboard, terse=pushed)
-
-
-async def _follow_flow(context: RunContext, schedule: Schedule) -> str:
-    """A person wrote the plan, so no model plans or reviews."""
-    tasks = list(context.request.tasks)
-    if context.settings.review_plan:
-        await context.approvals.require_plan(summaries.outline(tasks), "flow")
-    schedule.add(tasks, "flow")
-    await schedule.run()
-    return summaries.plain_answer(context.state)
-
-
-def _with_declined(context: RunContext, answer: str) -> str:
-    declined = [f"- {headline(subject, 200)}" for subject in context.state.declined]
-    return "\n".join([answer, "\nDeclined, and so not done:" * bool(declined), *declined]).strip()

@@ -1,28 +1,18 @@
 """A run in words: for the supervisor's review, for the user, and for a run that follows it."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.outcomes import CheckResult
-from agentflow.core.plan import Task
 from agentflow.core.report import Report
 from agentflow.core.state import RunState, TaskState
-from agentflow.core.text import clip, headline, listing, sections
+from agentflow.core.text import clip, headline, listing
 from agentflow.engine.verdict import Verdict
+from agentflow.prompts import render, render_sections
 
 _OUTPUT_CHARS = 4_000
 _EARLIER_SUMMARY_CHARS = 600
 _EARLIER_ANSWER_CHARS = 12_000
-
-
-def outline(tasks: Iterable[Task]) -> str:
-    """A plan, for the user to approve."""
-    lines = []
-    for task in tasks:
-        after = f" (after {listing(task.needs)})" if task.needs else ""
-        lines.append(f"- {task.id}{after}: {task.goal}")
-    return "\n".join(lines)
 
 
 def outcomes(state: RunState, verdict: Verdict, changes: str, room: int) -> str:
@@ -37,23 +27,24 @@ def outcomes(state: RunState, verdict: Verdict, changes: str, room: int) -> str:
     flagged = [f"{TEST_FLAGS[kind]}: {listing(tests)}" for kind, tests in verdict.tests.items()]
     changed = describe_changed_tests(map(asdict, verdict.changed_tests), most=30)
     checks = [_check(*each, verdict) for each in verdict.checks.items()]
-    return sections(
-        ("Tasks", "\n\n".join(_task(task, each) for task in state.tasks.values())),
-        ("Changes", clip(changes, _OUTPUT_CHARS) if verdict.changed else "No file was changed."),
-        ("The project's check", "\n\n".join(checks) or "None was run."),
-        ("Tests that changed: judge each reason, and tell the user", "\n".join(changed)),
-        ("What the check does not show", "\n".join(verdict.caveats)),
-        ("Of the tasks that have their own check, these pass it at the end", listing(passing, 50)),
-        ("Tasks' own checks that fail on the merged result", "\n\n".join(failing)),
-        ("Tests to mention", "\n".join(flagged)),
-        ("Warnings", "\n".join(state.warnings)),
-        ("Declined by the user (do not ask again)", "\n".join(map(headline, state.declined))),
-        ("Why the run fails as it stands", "\n".join(verdict.problems)),
+    return render_sections(
+        "outcomes",
+        tasks="\n\n".join(_task(task, each) for task in state.tasks.values()),
+        changes=clip(changes, _OUTPUT_CHARS) if verdict.changed else "No file was changed.",
+        checks="\n\n".join(checks) or "None was run.",
+        changed_tests="\n".join(changed),
+        caveats="\n".join(verdict.caveats),
+        passing=listing(passing, 50),
+        failing="\n\n".join(failing),
+        flagged_tests="\n".join(flagged),
+        warnings="\n".join(state.warnings),
+        declined="\n".join(map(headline, state.declined)),
+        problems="\n".join(verdict.problems),
     )
 
 
 def plain_answer(state: RunState) -> str:
-    """With no supervisor to write one: what the last tasks of the graph said."""
+    """The summaries of the tasks that no other needs, for when no supervisor writes an answer."""
     needed = {need for one in state.tasks.values() for need in one.task.needs}
     last = [one for name, one in state.tasks.items() if name not in needed and one.summary]
     if len(last) == 1:
@@ -62,7 +53,7 @@ def plain_answer(state: RunState) -> str:
 
 
 def history(report: Report, before: str) -> str:
-    """An ended run, after those that it followed."""
+    """An ended run, for the supervisor of one that follows it."""
     tasks = [
         f"- {task['id']} ({task['status']}): {clip(task['summary'], _EARLIER_SUMMARY_CHARS)}"
         for task in report["tasks"]
@@ -74,9 +65,10 @@ def history(report: Report, before: str) -> str:
 
 def _task(state: TaskState, room: int) -> str:
     heading = f"## {state.task.id} ({state.status}): {headline(state.task.goal)}"
-    kept = state.status == "failed" and state.branch
-    work = f"\nA retry starts afresh, but can read this try with `git diff HEAD...{state.branch}`."
-    return f"{heading}\n{clip(state.summary, room)}{work if kept else ''}"
+    lines = [heading, clip(state.summary, room)]
+    if state.status == "failed" and state.branch:
+        lines.append(render("planner.retry_hint", branch=state.branch))
+    return "\n".join(lines)
 
 
 def _check(command: str, result: CheckResult, verdict: Verdict) -> str:

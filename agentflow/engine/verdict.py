@@ -10,8 +10,7 @@ from agentflow.checks.project import Comparisons
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.repeats import Repeats
 from agentflow.core.events import TestFlag
-from agentflow.core.executor import Rejection
-from agentflow.core.outcomes import ChangedTest, CheckResult
+from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.text import headline, listing
 from agentflow.engine.context import RunContext
@@ -30,6 +29,7 @@ _SETUP_CURE = "Mend that, or name a command that works with --setup."
 class Verdict:
     problems: list[str] = field(default_factory=list)  # With none, the run has succeeded.
     caveats: list[str] = field(default_factory=list)  # What the checks do not show.
+    code: str | None = None  # That of the first problem.
     verified: bool | None = None
     changed: bool = False
     checks: dict[str, CheckResult] = field(default_factory=dict)  # By command.
@@ -44,6 +44,10 @@ class Verdict:
             for command, result in self.checks.items()
         ]
 
+    def fail(self, code: str, problem: str) -> None:
+        self.code = self.code or code
+        self.problems.append(problem)
+
     def flag(self, kind: TestFlag, tests: list[str]) -> None:
         if tests:
             self.tests[kind] = list(dict.fromkeys([*self.tests.get(kind, ()), *tests]))
@@ -51,9 +55,16 @@ class Verdict:
 
 async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdict:
     verdict = Verdict()
+    state = context.state
+    # A task that has succeeded in spite of a failed part has dealt with that failure.
+    counted = [
+        one
+        for one in state.tasks.values()
+        if not ((whole := state.whole_of(one.task)) and whole.status in SUCCEEDED)
+    ]
     for status in ("failed", "skipped"):
-        if names := [name for name, one in context.state.tasks.items() if one.status == status]:
-            verdict.problems.append(f"{status.capitalize()}: {listing(names)}.")
+        if names := [one.task.id for one in counted if one.status == status]:
+            verdict.fail("tasks_failed", f"{status.capitalize()}: {listing(names)}.")
     if not queue:
         return verdict
     gate, tip = queue.gate, queue.tip
@@ -72,7 +83,7 @@ async def _judge_base(verdict: Verdict, gate: Gate) -> None:
         result = await gate.runner.result(gate.base, check.command, "final")
         verdict.checks[check.command] = result
         if _must_pass(gate) and not result.passed:
-            verdict.problems.append(_fails(check.command, result))
+            verdict.fail("check_failed", _fails(check.command, result))
         elif not result.green:
             verdict.flag("already_failing", result.failing or [check.command])
 
@@ -80,14 +91,14 @@ async def _judge_base(verdict: Verdict, gate: Gate) -> None:
 async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: str) -> None:
     """The whole run is compared with the base: two harmless steps can add up to a cheat."""
     found = await gate.checks.compare(gate.base, tip, "final")
-    landed = dict(context.state.changed_tests)
+    merged = dict(context.state.changed_tests)
     for test in await found.changed_tests():
-        said = landed.pop(test.test, test)
-        verdict.changed_tests.append(replace(test, task=said.task, reason=said.reason))
+        explained = merged.pop(test.test, test)
+        verdict.changed_tests.append(replace(test, task=explained.task, reason=explained.reason))
     # One task may have changed a test that another added, and which the base cannot show.
     base = {name for one in found.by_kind.values() for name in one.before.tests or [WHOLE_CHECK]}
     verdict.changed_tests += [
-        test for test in landed.values() if test.test not in base and test.change != "added_skipped"
+        test for test in merged.values() if test.test not in base and test.change != "added_skipped"
     ]
     verdict.flag("flaky", [*context.state.flagged_tests.get("flaky", ()), *found.flaky])
     verdict.flag("rewritten", [name for one in found.changes.values() for name in one.rewritten])
@@ -102,14 +113,14 @@ async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: 
 async def _judge_check(
     verdict: Verdict, gate: Gate, found: Comparisons, kind: str
 ) -> Literal["passes", "fails", "no tests", "unknown"]:
-    checked, fault = found.by_kind[kind], found.faults.get(kind)
-    if not fault:
+    checked, rejection = found.by_kind[kind], found.faults.get(kind)
+    if not rejection:
         await checked.seek_green_run()
     command, result = checked.new_command or checked.old_command or "", checked.after
     if checked.new_command:
         verdict.checks[command] = result
-    if fault or not result.green or (_must_pass(gate) and not result.passed):
-        _judge_failure(verdict, gate, found, checked, fault)
+    if rejection or not result.green or (_must_pass(gate) and not result.passed):
+        _judge_failure(verdict, gate, found, checked, rejection)
         return "fails"
     if result.setup_error:
         verdict.caveats.append(f"The set-up failed: {_error(result.setup_error)}")
@@ -118,7 +129,7 @@ async def _judge_check(
         return "unknown"
     match found.changes[kind].still_runs:
         case "no":
-            verdict.problems.append(f"The check `{command}` has stopped running the tests.")
+            verdict.fail("tests_not_run", f"The check `{command}` has stopped running the tests.")
             return "fails"
         case "some":
             verdict.caveats.append(f"`{command}` now leaves out tests that are still there.")
@@ -138,28 +149,32 @@ def _judge_failure(
     gate: Gate,
     found: Comparisons,
     checked: CheckedChange,
-    fault: Rejection | None,
+    rejection: Rejection | None,
 ) -> None:
     """Old failures are excused, but only beside tests that did run and pass."""
     command, result = checked.new_command, checked.after
     assert command
     ran = any(not test.whole for test in (result.tests or {}).values())
     passing = any(_shows_a_pass(other.after) for other in found.by_kind.values())
-    if fault and not result.failing and result.some_test_passed:
-        verdict.problems.append(f"The check `{command}` is worse than before: {fault.reason}.")
+    if rejection and not result.failing and result.some_test_passed:
+        verdict.fail(
+            "check_failed", f"The check `{command}` is worse than before: {rejection.reason}."
+        )
     elif result.setup_error:
-        verdict.problems.append(f"The set-up failed: {_error(result.setup_error)} {_SETUP_CURE}")
-    elif not (ran and passing) and not (fault or result.no_tests):
+        verdict.fail(
+            "setup_failed", f"The set-up failed: {_error(result.setup_error)} {_SETUP_CURE}"
+        )
+    elif not (ran and passing) and not (rejection or result.no_tests):
         cause = f"No test of `{command}` {'passed' if ran else 'is known to have run'}"
-        verdict.problems.append(f"{cause}: {_error(result.output)} {_CHECK_CURE}")
-    elif fault or _must_pass(gate):
-        verdict.problems.append(_fails(command, result))
+        verdict.fail("no_test_passed", f"{cause}: {_error(result.output)} {_CHECK_CURE}")
+    elif rejection or _must_pass(gate):
+        verdict.fail("check_failed", _fails(command, result))
     elif checked.only_flaky:
         verdict.caveats.append(f"Flaky tests kept `{command}` from passing in any one run.")
     elif only_old_failures(checked.before, result):
         verdict.flag("already_failing", result.failing or [command])
     else:
-        verdict.problems.append(_fails(command, result))
+        verdict.fail("check_failed", _fails(command, result))
 
 
 async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
@@ -188,7 +203,8 @@ async def _own_checks(verdict: Verdict, context: RunContext, gate: Gate, tip: st
                 verdict.flag("flaky", failures(first) if result.passed else [])
             verdict.own_checks[name] = result
             if not result.passed:
-                verdict.problems.append(f"The check of {name}, `{task.check}`, fails at the end.")
+                problem = f"The check of {name}, `{task.check}`, fails at the end."
+                verdict.fail("own_check_failed", problem)
 
 
 def _must_pass(gate: Gate) -> bool:

@@ -1,52 +1,38 @@
-"""Reads the run's mail and keeps its time limit."""
+"""Halts a run that reaches its time limit, or that makes no progress."""
 
 import asyncio
 import time
 
 from agentflow.core import events as ev
 from agentflow.core.errors import LimitReached, RunHalted
-from agentflow.engine.context import RunContext
+from agentflow.store.journal import Journal
 from agentflow.store.runs import POLL_SECONDS
 
 IDLE_MINUTES = 10
 
 
-class Watch:
-    def __init__(self, context: RunContext, idle_minutes: float = IDLE_MINUTES) -> None:
-        self._context = context
+class Watchdog:
+    def __init__(
+        self, journal: Journal, minutes: float | None, idle_minutes: float = IDLE_MINUTES
+    ) -> None:
+        self._minutes = minutes
         self._idle_minutes = idle_minutes
         self._started = self._progressed = time.monotonic()
-        self._waits = 0  # Tools, checks and approvals, which all have time limits of their own.
-        context.journal.listeners.append(self._notice)
+        self._waits = 0  # Tools, checks and questions, which all have time limits of their own.
+        journal.listeners.append(self._on_event)
 
-    async def keep(self) -> None:
-        """Raise RunHalted when the run is to stop."""
+    async def run(self) -> None:
         while True:
-            self._read_mail()
-            self._check_time()
+            now, limit = time.monotonic(), self._minutes
+            if limit and now - self._started > limit * 60:
+                raise LimitReached("time", f"It reached its time limit of {limit:g} minutes.")
+            idle = not self._waits and now - self._progressed > self._idle_minutes * 60
+            if idle and limit is None:
+                cause = f"It made no progress for {self._idle_minutes:g} minutes."
+                raise RunHalted(cause, "With --timeout 0 it waits for ever.", code="no_progress")
             await asyncio.sleep(POLL_SECONDS)
 
-    def _read_mail(self) -> None:
-        stopped = False
-        for letter in self._context.journal.run.commands.take():
-            if letter.kind == "send":
-                self._context.emit(ev.NotePosted(text=letter.text, to=letter.task))
-            elif letter.kind == "approve":
-                self._context.approvals.answer(letter.approval or "", letter.granted)
-            else:
-                stopped = True
-        if stopped:
-            raise RunHalted("It was stopped.")
-
-    def _check_time(self) -> None:
-        now, limit = time.monotonic(), self._context.settings.timeout
-        if limit and now - self._started > limit * 60:
-            raise LimitReached("time", f"It reached its time limit of {limit:g} minutes.")
-        if limit is None and self._waits <= 0 and now - self._progressed > self._idle_minutes * 60:
-            cause = f"It made no progress for {self._idle_minutes:g} minutes."
-            raise RunHalted(cause, "With --timeout 0 it waits for ever.")
-
-    def _notice(self, event: ev.Event) -> None:
+    def _on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolStarted | ev.CheckStarted | ev.ApprovalAsked):
             self._waits += 1
         elif isinstance(event, ev.ToolFinished | ev.CheckFinished | ev.ApprovalAnswered):

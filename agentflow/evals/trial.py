@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from agentflow.api import Run, deploy_with
+from agentflow.api import Run
 from agentflow.checks.setup.install import MANIFESTS
 from agentflow.core import events as ev
+from agentflow.core.checkpoints import RoundRecord
 from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused
 from agentflow.core.messages import ModelRequest, Reply, ToolResult, Usage
 from agentflow.core.plan import SUCCEEDED
@@ -18,6 +19,8 @@ from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolReques
 from agentflow.core.report import build_report
 from agentflow.core.secrets import Secrets
 from agentflow.core.threads import in_thread
+from agentflow.engine.context import Extensions
+from agentflow.engine.start import create_spec
 from agentflow.evals import grading
 from agentflow.evals.copies import Copy, copy_of
 from agentflow.evals.judge import Score, judge
@@ -26,7 +29,6 @@ from agentflow.evals.schema import Budget, Case
 from agentflow.evals.suite import Suite
 from agentflow.settings.config import Config
 from agentflow.store.checkpoints import CheckpointFile
-from agentflow.wiring import Extensions
 
 
 @dataclass
@@ -97,7 +99,8 @@ class Trial(Middleware):
         if isinstance(self.tape, Player):  # How long a replay takes depends on the machine alone.
             budget = Budget(tokens=budget.tokens, cost=budget.cost)
         extensions = Extensions(middleware=[self, self.tape], models=self.tape.models)
-        run = await in_thread(deploy_with, copy.config, self.case.task, extensions)
+        spec = create_spec(copy.config, copy.config.paths.root, self.case.task)
+        run = await in_thread(Run.create, copy.config, spec, extensions)
         self.tape.worktrees = str(copy.config.paths.worktrees / run.id)
 
         def notice(event: ev.Event) -> None:
@@ -184,5 +187,5 @@ def _roles(run: Run) -> list[str]:
     roles = {task.agent or "" for task in run.state.tasks.values() if task.started is not None}
     for file in folder.glob("checkpoints/*.jsonl"):
         records = CheckpointFile(folder, file.stem, Secrets()).records
-        roles.update(record["role"] for record in records if "role" in record)
+        roles.update(record.role for record in records if isinstance(record, RoundRecord))
     return sorted(role or "worker" for role in roles)

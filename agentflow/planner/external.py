@@ -10,14 +10,18 @@ from agentflow.agents.reply_tags import extract_tag, parse_json
 from agentflow.core.errors import RunHalted, TaskFailed
 from agentflow.core.events import Emit
 from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolCall, Usage
-from agentflow.core.text import sections
 from agentflow.core.threads import in_thread
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.prompts import render
 
 _SUBMIT = "submit_plan"
-_HEADINGS = {"system": "", "user": "Request", "assistant": "Your reply", "tool": "The result"}
+_HEADINGS = {
+    "system": "",
+    "user": "# Request\n",
+    "assistant": "# Your reply\n",
+    "tool": "# The result\n",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,8 @@ class ExternalPlanner:
             prompt = _prompt(request)
             said = await self.agent.ask(worktree.path, self.emit, None, prompt, read_only=True)
         except TaskFailed as failure:
-            raise RunHalted(failure.cause, f"\nSee that `{self.name}` works on its own.") from None
+            cure = f"\nSee that `{self.name}` works on its own."
+            raise RunHalted(failure.cause, cure, code=failure.code) from None
         finally:
             await in_thread(worktree.remove)
         plans, text = extract_tag("plan", said)
@@ -55,14 +60,11 @@ class ExternalPlanner:
 def _prompt(request: ModelRequest) -> str:
     """It keeps nothing from one run to the next, so it is told the whole conversation."""
     schema = next(tool.parameters for tool in request.tools if tool.name == _SUBMIT)
-    turns = [
-        (
-            _HEADINGS[message.role],
-            message.text + "".join(f"\n<plan>{call.arguments}</plan>" for call in message.calls),
-        )
-        for message in request.messages
-    ]
-    return sections(*turns, ("How to reply", render("external_plan", schema=json.dumps(schema))))
+    parts = []
+    for message in request.messages:
+        text = message.text + "".join(f"\n<plan>{call.arguments}</plan>" for call in message.calls)
+        parts.append(_HEADINGS[message.role] + text)
+    return "\n\n".join([*parts, render("external_plan", schema=json.dumps(schema))])
 
 
 def _arguments(plan: str) -> str:

@@ -7,49 +7,73 @@ from itertools import count
 from typing import Any
 
 from agentflow.core.errors import PlanError
+from agentflow.core.messages import ToolSpec
 from agentflow.core.plan import SUCCEEDED, Task, validate
 from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.core.state import TaskState
 from agentflow.core.text import listing
+from agentflow.prompts import render
 from agentflow.settings.schema import Settings
 
 _MAX_STEM = 56
 _NOT_IN_A_COMMAND = re.compile(r"[\x00\ud800-\udfff]")
 
 
-def read_plan(
+def submit_plan_spec(roles: list[str]) -> ToolSpec:
+    text, texts = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
+    task = {
+        "id": {**text, "description": render("planner.id")},
+        "goal": text,
+        "needs": {**texts, "description": render("planner.needs")},
+        "files": texts,
+        "check": text,
+        **({"agent": {**text, "enum": roles}} if roles else {}),
+    }
+    items = {"type": "object", "properties": task, "required": ["id", "goal"]}
+    properties = {
+        "tasks": {"type": "array", "items": items},
+        "check": {**text, "description": render("planner.check")},
+        "notes": {**text, "description": render("planner.notes")},
+    }
+    parameters = {"type": "object", "properties": properties, "required": ["tasks"]}
+    return ToolSpec("submit_plan", render("planner.submit_plan"), parameters)
+
+
+def parse_plan(
     proposed: Sequence[Any], settings: Settings, earlier: Mapping[str, TaskState]
 ) -> list[Task]:
     """The supervisor's tasks. The id of an `earlier` task that did not succeed retries it."""
-    tasks = _read(proposed, settings, "task", earlier)
+    tasks = _parse(proposed, settings, "task", earlier)
     ids = {task.id for task in tasks}
     if not tasks:
         raise PlanError("The plan has no tasks.")
     if done := [name for name in earlier if name in ids and earlier[name].status in SUCCEEDED]:
-        raise PlanError(f"Already done: {listing(done)}.", "Give further work a new id.")
+        cause = f"Already done: {listing(done)}."
+        raise PlanError(cause, "Give further work a new id.", code="duplicate_task")
     if len(ids | earlier.keys()) > settings.max_tasks:
         room = max(settings.max_tasks - len(earlier), 0)
-        raise PlanError(f"The run has room for {room} new tasks.")
+        raise PlanError(f"The run has room for {room} new tasks.", code="too_many_tasks")
     validate(tasks, {name: state.task for name, state in earlier.items()})
     for task in tasks:
         for need in set(task.needs) - ids:
             if earlier[need].status == "failed":
-                raise PlanError(f"{task.id!r} needs {need!r}, which failed.", "Retry that too.")
+                cause = f"{task.id!r} needs {need!r}, which failed."
+                raise PlanError(cause, "Retry that too.", code="need_failed")
     return tasks
 
 
-def read_spawned(
+def parse_new_tasks(
     proposed: Sequence[Any], settings: Settings, parent: Task, plan: Mapping[str, Task]
 ) -> list[Task]:
     """A worker's new tasks. They need it, and an id that is taken is changed."""
-    tasks = _read(proposed, settings, parent.id, plan)
+    tasks = _parse(proposed, settings, parent.id, plan)
     taken, renamed = {*plan, *(task.id for task in tasks)}, {}
     known = {name.lower() for name in plan}
     for task in tasks:
         if task.id.lower() in known:
             renamed[task.id] = free_id(task.id, taken)
             taken.add(renamed[task.id])
-    spawned = [
+    added = [
         replace(
             task,
             id=renamed.get(task.id, task.id),
@@ -63,12 +87,12 @@ def read_spawned(
     role = settings.agents.get(parent.agent or settings.agent or "")
     if parent.in_place and not (role and role.command):
         # Nothing confines them, so a model may not choose more power than its own role has.
-        spawned = [replace(task, agent=parent.agent, check=None) for task in spawned]
-    validate(spawned, plan)
-    return spawned
+        added = [replace(task, agent=parent.agent, check=None) for task in added]
+    validate(added, plan)
+    return added
 
 
-def read_check(command: str | None) -> str | None:
+def parse_check(command: str | None) -> str | None:
     if command and _NOT_IN_A_COMMAND.search(command):
         raise PlanError(f"The check {command[:80]!r} holds a character that no shell takes.")
     return command or None
@@ -79,11 +103,11 @@ def free_id(stem: str, taken: Collection[str], start: int = 1) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _read(
+def _parse(
     proposed: Sequence[Any], settings: Settings, stem: str, known: Collection[str]
 ) -> list[Task]:
     if len(proposed) > settings.max_tasks:
-        raise PlanError(f"A run has at most {settings.max_tasks} tasks.")
+        raise PlanError(f"A run has at most {settings.max_tasks} tasks.", code="too_many_tasks")
     entries = [entry if isinstance(entry, dict) else {"goal": entry} for entry in proposed]
     taken = {*known, *(str(entry.get("id")) for entry in entries)}
     tasks = []
@@ -93,14 +117,14 @@ def _read(
         agent = _text(entry, "agent", name) if settings.agents else None
         if agent and agent not in settings.agents:
             cure = f"Choose from {listing(list(settings.agents), 50)}, or name none."
-            raise PlanError(f"There is no agent {agent!r}.", cure, task=name)
+            raise PlanError(f"There is no agent {agent!r}.", cure, task=name, code="unknown_role")
         tasks.append(
             Task(
                 id=name,
                 goal=_text(entry, "goal", name) or "",
                 needs=_names(entry.get("needs")),
                 files=tuple(path.removeprefix("./") for path in _names(entry.get("files"))),
-                check=read_check(_text(entry, "check", name)),
+                check=parse_check(_text(entry, "check", name)),
                 agent=agent,
             )
         )
@@ -124,4 +148,4 @@ def refuse_secret_checks(checks: Iterable[str | None], secrets: Secrets) -> None
     for check in filter(None, checks):
         if REDACTED in (shown := secrets.redact(check)):
             cure = "Have it read the value from the environment, or from its file."
-            raise PlanError(f"The check `{shown}` holds a secret.", cure)
+            raise PlanError(f"The check `{shown}` holds a secret.", cure, code="secret_in_check")

@@ -8,6 +8,7 @@ import tomllib
 from functools import cache
 from importlib.resources import files
 from string import Template
+from typing import Any
 
 
 def render(prompt: str, /, **values: object) -> str:
@@ -16,8 +17,14 @@ def render(prompt: str, /, **values: object) -> str:
     return Template(template).substitute(values).strip()
 
 
+def render_sections(layout: str, /, **bodies: str | None) -> str:
+    """Markdown with the headings of a table in `sections.toml`. Empty sections are left out."""
+    sections = ((heading, bodies[key]) for key, heading in _short_texts("sections")[layout].items())
+    return "\n\n".join(f"# {title}\n{body}" if title else body for title, body in sections if body)
+
+
 @cache
-def _short_texts(area: str) -> dict[str, str]:
+def _short_texts(area: str) -> dict[str, Any]:
     return tomllib.loads(_read(f"{area}.toml"))
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentflow.core.errors import InputError
-from agentflow.engine.recovery import load_request
+from agentflow.engine.recovery import load_spec
 from agentflow.flows.load import Flow, load_flow
 from agentflow.flows.schema import FlowFile
 from agentflow.git.repository import Repository
@@ -48,7 +48,7 @@ def require_trust(paths: Paths, flow: Flow) -> None:
 
 def require_trust_again(paths: Paths, run: StoredRun) -> None:
     """The code in a flow's tool folders may have changed since the run began."""
-    request, _ = load_request(run, paths)
+    request, _ = load_spec(run, paths)
     if request.sources.get("tool_folders") == "flow":
         claims = trust.resumed_claims(_store(paths), request.settings)
         trust.require(_store(paths), claims, _refusal(f"Run {run.id}", f"resume {run.id}"))

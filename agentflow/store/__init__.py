@@ -1,1 +1,1 @@
-"""What a run keeps on disk: its events, its checkpoints and its mail from other processes."""
+"""What a run keeps on disk: its events, its checkpoints and the commands sent to it."""

@@ -5,20 +5,14 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
-from agentflow.core.executor import Record
+from agentflow.core.checkpoints import CheckpointRecord
 from agentflow.core.secrets import Secrets
-from agentflow.store.codec import FORMAT, require_format, to_json
+from agentflow.store.codec import FORMAT, decode_record, require_format, to_json
 from agentflow.store.lines import append_line, read_lines
-
-# Format 1 has no checksums, so its records are known by their keys.
-_POSITION = {"kind", "commit", "base", "heard"}
-_FORMAT_1_KEYS = (
-    {"kind", "fault"},
-    {*_POSITION, "request"},
-    {*_POSITION, "role", "kept", "seen", "conversation", "outcomes"},
-)
+from agentflow.store.migrations import is_format_1_record, migrate_record
 
 
 class CheckpointFile:
@@ -27,14 +21,14 @@ class CheckpointFile:
         self._secrets = secrets
         self.records, self._size = _read(self._path)
 
-    def append(self, record: Record) -> None:
+    def append(self, record: CheckpointRecord) -> None:
         if not self._size:
             self._path.parent.mkdir(exist_ok=True)
             self._size = append_line(self._path, to_json({"format": FORMAT}), 0)
-        stored = json.loads(self._secrets.redact_json(to_json(record)))
-        line = to_json({**stored, "checksum": _checksum(stored)})
+        fields = json.loads(self._secrets.redact_json(to_json(record)))
+        line = to_json({**fields, "checksum": _checksum(fields)})
         self._size = append_line(self._path, line, self._size)
-        self.records.append(stored)
+        self.records.append(decode_record(fields))
 
 
 def repair_checkpoints(run_folder: Path) -> list[Path]:
@@ -52,7 +46,7 @@ def repair_checkpoints(run_folder: Path) -> list[Path]:
     return damaged
 
 
-def _read(path: Path) -> tuple[list[Record], int]:
+def _read(path: Path) -> tuple[list[CheckpointRecord], int]:
     """The records before any damaged one, as each builds on the last, and their size in bytes."""
     lines, _ = read_lines(path)
     match _parse(lines[0]) if lines else None:
@@ -61,22 +55,23 @@ def _read(path: Path) -> tuple[list[Record], int]:
         case _:
             return [], 0
     records, size = [], len(lines[0]) + 1
-    for line in lines[1:]:
-        record = _parse(line)
-        checksum = record.pop("checksum", None)
-        if checksum != _checksum(record) and (checksum or set(record) not in _FORMAT_1_KEYS):
-            break
-        records.append(record)
-        size += len(line) + 1
+    with suppress(ValueError):
+        for line in lines[1:]:
+            fields = _parse(line)
+            checksum = fields.pop("checksum", None)
+            if checksum != _checksum(fields) and (checksum or not is_format_1_record(fields)):
+                break
+            records.append(decode_record(migrate_record(fields)))
+            size += len(line) + 1
     return records, size
 
 
-def _parse(line: bytes) -> Record:
+def _parse(line: bytes) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(record := json.loads(line), dict):
-            return record
+        if isinstance(fields := json.loads(line), dict):
+            return fields
     return {}
 
 
-def _checksum(record: Record) -> int:
-    return crc32(to_json(record).encode())
+def _checksum(fields: dict[str, Any]) -> int:
+    return crc32(to_json(fields).encode())

@@ -1,22 +1,19 @@
-"""Events as lines of JSON."""
+"""What a run stores, as JSON. Pydantic decodes it."""
 
 import json
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeVar, cast
 
 from agentflow.core import events as ev
+from agentflow.core.checkpoints import CheckpointRecord
 from agentflow.core.errors import InputError
-from agentflow.core.messages import Image, Message, ToolCall
-from agentflow.core.plan import Task
 
-# Of all that a run stores: the journal, the request, and both kinds of checkpoint.
-# Format 2 only adds fields to format 1, each with a default, so both are read in the same way.
-FORMAT = 3
+FORMAT = 3  # The version of all that a run stores. `migrations.py` reads the earlier ones.
 
 T = TypeVar("T")
-_adapters: dict[type, Any] = {}
 _TYPES = {kind.__name__: kind for kind in ev.Event.__subclasses__()}
 
 
@@ -35,14 +32,8 @@ def encode(event: ev.Event) -> str:
     return to_json({"type": type(event).__name__, **vars(event)})
 
 
-def decode_task(fields: dict[str, Any]) -> Task:
-    return Task(**{**fields, "needs": tuple(fields["needs"]), "files": tuple(fields["files"])})
-
-
-def decode_message(fields: dict[str, Any]) -> Message:
-    calls = tuple(ToolCall(**call) for call in fields["calls"])
-    images = tuple(Image(**image) for image in fields["images"])
-    return Message(**{**fields, "calls": calls, "images": images})
+def decode_record(fields: object) -> CheckpointRecord:
+    return validate(cast(type[CheckpointRecord], CheckpointRecord), fields)
 
 
 def decode(line: str | bytes) -> ev.Event:
@@ -67,15 +58,17 @@ def decode_whole(lines: Iterable[bytes]) -> list[ev.Event]:
 
 def validate(kind: type[T], fields: object) -> T:
     """A dataclass from its JSON data. Raise ValueError if that has another shape."""
-    if kind not in _adapters:
-        from pydantic import TypeAdapter  # Slow to import, and cached reports do without it.
+    return cast(T, _adapter(cast(type, kind)).validate_python(fields))
 
-        _adapters[kind] = TypeAdapter(kind)
-    value: T = _adapters[kind].validate_python(fields)
-    return value
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter  # It is slow to import, and cached reports do without it.
+
+    return TypeAdapter(kind)
 
 
 def require_format(found: int) -> None:
     if found > FORMAT:
         cause = f"This run is stored in format {found}, and this agentflow reads format {FORMAT}."
-        raise InputError(cause, "Upgrade agentflow to open it.")
+        raise InputError(cause, "Upgrade agentflow to open it.", code="newer_format")

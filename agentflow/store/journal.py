@@ -1,14 +1,15 @@
-"""The live run's side of the journal."""
+"""Writes the journal of a live run."""
 
+import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from agentflow.core import events as ev
 from agentflow.core.report import build_report
 from agentflow.core.secrets import Secrets
 from agentflow.core.state import replay
 from agentflow.store.codec import decode, encode
-from agentflow.store.lines import append_line, read_lines, replace_text
+from agentflow.store.lines import append_line, replace_text
 from agentflow.store.report_cache import save_report, stamp
 from agentflow.store.runs import StoredRun
 
@@ -16,14 +17,14 @@ from agentflow.store.runs import StoredRun
 class Journal:
     """Stores each event, folds it into `state`, and then tells the listeners."""
 
-    def __init__(self, run: StoredRun, secrets: Secrets, listeners: Sequence[ev.Emit] = ()) -> None:
+    def __init__(self, run: StoredRun, secrets: Secrets) -> None:
         self.run = run
-        self.listeners = list(listeners)
+        self.listeners: list[ev.Emit] = []
         self._secrets = secrets
-        self.earlier = run.events()
-        _, self._size = read_lines(run.journal_file)
-        self.state = replay(self.earlier)
-        self._seq = self.earlier[-1].seq
+        events, self._size, _ = run.read_journal()
+        self.state = replay(events)
+        self._seq = events[-1].seq
+        self._ended = asyncio.Event()
         run.report_file.unlink(missing_ok=True)
 
     @staticmethod
@@ -45,5 +46,13 @@ class Journal:
             save_report(
                 self.run.report_file, build_report(self.state), stamp(self.run.journal_file)
             )
+        if isinstance(event, ev.TaskFinished | ev.ApprovalAnswered):
+            self._ended.set()
+            self._ended.clear()
         for listener in self.listeners:
             listener(event)
+
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        """`condition` is asked again each time that a task ends or a question is answered."""
+        while not condition():
+            await self._ended.wait()

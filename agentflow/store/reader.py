@@ -12,23 +12,21 @@ JOURNAL = "journal.jsonl"
 START = "start.json"  # A copy of the journal's first line, without which the rest is of no use.
 
 
-class Contents(NamedTuple):
+class JournalContents(NamedTuple):
     events: list[ev.Event]  # The first is always a RunStarted.
     offset: int  # Where the next line will begin.
     whole: bool
 
 
-def read_journal(run_folder: Path) -> Contents:
+def read_journal(run_folder: Path) -> JournalContents:
     try:
         lines, offset = read_lines(run_folder / JOURNAL)
     except OSError:
         lines, offset = [], 0
     events = decode_whole(lines)
-    asked = {event.approval for event in events if isinstance(event, ev.ApprovalAsked)}
-    events = [e for e in events if not isinstance(e, ev.ApprovalAnswered) or e.approval in asked]
     if events and isinstance(events[0], ev.RunStarted):
-        return Contents(events, offset, whole=len(events) == len(lines))
-    return Contents([read_start(run_folder), *events], offset, whole=False)
+        return JournalContents(events, offset, whole=len(events) == len(lines))
+    return JournalContents([read_start(run_folder), *events], offset, whole=False)
 
 
 def read_start(run_folder: Path) -> ev.RunStarted:

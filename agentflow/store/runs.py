@@ -20,7 +20,7 @@ from agentflow.store.lines import read_lines
 from agentflow.store.reader import (
     JOURNAL,
     START,
-    Contents,
+    JournalContents,
     read_journal,
     read_start,
     unknown_start,
@@ -68,8 +68,8 @@ class StoredRun:
         return self.folder / "request.json"
 
     @property
-    def graph_file(self) -> Path:
-        return self.folder / "graph.sqlite"
+    def supervisor_file(self) -> Path:
+        return self.folder / "supervisor.json"
 
     @property
     def commands(self) -> CommandQueue:
@@ -108,14 +108,14 @@ class StoredRun:
         return read_start(self.folder)
 
     def events(self) -> list[ev.Event]:
-        return self._read().events
+        return self.read_journal().events
 
     async def follow(self) -> AsyncIterator[ev.Event]:
         """The events so far, then new ones as they come, until no process holds the run."""
         import asyncio  # Slow to import, and `status` does without it.
 
         live = self.live
-        events, offset, _ = self._read()
+        events, offset, _ = self.read_journal()
         while True:
             for event in events:
                 yield event
@@ -133,7 +133,7 @@ class StoredRun:
         """The run's state once it is `enough`, no process holds the run, or the time is up."""
         deadline = time.monotonic() + seconds
         live = self.live
-        events, offset, whole = self._read()
+        events, offset, whole = self.read_journal()
         state = replay(events)
         if not whole:
             state.warnings.append(damage_warning(self.journal_file))
@@ -190,7 +190,7 @@ class StoredRun:
             report["warnings"] = [*report["warnings"], warning]
         return report
 
-    def _read(self) -> Contents:
+    def read_journal(self) -> JournalContents:
         contents = read_journal(self.folder)
         if not contents.whole:
             self.warn(damage_warning(self.journal_file))

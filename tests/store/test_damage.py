@@ -85,7 +85,7 @@ def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
         Project(repo).resume(runs[0].id)
 
 
-FILES = ["journal.jsonl", "request.json", "graph.sqlite", "checkpoints/b.jsonl", "mail/1"]
+FILES = ["journal.jsonl", "request.json", "supervisor.json", "checkpoints/b.jsonl", "mail/1"]
 # Each file with one kind of damage. DAMAGE=all tries every pair.
 PAIRS = [(name, how) for name in FILES for how in DAMAGES]
 SOME = [*zip(FILES, ["cut", "an object", "garbage", "one line", "cut"], strict=True)]

@@ -129,18 +129,18 @@ def test_spellings_of_one_remote_share_a_queue(tmp_path):
     assert {policy.queue_name(repo, remote) for remote in spellings} == {"agentflow-shop"}
 
 
-def admit(own, asked, role="", tip="0" * 40):
-    order = TaskRequest(
+def require_allowed(own, asked, role="", tip="0" * 40):
+    request = TaskRequest(
         key="a",
         task=Task(id="a", goal="Do a."),
         role=role,
         branch=None,
         tip=tip,
-        briefing=RunInfo(run="run"),
+        run_info=RunInfo(run="run"),
         checkpoint=(),
     )
-    config = policy.granted(own, {"own_endpoint": False, **asked})
-    policy.admit(order, config, own.settings)
+    config = policy.worker_config(own, {"own_endpoint": False, **asked})
+    policy.require_allowed(request, config, own.settings)
     return config.settings
 
 
@@ -154,7 +154,7 @@ def test_a_worker_takes_no_setting_that_is_its_own(tmp_path):
         "remote": "/srv/other.git",
         "iterations": 9,
     }
-    assert admit(own, asked) == own.settings.model_copy(update={"iterations": 9})
+    assert require_allowed(own, asked) == own.settings.model_copy(update={"iterations": 9})
 
 
 @pytest.mark.parametrize(
@@ -169,10 +169,10 @@ def test_a_worker_takes_no_setting_that_is_its_own(tmp_path):
 )
 def test_a_worker_refuses(tmp_path, asked, how):
     with pytest.raises(RunHalted):
-        admit(make_config(tmp_path), asked, **how)
+        require_allowed(make_config(tmp_path), asked, **how)
 
 
 def test_a_role_outside_the_sandbox_is_played_as_the_worker_defines_it(tmp_path):
     own = make_config(tmp_path, agents={"build": {"command": ["make"], "sandbox": False}})
     asked = {"agents": {"build": {"command": ["other"], "sandbox": False}}}
-    assert admit(own, asked, "build").agents["build"].command == ["make"]
+    assert require_allowed(own, asked, "build").agents["build"].command == ["make"]

@@ -1,20 +1,19 @@
 """Runs a task of an AgentOrk workflow, with that tool's variables and its rules for data."""
 
-import asyncio
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from agentflow.compat.agentork.nodes import EVERYWHERE, Repeat, Source, Stage, Step, Target
+from agentflow.compat.agentork.nodes import SHARED_INPUTS, NodeTask, Repeat, Source, Step, Target
 from agentflow.core.agent import Turn
 from agentflow.core.errors import TaskFailed
 from agentflow.core.messages import Message
 from agentflow.core.outcomes import CommandResult, Outcome
-from agentflow.core.task_groups import task_group
-from agentflow.core.text import clip
+from agentflow.core.plan import SUCCEEDED, Task
+from agentflow.core.text import clip, headline
 from agentflow.sandbox.factory import unsandboxed_shell
 from agentflow.sandbox.program import (
     SHOWN_CHARS,
@@ -23,61 +22,66 @@ from agentflow.sandbox.program import (
     with_retries,
 )
 from agentflow.settings.config import Config
+from agentflow.settings.document import Document
+from agentflow.settings.schema import Role
+from agentflow.settings.validation import validate
 
 Data = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class StageAgent:
-    stage: Stage
-    config: Config
+class AgentOrkAgent:
+    def __init__(self, role: Role, config: Config) -> None:
+        self._node_task = validate(NodeTask, Document("agentork", role.agentork or {}))
+        self._config = config
 
-    async def work(self, job: Turn) -> Outcome:
-        run = _StageRun(self.stage, self.config, job)
-        run.recall()
-        if self.stage.repeat:
-            return await run.loop(self.stage.repeat)
-        output = await run.step(self.stage.steps[0], 0, {})
+    async def take_turn(self, turn: Turn) -> Outcome:
+        runner = _NodeRunner(self._node_task, self._config, turn)
+        if item := turn.session.task.input:
+            return Outcome("", await runner.run_item(**item))
+        runner.restore()
+        if repeat := self._node_task.repeat:
+            return await runner.loop(repeat)
+        output = await runner.step(self._node_task.steps[0], 0, {})
         return Outcome(_summary(output), output)
 
 
 @dataclass
-class _StageRun:
-    stage: Stage
+class _NodeRunner:
+    node_task: NodeTask
     config: Config
-    job: Turn
+    turn: Turn
     state: Data = field(default_factory=dict)
     outputs: Data = field(default_factory=dict)
     finished: Data = field(default_factory=dict)  # The commands that ran before a resume.
 
-    def recall(self) -> None:
+    def restore(self) -> None:
         """The state is worked out from earlier outputs, so no task can overwrite another's."""
-        known = self.job.desk.briefing
+        known = self.turn.session.run_info
         self.state.update(known.inputs)
-        for earlier in self.stage.earlier:
-            output = known.earlier[earlier.task].output
+        for earlier in self.node_task.earlier:
+            output = known.needs[earlier.task].output
             if earlier.looped:
                 output = (output or {}).get(earlier.node)
-            self._note(earlier.node, earlier.targets, output)
-        for message in self.job.conversation.messages:
+            self._record(earlier.node, earlier.targets, output)
+        for message in self.turn.conversation.messages:
             self.finished[message.call_id] = json.loads(message.text)
 
     async def loop(self, repeat: Repeat) -> Outcome:
-        steps, evaluator = self.stage.steps, self.stage.steps[-1].node
+        steps, evaluator = self.node_task.steps, self.node_task.steps[-1].node
         feedback: Data = {}
-        for turn in range(repeat.times):
+        for iteration in range(repeat.times):
             for step in steps:
-                await self._step_in_loop(step, turn, feedback if step is steps[0] else {})
+                await self._step_in_loop(step, iteration, feedback if step is steps[0] else {})
             verdict = self.outputs.get(evaluator) or {}
             feedback = {"feedback": _field(verdict, "feedback")}
-            if self._passed(repeat, verdict, last=turn == repeat.times - 1):
+            if self._passed(repeat, verdict, last=iteration == repeat.times - 1):
                 outputs = {step.node: self.outputs.get(step.node) for step in steps}
                 return Outcome(_summary(self.outputs.get(steps[0].node)), outputs)
         for step in repeat.exhausted:
             await self._step_in_loop(step, repeat.times, {})
         then = "".join(f"\nThen {step.node} ran." for step in repeat.exhausted)
         cause = f"{evaluator} did not pass it in {repeat.times} rounds: {_summary(verdict)}"
-        raise TaskFailed(cause + then)
+        raise TaskFailed(cause + then, code="not_passed")
 
     def _passed(self, repeat: Repeat, verdict: Data, *, last: bool) -> bool:
         if repeat.until is None:
@@ -87,21 +91,21 @@ class _StageRun:
             value = value.get(name) if isinstance(value, dict) else None
         return bool(value == repeat.until.equals)
 
-    async def _step_in_loop(self, step: Step, turn: int, extra: Data) -> None:
+    async def _step_in_loop(self, step: Step, iteration: int, extra: Data) -> None:
         try:
-            await self.step(step, turn, extra)
+            await self.step(step, iteration, extra)
         except TaskFailed as failure:
             if not step.may_fail:
-                raise TaskFailed(f"{step.node}: {failure}") from None
+                raise TaskFailed(f"{step.node}: {failure}", code=failure.code) from None
             self.outputs[step.node] = failure.output
 
-    async def step(self, step: Step, turn: int, extra: Data) -> Data:
+    async def step(self, step: Step, iteration: int, extra: Data) -> Data:
         items = self._items(step)
         if items:
-            output = await self._fan_out(step, turn, items, extra)
+            output = await self._fan_out(step, iteration, items, extra)
         else:
-            output = await self._once(step, f"{turn}", {}, extra)
-        self._note(step.node, step.targets, output)
+            output = await self._run_once(step, iteration, extra)
+        self._record(step.node, step.targets, output)
         _write_json(self._folder(step) / "output.json", output)
         self._write_files(step, {}, output, each=False)
         if not items:
@@ -113,62 +117,79 @@ class _StageRun:
         items = [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
         return [one for one in items if one.get("target_node") in (None, step.node)]
 
-    async def _fan_out(self, step: Step, turn: int, items: list[Data], extra: Data) -> Data:
+    async def _fan_out(self, step: Step, iteration: int, items: list[Data], extra: Data) -> Data:
+        """Each item becomes a task of its own, whose input names the file that is written here."""
         assert step.parallelism
-        limit = min(step.parallelism.limit, self.config.settings.count)
-        window, failures = asyncio.Semaphore(limit), []
+        session, limit = self.turn.session, min(step.parallelism.limit, self.config.settings.count)
+        outputs = [self.finished.get(f"{step.node}:{iteration}-{n}") for n in range(len(items))]
+        waiting = [number for number, output in enumerate(outputs) if output is None]
+        size, failures = limit if step.parallelism.mode == "fixed" else len(items), []
 
-        async def part(number: int) -> Data:
-            async with window:
-                try:
-                    output = await self._once(step, f"{turn}-{number}", items[number], extra)
-                except TaskFailed as failure:
-                    failures.append(f"Item {items[number].get('id', number + 1)}: {failure}")
-                    return {"error": str(failure)}
-            self._write_files(step, items[number], output, each=True)
-            return output
+        def part(number: int) -> Task:
+            file = self._folder(step) / f"input-{iteration}-{number}.json"
+            _write_json(file, {**self._input(step, items[number]), **extra})
+            name = items[number].get("id")
+            goal = headline(f"Item {number + 1 if name is None else name} of {step.node}", 200)
+            given = {"node": step.node, "file": str(file), "item": {"id": name}}
+            whole = replace(session.task, needs=(), on_error="continue")
+            return replace(whole, goal=goal, input=given, limit=limit)
 
-        results: list[Data] = []
-        batch = limit if step.parallelism.mode == "fixed" else len(items)
-        for first in range(0, len(items), batch):
-            async with task_group() as group:
-                parts = [group.create_task(part(n)) for n in range(len(items))[first:][:batch]]
-            results += [one.result() for one in parts]
+        for first in range(0, len(waiting), size):
+            batch = waiting[first : first + size]
+            name = f"{step.node}:{iteration}-{first}"
+            ended = await session.run_parts([part(number) for number in batch], name)
+            for number, state in zip(batch, ended, strict=True):
+                outputs[number] = state.output
+                if state.status not in SUCCEEDED:
+                    outputs[number] = {"error": state.summary}
+                    failures.append(f"Item {items[number].get('id', number + 1)}: {state.summary}")
         if failures:
-            raise TaskFailed(clip("\n".join(failures), SHOWN_CHARS), output={"results": results})
-        return {"results": results}
+            cause = clip("\n".join(failures), SHOWN_CHARS)
+            raise TaskFailed(cause, output={"results": outputs}, code="parts_failed")
+        return {"results": outputs}
 
-    async def _once(self, step: Step, key: str, item: Data, extra: Data) -> Data:
-        desk, name = self.job.desk, f"{step.node}:{key}"
-        if name in self.finished:
-            return dict(self.finished[name])
-        given = {**self._input(step, item), **extra}
-        file = self._folder(step) / (f"input-{key}.json" if item else "input.json")
-        program = self._program(step, item, given, _write_json(file, given))
-
-        async def attempt() -> CommandResult:
-            async with unsandboxed_shell(self.config, desk.shell.folder / step.runs.cwd) as shell:
-                result = await program.run(shell, desk.emit, desk.task.id)
-            if not result.ok:
-                raise program.failure(result)
-            return result
-
-        output = _output(step, await with_retries(step.runs.retries, attempt))
-        if item or self.stage.repeat:
-            self.job.conversation.messages.append(Message("tool", json.dumps(output), call_id=name))
-            await desk.checkpoint(self.job.role)
+    async def run_item(self, node: str, file: str, item: Data) -> Data:
+        repeat = self.node_task.repeat
+        steps = [*self.node_task.steps, *(repeat.exhausted if repeat else [])]
+        step = next(step for step in steps if step.node == node)
+        output = await self._run_command(step, item, _read(Path(file)), Path(file))
+        self._write_files(step, item, output, each=True)
         return output
 
-    def _program(self, step: Step, item: Data, given: Data, file: Path) -> Program:
-        blanks, runs = {**self._blanks(step, item), "input_file": str(file)}, step.runs
+    async def _run_once(self, step: Step, iteration: int, extra: Data) -> Data:
+        name = f"{step.node}:{iteration}"
+        if name in self.finished:
+            return dict(self.finished[name])
+        given = {**self._input(step, {}), **extra}
+        file = _write_json(self._folder(step) / "input.json", given)
+        output = await self._run_command(step, {}, given, file)
+        if self.node_task.repeat:
+            self.turn.conversation.messages.append(
+                Message("tool", json.dumps(output), call_id=name)
+            )
+            await self.turn.session.checkpoint(self.turn.role)
+        return output
+
+    async def _run_command(self, step: Step, item: Data, given: Data, file: Path) -> Data:
+        session, runs = self.turn.session, step.runs
+        blanks = {**self._blanks(step, item), "input_file": str(file)}
         env = {f"AGENTORK_{name.upper()}": value for name, value in blanks.items() if value}
         env["AGENTORK_INSTANCE_ID"] = ":".join(filter(None, [step.node, blanks["task_id"]]))
-        return Program(
+        program = Program(
             words=runs.command,
             blanks={**blanks, "input_json": json.dumps(given, ensure_ascii=False)},
             env={**runs.env, **env},
             timeout=runs.timeout_sec if runs.timeout_sec > 0 else None,
         )
+
+        async def attempt() -> CommandResult:
+            async with unsandboxed_shell(self.config, session.shell.folder / runs.cwd) as shell:
+                result = await program.run(shell, session.emit, session.task.id)
+            if not result.ok:
+                raise program.failure(result)
+            return result
+
+        return _output(step, await with_retries(runs.retries, attempt))
 
     def _input(self, step: Step, item: Data) -> Data:
         if step.sources:
@@ -178,7 +199,7 @@ class _StageRun:
         values = [value for value in taken if value is not None]
         payload: Any = values[0] if len(values) == 1 else values or {}
         given = {**item, **(payload if isinstance(payload, dict) else {"payload": payload})}
-        return {**{name: self.state[name] for name in EVERYWHERE if name in self.state}, **given}
+        return {**{name: self.state[name] for name in SHARED_INPUTS if name in self.state}, **given}
 
     def _take(self, source: Source, step: Step, item: Data) -> Any:
         if source.kind == "literal":
@@ -193,7 +214,7 @@ class _StageRun:
             return values[0]
         return _merged([value for value in values if value is not None], source.merge)
 
-    def _note(self, node: str, targets: Iterable[Target], output: Any) -> None:
+    def _record(self, node: str, targets: Iterable[Target], output: Any) -> None:
         self.outputs[node] = output
         for target in targets:
             if target.to == "state" and target.slot and output is not None:
@@ -206,15 +227,15 @@ class _StageRun:
                 _write_json(self._path(target.path, step, item), output)
 
     def _path(self, template: str, step: Step, item: Data) -> Path:
-        return self.job.desk.shell.folder / fill_blanks(template, self._blanks(step, item))
+        return self.turn.session.shell.folder / fill_blanks(template, self._blanks(step, item))
 
     def _folder(self, step: Step) -> Path:
         return Path(self._blanks(step, {})["run_dir"], "nodes", quote(step.node, safe=""))
 
     def _blanks(self, step: Step, item: Data) -> dict[str, str]:
-        desk = self.job.desk
-        run = desk.briefing.run
-        folder = desk.shell.folder / fill_blanks(self.stage.run_dir, {"run_id": run})
+        session = self.turn.session
+        run = session.run_info.run
+        folder = session.shell.folder / fill_blanks(self.node_task.run_dir, {"run_id": run})
         task = "" if item.get("id") is None else str(item["id"])
         return {"run_id": run, "run_dir": str(folder), "node_id": step.node, "task_id": task}
 
@@ -266,8 +287,11 @@ def _read(path: Path) -> Any:
 
 def _write_json(path: Path, value: Data) -> Path:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(value, ensure_ascii=False), "utf-8", "backslashreplace")
+        data = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+        # After a resume, an item's command may be reading the file already.
+        if not (path.is_file() and path.read_bytes() == data):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
         return path
     except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
         raise TaskFailed(f"{path} cannot be written: {error.strerror}.") from None

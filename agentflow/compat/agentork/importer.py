@@ -7,7 +7,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentflow.compat.agentork.layout import Unit, check_names, lay_out
-from agentflow.compat.agentork.nodes import EVERYWHERE, Earlier, Repeat, Stage, Step, Target
+from agentflow.compat.agentork.nodes import (
+    SHARED_INPUTS,
+    EarlierNode,
+    NodeTask,
+    Repeat,
+    Step,
+    Target,
+)
 from agentflow.compat.agentork.schema import Workflow
 from agentflow.core.text import headline
 from agentflow.settings.document import Document
@@ -27,9 +34,9 @@ def translate(document: Document) -> Document:
     importer = _Importer(flow, document)
     widths = (node.parallelism.limit if node.parallelism else 1 for node in flow.graph.nodes)
     # Nothing in agentflow.yaml may make it ask for a model, or hold its branches back.
-    alone = {"count": sum(widths), "review": None, "memory": "off", "fail_fast": False}
+    settings = {"count": sum(widths), "review": None, "memory": "off", "fail_fast": False}
     plan = {"name": flow.name, "agents": importer.roles, "tasks": importer.tasks}
-    return Document(document.name, {**alone, **plan})
+    return Document(document.name, {**settings, **plan})
 
 
 class _Importer:
@@ -41,7 +48,7 @@ class _Importer:
         self._flow = flow
         self._nodes = {node.id: node for node in flow.graph.nodes}
         self._taken: set[str] = set()
-        self._placed: dict[str, Earlier] = {}
+        self._placed: dict[str, EarlierNode] = {}
         self._depth: dict[str, int] = {}
         self._rank: dict[str, int] = {}
         self._writers: dict[str, list[str]] = defaultdict(list)
@@ -61,8 +68,8 @@ class _Importer:
         read = {*direct, *self._read([*steps, *exhausted], repeat, depth)}
         earlier = [self._placed[node] for node in sorted(read, key=self._rank.__getitem__)]
         run_dir = self._flow.state.base_dir
-        stage = Stage(run_dir=run_dir, steps=steps, earlier=earlier, repeat=repeat)
-        self.roles[name] = {"agentork": stage.model_dump(exclude_defaults=True)}
+        node_task = NodeTask(run_dir=run_dir, steps=steps, earlier=earlier, repeat=repeat)
+        self.roles[name] = {"agentork": node_task.model_dump(exclude_defaults=True)}
         self.tasks.append(
             {
                 "id": name,
@@ -78,7 +85,7 @@ class _Importer:
 
     def _place(self, step: Step, task: str, depth: int, *, looped: bool) -> None:
         node, targets = step.node, [target for target in step.targets if target.to == "state"]
-        self._placed[node] = Earlier(node=node, task=task, looped=looped, targets=targets)
+        self._placed[node] = EarlierNode(node=node, task=task, looped=looped, targets=targets)
         self._depth[node], self._rank[node] = depth, len(self._rank)
         for target in targets:
             self._writers[target.slot or ""].append(node)
@@ -101,7 +108,7 @@ class _Importer:
 
     def _read(self, steps: list[Step], repeat: Repeat | None, depth: int) -> Iterator[str]:
         """The nodes of other tasks that these steps name, or whose state they read."""
-        slots = set(EVERYWHERE)
+        slots = set(SHARED_INPUTS)
         if repeat and repeat.until:
             slots.add(repeat.until.slot.partition(".")[0])
         for step in steps:

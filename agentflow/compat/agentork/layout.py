@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from agentflow.compat.agentork.schema import END, Loop, Workflow
+from agentflow.compat.agentork.schema import END, Workflow, WorkflowLoop
 from agentflow.settings.document import Document, Where, suggest
 
 Upstream = dict[str, list[str]]
@@ -16,7 +16,7 @@ class Unit:
     """One node, or a loop's nodes in their order."""
 
     nodes: list[str]
-    loop: Loop | None = None
+    loop: WorkflowLoop | None = None
     exhausted: list[str] = field(default_factory=list)  # Run only if the loop never passes.
 
 
@@ -81,7 +81,7 @@ def _mentions(flow: Workflow) -> Iterator[tuple[Where, Iterable[str | None]]]:
         yield where, {loop.on_success, loop.on_exhausted} - {END}
 
 
-def _loops(flow: Workflow) -> list[Loop]:
+def _loops(flow: Workflow) -> list[WorkflowLoop]:
     loops = flow.loops or list(filter(None, [flow.evaluator_optimizer]))
     first = {node.role: node.id for node in reversed(flow.graph.nodes)}
     generator, verifier = first.get("generator"), first.get("verifier")
@@ -90,12 +90,12 @@ def _loops(flow: Workflow) -> list[Loop]:
         times = flow.termination.max_rounds
         return [
             *loops,
-            Loop(generator_node=generator, evaluator_node=verifier, max_iterations=times),
+            WorkflowLoop(generator_node=generator, evaluator_node=verifier, max_iterations=times),
         ]
     return loops
 
 
-def _upstream(flow: Workflow, loops: list[Loop]) -> Upstream:
+def _upstream(flow: Workflow, loops: list[WorkflowLoop]) -> Upstream:
     """A node that `edges` leave out does not run, as in AgentOrk."""
     nodes = flow.graph.nodes
     edges = [(before, node.id) for node in nodes for before in node.depends_on]
@@ -116,7 +116,7 @@ def _upstream(flow: Workflow, loops: list[Loop]) -> Upstream:
     return upstream
 
 
-def _implied_edges(flow: Workflow, loops: list[Loop]) -> list[tuple[str, str]]:
+def _implied_edges(flow: Workflow, loops: list[WorkflowLoop]) -> list[tuple[str, str]]:
     handlers = {loop.on_exhausted for loop in loops}
     names = [node.id for node in flow.graph.nodes if node.id not in handlers]
     if flow.workflow.pattern != "parallel" or len(names) < 3:
@@ -136,7 +136,7 @@ def _in_order(upstream: Mapping[str, list[str]], document: Document) -> list[str
     return sorted(upstream, key=depth.__getitem__)
 
 
-def _between(loop: Loop, upstream: Upstream, order: list[str]) -> list[str]:
+def _between(loop: WorkflowLoop, upstream: Upstream, order: list[str]) -> list[str]:
     after, before = {loop.generator_node}, {loop.evaluator_node}
     for node in order:
         if after.intersection(upstream[node]):

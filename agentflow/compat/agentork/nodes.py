@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-EVERYWHERE = ("workspace", "source_dir")  # Added to each input, from the state.
+SHARED_INPUTS = ("workspace", "source_dir")  # Added to each input, from the state.
 
 
-class Part(BaseModel):
+class AgentOrkModel(BaseModel):
     model_config = ConfigDict(extra="forbid", populate_by_name=True, defer_build=True)
 
 
-class Command(Part):
+class NodeCommand(AgentOrkModel):
     command: list[str] = Field(min_length=1)
     cwd: str = "."
     env: dict[str, str] = {}
@@ -19,12 +19,12 @@ class Command(Part):
     retries: int = Field(default=0, ge=0)
 
 
-class Source(Part):
+class Source(AgentOrkModel):
     kind: Literal["upstream", "state", "file", "literal", "peer"] = Field(alias="from")
     node: str | None = None
     nodes: list[str] | None = None
     field: str | None = None
-    # A setting that is stored under a name that ends in "key" is taken for a secret.
+    # It is not named `key`, since a stored setting with such a name is taken for a secret.
     slot: str | None = Field(default=None, alias="key")
     path: str | None = None
     value: Any = None
@@ -37,29 +37,29 @@ class Source(Part):
         return upstream if self.kind == "peer" else []
 
 
-class Target(Part):
+class Target(AgentOrkModel):
     to: Literal["state", "file", "downstream"]
     slot: str | None = Field(default=None, alias="key")
     path: str | None = None
     field: str | None = None
 
 
-class Parallelism(Part):
+class Parallelism(AgentOrkModel):
     mode: Literal["max", "fixed"] = "max"
     limit: int = Field(default=3, ge=1)
 
 
-class Condition(Part):
+class Condition(AgentOrkModel):
     slot: str = Field(alias="state_key")
     equals: Any = True
 
 
-class Step(Part):
+class Step(AgentOrkModel):
     """A node, with its agent and its place in the graph."""
 
     node: str
     agent: str
-    runs: Command
+    runs: NodeCommand
     upstream: list[str] = []
     sources: list[Source] = []
     targets: list[Target] = []
@@ -67,7 +67,7 @@ class Step(Part):
     may_fail: bool = False
 
 
-class Earlier(Part):
+class EarlierNode(AgentOrkModel):
     """A node of another task, whose output or state is read here."""
 
     node: str
@@ -76,16 +76,16 @@ class Earlier(Part):
     targets: list[Target] = []
 
 
-class Repeat(Part):
+class Repeat(AgentOrkModel):
     times: int
     until: Condition | None = None
     exhausted: list[Step] = []
 
 
-class Stage(Part):
+class NodeTask(AgentOrkModel):
     """One node, or with `repeat` the nodes of a loop, from its generator to its evaluator."""
 
     run_dir: str
     steps: list[Step] = Field(min_length=1)
-    earlier: list[Earlier] = []
+    earlier: list[EarlierNode] = []
     repeat: Repeat | None = None

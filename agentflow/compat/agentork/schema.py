@@ -6,41 +6,48 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentflow.compat.agentork.nodes import Command, Condition, Parallelism, Part, Source, Target
+from agentflow.compat.agentork.nodes import (
+    AgentOrkModel,
+    Condition,
+    NodeCommand,
+    Parallelism,
+    Source,
+    Target,
+)
 
 END = "__end__"
 
 
-class Input(Part):
+class NodeInput(AgentOrkModel):
     sources: list[Source] = []
 
 
-class Output(Part):
+class NodeOutput(AgentOrkModel):
     targets: list[Target] = []
 
 
-class Node(Part):
+class Node(AgentOrkModel):
     id: str
     agent: str
     role: str | None = None
     depends_on: list[str] = []
     on_error: Literal["fail", "continue", "retry"] = "fail"
     parallelism: Parallelism | None = None
-    input: Input = Field(default_factory=Input)
-    output: Output = Field(default_factory=Output)
+    input: NodeInput = Field(default_factory=NodeInput)
+    output: NodeOutput = Field(default_factory=NodeOutput)
 
 
-class Edge(Part):
+class Edge(AgentOrkModel):
     start: list[str] = Field(alias="from")
     to: list[str]
 
 
-class Graph(Part):
+class Graph(AgentOrkModel):
     nodes: list[Node] = Field(min_length=1)
     edges: list[Edge] = []
 
 
-class Loop(Part):
+class WorkflowLoop(AgentOrkModel):
     generator_node: str
     evaluator_node: str
     max_iterations: int = Field(default=5, ge=1)
@@ -49,31 +56,31 @@ class Loop(Part):
     on_exhausted: str | None = None
 
 
-class Shape(Part):
+class Shape(AgentOrkModel):
     pattern: Literal["sequential", "parallel", "evaluator_optimizer", "composite"] = "sequential"
 
 
-class Collaboration(Part):
+class Collaboration(AgentOrkModel):
     pattern: Literal[
         "orchestrator_subagent", "generator_verifier", "agent_teams", "message_bus", "shared_state"
     ] = "orchestrator_subagent"
 
 
-class State(Part):
+class StateSettings(AgentOrkModel):
     base_dir: str = "./.agentork/runs/{run_id}"
 
 
-class Termination(Part):
+class Termination(AgentOrkModel):
     max_rounds: int = Field(default=10, ge=1)
 
 
-class Workflow(Part):
+class Workflow(AgentOrkModel):
     name: str
     workflow: Shape = Field(default_factory=Shape)
     collaboration: Collaboration = Field(default_factory=Collaboration)
-    state: State = Field(default_factory=State)
+    state: StateSettings = Field(default_factory=StateSettings)
     graph: Graph
-    agents: dict[str, Command] = {}
-    loops: list[Loop] = []
-    evaluator_optimizer: Loop | None = None
+    agents: dict[str, NodeCommand] = {}
+    loops: list[WorkflowLoop] = []
+    evaluator_optimizer: WorkflowLoop | None = None
     termination: Termination = Field(default_factory=Termination)

@@ -2,34 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
 from agentflow.core.agent import Conversation
-from agentflow.core.checkpoints import Saved
-from agentflow.core.executor import Record, Rejection
+from agentflow.core.checkpoints import (
+    CheckpointRecord,
+    Position,
+    RejectionRecord,
+    RoundRecord,
+    TurnRecord,
+)
 from agentflow.core.messages import Message
-from agentflow.core.outcomes import Outcome
-from agentflow.store.codec import decode_message
+from agentflow.core.outcomes import Outcome, Rejection
 
 
-def fault_record(fault: Rejection) -> Record:
-    return {"kind": "fault", "fault": fault}
+def position_of(position: Position) -> dict[str, Any]:
+    return {one.name: copy(getattr(position, one.name)) for one in fields(Position)}
 
 
 @dataclass
-class AttemptState:
-    commit: str | None = None
-    base: str | None = None  # The commit of the run's branch that `commit` has merged.
-    saved: Saved | None = None  # The work that `commit` lacks.
-    large_commit: str | None = None  # The commit that added large files, to deliver them.
-    moves: int = 0  # How often saved files have stayed behind on another machine.
-    edited: bool = False  # Whether the user has had a hand in the files.
-    unread: list[str] = field(default_factory=list)  # Notices that cannot be worked out again.
-    heard: int = 0
+class AttemptState(Position):
     seen: list[str] = field(default_factory=list)  # The files read, in order.
     repairs: int = 0
-    fault: Rejection | None = None  # Found, and not yet put to the agent.
+    rejection: Rejection | None = None  # Set until the agent is asked to repair it.
     request: str | None = None  # What began this turn.
     # This turn's finished steps. "0.2" is the third role that the turn's first role asked.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
@@ -40,13 +37,13 @@ class AttemptState:
     _stored_seen: int = 0
 
     @classmethod
-    def of(cls, records: Iterable[Record]) -> "AttemptState":
-        progress = cls()
+    def replay(cls, records: Iterable[CheckpointRecord]) -> Self:
+        state = cls()
         for record in records:
-            progress._read(record)
-        progress._stored = {role: [*c.messages] for role, c in progress.conversations.items()}
-        progress._stored_seen = len(progress.seen)
-        return progress
+            state._apply(record)
+        state._stored = {role: [*one.messages] for role, one in state.conversations.items()}
+        state._stored_seen = len(state.seen)
+        return state
 
     @property
     def rounds(self) -> int:
@@ -60,69 +57,45 @@ class AttemptState:
             asked += [task for task in conversation.new_tasks if task not in asked]
         return asked
 
-    def add_fault(self, fault: Rejection) -> Record:
-        self.fault, self.repairs = fault, self.repairs + 1
-        if fault.of_new_tasks:
+    def reject(self, rejection: Rejection) -> RejectionRecord:
+        self.rejection, self.repairs = rejection, self.repairs + 1
+        if rejection.of_new_tasks:
             for conversation in self.conversations.values():
                 conversation.new_tasks = []
-        return fault_record(fault)
+        return RejectionRecord(rejection)
 
-    def begin_turn(self, request: str) -> Record:
-        self.fault, self.request, self.outcomes = None, request, {}
-        return {"kind": "turn", "request": request, **self._position()}
+    def begin_turn(self, request: str) -> TurnRecord:
+        self.rejection, self.request, self.outcomes = None, request, {}
+        return TurnRecord(request=request, **position_of(self))
 
-    def store(self, role: str, step: str | None = None) -> Record:
-        """A record of what is new in the role's conversation, and of the outcome of `step`."""
+    def round_record(self, role: str, step: str | None = None) -> RoundRecord:
+        """What is new in the role's conversation, and the outcome of `step`."""
         conversation = self.conversations[role]
         pairs = zip(self._stored.get(role, ()), conversation.messages, strict=False)
         same = [stored is message for stored, message in pairs]
         kept = same.index(False) if False in same else len(same)
         self._stored[role] = [*conversation.messages]
         seen, self._stored_seen = self.seen[self._stored_seen :], len(self.seen)
-        return {
-            "kind": "round",
-            "role": role,
-            "kept": kept,
-            "seen": seen,
-            "conversation": {**vars(conversation), "messages": conversation.messages[kept:]},
-            "outcomes": {step: self.outcomes[step]} if step else {},
-            **self._position(),
-        }
-
-    def store_position(self) -> Record:
-        """A record of a change to the files between two turns."""
-        return {"kind": "position", **self._position()}
-
-    def _position(self) -> dict[str, Any]:
-        return {
-            "commit": self.commit,
-            "base": self.base,
-            "heard": self.heard,
-            "saved": self.saved and vars(self.saved),
-            "large_commit": self.large_commit,
-            "moves": self.moves,
-            "edited": self.edited,
-            "unread": [*self.unread],
-        }
-
-    def _read(self, record: Record) -> None:
-        if record["kind"] == "fault":
-            self.add_fault(Rejection(**record["fault"]))
-            return
-        self.commit, self.base, self.heard = record["commit"], record["base"], record["heard"]
-        self.saved = Saved(**record["saved"]) if record.get("saved") else None
-        self.large_commit, self.edited = record.get("large_commit"), record.get("edited", False)
-        self.unread, self.moves = [*record.get("unread", ())], record.get("moves", 0)
-        if record["kind"] == "position":
-            return
-        if record["kind"] == "turn":
-            self.begin_turn(record["request"])
-            return
-        stored = record["conversation"]
-        messages = self.conversations[record["role"]].messages
-        messages[record["kept"] :] = map(decode_message, stored["messages"])
-        self.conversations[record["role"]] = Conversation(
-            **{**stored, "messages": messages, "tools": [*stored["tools"]]}
+        return RoundRecord(
+            role=role,
+            kept=kept,
+            conversation=replace(conversation, messages=conversation.messages[kept:]),
+            seen=seen,
+            outcomes={step: self.outcomes[step]} if step else {},
+            **position_of(self),
         )
-        self.seen += record["seen"]
-        self.outcomes |= {step: Outcome(**fields) for step, fields in record["outcomes"].items()}
+
+    def _apply(self, record: CheckpointRecord) -> None:
+        if isinstance(record, Position):
+            vars(self).update(position_of(record))
+        match record:
+            case RejectionRecord():
+                self.reject(record.rejection)
+            case TurnRecord():
+                self.begin_turn(record.request)
+            case RoundRecord(role=role, conversation=new):
+                messages = self.conversations[role].messages
+                messages[record.kept :] = new.messages
+                self.conversations[role] = replace(new, messages=messages, tools=[*new.tools])
+                self.seen += record.seen
+                self.outcomes |= record.outcomes

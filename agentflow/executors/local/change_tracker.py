@@ -19,7 +19,7 @@ from agentflow.git.worktree_paths import filesystem_time
 from agentflow.tools.folder import Folder
 from agentflow.tools.tree import File, Missing
 
-# Past these it is generated, and nobody needs to hear of it line by line.
+# A larger change is taken to be generated, and is not compared with other workers' lines.
 _MOST_FILES = 300
 _MOST_BYTES = 500_000
 _CONFLICT = re.compile(r"^<{7} .*?^>{7} [^\n]*", re.M | re.S)
@@ -38,33 +38,33 @@ class ChangeTracker:
         self.notices = FileNotices(worktree.path)
         self._repo = repo
         self._authorship = worktree.selector.authorship
-        self.selection = Selection()  # As of the last look.
+        self.selection = Selection()  # As of the last scan.
         self._dirty = False
-        self._anything = False  # A command has run. One in the background may still be writing.
-        self._scan = False
+        self._ran_command = False  # One in the background may still be writing.
+        self._needs_scan = False
         self._new_files = False  # A file tool has written a file for the first time.
         self._told: dict[str, int] = {}
         self._untold = set(self.changed())
 
     @property
-    def has_news(self) -> bool:
-        return self._scan or bool(self._untold)
+    def has_changes(self) -> bool:
+        return self._needs_scan or bool(self._untold)
 
     @property
     def has_large_files(self) -> bool:
         return bool(self.selection.large)
 
-    def wrote(self, path: str | None) -> None:
+    def mark_written(self, path: str | None) -> None:
         self._dirty = True
         if path is None:
-            self._anything = self._scan = True
+            self._ran_command = self._needs_scan = True
             return
         self._untold.add(path)
         self._authorship.provided.pop(path, None)
         is_new = path not in self._authorship.written
         self._authorship.written[path] = changes.signature(self.worktree.path / path)
         if is_new:
-            self._scan = self._new_files = True
+            self._needs_scan = self._new_files = True
             self.worktree.store_authorship()
 
     def mark_untold(self, paths: Iterable[str]) -> None:
@@ -73,20 +73,20 @@ class ChangeTracker:
     @os_errors_halt_run()
     def begin_writing(self) -> None:
         """From now on, any file that changes is the agent's work."""
-        self.wrote(None)
+        self.mark_written(None)
         self._authorship.writing_since = filesystem_time(self.worktree.path.parent)
         self.worktree.store_authorship()
 
     def end_writing(self) -> None:
-        self._scan = True
+        self._needs_scan = True
         self._find_written()
         self._authorship.writing_since = None
         self.worktree.store_authorship()
 
     def snapshot(self, message: str, *, hold_large: bool = True) -> str:
-        if self._dirty or self._anything or self.has_large_files:
-            self._dirty = self._scan = self._new_files = False
-            self._note(self.worktree.snapshot(message, hold_large=hold_large))
+        if self._dirty or self._ran_command or self.has_large_files:
+            self._dirty = self._needs_scan = self._new_files = False
+            self._set_selection(self.worktree.snapshot(message, hold_large=hold_large))
             self.uncommittable = self.selection.uncommittable
             self.uncommitted.save(self.selection.uncommitted)
         return self.worktree.head
@@ -104,7 +104,7 @@ class ChangeTracker:
         added = set(self._repo.changed_files(f"{head}^", head))
         if added.isdisjoint(self._repo.changed_files(self.base, tip)):
             self.worktree.uncommit()
-            self.wrote(None)
+            self.mark_written(None)
             self.uncommitted.flag_large([])
 
     def discard_uncommitted(self) -> None:
@@ -121,15 +121,15 @@ class ChangeTracker:
     def before_setup(self) -> int:
         """A set-up may replace a whole folder, such as `node_modules`, with work in it."""
         if self._new_files or self.uncommitted.saved.paths:
-            stale = self._scan  # The command that is about to run has set this.
+            stale = self._needs_scan  # The command that is about to run has set this.
             self._find_written()
-            self._scan = stale
+            self._needs_scan = stale
         if self.selection.saved:
             self.uncommitted.save(self.selection.uncommitted)
         return filesystem_time(self.worktree.path.parent)
 
     def after_setup(self, began: int) -> None:
-        self.wrote(None)  # A lock file, say.
+        self.mark_written(None)  # It may have written a lock file.
         # Installing rewrites these, and some projects have committed them.
         self.worktree.restore(":(glob)**/*.egg-info/**")
         by_agent = {*self._authorship.written, *self._authorship.detected} - self.worktree.copied
@@ -148,9 +148,9 @@ class ChangeTracker:
         status = changes.scan(self.worktree.git, self.worktree.head)
         selection = self.worktree.selector.select(self.worktree.head, status)
         late = [*selection.kept, *self.uncommitted.unsaved(selection.uncommitted)]
-        self.uncommitted.keep_for_good(late, "Changed after the task's last commit")
+        self.uncommitted.save_with_warning(late, "Changed after the task's last commit")
         excluded = self.worktree.selector.excluded_files(status, selection)
-        self.uncommitted.keep_for_good(excluded, "Made by a command, and not committed")
+        self.uncommitted.save_with_warning(excluded, "Made by a command, and not committed")
 
     def changed(self) -> list[str]:
         """What the last snapshot adds to the run's branch, with the large files that wait."""
@@ -165,10 +165,10 @@ class ChangeTracker:
 
     def catch_up(self, tip: str) -> None:
         if tip != self.base and self.worktree.catch_up(tip):
-            self._rebased(tip)
+            self._set_base(tip)
 
     def merge(self, tip: str) -> list[str]:
-        """Take in the run's branch, and return the files that conflict."""
+        """Merge the run's branch, and return the files that conflict."""
         if tip == self.base:
             return []
         work = set(self.uncommitted.saved.paths)
@@ -176,10 +176,10 @@ class ChangeTracker:
             if replaced & self.selection.large:
                 self.commit_large_files()
             what = "Not committed, and replaced by another task's files"
-            self.uncommitted.keep_for_good(replaced & set(self.uncommitted.saved.paths), what)
+            self.uncommitted.save_with_warning(replaced & set(self.uncommitted.saved.paths), what)
         conflicts = self.worktree.merge_tip(tip)
         self.uncommitted.restore(work - set(replaced))
-        self._rebased(tip)
+        self._set_base(tip)
         return conflicts
 
     def marked_lines(self, paths: list[str]) -> str:
@@ -190,24 +190,24 @@ class ChangeTracker:
                 shown += [f"{path}:\n{hunk}" for hunk in _CONFLICT.findall(self._text(path) or "")]
         return "\n\n".join(shown)
 
-    def news(self) -> dict[str, str | None]:
+    def take_changes(self) -> dict[str, str | None]:
         """The text of each file that differs from what the others know. None if it is deleted."""
         self._find_written()
         paths, self._untold = sorted(self._untold)[:_MOST_FILES], set()
-        news = {}
+        texts = {}
         for path in paths:
             with suppress(ToolError):
                 text = self._text(path)
                 if self._told.get(path) != hash(text):
-                    news[path], self._told[path] = text, hash(text)
-        return news
+                    texts[path], self._told[path] = text, hash(text)
+        return texts
 
     def _find_written(self) -> None:
-        if self._scan:
-            self._scan = self._new_files = False
-            self._note(self.worktree.pending())
+        if self._needs_scan:
+            self._needs_scan = self._new_files = False
+            self._set_selection(self.worktree.pending())
 
-    def _note(self, selection: Selection) -> None:
+    def _set_selection(self, selection: Selection) -> None:
         self.selection = selection
         deleted = [path for path, change in selection.kept.items() if change.deleted]
         if deleted != self._authorship.deleted:
@@ -222,7 +222,7 @@ class ChangeTracker:
             self._authorship.generated += sorted(excluded)
             self.worktree.store_authorship()
 
-    def _rebased(self, tip: str) -> None:
+    def _set_base(self, tip: str) -> None:
         self.base = self.worktree.selector.base = tip
         self._untold.update(self._told)
         self._told.clear()

@@ -2,24 +2,21 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from agentflow.agents.builtin import AgentDependencies
-from agentflow.agents.registry import create_agent, expand_roles
+from agentflow.agents.dependencies import AgentDependencies
 from agentflow.checks.checker import Checker
 from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.checkpoints import Saved
 from agentflow.core.errors import AgentflowError, InputError, TaskFailed
-from agentflow.core.events import Emit, Remark
+from agentflow.core.events import Remark
 from agentflow.core.executor import CheckRequest, EngineClient, TaskRequest, TaskResult
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.executors.local.attempt import run_attempt
 from agentflow.executors.local.attempt_state import AttemptState
-from agentflow.executors.local.resume import open_files
+from agentflow.executors.local.resume import open_worktree
 from agentflow.executors.local.session import LocalSession, TaskEnvironment
 from agentflow.git.edits import PendingEdits
 from agentflow.git.recovery import edited_files
@@ -27,73 +24,57 @@ from agentflow.git.repository import Repository
 from agentflow.git.stops import StopRecorder, record_stop
 from agentflow.git.worktree import Worktree, holds_work
 from agentflow.git.worktree_paths import worktree_names
-from agentflow.sandbox.factory import Sandbox, open_shell
+from agentflow.sandbox.factory import open_shell
 
 
 class LocalExecutor:
-    """`repo`, `sandbox` and `base` are None where every task runs in place, in `folder`."""
+    """`repo` is None where every task runs in place, in `folder`."""
 
     def __init__(
-        self,
-        run: str,
-        folder: Path,
-        equipment: AgentDependencies,
-        emit: Emit,
-        repo: Repository | None,
-        sandbox: Sandbox | None,
-        base: str | None,
+        self, dependencies: AgentDependencies, repo: Repository | None, folder: Path
     ) -> None:
-        self._run = run
-        self._folder = folder
-        self._equipment = equipment
-        self._config = equipment.config
-        self._emit = emit
+        self._dependencies = dependencies
+        self._config, self._emit = dependencies.config, dependencies.emit
         self._repo = repo
-        self._sandbox = sandbox
-        self._base = base
-        self._places: dict[str, TaskEnvironment] = {}
+        self._folder = folder
+        self._environments: dict[str, TaskEnvironment] = {}
         self._opened: set[str] = set()
-        self._stops = StopRecorder()
         self._setups: SetupRunner | None = None
         self._checker: Checker | None = None
-        if repo and sandbox and base:
-            self._setups = SetupRunner(self._config, emit, repo, sandbox, run, base)
+
+    def open(self, run: str, base: str | None) -> None:
+        self._run, self._base, self._stops = run, base, StopRecorder()
+        if (repo := self._repo) and (sandbox := self._dependencies.sandbox) and base:
+            self._setups = SetupRunner(self._config, self._emit, repo, sandbox, run, base)
             self._checker = Checker(self._config, repo, sandbox, self._setups, run)
 
-    async def produce(
-        self, order: TaskRequest, link: EngineClient, name: str | None = None
+    async def run_task(
+        self, request: TaskRequest, engine: EngineClient, name: str | None = None
     ) -> TaskResult:
-        """`name` stands for the order's key in the worktree's name, and in later calls."""
-        progress, name = AttemptState.of(order.checkpoint), name or order.key
-        opened = name not in self._places
-        if opened and order.tip is None:
-            self._places[name] = TaskEnvironment(open_shell(self._config, self._folder))
-        elif opened:
-            await in_thread(self._open, name, order, progress)
-        settings, place = self._config.settings, self._places[name]
-        listens = not any(
-            role.command or role.agentork for role in expand_roles(settings, [order.role])
-        )
-        hire_role = partial(create_agent, equipment=self._equipment)
-        desk = LocalSession(order, link, place, progress, hire_role, listens)
-        if opened and self._repo and place.files:
+        """`name` replaces the request's key in the worktree's name, and in later calls."""
+        state, name = AttemptState.replay(request.checkpoint), name or request.key
+        is_new = name not in self._environments
+        if is_new and request.tip is None:
+            self._environments[name] = TaskEnvironment(open_shell(self._config, self._folder))
+        elif is_new:
+            await in_thread(self._open_environment, name, request, state)
+        session = LocalSession(request, engine, self._environments[name], state, self._dependencies)
+        if is_new and self._repo and session.files:
             edits = PendingEdits(self._repo, self._run, name)
-            if edits.all() or progress.unread:
-                await desk.store_position()
+            if edits.all() or state.unread:
+                await session.checkpoint_files()
                 edits.clear()
-            place.files.uncommitted.report(link.emit)
+            session.files.uncommitted.report(engine.emit)
         try:
-            delivery = await run_attempt(desk, settings)
-        except InputError as error:  # A skill that is in the checkout, but not committed, say.
-            raise TaskFailed(error.cause, error.cure) from error
-        await desk.commit_large_files()
-        return replace(delivery, commit=progress.commit)
+            return await run_attempt(session, self._config.settings)
+        except InputError as error:  # One cause is a skill that the user has not committed.
+            raise TaskFailed(error.cause, error.cure, code=error.code) from error
 
-    async def break_off(self, key: str) -> tuple[str, Saved] | None:
+    async def commit_unfinished(self, key: str) -> tuple[str, Saved] | None:
         """End the attempt's commands, and give the commit and the copies that hold its work."""
-        if place := self._places.get(key):
-            await place.shell.close()
-            if files := place.files:
+        if environment := self._environments.get(key):
+            await environment.shell.close()
+            if files := environment.files:
                 commit = await in_thread(files.snapshot, f"Unfinished work on {key}")
                 files.uncommitted.report(self._emit)
                 return commit, files.uncommitted.saved
@@ -102,13 +83,13 @@ class LocalExecutor:
     async def release(self, key: str, *, keep: bool) -> None:
         try:
             if keep:
-                await self.break_off(key)
+                await self.commit_unfinished(key)
         finally:
-            place = self._places.pop(key, None)
-        if not place:
+            environment = self._environments.pop(key, None)
+        if not environment:
             return
-        await place.shell.close()
-        if files := place.files:
+        await environment.shell.close()
+        if files := environment.files:
             worktree = files.worktree
             self._stops.unwatch(worktree.folders)
             if keep:
@@ -127,11 +108,11 @@ class LocalExecutor:
 
     async def close(self) -> None:
         async def release(key: str) -> None:
-            # On a full disk, say. The worktree stays as it is, and the next resume saves it.
+            # If the disk is full, the worktree stays as it is, and the next resume saves it.
             with suppress(AgentflowError, OSError):
                 await self.release(key, keep=True)
 
-        await asyncio.gather(*map(release, list(self._places)))
+        await asyncio.gather(*map(release, list(self._environments)))
         self._stops.close()
         with suppress(AgentflowError, OSError):
             for text in await in_thread(self._unused_edits):
@@ -140,15 +121,17 @@ class LocalExecutor:
             await self._checker.close()
         if self._setups:
             await self._setups.close()
+        await self._dependencies.mcp.close()
 
-    def _open(self, name: str, order: TaskRequest, progress: AttemptState) -> None:
-        assert self._repo and self._sandbox and self._setups
+    def _open_environment(self, name: str, request: TaskRequest, state: AttemptState) -> None:
+        sandbox = self._dependencies.sandbox
+        assert self._repo and sandbox and self._setups
         self._opened.add(name)
-        files = open_files(self._repo, self._run, name, order, progress)
+        files = open_worktree(self._repo, self._run, name, request, state)
         self._stops.watch(files.worktree.folders, files.worktree.git)
-        shell = self._sandbox.shell(files.worktree.path)
-        setup = self._setups.create(files.worktree, shell, order.task)
-        self._places[name] = TaskEnvironment(shell, files, setup)
+        shell = sandbox.shell(files.worktree.path)
+        setup = self._setups.create(files.worktree, shell, request.task)
+        self._environments[name] = TaskEnvironment(shell, files, setup)
 
     def _unused_edits(self) -> list[str]:
         """The user may have edited the worktree of a task that had already merged or failed."""

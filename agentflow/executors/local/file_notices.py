@@ -10,7 +10,7 @@ from agentflow.prompts import render
 
 class FileNotices:
     def __init__(self, root: Path) -> None:
-        self.may_call_back = True
+        self.may_ask_for_turn = True
         self._root = root
         self._named: set[str] = set()
 
@@ -30,13 +30,13 @@ class FileNotices:
         self._named.update(selection.excluded, selection.saved, selection.large)
         return "\n\n".join(parts)
 
-    def call_back(self, selection: Selection) -> bool:
-        """Whether an agent that has finished needs another turn, to hear of such files.
+    def need_a_turn(self, selection: Selection) -> bool:
+        """Whether an agent that has finished needs another turn, to be told of such files.
 
-        An external agent hears nothing during its turn. It is called back only once.
+        An external agent gets no notice during its turn. It gets only one such turn.
         """
         work = selection.saved.keys() - selection.probably_built
-        unheard = {*work, *large_names(self._root, selection.large - self._named)}
-        needed = self.may_call_back and not unheard <= self._named
-        self.may_call_back &= not needed
+        untold = {*work, *large_names(self._root, selection.large - self._named)}
+        needed = self.may_ask_for_turn and not untold <= self._named
+        self.may_ask_for_turn &= not needed
         return needed

@@ -21,36 +21,36 @@ _DIFF_CHARS = 8_000
 
 
 @os_errors_halt_run()
-def open_files(
-    repo: Repository, run: str, name: str, order: TaskRequest, progress: AttemptState
+def open_worktree(
+    repo: Repository, run: str, name: str, request: TaskRequest, state: AttemptState
 ) -> ChangeTracker:
-    """`progress` is brought up to date. The caller stores it, and then clears the pending edits."""
-    assert order.tip
-    worktree = Worktree(repo, run, name, progress.commit or order.tip, order.branch)
-    base = worktree.selector.base = progress.base or order.tip
+    """`state` is brought up to date. The caller stores it, and then clears the pending edits."""
+    assert request.tip
+    worktree = Worktree(repo, run, name, state.commit or request.tip, request.branch)
+    base = worktree.selector.base = state.base or request.tip
     rescued = rescue(worktree, resuming=True)
     authorship = worktree.selector.authorship
-    authorship.listed, authorship.writing_since = list(order.task.files), None
+    authorship.listed, authorship.writing_since = list(request.task.files), None
     # A checkpoint of format 1 does not say which uncommitted files were there.
-    if progress.saved is not None or not order.checkpoint:
-        checkpointed = (progress.saved or Saved()).paths
+    if state.saved is not None or not request.checkpoint:
+        checkpointed = (state.saved or Saved()).paths
         _undo_unfinished(worktree, set(rescued.uncommitted) - set(checkpointed))
     worktree.store_authorship()
     worktree.check_out()
-    files = ChangeTracker(repo, worktree, base, order.task.id, order.key)
+    files = ChangeTracker(repo, worktree, base, request.task.id, request.key)
     if rescued.damaged:
-        files.uncommitted.warn(f"The worktree of {order.key} was damaged, and has been restored.")
+        files.uncommitted.warn(f"The worktree of {request.key} was damaged, and has been restored.")
     if rescued.places:
-        files.uncommitted.say(f"What the worktree held is saved in {listing(rescued.places)}.")
-    if progress.saved and progress.saved.paths:
-        _restore(files, progress.saved, progress)
-    files.uncommitted.moves = progress.moves
+        files.uncommitted.remark(f"What the worktree held is saved in {listing(rescued.places)}.")
+    if state.saved and state.saved.paths:
+        _restore(files, state.saved, state)
+    files.uncommitted.moves = state.moves
     for edits in PendingEdits(repo, run, name).all():
-        _take_edits(repo, files, edits, progress, order.tip)
-    if rescued.uncommitted or order.checkpoint:
+        _take_edits(repo, files, edits, state, request.tip)
+    if rescued.uncommitted or request.checkpoint:
         files.uncommitted.flag()
     if rescued.uncommitted or rescued.places or files.uncommitted.saved.paths:
-        files.wrote(None)
+        files.mark_written(None)
     worktree.store_authorship()
     return files
 
@@ -63,20 +63,20 @@ def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:
             delete(worktree.path / path)
 
 
-def _restore(files: ChangeTracker, saved: Saved, progress: AttemptState) -> None:
+def _restore(files: ChangeTracker, saved: Saved, state: AttemptState) -> None:
     folder = files.worktree.saved_files.folder_of(saved)
     if folder and not folder.exists():
         if lost := [path for path in saved.in_folder if not is_file(files.worktree.path, path)]:
-            progress.unread.append(render("notice_lost", paths=listing(lost)))
-            progress.moves += 1
+            state.unread.append(render("notice_lost", paths=listing(lost)))
+            state.moves += 1
         saved = replace(saved, folder=None, in_folder=[])
     files.uncommitted.adopt(saved)
-    files.notices.may_call_back = False  # It was told before it was stopped.
+    files.notices.may_ask_for_turn = False  # It was told before it was stopped.
     files.worktree.selector.authorship.detected.update(saved.paths)
 
 
 def _take_edits(
-    repo: Repository, files: ChangeTracker, edits: Edits, progress: AttemptState, tip: str
+    repo: Repository, files: ChangeTracker, edits: Edits, state: AttemptState, tip: str
 ) -> None:
     worktree = files.worktree
     # The user saw what the worker had merged after its checkpoint.
@@ -95,11 +95,11 @@ def _take_edits(
             worktree.restore(f":(literal){path}")
     worktree.copy_local_files()
     if paths := sorted({*committed, *edits.saved.paths, *edits.removed}):
-        files.wrote(None)
+        files.mark_written(None)
         files.mark_untold(committed)
         files.snapshot("Add the user's edits")
         diff = clip(repo.diff(before, worktree.head), _DIFF_CHARS).rstrip()
         shown = f"```diff\n{repo.secrets.redact(diff)}\n```" if diff else ""
-        progress.unread.append(render("notice_edits", paths=listing(paths, 50), diff=shown))
-        progress.edited = True
-        files.uncommitted.say(f"Going on from your edits to {listing(paths)}.")
+        state.unread.append(render("notice_edits", paths=listing(paths, 50), diff=shown))
+        state.edited = True
+        files.uncommitted.remark(f"Going on from your edits to {listing(paths)}.")

@@ -65,7 +65,7 @@ class UncommittedWork:
         for event in events:
             emit(event)
 
-    def keep_for_good(self, paths: Collection[str], what: str) -> None:
+    def save_with_warning(self, paths: Collection[str], what: str) -> None:
         """Save files that are about to be overwritten or removed, and warn of them."""
         saved = self._store.save(self._worktree.head, paths, label="left")
         for place, names in self._store.places(saved).items():
@@ -74,7 +74,7 @@ class UncommittedWork:
     def warn(self, text: str) -> None:
         self._events.append(ev.Remark(task=self._task, text=text, level="warning"))
 
-    def say(self, text: str) -> None:
+    def remark(self, text: str) -> None:
         self._events.append(ev.Remark(task=self._task, text=text))
 
     def flag(self, before: Saved | None = None) -> None:

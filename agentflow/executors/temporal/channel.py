@@ -1,4 +1,4 @@
-"""A worker's end of the link to the supervisor."""
+"""A worker's calls to the supervisor."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -17,7 +17,7 @@ from agentflow.core.errors import RunHalted
 from agentflow.core.events import Event
 from agentflow.core.messages import Usage
 from agentflow.core.secrets import Secrets
-from agentflow.executors.temporal.connection import HEARTBEAT_TIMEOUT, UNBOUNDED, outcome
+from agentflow.executors.temporal.connection import HEARTBEAT_TIMEOUT, UNBOUNDED, activity_result
 from agentflow.executors.temporal.messages import CALL, CHUNK_BYTES, Frame, JobAddress, pack, unpack
 from agentflow.models.budget import Budget, worst_case
 from agentflow.models.prices import Price
@@ -28,20 +28,22 @@ _BATCH_SECONDS = 0.5
 _QUIET_SECONDS = 5
 
 # Models and MCP servers serve a whole run, and report to whichever job is using them.
-current_channel: ContextVar["Channel"] = ContextVar("line")
+current_channel: ContextVar["Channel"] = ContextVar("channel")
 
 
 class ConnectionLost(RunHalted):
     """The supervisor cannot be reached, or no longer listens to this worker."""
 
+    code = "connection_lost"
+
 
 class Channel:
     """Calls go one at a time, each with the events since the last, so that all stays in order."""
 
-    def __init__(self, client: Client, ticket: JobAddress, attempt: int, secrets: Secrets) -> None:
+    def __init__(self, client: Client, address: JobAddress, attempt: int, secrets: Secrets) -> None:
         self.answered = False
         self._client = client
-        self._ticket = ticket
+        self._address = address
         self._attempt = attempt
         self._secrets = secrets
         self._events: list[str] = []
@@ -62,25 +64,25 @@ class Channel:
             if quiet >= due and not self._calling.locked():
                 await asyncio.shield(self.call("listen"))  # Its events are in no other place.
 
-    async def call(self, verb: str, *arguments: object) -> Any:
+    async def call(self, method: str, *arguments: object) -> Any:
         async with self._calling:
             if self._lost:
                 raise self._lost
             events, self._events = self._events, []
             try:
-                answer = await self._send(pack([events, verb, arguments], self._secrets))
+                answer = await self._send(pack([events, method, arguments], self._secrets))
             except (ActivityFailureError, RPCError) as error:
                 self._lost = ConnectionLost(f"The supervisor is lost: {error.__cause__ or error}")
                 raise self._lost from error
             self.answered, self._called = True, monotonic()
         halt, value = unpack(answer)
         if halt:
-            raise RunHalted(halt)
+            raise RunHalted(halt, code="remote_failed")
         return value
 
     async def _send(self, question: bytes) -> bytes:
         parts = [question[at : at + CHUNK_BYTES] for at in range(0, len(question), CHUNK_BYTES)]
-        job, call, answer = self._ticket.job, next(self._calls), b""
+        job, call, answer = self._address.job, next(self._calls), b""
         for step in count():
             handle = await self._client.start_activity(
                 CALL,
@@ -89,13 +91,13 @@ class Channel:
                     b"".join(parts[step:][:1]),
                 ],
                 id=f"{job}/{self._attempt}/{call}/{step}",
-                task_queue=self._ticket.queue,
+                task_queue=self._address.queue,
                 schedule_to_start_timeout=_UNANSWERED,
                 start_to_close_timeout=UNBOUNDED,
                 heartbeat_timeout=HEARTBEAT_TIMEOUT,
                 retry_policy=RetryPolicy(maximum_attempts=5),
             )
-            answer += (chunk := await outcome(handle))
+            answer += (chunk := await activity_result(handle))
             if step >= len(parts) - 1 and len(chunk) < CHUNK_BYTES:
                 break
         return answer
@@ -109,12 +111,12 @@ class SharedBudget(Budget):
         if not self.limited:
             yield output
             return
-        line = current_channel.get()
+        channel = current_channel.get()
         costs = [worst_case(prompt, reply, price).cost or 0 for reply in (0, output)]
-        most = await line.call("reserve", prompt, output, *costs)
+        most = await channel.call("reserve", prompt, output, *costs)
         try:
             yield most
         finally:
             # The request has added its usage just now, with no await in between.
             spent, self.spent = self.spent, Usage()
-            await line.call("settle", spent)
+            await channel.call("settle", spent)

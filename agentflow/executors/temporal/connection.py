@@ -28,8 +28,8 @@ _CONNECT_SECONDS = 20
 async def connect(config: Config) -> Client:
     address = config.settings.temporal
     assert address
-    patience = int(config.settings.outage_timeout * 1000)
-    retry = RetryConfig(max_elapsed_time_millis=max(patience, 1), max_retries=0)
+    milliseconds = int(config.settings.outage_timeout * 1000)
+    retry = RetryConfig(max_elapsed_time_millis=max(milliseconds, 1), max_retries=0)
     try:
         given = ClientConfig.load_client_connect_config(override_env_vars=config.environ)
         given["target_host"] = address
@@ -43,10 +43,12 @@ async def connect(config: Config) -> Client:
         raise InputError(
             f"The Temporal server at {address} cannot be used: {reason}.",
             "Check that it runs, and Temporal's client settings (TEMPORAL_*, temporal.toml).",
+            code="temporal_failed",
         ) from None
     if not about.namespace_info.capabilities.standalone_activities:
         cause = f"The Temporal server at {address} has no standalone activities."
-        raise InputError(cause, "Use server 1.31 or newer, with activity.enableStandalone on.")
+        cure = "Use server 1.31 or newer, with activity.enableStandalone on."
+        raise InputError(cause, cure, code="temporal_failed")
     return client
 
 
@@ -66,7 +68,7 @@ async def heartbeat() -> None:
         activity.heartbeat()
 
 
-async def outcome(handle: ActivityHandle[Any]) -> Any:
+async def activity_result(handle: ActivityHandle[Any]) -> Any:
     while True:
         try:
             return await handle.result()
@@ -78,6 +80,6 @@ async def outcome(handle: ActivityHandle[Any]) -> Any:
 
 @cache
 def _quiet_runtime() -> Runtime:
-    """The SDK logs each retry. What the user must know of, we say ourselves."""
+    """The SDK logs each retry. We report the failures that the user must know of."""
     logging.getLogger("temporalio").addHandler(logging.NullHandler())
     return Runtime(telemetry=TelemetryConfig(logging=None))

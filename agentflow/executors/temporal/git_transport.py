@@ -1,4 +1,4 @@
-"""Carries commits through the git remote. A ref is named after its commit, so none ever moves."""
+"""Sends commits through the git remote. A ref is named after its commit, so none ever moves."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from agentflow.store.lines import replace_text
 
 _REFS = "refs/agentflow/remote"
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_RECEIPT = "remote.json"  # In a run's folder, for as long as the remote may have refs of it.
+_REMOTE_FILE = "remote.json"  # In a run's folder, for as long as the remote may have refs of it.
 _PUSH = ("push", "--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--recurse-submodules=no")
 _DELETED_AT_ONCE = 500
@@ -24,26 +24,26 @@ _DELETED_AT_ONCE = 500
 
 class GitTransport:
     def __init__(self, repo: Repository, remote: str, run: str) -> None:
-        self._repo = repo
+        self.repo = repo
         self._remote = remote
         self._run = run
         self._shared: set[str] = set()  # Both here and on the remote.
-        self._carrying: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def push(self, *commits: str | None) -> None:
         for commit in filter(None, commits):
-            await self._carry(commit, _PUSH, f"{commit}:{_REFS}/{self._run}/{commit}")
+            await self._transfer(commit, _PUSH, f"{commit}:{_REFS}/{self._run}/{commit}")
 
     async def fetch(self, *commits: str | None) -> None:
         for commit in filter(None, commits):
-            await self._carry(commit, _FETCH, f"{_REFS}/{self._run}/{commit}")
+            await self._transfer(commit, _FETCH, f"{_REFS}/{self._run}/{commit}")
 
-    async def _carry(self, commit: str, command: tuple[str, ...], refspec: str) -> None:
+    async def _transfer(self, commit: str, command: tuple[str, ...], refspec: str) -> None:
         if not _COMMIT.fullmatch(commit):
-            raise RunHalted(f"{commit!r} is not the id of a commit.")
-        async with self._carrying[commit]:
+            raise RunHalted(f"{commit!r} is not the id of a commit.", code="remote_failed")
+        async with self._locks[commit]:
             if commit not in self._shared:
-                await in_thread(_call, self._repo, command, self._remote, refspec)
+                await in_thread(_call, self.repo, command, self._remote, refspec)
                 self._shared.add(commit)
 
 
@@ -51,11 +51,11 @@ def require_remote(repo: Repository, remote: str) -> None:
     try:
         _call(repo, ("ls-remote",), remote, "HEAD")
     except RunHalted as error:
-        raise InputError(error.cause, error.cure) from None
+        raise InputError(error.cause, error.cure, code=error.code) from None
 
 
-def keep_receipt(run_folder: Path, stored_remote: str) -> None:
-    replace_text(run_folder / _RECEIPT, json.dumps({"remote": stored_remote}))
+def record_remote(run_folder: Path, stored_remote: str) -> None:
+    replace_text(run_folder / _REMOTE_FILE, json.dumps({"remote": stored_remote}))
 
 
 def remove_refs(repo: Repository, run_folder: Path) -> int:
@@ -63,13 +63,13 @@ def remove_refs(repo: Repository, run_folder: Path) -> int:
 
     A round that a worker pushed, and the supervisor did not live to fetch, is saved first.
     """
-    if not (receipt := run_folder / _RECEIPT).exists():
+    if not (file := run_folder / _REMOTE_FILE).exists():
         return 0
     try:
-        remote = restore(json.loads(receipt.read_bytes()), lambda: [repo.environ])["remote"]
+        remote = restore(json.loads(file.read_bytes()), lambda: [repo.environ])["remote"]
     except (ValueError, KeyError, TypeError, AttributeError):
         cure = f"Delete {_REFS}/{run_folder.name}/ on the remote yourself, and then that file."
-        raise InputError(f"{receipt} is damaged.", cure) from None
+        raise InputError(f"{file} is damaged.", cure, code="damaged_run") from None
     listed = _call(repo, ("ls-remote",), remote, f"{_REFS}/{run_folder.name}/*").line.split()
     commits, refs = listed[::2], listed[1::2]
     for start in range(0, len(refs), _DELETED_AT_ONCE):
@@ -80,7 +80,7 @@ def remove_refs(repo: Repository, run_folder: Path) -> int:
         for commit in repo.git.run("rev-list", *work, "--not", "--all").line.split():
             repo.rescue(run_folder.name, commit)
         _call(repo, (*_PUSH, "--delete"), remote, *refs[some])
-    receipt.unlink()
+    file.unlink()
     return len(refs)
 
 
@@ -92,5 +92,5 @@ def _call(repo: Repository, command: tuple[str, ...], remote: str, *refs: str) -
         said = clip(output.errors.partition("\n\n")[0], 1000).rstrip(".")
         cause = repo.secrets.redact(f"git {command[0]} failed on the remote {remote}: {said}.")
         cure = "Give the run and every worker the same --remote, one that asks for no password."
-        raise RunHalted(cause, cure)
+        raise RunHalted(cause, cure, code="git_remote_failed")
     return output

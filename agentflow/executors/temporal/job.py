@@ -1,4 +1,4 @@
-"""The supervisor's end of the link: one order or check, whichever worker has it now."""
+"""Answers the calls of whichever worker has one task or check now."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,46 +9,33 @@ from typing import Any
 from temporalio.exceptions import ApplicationError
 
 from agentflow.core import events as ev
+from agentflow.core.checkpoints import Position
+from agentflow.core.commands import Answer
 from agentflow.core.executor import (
     CheckRequest,
     EngineClient,
-    Record,
     SyncRequest,
     SyncResponse,
     TaskRequest,
 )
 from agentflow.core.messages import Usage
-from agentflow.core.secrets import Secrets
 from agentflow.core.threads import in_thread
-from agentflow.executors.local.attempt_state import AttemptState
 from agentflow.executors.temporal.git_transport import GitTransport
 from agentflow.executors.temporal.messages import (
     CHUNK_BYTES,
-    Assignment,
     Frame,
+    JobSpec,
     pack,
-    typed,
     unpack,
 )
 from agentflow.git.repository import SAVED, Repository, rescue_ref
 from agentflow.models.budget import Budget, worst_case
 from agentflow.models.prices import Tokens
-from agentflow.store.codec import decode
+from agentflow.store.codec import decode, decode_record, validate
 
 
-def dismissal() -> ApplicationError:
+def abandoned() -> ApplicationError:
     return ApplicationError("it has given up on this attempt.", non_retryable=True)
-
-
-@dataclass(frozen=True)
-class Office:
-    """What the jobs of one sitting share."""
-
-    repo: Repository
-    courier: GitTransport
-    budget: Budget
-    secrets: Secrets
-    emit: ev.Emit
 
 
 @dataclass
@@ -58,17 +45,26 @@ class _Call:
     answer: asyncio.Task[bytes] | None = None
 
 
-class Job:
-    def __init__(self, office: Office, assignment: Assignment, link: EngineClient | None) -> None:
+class RemoteJob:
+    def __init__(
+        self,
+        spec: JobSpec,
+        engine: EngineClient | None,
+        transport: GitTransport,
+        budget: Budget,
+        emit: ev.Emit,
+    ) -> None:
         self.worker: str | None = None
         self.ending: dict[str, Any] = {}  # It counts only once Temporal accepts the attempt.
         self.error: Exception | None = None  # Raised here, while a call was answered.
-        self._office = office
-        self._assignment = assignment
-        self._link = link
+        self._transport, self._repo = transport, transport.repo
+        self._budget = budget
+        self._emit = emit
+        self._spec = spec
+        self._engine = engine
         self._call = _Call((0, 0))
         self._answering = asyncio.Lock()
-        self._claim = AsyncExitStack()
+        self._reservation = AsyncExitStack()
         self._unsettled = Usage()
         self._kept: str | None = None
         self._saved: str | None = None
@@ -82,9 +78,9 @@ class Job:
         """Temporal may deliver a frame twice, and its call is still answered once."""
         number = (frame.attempt, frame.call)
         if number < self._call.number:
-            raise dismissal()
+            raise abandoned()
         if number > self._call.number:
-            self._hang_up()
+            self._cancel_call()
             self._call = _Call(number)
         call, chunk = self._call, frame.step - frame.parts + 1
         call.parts[frame.step] = part
@@ -93,24 +89,24 @@ class Job:
         call.answer = call.answer or asyncio.create_task(self._answer(call))
         await asyncio.wait([call.answer])
         if call.answer.cancelled():
-            raise dismissal()
+            raise abandoned()
         return call.answer.result()[chunk * CHUNK_BYTES :][:CHUNK_BYTES]
 
     async def close(self) -> None:
-        self._hang_up()
+        self._cancel_call()
         async with self._answering:
             await self._settle(vars(self._unsettled))
 
-    def _hang_up(self) -> None:
+    def _cancel_call(self) -> None:
         if self._call.answer:
             self._call.answer.cancel()
 
     async def _answer(self, call: _Call) -> bytes:
-        verbs: dict[str, Callable[..., Awaitable[object]]] = {
+        methods: dict[str, Callable[..., Awaitable[object]]] = {
             "begin": self._begin,
             "listen": self._listen,
-            "approve": self._approve,
-            "exchange": self._exchange,
+            "ask_user": self._ask_user,
+            "sync": self._sync,
             "save": self._save,
             "keep": self._keep,
             "reserve": self._reserve,
@@ -119,13 +115,13 @@ class Job:
         }
         async with self._answering:
             try:
-                events, verb, arguments = unpack(b"".join(call.parts.values()))
+                events, method, arguments = unpack(b"".join(call.parts.values()))
                 for event in events:
                     self._relay(decode(event))
-                return pack([None, await verbs[verb](*arguments)], self._office.secrets)
+                return pack([None, await methods[method](*arguments)], self._repo.secrets)
             except Exception as error:
                 self.error = self.error or error
-                return pack([str(error) or repr(error), None], self._office.secrets)
+                return pack([str(error) or repr(error), None], self._repo.secrets)
 
     def _relay(self, event: ev.Event) -> None:
         match event:
@@ -137,60 +133,60 @@ class Job:
                 event = replace(event, text=f"Worker {self.worker}: {event.text}")
             case ev.FilesFlagged(place=str(place)):
                 event = replace(event, place=self._place_here(place))
-        self._office.emit(event)
+        self._emit(event)
 
-    async def _begin(self, worker: str) -> Assignment:
-        work = self._assignment.work
+    async def _begin(self, worker: str) -> JobSpec:
+        work = self._spec.work
         if self.worker:
             for step in list(self._begun.values()):  # Or the run would seem to wait for them.
-                self._relay(_cut_off(step))
+                self._relay(_failed_end(step))
             task = work.task.id if isinstance(work, TaskRequest) else None
             what = f"Task {task} goes on from its last round" if task else "The check runs again"
             text = f"Worker {self.worker} was lost. {what} on {worker}."
-            self._office.emit(ev.Remark(task=task, text=text))
+            self._emit(ev.Remark(task=task, text=text))
         self.worker, self.ending = worker, {}
         await self._settle(vars(self._unsettled))  # A lost request may have cost all it could.
-        await self._office.courier.push(*commits_needed(work))
-        return self._assignment
+        await self._transport.push(*commits_needed(work))
+        return self._spec
 
     async def _listen(self) -> None:
         """The call only brings events."""
 
-    async def _approve(self, subject: str) -> bool:
-        assert self._link
-        return await self._link.approve(subject)
+    async def _ask_user(self, subject: str) -> Answer:
+        assert self._engine
+        return await self._engine.ask_user(subject)
 
-    async def _exchange(self, update: object) -> SyncResponse:
-        assert self._link
-        news = await self._link.exchange(typed(SyncRequest, update))
-        await self._office.courier.push(news.tip)
-        return news
+    async def _sync(self, request: object) -> SyncResponse:
+        assert self._engine
+        response = await self._engine.sync(validate(SyncRequest, request))
+        await self._transport.push(response.tip)
+        return response
 
-    async def _save(self, record: Record) -> None:
-        order = self._assignment.work
-        assert self._link and isinstance(order, TaskRequest)
-        if commit := record.get("commit"):
-            await self._keep(commit, (record.get("saved") or {}).get("commit"))
-        await self._link.save(record)
-        saved = replace(order, checkpoint=(*order.checkpoint, record))
-        self._assignment = replace(self._assignment, work=saved)
+    async def _save(self, fields: object) -> None:
+        request, record = self._spec.work, decode_record(fields)
+        assert self._engine and isinstance(request, TaskRequest)
+        if isinstance(record, Position) and record.commit:
+            await self._keep(record.commit, record.saved_commit)
+        await self._engine.save(record)
+        saved = replace(request, checkpoint=(*request.checkpoint, record))
+        self._spec = replace(self._spec, work=saved)
 
     async def _keep(self, commit: str, saved: str | None) -> None:
-        order = self._assignment.work
-        assert isinstance(order, TaskRequest) and order.branch
+        request = self._spec.work
+        assert isinstance(request, TaskRequest) and request.branch
         if commit != self._kept:
-            await self._office.courier.fetch(commit)
-            await in_thread(_advance, self._office.repo, order.branch, commit)
+            await self._transport.fetch(commit)
+            await in_thread(_advance, self._repo, request.branch, commit)
             self._kept = commit
         if saved and saved != self._saved:
-            await self._office.courier.fetch(saved)
-            await in_thread(self._office.repo.rescue, self._attempt_name(), saved)
+            await self._transport.fetch(saved)
+            await in_thread(self._repo.rescue, self._attempt_name(), saved)
             self._saved = saved
 
     def _attempt_name(self) -> str:
-        order = self._assignment.work
-        assert isinstance(order, TaskRequest)
-        return f"{self._assignment.run}-{order.key}"
+        request = self._spec.work
+        assert isinstance(request, TaskRequest)
+        return f"{self._spec.run}-{request.key}"
 
     def _place_here(self, place: str) -> str:
         """Saved files come here under a ref of ours. A folder of them stays on the worker."""
@@ -202,16 +198,16 @@ class Job:
         def price(tokens: Tokens) -> float:
             return least + (most - least) * tokens.output / output
 
-        reply = await self._claim.enter_async_context(
-            self._office.budget.reserve(prompt, output, price)
+        reply = await self._reservation.enter_async_context(
+            self._budget.reserve(prompt, output, price)
         )
         self._unsettled = worst_case(prompt, reply, price)
         return reply
 
     async def _settle(self, spent: object) -> None:
-        self._office.budget.spent += typed(Usage, spent)
+        self._budget.spent += validate(Usage, spent)
         self._unsettled = Usage()
-        await self._claim.aclose()
+        await self._reservation.aclose()
 
     async def _end(self, ending: dict[str, Any]) -> None:
         self.ending = ending
@@ -220,12 +216,11 @@ class Job:
 def commits_needed(work: TaskRequest | CheckRequest) -> list[str | None]:
     if isinstance(work, CheckRequest):
         return [work.commit]
-    progress = AttemptState.of(work.checkpoint)
-    saved = progress.saved.commit if progress.saved else None
-    return [work.tip, progress.base, progress.commit, saved]
+    last = next((one for one in reversed(work.checkpoint) if isinstance(one, Position)), Position())
+    return [work.tip, last.base, last.commit, last.saved_commit]
 
 
-def _cut_off(step: ev.ToolStarted | ev.CheckStarted) -> ev.Event:
+def _failed_end(step: ev.ToolStarted | ev.CheckStarted) -> ev.Event:
     end: dict[str, Any] = {"task": step.task, "output": "Its worker was lost.", "seconds": 0}
     if isinstance(step, ev.ToolStarted):
         return ev.ToolFinished(call=step.call, name=step.name, failed=True, **end)

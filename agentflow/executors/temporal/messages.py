@@ -1,24 +1,22 @@
 """What travels through Temporal.
 
-Each order or check is one activity on the workers' queue. All that its worker has to say or ask is
+Each task or check is one activity on the workers' queue. All that its worker has to say or ask is
 a call: short activities on a queue that the supervisor serves. So no history grows with a task.
 """
 
 import json
 import zlib
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from pydantic import TypeAdapter
-
+from agentflow import __version__
 from agentflow.core.executor import CheckRequest, TaskRequest
 from agentflow.core.secrets import Secrets
-from agentflow.store.codec import to_json
-
-T = TypeVar("T")
+from agentflow.store.codec import FORMAT, to_json
 
 WORK, CALL = "agentflow.work", "agentflow.call"
+# A checkout between two releases may differ from them in the records that it sends.
+VERSION = f"{__version__} (format {FORMAT})"
 CHUNK_BYTES = 256 * 1024  # Temporal warns of a payload at 512 KiB, and refuses it at 2 MiB.
 
 
@@ -43,19 +41,20 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class JobSpec:
     run: str
     base: str  # The commit that the run started from.
-    sitting: str  # New with each resume, as the settings may be.
+    session: str  # Each resume has a new one, since its settings may differ.
     settings: dict[str, Any]
     work: TaskRequest | CheckRequest
 
 
 @dataclass(frozen=True)
-class Failure:
+class JobFailure:
     cause: str
-    cure: str = ""
-    halts: bool = True  # Else it is only the task's.
+    cure: str
+    code: str
+    halts: bool = True  # If not, only the task fails.
     output: Any = None
 
 
@@ -70,10 +69,3 @@ def pack(value: object, secrets: Secrets) -> bytes:
 
 def unpack(data: bytes) -> Any:
     return json.loads(zlib.decompress(data))
-
-
-def typed(kind: type[T], fields: object) -> T:
-    return cast(T, _adapter(cast(type, kind)).validate_python(fields))
-
-
-_adapter = cache(TypeAdapter)

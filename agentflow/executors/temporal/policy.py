@@ -9,7 +9,6 @@ from typing import Any
 from agentflow.agents.external import ExternalAgent
 from agentflow.agents.registry import expand_roles
 from agentflow.core.errors import InputError, RunHalted
-from agentflow.core.events import Event, Remark
 from agentflow.core.executor import TaskRequest
 from agentflow.core.plan import Task
 from agentflow.core.text import listing
@@ -21,12 +20,11 @@ from agentflow.settings.layers import MCP_FILE
 from agentflow.settings.schema import Settings
 from agentflow.store.codec import to_json
 
-_THE_SUPERVISORS = {
+_RUN_SETTINGS = {
     *("model", "summary_model", "context_window", "models", "request_timeout", "outage_timeout"),
     *("iterations", "max_rounds", "max_repairs", "max_tokens", "max_cost"),
     *("check_timeout", "junit", "setup", "agents", "guardrails", "review", "tools"),
 }
-_LOCALLY = "Leave out --temporal and --remote."
 _MISSED = ("sandbox", "tool_folders", "mcp")
 
 
@@ -35,20 +33,25 @@ def require_temporal() -> None:
         raise InputError(
             "Remote workers need the `temporal` extra.",
             "Install agentflow again with it: pipx install --force '.[temporal]' in its clone.",
+            code="missing_extra",
         )
 
 
 def require_portable(settings: Settings, tasks: Iterable[Task], *, has_code: bool) -> None:
     if not (settings.temporal and settings.remote):
-        raise InputError("Remote workers need both --temporal ADDRESS and --remote GIT_URL.")
+        raise _not_remote("Remote workers need both --temporal ADDRESS and --remote GIT_URL.", "")
     if in_place := [task.id for task in tasks if task.in_place]:
-        raise InputError(f"No remote worker runs a task in place: {listing(in_place)}.", _LOCALLY)
+        raise _not_remote(f"No remote worker runs a task in place: {listing(in_place)}.")
     if has_code:
-        raise InputError("Functions and middleware cannot travel to remote workers.", _LOCALLY)
+        raise _not_remote("Functions and middleware cannot travel to remote workers.")
+
+
+def _not_remote(cause: str, cure: str = "Leave out --temporal and --remote.") -> InputError:
+    return InputError(cause, cure, code="remote_unsupported")
 
 
 def queue_name(repo: Repository, remote: str) -> str:
-    """After the remote's last part, since each machine may spell the rest in its own way."""
+    """It has only the last part of the remote's URL, since the rest differs between machines."""
     url = repo.git.run("ls-remote", "--get-url", "--", remote).line
     return "agentflow-" + re.split("[/:]", re.sub(r"/*(\.git)?/*$", "", url))[-1]
 
@@ -56,34 +59,35 @@ def queue_name(repo: Repository, remote: str) -> str:
 def refuse_lfs(repo: Repository) -> None:
     if lfs_attributes(repo.git):
         cause = "This repository uses Git LFS, whose files cannot travel to remote workers."
-        raise InputError(cause, _LOCALLY)
+        raise _not_remote(cause)
 
 
-def left_behind(config: Config, repo: Repository) -> list[Event]:
-    """Warnings of what a local run would have, and workers will not."""
+def missing_on_workers(config: Config, repo: Repository) -> list[str]:
+    """What a local run would have, and workers will not."""
     missed = [f"the setting `{name}`" for name in _MISSED if name in config.sources]
     missed += [MCP_FILE] * (config.paths.root / MCP_FILE).exists()
     missed += ["the files that .worktreeinclude lists"] * bool(repo.local_files())
     missed += ["the submodules"] * bool(list_tree(repo.git, repo.head(), "commit"))
-    sent = to_json([asked_of_workers(config), config.settings.check])
+    sent = to_json([settings_for_workers(config), config.settings.check])
     missed += ["the secrets in the settings"] * (config.secrets.redact_json(sent) != sent)
-    text = f"Remote workers do not get {listing(missed)}."
-    return [Remark(text=text, level="warning")] if missed else []
+    return missed
 
 
-def asked_of_workers(config: Config) -> dict[str, Any]:
+def settings_for_workers(config: Config) -> dict[str, Any]:
     settings = config.settings
-    given = settings.model_dump(mode="json", include=_THE_SUPERVISORS, exclude_unset=True)
+    given = settings.model_dump(mode="json", include=_RUN_SETTINGS, exclude_unset=True)
     return {**given, "own_endpoint": bool(settings.base_url)}
 
 
-def granted(own: Config, asked: Mapping[str, Any]) -> Config:
+def worker_config(own: Config, asked: Mapping[str, Any]) -> Config:
     """The worker's settings for one run."""
     if asked["own_endpoint"] and not own.settings.base_url:
         cause = "The run's models are at an address of its own, and this worker knows none."
-        raise RunHalted(cause, "Set AGENTFLOW_BASE_URL where the worker runs.")
-    theirs = Settings.model_validate({name: asked[name] for name in _THE_SUPERVISORS & {*asked}})
-    taken = {name: getattr(theirs, name) for name in _THE_SUPERVISORS}
+        raise RunHalted(
+            cause, "Set AGENTFLOW_BASE_URL where the worker runs.", code="worker_refused"
+        )
+    theirs = Settings.model_validate({name: asked[name] for name in _RUN_SETTINGS & {*asked}})
+    taken = {name: getattr(theirs, name) for name in _RUN_SETTINGS}
     offered = {name: role for name, role in own.settings.agents.items() if role.unsandboxed}
     taken["agents"] = {**theirs.agents, **offered}
     taken["model"] = theirs.model or own.settings.model
@@ -91,15 +95,17 @@ def granted(own: Config, asked: Mapping[str, Any]) -> Config:
     return replace(own, settings=own.settings.model_copy(update=taken))
 
 
-def admit(order: TaskRequest, config: Config, own: Settings) -> None:
-    if order.tip is None or order.task.in_place:
-        raise RunHalted(f"Task {order.task.id} runs in place, which no remote worker does.")
-    for name in filter(None, (order.role, config.settings.review)):
+def require_allowed(request: TaskRequest, config: Config, own: Settings) -> None:
+    if request.tip is None or request.task.in_place:
+        cause = f"Task {request.task.id} runs in place, which no remote worker does."
+        raise RunHalted(cause, code="worker_refused")
+    for name in filter(None, (request.role, config.settings.review)):
         for role in (role for role in expand_roles(config.settings, [name]) if role.unsandboxed):
             if not any(role is offered for offered in own.agents.values()):
                 raise RunHalted(
                     f"The role {name!r} runs a program outside the sandbox.",
                     "A worker does that only for a role of its own user settings.",
+                    code="worker_refused",
                 )
             if role.preset:
                 ExternalAgent(role, config).require()

@@ -1,4 +1,4 @@
-"""The process behind `agentflow worker`: it takes orders and checks from any number of runs."""
+"""The process behind `agentflow worker`: it takes tasks and checks from any number of runs."""
 
 import asyncio
 import os
@@ -15,7 +15,6 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 
-from agentflow import __version__
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, TaskFailed
 from agentflow.core.task_groups import in_background
@@ -24,12 +23,12 @@ from agentflow.executors.temporal.channel import Channel, ConnectionLost, curren
 from agentflow.executors.temporal.connection import connect, heartbeat, serve
 from agentflow.executors.temporal.git_transport import require_remote
 from agentflow.executors.temporal.messages import (
+    VERSION,
     WORK,
-    Assignment,
-    Failure,
     JobAddress,
+    JobFailure,
+    JobSpec,
     checks_queue,
-    typed,
 )
 from agentflow.executors.temporal.worker_run import WorkerRun
 from agentflow.git.command import Git
@@ -39,6 +38,7 @@ from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
+from agentflow.store.codec import validate
 
 _IDLE_SECONDS = 600  # For so long a run's check folder and MCP servers wait for its next job.
 Log = Callable[[str], None]
@@ -79,7 +79,7 @@ class RemoteWorker:
         require_remote(self._repo, config.settings.remote)
         self._queue = policy.queue_name(self._repo, config.settings.remote)
         self._sandbox = create_sandbox(config)
-        self._sites: dict[tuple[str, str], WorkerRun] = {}
+        self._runs: dict[tuple[str, str], WorkerRun] = {}
 
     async def serve(self) -> None:
         slots = self._config.settings.count
@@ -91,51 +91,51 @@ class RemoteWorker:
                 self._log(f"Worker {self._name} is listening on {self._queue}, {slots} at once.")
                 while True:
                     await asyncio.sleep(10)
-                    await self._close_sites(_IDLE_SECONDS)
+                    await self._close_runs(_IDLE_SECONDS)
         finally:
-            await self._close_sites(0)
+            await self._close_runs(0)
 
-    async def _close_sites(self, idle: float) -> None:
-        for key, site in list(self._sites.items()):
-            if not site.jobs and monotonic() - site.used >= idle:
+    async def _close_runs(self, idle: float) -> None:
+        for key, run in list(self._runs.items()):
+            if not run.jobs and monotonic() - run.used >= idle:
                 with suppress(AgentflowError, OSError):
-                    await self._sites.pop(key).close()
+                    await self._runs.pop(key).close()
 
     @activity.defn(name=WORK)
-    async def _work(self, ticket: JobAddress) -> None:
-        if ticket.version != __version__:
-            cause = f"{self._name} has agentflow {__version__}, and the run {ticket.version}."
+    async def _work(self, address: JobAddress) -> None:
+        if address.version != VERSION:
+            cause = f"{self._name} has agentflow {VERSION}, and the run {address.version}."
             raise ApplicationError(cause)
-        line = Channel(self._client, ticket, activity.info().attempt, self._config.secrets)
-        current_channel.set(line)
-        self._log(f"Began {ticket.job}.")
+        channel = Channel(self._client, address, activity.info().attempt, self._config.secrets)
+        current_channel.set(channel)
+        self._log(f"Began {address.job}.")
         try:
             async with in_background(heartbeat()):
-                await line.call("end", await self._ending(line))
+                await channel.call("end", await self._ending(channel))
         except ConnectionLost as lost:
-            self._log(f"Dropped {ticket.job}. {lost}")
+            self._log(f"Dropped {address.job}. {lost}")
             # If nobody has ever answered, the job is one that a dead supervisor left behind.
-            raise ApplicationError(str(lost), non_retryable=not line.answered) from None
+            raise ApplicationError(str(lost), non_retryable=not channel.answered) from None
         except asyncio.CancelledError:
-            self._log(f"Dropped {ticket.job}. It was cancelled.")
+            self._log(f"Dropped {address.job}. It was cancelled.")
             raise
-        self._log(f"Ended {ticket.job}.")
+        self._log(f"Ended {address.job}.")
 
-    async def _ending(self, line: Channel) -> dict[str, object]:
+    async def _ending(self, channel: Channel) -> dict[str, object]:
         try:
-            assignment = typed(Assignment, await line.call("begin", self._name))
-            async with in_background(line.keep_open()):
-                return {"result": await self._site(assignment, line).do(assignment.work, line)}
+            spec = validate(JobSpec, await channel.call("begin", self._name))
+            async with in_background(channel.keep_open()):
+                return {"result": await self._worker_run(spec, channel).run_job(spec.work, channel)}
         except TaskFailed as error:
-            return {"failure": Failure(error.cause, error.cure, False, error.output)}
+            return {"failure": JobFailure(error.cause, error.cure, error.code, False, error.output)}
         except AgentflowError as error:
-            return {"failure": Failure(error.cause, error.cure)}
+            return {"failure": JobFailure(error.cause, error.cure, error.code)}
         except Exception as error:
-            return {"failure": Failure(f"{type(error).__name__}: {error}")}
+            return {"failure": JobFailure(f"{type(error).__name__}: {error}", "", "crashed")}
 
-    def _site(self, assignment: Assignment, line: Channel) -> WorkerRun:
-        key = (assignment.run, assignment.sitting)
-        if key not in self._sites:
-            self._sites[key] = WorkerRun(self._config, self._repo, self._sandbox, assignment)
-            line.emit(ev.Remark(text=f"Worker {self._name} has joined. {self._sandbox.summary}"))
-        return self._sites[key]
+    def _worker_run(self, spec: JobSpec, channel: Channel) -> WorkerRun:
+        key = (spec.run, spec.session)
+        if key not in self._runs:
+            self._runs[key] = WorkerRun(self._config, self._repo, self._sandbox, spec)
+            channel.emit(ev.Remark(text=f"Worker {self._name} has joined. {self._sandbox.summary}"))
+        return self._runs[key]

@@ -1,19 +1,17 @@
 """Brings the journal and the run's branch into agreement, where the user has moved the branch."""
 
 from agentflow.core import events as ev
+from agentflow.core.plan import Task
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
-from agentflow.engine.merge_queue import MergeQueue
-from agentflow.engine.scheduler import Schedule
 from agentflow.git.merging import merge_trees
 from agentflow.git.repository import Repository
 
 
-async def open_branch(context: RunContext, branch: str, base: str) -> str:
+async def open_branch(context: RunContext, repo: Repository, branch: str, base: str) -> str:
     """Return its tip. A deleted branch comes back at its last merge, if git still has that."""
-    repo, start = context.repo, base
-    assert repo
+    start = base
     if (merged := _merged(context)) and not await in_thread(repo.tip, branch):
         last = await in_thread(_newest, repo, list(merged.values()))
         start = last or base
@@ -22,19 +20,17 @@ async def open_branch(context: RunContext, branch: str, base: str) -> str:
     return await in_thread(repo.ensure_branch, branch, start)
 
 
-async def redo_lost_tasks(context: RunContext, queue: MergeQueue, schedule: Schedule) -> bool:
-    """Start again each task that had merged, and whose work the branch lacks."""
+async def lost_tasks(context: RunContext, repo: Repository, tip: str) -> list[Task]:
+    """The tasks that had merged, and whose work the branch now lacks."""
     if not (merged := _merged(context)):
-        return False
-    landed, repo = await queue.landed(), context.repo
-    assert repo
-    missing = {name: commit for name, commit in merged.items() if name not in landed}
-    if not (lost := await in_thread(_not_in, repo, queue.tip, missing)):
-        return False
-    context.warn(f"The run's branch has lost the work of {listing(lost)}, so it is done again.")
-    tasks = context.state.plan
-    schedule.add([tasks[name] for name in lost], f"redo:{len(context.state.origins)}")
-    return True
+        return []
+    start = context.state.start
+    assert start.branch and start.base
+    on_branch = await in_thread(repo.merged_tasks, start.branch, start.base, start.run)
+    missing = {name: commit for name, commit in merged.items() if name not in on_branch}
+    if lost := await in_thread(_not_in, repo, tip, missing):
+        context.warn(f"The run's branch has lost the work of {listing(lost)}, so it is done again.")
+    return [context.state.tasks[name].task for name in lost]
 
 
 def _merged(context: RunContext) -> dict[str, str]:
@@ -43,7 +39,7 @@ def _merged(context: RunContext) -> dict[str, str]:
 
 
 def _newest(repo: Repository, commits: list[str]) -> str | None:
-    """Of those that git still has. They are all on one line of history."""
+    """The newest of the commits that git still has. They are all on one line of history."""
     present = [commit for commit in commits if repo.resolve(f"{commit}^{{commit}}")]
     return (
         repo.git.run("merge-base", "--independent", *present).line.split()[0] if present else None

@@ -2,15 +2,13 @@
 
 import asyncio
 import os
-from dataclasses import fields
 
 import pytest
 
 from agentflow.core import events as ev
 from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import Secrets
-from agentflow.engine.context import RunContext
-from agentflow.engine.watchdog import Watch
+from agentflow.engine.watchdog import Watchdog
 from agentflow.store.codec import FORMAT
 from agentflow.store.journal import Journal
 from agentflow.store.runs import RunStore
@@ -29,18 +27,18 @@ async def halts(repo, *events, **settings):
     place = {"folder": os.fspath(repo), "base": None, "branch": None, "model": None}
     Journal.begin(run, ev.RunStarted(format=FORMAT, run=run.id, goal="", workers=1, **place))
     journal = Journal(run, Secrets())
-    unused = dict.fromkeys(field.name for field in fields(RunContext))
-    watch = Watch(RunContext(**unused | {"config": config, "journal": journal}), IDLE_SECONDS / 60)
+    watchdog = Watchdog(journal, config.settings.timeout, IDLE_SECONDS / 60)
     for event in events:
         journal.emit(event)
     await asyncio.sleep(2 * IDLE_SECONDS)
     journal.emit(ev.Remark(text="Waiting for the model."))
-    keeping = asyncio.create_task(watch.keep())
+    keeping = asyncio.create_task(watchdog.run())
     await asyncio.sleep(0)
     if keeping.cancel():
         return False
-    with pytest.raises(RunHalted, match="no progress"):
+    with pytest.raises(RunHalted) as halt:
         await keeping
+    assert halt.value.code == "no_progress"
     return True
 
 

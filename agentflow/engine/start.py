@@ -1,0 +1,113 @@
+"""Makes a new run: what it is asked to do, the commit that it starts from, and its first event."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+from agentflow.agents.registry import roles_in_use
+from agentflow.core import events as ev
+from agentflow.core.errors import InputError
+from agentflow.core.messages import Image, Usage
+from agentflow.core.plan import MAX_GOAL_CHARS
+from agentflow.core.text import listing
+from agentflow.engine.context import Extensions, RunContext
+from agentflow.git.repository import Repository
+from agentflow.git.stale_verdicts import open_runs
+from agentflow.settings.config import Config
+from agentflow.settings.secret_sources import add_env_files
+from agentflow.store.codec import FORMAT
+from agentflow.store.journal import Journal
+from agentflow.store.runs import StoredRun
+from agentflow.store.spec import RunSpec
+from agentflow.tools.reading import MAX_IMAGE_BYTES, image_type
+
+
+def create_spec(
+    config: Config, folder: Path, goal: str, images: Iterable[Path | str] = ()
+) -> RunSpec:
+    if not goal.strip():
+        cure = 'Say what to do, as in -t "Add a login page".'
+        raise InputError("The task is empty.", cure, code="empty_task")
+    if len(goal) > MAX_GOAL_CHARS:
+        cause = f"The task is longer than {MAX_GOAL_CHARS:,} characters."
+        cure = "Put the details in a file in the repository, and name that file in the task."
+        raise InputError(cause, cure, code="task_too_long")
+    read = tuple(_read_image(folder / image) for image in images)
+    return RunSpec(goal=goal.strip(), images=read, folder=str(folder)).with_settings(config)
+
+
+def create_run(
+    config: Config, spec: RunSpec, extensions: Extensions, follows: StoredRun | None = None
+) -> RunContext:
+    context = RunContext(config, spec, extensions, Usage())
+    repo, base = context.repo, None
+    if repo:
+        base = _tip_of(follows, repo) if follows else base_commit(repo, config, context.emit)
+    stored = open_runs(config.paths, config.environ).create()
+    with ExitStack() as lock:
+        lock.enter_context(stored.lock())
+        spec.save(stored, config.secrets)
+        start = ev.RunStarted(
+            format=FORMAT,
+            run=stored.id,
+            goal=config.secrets.redact(spec.goal),
+            folder=spec.folder,
+            base=base,
+            branch=repo.branch_name(stored.id) if repo else None,
+            model=_main_model(context),
+            workers=config.settings.count,
+            follows=follows.id if follows else None,
+        )
+        Journal.begin(stored, start)
+        context.attach(stored, lock)
+    return context
+
+
+def base_commit(repo: Repository, config: Config, emit: ev.Emit) -> str:
+    """The user's HEAD, with the uncommitted changes on top if the settings ask for them."""
+    if not (changed := repo.uncommitted()):
+        return repo.head()
+    if not config.settings.include_uncommitted:
+        text = f"Uncommitted changes are left out: {listing(changed)}. See --include-uncommitted."
+        emit(ev.Remark(text=text, level="warning"))
+        return repo.head()
+    add_env_files(repo.secrets, repo.paths.root, repo.environ, changed)
+    commit = repo.commit_uncommitted()
+    if taken := repo.changed_files(repo.head(), commit):
+        emit(ev.Remark(text=f"Uncommitted changes are taken along: {listing(taken)}."))
+    if withheld := sorted({*changed} - {*taken}):
+        text = f"Changes that hold a secret are left out: {listing(withheld)}."
+        emit(ev.Remark(text=text, level="warning"))
+    return commit
+
+
+def _tip_of(run: StoredRun, repo: Repository) -> str:
+    branch = run.report()["branch"]
+    if tip := branch and repo.tip(branch):
+        return tip
+    cause = f"Run {run.id} has no branch to go on from."
+    raise InputError(cause, "Leave out --continue.", code="no_branch")
+
+
+def _main_model(context: RunContext) -> str | None:
+    """The supervisor's, or in a flow the first that a worker on this machine uses."""
+    if context.supervisor:
+        return context.supervisor.name
+    roles = [] if context.settings.remote else roles_in_use(context.settings, context.spec.tasks)
+    return next((context.models.get(r.model).name for r in roles if r.kind == "builtin"), None)
+
+
+def _read_image(path: Path) -> Image:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_IMAGE_BYTES + 1)
+    except OSError as error:
+        cause = f"The image {path} cannot be read: {error.strerror}."
+        raise InputError(cause, code="bad_image") from None
+    if not (media_type := image_type(data)):
+        raise InputError(f"{path} is not a PNG, JPEG, GIF or WebP image.", code="bad_image")
+    if len(data) > MAX_IMAGE_BYTES:
+        cause = f"{path} is larger than {MAX_IMAGE_BYTES:,} bytes."
+        raise InputError(cause, "Scale it down.", code="bad_image")
+    return Image(media_type, b64encode(data).decode())

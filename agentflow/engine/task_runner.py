@@ -1,0 +1,136 @@
+"""Runs one ready task, and records how it ended."""
+
+import asyncio
+from zlib import crc32
+
+from agentflow.agents.registry import expand_roles
+from agentflow.core import events as ev
+from agentflow.core.errors import TaskFailed
+from agentflow.core.outcomes import Outcome
+from agentflow.core.plan import SUCCEEDED, Task, TaskStatus
+from agentflow.core.state import TaskState
+from agentflow.core.text import clip, headline, listing
+from agentflow.core.threads import uninterrupted
+from agentflow.engine import plan_expansion
+from agentflow.engine.attempt import Attempt
+from agentflow.engine.best_of_n import merge_best
+from agentflow.engine.context import RunContext
+from agentflow.engine.merge_queue import MergeQueue
+from agentflow.engine.notifier import Notifier
+
+_MEMORY_CHARS = 800
+
+
+class TaskRunner:
+    def __init__(self, context: RunContext, queue: MergeQueue | None, notifier: Notifier) -> None:
+        self._context = context
+        self._queue = queue
+        self._notifier = notifier
+
+    async def run(self, state: TaskState) -> None:
+        needs = self._context.state.needs_of(state.task)
+        if unmet := [need.task.id for need in needs if need.blocks_others]:
+            outcome = Outcome(f"It needs {listing(unmet)}, which did not succeed.")
+            self.finish(state, "skipped", outcome, code="need_failed")
+            return
+        try:
+            await self._require_approval(state.task)
+            await (self._run_for_each(state) if state.task.for_each else self._run_attempts(state))
+        except TaskFailed as failure:
+            self.finish(state, "failed", Outcome(str(failure), failure.output), code=failure.code)
+
+    def succeed(self, state: TaskState, outcome: Outcome, commit: str | None) -> None:
+        """`commit` is on the run's branch, or None if the task changed nothing."""
+        task, origin = state.task, f"spawn:{state.task.id}"
+        if outcome.new_tasks and origin not in self._context.state.origins:
+            new_tasks = plan_expansion.new_tasks(self._context, task, outcome)
+            self._context.add_tasks(new_tasks, origin, by=task.id)
+        self.finish(state, "merged" if commit else "answered", outcome, commit=commit)
+
+    def finish(
+        self,
+        state: TaskState,
+        status: TaskStatus,
+        outcome: Outcome,
+        *,
+        commit: str | None = None,
+        code: str | None = None,
+    ) -> None:
+        self._context.emit(
+            ev.TaskFinished(
+                task=state.task.id,
+                status=status,
+                code=code,
+                summary=outcome.summary,
+                output=outcome.output,
+                commit=commit,
+                worktree=None if status in SUCCEEDED else state.worktree,
+            )
+        )
+        if status != "skipped":
+            goal, summary = headline(state.task.goal, 200), clip(outcome.summary, _MEMORY_CHARS)
+            self._context.memories.remember(f"{goal} ({status}): {summary}")
+
+    async def _run_attempts(self, state: TaskState) -> None:
+        context, task = self._context, state.task
+        attempts = self._create_attempts(plan_expansion.filled(context, task), state.tries)
+        try:
+            winner = await (merge_best(attempts) if attempts[1:] else attempts[0].run())
+        except asyncio.CancelledError:
+            if context.state.tasks[task.id] is not state:  # Otherwise the whole run is ending.
+                await self._release(attempts, None)
+            raise
+        except TaskFailed as failure:
+            await self._release(attempts, None)
+            if task.on_error != "retry" or state.tries > task.retries:
+                raise
+            context.emit(ev.Remark(task=task.id, text=f"Trying again. {failure}"))
+            context.add_tasks([task], f"retry:{task.id}:{state.tries}")
+            return
+        assert winner.result
+        self.succeed(state, winner.result.outcome, winner.merged_commit)
+        # No resume comes back to a finished task, so a stop must not leave its worktree behind.
+        await uninterrupted(self._release(attempts, winner))
+
+    def _create_attempts(self, task: Task, tries: int) -> list[Attempt]:
+        """There is one, unless `attempts` asks for the task to be done several ways."""
+        count = 1 if task.in_place else task.attempts or self._context.settings.attempts
+        key = task.id if tries == 1 else f"{task.id}.try{tries}"  # No task's id has a dot.
+        keys = [key] if count == 1 else [f"{key}.{number + 1}" for number in range(count)]
+        return [
+            Attempt(self._context, self._queue, self._notifier, task, key, alone=count == 1)
+            for key in keys
+        ]
+
+    async def _release(self, attempts: list[Attempt], winner: Attempt | None) -> None:
+        """With no winner every worktree stays, so that the user can look at it."""
+        for lesson in (winner or attempts[0]).lessons():
+            self._context.memories.remember(lesson)
+        for attempt in attempts:
+            await attempt.release(keep=not (winner and attempt.result))
+
+    async def _run_for_each(self, state: TaskState) -> None:
+        context, task = self._context, state.task
+        context.emit(ev.TaskStarted(task=task.id))
+        items = plan_expansion.for_each_parts(context, task)
+        parts = await plan_expansion.run_parts(context, task, items, f"each:{task.id}")
+        results = [part.outcome.value if part.status in SUCCEEDED else None for part in parts]
+        if failed := [part.task.id for part in parts if part.status not in SUCCEEDED]:
+            cause = f"These parts failed: {listing(failed)}."
+            raise TaskFailed(cause, output={"results": results}, code="parts_failed")
+        merged = any(part.status == "merged" for part in parts)
+        outcome = Outcome(f"All {len(parts)} parts are done.", {"results": results})
+        self.finish(state, "merged" if merged else "answered", outcome)
+
+    async def _require_approval(self, task: Task) -> None:
+        settings = self._context.settings
+        roles = expand_roles(settings, [task.agent or settings.agent or ""])
+        if not (task.approval or (not task.for_each and any(role.approval for role in roles))):
+            return
+        # The supervisor may use the id again, for another goal.
+        name = f"task-{task.id}-{crc32(ascii(task.goal).encode()):x}"
+        subject = f"Start task {task.id}: {plan_expansion.known_goal(self._context, task)}"
+        answer = await self._context.questions.ask(task.id, subject, name)
+        if not answer.granted:
+            words = f" The user says: {answer.text}" if answer.text else ""
+            raise TaskFailed(f"It was not approved.{words}", code="declined")
