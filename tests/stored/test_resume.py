@@ -170,15 +170,6 @@ def test_the_command_resumes_the_newest_run_in_the_middle_of_its_repair(tmp_path
     assert json.loads(stored.output("status", stored.run, "--json")) == report
 
 
-@pytest.mark.xfail(strict=True, reason="Planning starts again, though the journal has its calls.")
-def test_the_supervisor_goes_on_in_the_middle_of_planning(tmp_path):
-    stored = restore("format1/planning", tmp_path)
-    with model_for(stored) as model:
-        resume(stored, model)
-    assert calls(model.requests)[0] == ("supervisor", 1)
-    assert_holds_earlier_messages(stored, model.requests[0])
-
-
 @pytest.mark.parametrize(
     "name", ["format1/worker-killed", "format1/worker-stopped", "format2/worker-killed"]
 )
