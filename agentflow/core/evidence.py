@@ -1,4 +1,4 @@
-"""What the tests show, in the same words for the user and for the supervisor's review."""
+"""What the tests show, described in the same way for the user and for the supervisor's review."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""The seams between the parts."""
+"""The interfaces of models, tools, middleware and shells."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass

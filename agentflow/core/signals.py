@@ -1,4 +1,4 @@
-"""Putting off the signals that end a process."""
+"""Defers the signals that end a process."""
 
 import signal
 import threading

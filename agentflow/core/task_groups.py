@@ -8,7 +8,7 @@ from typing import Any
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """The first failure cancels the rest and is raised alone: eight workers, one wrong key."""
+    """The first failure cancels the rest and is raised alone, since they often share a cause."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group

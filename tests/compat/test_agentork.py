@@ -263,6 +263,25 @@ def test_a_fan_out_slides_or_goes_in_batches(here, mode, first, order):
     assert (here.log, most_at_once(ran)) == ([*order], 2)
 
 
+def test_each_item_is_a_task_and_n_bounds_all_fan_outs_together(here):
+    flow = workflow(
+        *(node(name, "time.sleep(0.05)", parallelism={"limit": 2}) for name in "ab"),
+        edges=[(["a", "b"], "__end__")],
+    )
+    ran = here.run(flow, {"tasks": [{"id": "x"}, {"id": "y"}]}, count=1)
+    parts = {name: one["parent"] for name, one in ran.tasks.items() if one["parent"]}
+    assert parts == {"a-1": "a", "a-2": "a", "b-1": "b", "b-2": "b"}
+    assert (ran.status, most_at_once(ran)) == ("succeeded", 1)
+
+
+def test_a_loop_whose_fan_out_may_fail_can_still_pass(here):
+    draft = node("draft", "say(n=1 // given['n'])", parallelism={}, on_error="continue")
+    loop = {"generator_node": "draft", "evaluator_node": "review", "max_iterations": 2}
+    flow = workflow(draft, node("review"), loops=[loop])
+    ran = here.run(flow, {"tasks": [{"n": 1}, {"n": 0}]})
+    assert (ran.status, here.log) == ("succeeded", ["review"] * 2)
+
+
 def test_a_fan_out_that_may_fail_passes_on_the_results_that_it_has(here):
     each = node("a", "say(n=1 // given['n'])", parallelism={}, on_error="continue")
     ran = here.run(workflow(each, node("b")), {"tasks": [{"n": 1}, {"n": 0}]})

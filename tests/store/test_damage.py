@@ -110,6 +110,19 @@ def test_a_resume_names_the_file_and_finishes(repo, name, how):
     assert any(f"{name} is damaged" in warning for warning in ran.report["warnings"])
 
 
+def test_without_its_checkpoint_the_supervisor_is_given_its_plan_from_the_journal(repo):
+    deploy(repo, HALTED, iterations=1)
+    Project(repo).runs.find().supervisor_file.unlink()
+
+    ran = resume(repo, SCRIPT)
+
+    (review,) = ran.asked(None)
+    assert (ran.status, review.messages[2]["content"]) == (
+        "succeeded",
+        "- a: Do a.\n- b (after a): Do b.",
+    )
+
+
 def test_a_flow_goes_on_without_its_request_unless_that_had_its_commands(repo):
     tasks = [task("a"), task("b", needs=["a"])]
     run_flow(repo, tasks, HALTED)

@@ -14,10 +14,10 @@ from agentflow.core.executor import CheckRequest, EngineClient, TaskRequest, Tas
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
-from agentflow.executors.local.attempt import run_attempt
 from agentflow.executors.local.attempt_state import AttemptState
 from agentflow.executors.local.resume import open_worktree
 from agentflow.executors.local.session import LocalSession, TaskEnvironment
+from agentflow.executors.local.turns import run_turns
 from agentflow.git.edits import PendingEdits
 from agentflow.git.recovery import edited_files
 from agentflow.git.repository import Repository
@@ -66,7 +66,7 @@ class LocalExecutor:
                 edits.clear()
             session.files.uncommitted.report(engine.emit)
         try:
-            return await run_attempt(session, self._config.settings)
+            return await run_turns(session, self._config.settings)
         except InputError as error:  # One cause is a skill that the user has not committed.
             raise TaskFailed(error.cause, error.cure, code=error.code) from error
 

@@ -20,7 +20,7 @@ _LAST_EVIDENCE_CHARS = 2_000
 _CONFLICT_CHARS = 8_000
 
 
-async def run_attempt(session: LocalSession, settings: Settings) -> TaskResult:
+async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
     state, files, task = session.state, session.files, session.task
     suspects: Suspects = {}
     while True:
