@@ -5,8 +5,7 @@ import json
 from bisect import bisect_left
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 from agentflow.core.errors import LimitReached
 from agentflow.core.messages import ModelRequest, Usage
@@ -17,8 +16,8 @@ BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 1600
 MESSAGE_TOKENS = 8
 # Code and data take more tokens than the estimate, which is about right for prose.
-MARGIN = 1.5
-SHORTEST_REPLY = 128
+PROMPT_MARGIN = 1.5
+MIN_REPLY_TOKENS = 128
 
 
 def estimate_tokens(request: ModelRequest) -> int:
@@ -32,12 +31,12 @@ def estimate_tokens(request: ModelRequest) -> int:
 
 
 def worst_case(prompt: int, reply: int, price: Price | None) -> Usage:
-    most = int(prompt * MARGIN)
+    most = int(prompt * PROMPT_MARGIN)
     cost = price(Tokens(most, reply, cache_write=most)) if price else None
     return Usage(0, most, reply, cost=cost)
 
 
-class Budget:
+class RunBudget:
     def __init__(self, settings: Settings, spent: Usage) -> None:
         self.spent = spent
         self.limited = settings.max_tokens is not None or settings.max_cost is not None
@@ -49,45 +48,38 @@ class Budget:
 
     @asynccontextmanager
     async def reserve(self, prompt: int, output: int, price: Price | None) -> AsyncIterator[int]:
-        """Yields how many tokens the reply may have. Add to `spent` before leaving."""
+        """Yield how many tokens the reply may have. Add its usage to `spent` inside the block."""
         if not self.limited:
             yield output
             return
         worst = partial(worst_case, prompt, price=price)
         async with self._queue:
-            while self._reserved and self._passed_by(worst(output)):
+            while self._reserved and self._limit_error(worst(output)):
                 self._released.clear()
                 await self._released.wait()
-            if limit := self._passed_by(worst(output)):
+            if error := self._limit_error(worst(output)):
+                # Nothing else is reserved now, so allow the longest reply that still fits.
                 output = bisect_left(
-                    range(1, output), True, key=lambda reply: bool(self._passed_by(worst(reply)))
+                    range(1, output), True, key=lambda reply: bool(self._limit_error(worst(reply)))
                 )
-                if output < SHORTEST_REPLY:
-                    raise self._exhausted(self._passed_by(worst(SHORTEST_REPLY)) or limit)
-            claim = worst(output)
-            self._reserved.append(claim)
+                if output < MIN_REPLY_TOKENS:
+                    raise self._limit_error(worst(MIN_REPLY_TOKENS)) or error
+            reservation = worst(output)
+            self._reserved.append(reservation)
         try:
             yield output
         finally:
-            self._reserved.remove(claim)
+            self._reserved.remove(reservation)
             self._released.set()
 
-    def _passed_by(self, claim: Usage) -> str | None:
-        """The option whose limit this claim would pass."""
-        total = reduce(add, self._reserved, self.spent + claim)
+    def _limit_error(self, reservation: Usage) -> LimitReached | None:
+        """The error to raise if this reservation would exceed a limit."""
+        total = sum(self._reserved, self.spent + reservation)
         if self._max_tokens is not None and total.tokens > self._max_tokens:
-            return "--max-tokens"
-        if self._max_cost is not None and (total.cost or 0) > self._max_cost:
-            return "--max-cost"
-        return None
-
-    def _exhausted(self, option: str) -> LimitReached:
-        if option == "--max-tokens":
-            used = f"{self.spent.tokens:,} of {self._max_tokens:,} tokens"
+            option, used = "--max-tokens", f"{self.spent.tokens:,} of {self._max_tokens:,} tokens"
+        elif self._max_cost is not None and (total.cost or 0) > self._max_cost:
+            option, used = "--max-cost", f"${self.spent.cost or 0:.4f} of ${self._max_cost:g}"
         else:
-            used = f"${self.spent.cost or 0:.4f} of ${self._max_cost:g}"
-        return LimitReached(
-            "budget",
-            f"The budget does not cover another request: {used} spent.",
-            f"Resume with a higher {option}.",
-        )
+            return None
+        cause = f"The budget does not cover another request: {used} spent."
+        return LimitReached("budget", cause, f"Resume with a higher {option}.")

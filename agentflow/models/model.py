@@ -10,46 +10,44 @@ from agentflow.core.events import Emit, ModelReplied, ModelStarted, Remark, Text
 from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, Usage
 from agentflow.core.protocols import Middleware, wrapped
 from agentflow.core.secrets import Secrets
-from agentflow.core.text import clip, headline
-from agentflow.models.budget import Budget, estimate_tokens
-from agentflow.models.connection import RAN_ON, ModelConnection
-from agentflow.models.draft import Draft, LiveText
-from agentflow.models.faults import Fault, Kind
-from agentflow.models.patience import Patience
+from agentflow.core.text import headline
+from agentflow.models.budget import RunBudget, estimate_tokens
+from agentflow.models.connection import ModelConnection
+from agentflow.models.errors import ErrorKind, ProviderError
+from agentflow.models.retry import RetryPolicy
+from agentflow.models.stream import LiveText, StreamAccumulator
+from agentflow.prompts import render
 from agentflow.settings.config import Config
 from agentflow.settings.secrets import map_texts
 
-CUT = (RAN_ON, "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
-KEPT_OF_ENDLESS_TEXT = 4000
-REMARK_SECONDS = 60
-UNSEEN = "\n[An image was left out here: this model cannot see it.]"
+WARNING_SECONDS = 60
 
 
 class ProviderModel:
     def __init__(
         self,
-        links: Sequence[ModelConnection],
+        connections: Sequence[ModelConnection],
         config: Config,
         emit: Emit,
-        budget: Budget,
+        budget: RunBudget,
         middleware: Sequence[Middleware],
     ) -> None:
-        self.links = links
-        self.link = links[0]
+        self.connections = connections
+        self.connection = connections[0]
         self._secrets = config.secrets
         self._outage_timeout = config.settings.outage_timeout
         self._emit = emit
         self._budget = budget
         self._middleware = middleware
         self._last_reply = 0.0
-        self._remarked: dict[str, float] = {}
+        self._next_warning: dict[object, float] = {}
 
     @property
     def name(self) -> str:
-        return self.link.name
+        return self.connection.name
 
     async def limits(self) -> ModelLimits:
-        return await self.link.limits()
+        return await self.connection.limits()
 
     async def reply(self, request: ModelRequest) -> Reply:
         started = monotonic()
@@ -59,18 +57,18 @@ class ProviderModel:
             nonlocal asked
             asked = True
             began = monotonic()
-            reply = await self._persist(self._redacted(request))
-            self._record(reply, request.task, began)
+            reply = await self._send_with_retries(self._redacted(request))
+            self._emit_reply(reply, request.task, began)
             return reply
 
         call = wrapped(ask, [layer.model for layer in self._middleware])
         self._emit(ModelStarted(task=request.task, model=self.name))
         reply = await call(self._redacted(request) if self._middleware else request)
-        if not asked:
-            self._record(reply, request.task, started)
+        if not asked:  # A middleware answered in the model's place.
+            self._emit_reply(reply, request.task, started)
         return reply
 
-    def _record(self, reply: Reply, task: str | None, began: float) -> None:
+    def _emit_reply(self, reply: Reply, task: str | None, began: float) -> None:
         text, seconds = self._secrets.redact(reply.message.text), monotonic() - began
         self._emit(
             ModelReplied(
@@ -85,118 +83,89 @@ class ProviderModel:
         tools = tuple(replace(t, description=secrets.redact(t.description)) for t in request.tools)
         return replace(request, messages=messages, tools=tools)
 
-    async def _persist(self, request: ModelRequest) -> Reply:
-        patience = Patience(self._outage_timeout)
+    async def _send_with_retries(self, request: ModelRequest) -> Reply:
+        policy = RetryPolicy(self._outage_timeout)
         spent: list[Usage] = []
         images_refused = False
         while True:
-            link = self.link
-            vision = (await link.limits()).vision and not images_refused
+            connection = self.connection
+            vision = (await connection.limits()).vision and not images_refused
             if not vision and _has_images(request):
-                text = f"{link.name} cannot see an image, so it is left out."
-                self._say_once("image", Remark(text=text, level="warning"), inf)
-            fitted = _fit(request, link.name, vision=vision)
+                text = f"{connection.name} cannot see an image, so it is left out."
+                self._warn_once("image", Remark(text=text, level="warning"), inf)
+            adapted = _adapt(request, connection.name, vision=vision)
             try:
-                reply = await self._attempt(link, fitted, spent)
-            except _AskAgain:
-                continue
-            except Fault as fault:
-                fault.args = (headline(self._secrets.redact(str(fault)), 500),)
-                if fault.blames_image and _has_images(fitted):
-                    images_refused = link.refused_image = True
-                elif not self._fall_back(link, fault):
-                    pause = patience.pause(fault, link, self._last_reply)
-                    text = f"Waiting for {link.name} ({fault})."
-                    self._say_once(
-                        fault.kind.name, Remark(text=text, level="warning", topic="outage")
-                    )
-                    await asyncio.sleep(pause)
+                reply = await self._send(connection, adapted, spent)
+            except ProviderError as error:
+                if error.kind is ErrorKind.OUTPUT_LIMIT:
+                    continue  # The connection has lowered its limit.
+                error.args = (headline(self._secrets.redact(str(error)), 500),)
+                if error.blames_image and _has_images(adapted):
+                    images_refused = connection.refused_image = True
+                elif not self._fall_back(connection, error):
+                    delay = policy.next_delay(error, connection, self._last_reply)
+                    text = f"Waiting for {connection.name} ({error})."
+                    self._warn_once(error.kind, Remark(text=text, level="warning", topic="outage"))
+                    await asyncio.sleep(delay)
             else:
                 self._last_reply = monotonic()
                 return replace(reply, usage=replace(sum(spent, Usage()), requests=1))
 
-    async def _attempt(
-        self, link: ModelConnection, request: ModelRequest, spent: list[Usage]
+    async def _send(
+        self, connection: ModelConnection, request: ModelRequest, spent: list[Usage]
     ) -> Reply:
-        draft = Draft()
-        live = LiveText(
-            draft,
-            self._secrets,
-            lambda text: self._emit(TextStreamed(task=request.task, text=text)),
-        )
+        def show(text: str) -> None:
+            self._emit(TextStreamed(task=request.task, text=text))
+
+        reply, budget = StreamAccumulator(), self._budget
+        live = LiveText(reply, self._secrets, show)
         prompt = estimate_tokens(request)
-        wanted = await link.output_limit(prompt)
-        async with self._budget.reserve(prompt, wanted, link.price) as most:
+        wanted = await connection.output_limit(prompt)
+        async with budget.reserve(prompt, wanted, connection.price) as limit:
             try:
-                await link.send(request, most, draft, live.grew, hard=self._budget.limited)
-            except Fault as fault:
-                if link.learn(fault, most):
-                    raise _AskAgain from fault
-                raise
+                await connection.send(request, limit, reply, live.update, enforce=budget.limited)
             finally:
                 live.stop()
-                if draft.size:  # A reply that broke off is paid for too.
-                    spent.append(link.usage(draft, prompt))
-                    self._budget.spent += spent[-1]
-        message = _message(draft, request, link.name)
-        if draft.finish == RAN_ON:
-            message = _shortened(message)
-        return Reply(message, spent[-1], link.name, cut=draft.finish in CUT)
+                if reply.size:  # A reply that broke off is paid for too.
+                    spent.append(connection.usage(reply, prompt))
+                    budget.spent += spent[-1]
+        used_ids = {call.id for message in request.messages for call in message.calls}
+        message = reply.to_message(connection.name, used_ids)
+        return Reply(message, spent[-1], connection.name, cut=reply.cut)
 
-    def _fall_back(self, link: ModelConnection, fault: Fault) -> bool:
-        if fault.kind is not Kind.NO_MODEL or link is self.links[-1]:
+    def _fall_back(self, failed: ModelConnection, error: ProviderError) -> bool:
+        if error.kind is not ErrorKind.UNKNOWN_MODEL or failed is self.connections[-1]:
             return False
-        if link is self.link:  # Another worker may have moved on already.
-            self.link = self.links[self.links.index(link) + 1]
-            text = f"{link.name} is not available ({fault}). Using {self.name}."
+        if failed is self.connection:  # Another worker may have moved on already.
+            self.connection = self.connections[self.connections.index(failed) + 1]
+            text = f"{failed.name} is not available ({error}). Using {self.name}."
             self._emit(Remark(text=text, level="warning"))
         return True
 
-    def _say_once(self, trouble: str, remark: Remark, quiet: float = REMARK_SECONDS) -> None:
-        """Many workers meet the same trouble at once, and the user needs to hear it once."""
-        if monotonic() >= self._remarked.get(trouble, 0):
-            self._remarked[trouble] = monotonic() + quiet
+    def _warn_once(self, key: object, remark: Remark, interval: float = WARNING_SECONDS) -> None:
+        """Many workers meet the same error at once, and the user needs to hear of it once."""
+        if monotonic() >= self._next_warning.get(key, 0):
+            self._next_warning[key] = monotonic() + interval
             self._emit(remark)
-
-
-class _AskAgain(Exception):
-    """The request asked for more than the model allows, and the next will not."""
 
 
 def _has_images(request: ModelRequest) -> bool:
     return any(message.images for message in request.messages)
 
 
-def _fit(request: ModelRequest, model: str, *, vision: bool) -> ModelRequest:
-    """Leave out images that this model cannot see, and what another model left for itself."""
+def _adapt(request: ModelRequest, model: str, *, vision: bool) -> ModelRequest:
+    """Leave out images that this model cannot see, and the reasoning of other models."""
     messages = []
     for message in request.messages:
         if not message.text.isascii():  # Providers refuse a request that has a lone surrogate.
             message = replace(message, text=message.text.encode(errors="replace").decode())
         if message.images and not vision:
-            message = replace(message, text=message.text + UNSEEN * len(message.images), images=())
+            notices = f"\n{render('models.image_omitted')}" * len(message.images)
+            message = replace(message, text=message.text + notices, images=())
         if message.provider_data and message.provider_data.get("model") != model:
             message = replace(message, provider_data=None)
         messages.append(message)
     return replace(request, messages=tuple(messages))
-
-
-def _message(draft: Draft, request: ModelRequest, model: str) -> Message:
-    used_ids = {call.id for message in request.messages for call in message.calls}
-    calls = draft.finished_calls(used_ids, cut=draft.finish in CUT)
-    extras = {call.id: call.extra for call in draft.calls if call.extra}
-    data = {"model": model, "reasoning": draft.reasoning, "call_extras": extras}
-    # Providers want reasoning back only in the middle of a turn, that is, with calls.
-    keep = calls and (draft.reasoning or extras)
-    return Message("assistant", draft.text, calls, provider_data=data if keep else None)
-
-
-def _shortened(message: Message) -> Message:
-    """An endless reply would fill the window of every later request."""
-    calls = list(message.calls)
-    if calls:
-        calls[-1] = replace(calls[-1], arguments=calls[-1].arguments[:KEPT_OF_ENDLESS_TEXT])
-    return replace(message, text=clip(message.text, KEPT_OF_ENDLESS_TEXT), calls=tuple(calls))
 
 
 def _redact(message: Message, secrets: Secrets) -> Message:

@@ -1,7 +1,8 @@
-"""What tokens cost: from the settings, else from the table that genai-prices ships."""
+"""What tokens cost, according to the settings or to the table that ships with genai-prices."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 from agentflow.models.providers import Provider
 from agentflow.settings.schema import ModelSettings
@@ -15,15 +16,18 @@ class Tokens:
     cache_write: int = 0
 
 
-class Price(Protocol):
-    def __call__(self, tokens: Tokens, /) -> float: ...
+Price = Callable[[Tokens], float]  # In US dollars.
 
 
 def find_price(provider: Provider, model: str, settings: ModelSettings) -> Price | None:
-    listed = _listed_price(provider, model)
+    def listed(tokens: Tokens) -> float:
+        return float(_look_up(provider, model, tokens).total_price)
+
     input_price, output_price = settings.input_price, settings.output_price
     if input_price is None or output_price is None:
-        if listed is None or (input_price is None and output_price is None):
+        if _look_up(provider, model, Tokens()) is None:
+            return None
+        if input_price is None and output_price is None:
             return listed
         # Where only one is given, the other is the table's rate for a short request.
         input_price = listed(Tokens(input=1000)) * 1000 if input_price is None else input_price
@@ -32,32 +36,23 @@ def find_price(provider: Provider, model: str, settings: ModelSettings) -> Price
 
 
 def listed_window(provider: Provider, model: str) -> int | None:
+    found = _look_up(provider, model, Tokens())
+    return found.model.context_window if found else None
+
+
+def _look_up(provider: Provider, model: str, tokens: Tokens) -> Any:
+    """genai-prices' calculation for these tokens, or None if its table lacks the model."""
     if provider.price_list is None:
         return None
     from genai_prices import Usage, calc_price
 
+    usage = Usage(
+        input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+    )
     try:
-        return calc_price(Usage(), model, provider_id=provider.price_list).model.context_window
+        return calc_price(usage, model, provider_id=provider.price_list)
     except LookupError:
         return None
-
-
-def _listed_price(provider: Provider, model: str) -> Price | None:
-    if provider.price_list is None:
-        return None
-    from genai_prices import Usage, calc_price
-
-    def price(tokens: Tokens) -> float:
-        usage = Usage(
-            input_tokens=max(tokens.input, tokens.cache_read + tokens.cache_write),
-            output_tokens=tokens.output,
-            cache_read_tokens=tokens.cache_read,
-            cache_write_tokens=tokens.cache_write,
-        )
-        return float(calc_price(usage, model, provider_id=provider.price_list).total_price)
-
-    try:
-        price(Tokens())
-    except LookupError:
-        return None
-    return price

@@ -6,23 +6,24 @@ from time import monotonic
 from agentflow.core.events import ignore
 from agentflow.core.messages import Message, ModelRequest, ToolSpec
 from agentflow.models.registry import ModelRegistry
+from agentflow.prompts import render
 from agentflow.settings.config import Config
 
 PROBE_SECONDS = 60
 REQUEST = ModelRequest(
-    (Message("user", "Call the `ready` tool."),),
-    (ToolSpec("ready", "Says that you are ready.", {"type": "object", "properties": {}}),),
+    (Message("user", render("models.probe_request")),),
+    (ToolSpec("ready", render("models.probe_tool"), {"type": "object", "properties": {}}),),
 )
 
 
 async def probe(config: Config) -> str:
-    """A line on how the model answered. Raises AgentflowError if it did not."""
-    patience = min(config.settings.request_timeout, PROBE_SECONDS)
-    settings = config.settings.model_copy(update={"outage_timeout": 0, "request_timeout": patience})
+    """Describe in one line how the model answered. Raise AgentflowError if it did not."""
+    timeout = min(config.settings.request_timeout, PROBE_SECONDS)
+    settings = config.settings.model_copy(update={"outage_timeout": 0, "request_timeout": timeout})
     models = ModelRegistry(replace(config, settings=settings), ignore)
     try:
         model = models.get()
-        await model.limits()
+        await model.limits()  # This loads the client, which must not be timed.
         started = monotonic()
         reply = await model.reply(REQUEST)
         window = (await model.limits()).context_window

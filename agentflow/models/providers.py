@@ -1,16 +1,12 @@
 """The providers, and which endpoint and key a model's name stands for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
 from agentflow.core.errors import InputError
-
-if TYPE_CHECKING:
-    from agentflow.settings.config import Config
+from agentflow.settings.config import Config
 
 CUSTOM_KEY = "AGENTFLOW_API_KEY"
 
@@ -75,7 +71,7 @@ PROVIDERS = {
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ModelEndpoint:
     provider: Provider
     url: str
     key_variable: str | None
@@ -97,7 +93,8 @@ def parse_name(name: str | None) -> tuple[Provider, tuple[str, ...]]:
     if model.strip():
         return provider, (model.strip(),)
     if not provider.fallbacks:
-        raise InputError(f"{name!r} names no model.", f"Write it as {provider.name}:NAME.")
+        cure = f"Write it as {provider.name}:NAME."
+        raise InputError(f"{name!r} names no model.", cure, code="bad_model_name")
     return provider, provider.fallbacks
 
 
@@ -106,19 +103,18 @@ def refuse_misspelt_provider(config: Config, provider: Provider, model: str) -> 
     if provider is NVIDIA and ":" in model and not config.settings.base_url:
         prefix = model.partition(":")[0]
         cure = f"Write the model as PROVIDER:NAME, with one of {', '.join(PROVIDERS)}."
-        raise InputError(f"There is no provider {prefix!r}.", cure)
+        raise InputError(f"There is no provider {prefix!r}.", cure, code="unknown_provider")
 
 
-def find_endpoint(config: Config, provider: Provider) -> Endpoint:
+def find_endpoint(config: Config, provider: Provider) -> ModelEndpoint:
     """A provider's key goes with its own address, and AGENTFLOW_API_KEY with any other."""
     if provider.client == "anthropic" and not find_spec("langchain_anthropic"):
-        raise InputError(
-            "Anthropic's models need the `anthropic` extra.",
-            "Install agentflow again with it: pipx install --force '.[anthropic]' in its clone.",
-        )
+        cause = "Anthropic's models need the `anthropic` extra."
+        cure = "Install agentflow again with it: pipx install --force '.[anthropic]' in its clone."
+        raise InputError(cause, cure, code="missing_extra")
     if config.settings.base_url:
         url = _api_root(config.settings.base_url, provider)
-        return Endpoint(provider, url, CUSTOM_KEY, _read_key(config, CUSTOM_KEY))
+        return ModelEndpoint(provider, url, CUSTOM_KEY, _read_key(config, CUSTOM_KEY))
     variable = provider.key_variable
     key = _read_key(config, variable) if variable else None
     if variable and not key:
@@ -126,14 +122,16 @@ def find_endpoint(config: Config, provider: Provider) -> Endpoint:
             f"{variable} is not set.",
             "Put it in the environment or in .env, or choose another provider with "
             f"--model PROVIDER:NAME ({', '.join(PROVIDERS)}). `agentflow demo` needs no key.",
+            code="missing_key",
         )
-    return Endpoint(provider, provider.url, variable, key)
+    return ModelEndpoint(provider, provider.url, variable, key)
 
 
 def _read_key(config: Config, variable: str) -> str | None:
     key = (config.key(variable) or "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds a character that no key has.", "Paste it again.")
+        cause = f"{variable} holds a character that no key has."
+        raise InputError(cause, "Paste it again.", code="malformed_key")
     config.secrets.add(key)
     return key or None
 
@@ -146,10 +144,9 @@ def _api_root(base_url: str, provider: Provider) -> str:
     except ValueError:
         valid = False
     if not valid or "@" in parts.netloc or parts.query or parts.fragment:
-        raise InputError(
-            "AGENTFLOW_BASE_URL (base_url) is not a plain http or https address.",
-            f"Write it like http://localhost:8000/v1, and put any key in {CUSTOM_KEY}.",
-        )
+        cause = "AGENTFLOW_BASE_URL (base_url) is not a plain http or https address."
+        cure = f"Write it like http://localhost:8000/v1, and put any key in {CUSTOM_KEY}."
+        raise InputError(cause, cure, code="bad_base_url")
     # Anthropic's own tools take an address without the version.
     if not parts.path or (provider.client == "anthropic" and not url.endswith("/v1")):
         return url + "/v1"

@@ -8,11 +8,11 @@ from agentflow.core.errors import InputError
 from agentflow.core.events import Emit
 from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Model
-from agentflow.models.budget import Budget
+from agentflow.models.budget import RunBudget
 from agentflow.models.connection import ModelConnection
-from agentflow.models.limiter import Limiter
 from agentflow.models.model import ProviderModel
 from agentflow.models.providers import Provider, find_endpoint, parse_name, refuse_misspelt_provider
+from agentflow.models.rate_limiter import RateLimiter
 from agentflow.settings.config import Config
 
 NOTHING_SPENT = Usage()
@@ -26,45 +26,47 @@ class ModelRegistry:
         *,
         spent: Usage = NOTHING_SPENT,
         middleware: Sequence[Middleware] = (),
-        budget: Budget | None = None,
+        budget: RunBudget | None = None,
     ) -> None:
         self.config = config
         self._emit = emit
         self._middleware = middleware
-        self.budget = budget or Budget(config.settings, spent)
-        self._limiters: dict[str, Limiter] = defaultdict(Limiter)
+        self.budget = budget or RunBudget(config.settings, spent)
+        self._limiters: dict[str, RateLimiter] = defaultdict(RateLimiter)
         self._models: dict[tuple[Provider, tuple[str, ...]], ProviderModel] = {}
+        # Clients are slow to import, so they are loaded off the event loop, one at a time.
         self.loader = ThreadPoolExecutor(1, "agentflow-import")
 
     def get(self, name: str | None = None) -> Model:
-        """By default, the model of the settings. Raises InputError if it cannot be used."""
+        """The named model, or that of the settings. Raise InputError if it cannot be used."""
         choice = parse_name(name or self.config.settings.model)
         if choice not in self._models:
             self._models[choice] = ProviderModel(
-                self.links(*choice), self.config, self._emit, self.budget, self._middleware
+                self.connect(*choice), self.config, self._emit, self.budget, self._middleware
             )
         return self._models[choice]
 
     async def close(self) -> None:
         self.loader.shutdown(wait=False)
         for model in self._models.values():
-            for link in model.links:
-                await link.close()
+            for connection in model.connections:
+                await connection.close()
 
-    def links(self, provider: Provider, models: tuple[str, ...]) -> list[ModelConnection]:
-        """The ways to these models, in the order to try them. A replay overrides this."""
+    def connect(self, provider: Provider, models: tuple[str, ...]) -> list[ModelConnection]:
+        """A connection for each model, in the order to try them. Evals override this to replay."""
         refuse_misspelt_provider(self.config, provider, models[0])
         endpoint = find_endpoint(self.config, provider)
         limiter = self._limiters[endpoint.url]
-        links = [
+        connections = [
             ModelConnection(self.config, endpoint, model, limiter, self.loader) for model in models
         ]
         if self.config.settings.max_cost is None:
-            return links
-        if links[0].price is None:
+            return connections
+        if connections[0].price is None:
             raise InputError(
-                f"--max-cost needs the price of {links[0].name}, which is not known.",
+                f"--max-cost needs the price of {connections[0].name}, which is not known.",
                 "Give its input_price and output_price under `models` in the settings, "
                 "or use --max-tokens.",
+                code="unknown_price",
             )
-        return [link for link in links if link.price]
+        return [connection for connection in connections if connection.price]

@@ -43,12 +43,12 @@ def configure(repo):
 async def rig(configure):
     rigs = []
 
-    def make(*answers, server=None, env=None, pool=None, **settings):
+    def make(*answers, server=None, env=None, registry=None, **settings):
         served = servers.enter_context(ModelServer(in_order(*answers), **(server or {})))
         defaults = {"model": "openai:scripted", "base_url": served.url, "outage_timeout": 20}
         config = configure(env, **defaults | settings)
         made = Rig(served, config)
-        made.models = ModelRegistry(config, made.events.append, **(pool or {}))
+        made.models = ModelRegistry(config, made.events.append, **(registry or {}))
         rigs.append(made)
         return made
 

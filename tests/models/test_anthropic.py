@@ -62,7 +62,7 @@ async def test_the_prompt_is_cached_and_priced_so(rig):
     assert usage.cost == pytest.approx((100 * 3 + 1000 * 0.3 + 200 * 3.75 + 50 * 15) / 1e6)
 
 
-async def test_faults(rig):
+async def test_errors(rig):
     overloaded = raw_stream({"type": "error", "error": {"type": "overloaded_error"}})
     too_long = http_error(400, "prompt is too long: 210000 tokens > 200000 maximum")
     rig = rig(

@@ -6,6 +6,7 @@ from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.events import ModelReplied
 from agentflow.core.messages import Usage
 from tests.support.model_server import dropped, endless, say
+from tests.support.tools import has_code
 
 PRICED = {"scripted": {"input_price": 2, "output_price": 10, "max_output": 1000}}
 
@@ -17,7 +18,7 @@ def wordy(request):
 
 async def spend_all(rig):
     async def work():
-        with pytest.raises(RunHalted, match="Resume with a higher --max-"):
+        with pytest.raises(RunHalted, match="--max-", check=has_code("budget_limit")):
             while True:
                 await rig.ask("x" * 2000)
 
@@ -36,8 +37,8 @@ async def test_many_requests_at_once_use_the_money_and_no_more(chat):
 
 
 async def test_what_was_spent_before_a_resume_counts(rig):
-    rig = rig("Fine.", max_tokens=1000, pool={"spent": Usage(3, 900, 50)})
-    with pytest.raises(RunHalted, match="950 of 1,000"):
+    rig = rig("Fine.", max_tokens=1000, registry={"spent": Usage(3, 900, 50)})
+    with pytest.raises(RunHalted, match="950 of 1,000", check=has_code("budget_limit")):
         await rig.ask()
     assert not rig.server.requests
 
@@ -77,5 +78,5 @@ async def test_prices_come_from_the_settings_or_the_table(rig, prices, cost):
 
 
 async def test_a_limit_on_cost_needs_a_price(rig):
-    with pytest.raises(InputError, match="input_price"):
+    with pytest.raises(InputError, match="input_price", check=has_code("unknown_price")):
         rig("Fine.", max_cost=1).models.get()

@@ -10,6 +10,7 @@ from agentflow.models.providers import NVIDIA, PROVIDERS, find_endpoint, parse_n
 from agentflow.models.registry import ModelRegistry
 from agentflow.tools.arguments import declare
 from tests.support.model_server import ModelServer, http_error
+from tests.support.tools import has_code
 
 KEYS = [provider.key_variable for provider in PROVIDERS.values() if provider.key_variable]
 
@@ -29,18 +30,18 @@ def test_names(name, provider, models):
 
 
 def test_a_provider_alone_is_not_a_model():
-    with pytest.raises(InputError, match="groq:NAME"):
+    with pytest.raises(InputError, match="groq:NAME", check=has_code("bad_model_name")):
         parse_name("groq")
 
 
 def test_a_misspelt_provider_is_not_taken_for_a_model_of_nvidias(configure):
-    with pytest.raises(InputError, match="no provider 'opnai'"):
+    with pytest.raises(InputError, match="'opnai'", check=has_code("unknown_provider")):
         ModelRegistry(configure(), print).get("opnai:gpt-5")
     assert ModelRegistry(configure(base_url="http://127.0.0.1:9"), print).get("qwen3:8b")
 
 
 def test_a_missing_key_is_named(configure):
-    with pytest.raises(InputError, match="NVIDIA_API_KEY is not set"):
+    with pytest.raises(InputError, match="NVIDIA_API_KEY", check=has_code("missing_key")):
         find_endpoint(configure({"AGENTFLOW_API_KEY": "for-another-host"}), NVIDIA)
 
 
@@ -65,7 +66,7 @@ def test_addresses_as_people_type_them(configure, path):
 
 @pytest.mark.parametrize("url", ["localhost:8000", "http://a:b@localhost", "http://localhost:x"])
 def test_bad_addresses(configure, url):
-    with pytest.raises(InputError, match="http"):
+    with pytest.raises(InputError, match="http", check=has_code("bad_base_url")):
         find_endpoint(configure(base_url=url), NVIDIA)
 
 
@@ -82,7 +83,8 @@ async def test_another_address_gets_only_its_own_key(rig, monkeypatch, provider,
                 monkeypatch.setenv(f"{name}_{setting}", elsewhere.url)
         monkeypatch.setenv("LANGSMITH_GATEWAY", elsewhere.url)
         rig = rig(http_error(401), model=f"{provider}:m", env={"AGENTFLOW_API_KEY": key})
-        with pytest.raises(RunHalted, match="AGENTFLOW_API_KEY"):
+        code = "key_refused" if key else "missing_key"
+        with pytest.raises(RunHalted, match="AGENTFLOW_API_KEY", check=has_code(code)):
             await rig.ask()
     headers = rig.sent.headers
     assert not elsewhere.requests
@@ -104,10 +106,10 @@ async def test_each_provider_gets_what_it_alone_asks_for(rig, provider):
 def test_choosing_a_model_imports_no_client(repo):
     code = """
 import pathlib, sys
-from agentflow.models.registry import Models
+from agentflow.models.registry import ModelRegistry
 from agentflow.settings.load import load_config
 options = {"model": "openai:scripted", "base_url": "http://127.0.0.1:1"}
-Models(load_config(pathlib.Path.cwd(), options=options), print).get()
+ModelRegistry(load_config(pathlib.Path.cwd(), options=options), print).get()
 print(sorted({"langchain_core", "aiohttp", "genai_prices"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=repo, capture_output=True, text=True)

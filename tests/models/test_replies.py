@@ -191,7 +191,7 @@ async def test_middleware_wraps_in_order_and_may_answer_itself(rig):
                 return Reply(Message("assistant", "Cached."), Usage(), "cache")
             return await call(replace(request, messages=(Message("user", text + self.mark),)))
 
-    rig = rig("Fine.", pool={"middleware": [Sign("1"), Sign("2")]})
+    rig = rig("Fine.", registry={"middleware": [Sign("1"), Sign("2")]})
     await rig.ask("Hi")
     await rig.ask("Known.")
     assert [request.last for request in rig.server.requests] == ["Hi12"]

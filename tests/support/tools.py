@@ -8,6 +8,11 @@ from agentflow.core.secrets import Secrets
 from agentflow.tools.toolbox import Toolbox
 
 
+def has_code(code):
+    """For the `check` of `pytest.raises`."""
+    return lambda error: error.code == code
+
+
 class Caller:
     def __init__(self, tools, *, secrets=(), granted=True, **options):
         self.events, self.asked = [], []
@@ -33,8 +38,10 @@ class Caller:
         assert not result.failed, result.text
         return result.text
 
-    async def fails(self, tool, /, **arguments):
+    async def fails(self, tool, code=None, /, **arguments):
+        """The text of a failed call, which must have that code if one is given."""
         result = await self.raw(tool, json.dumps(arguments))
         assert result.failed, result.text
+        assert result.code and code in (None, result.code), result
         assert f"{tool} failed with" not in result.text, "a crash, where a message was due"
         return result.text

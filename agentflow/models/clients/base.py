@@ -1,7 +1,7 @@
-"""What the three clients share: reading LangChain's chunks into a draft."""
+"""What the three clients share: accumulating LangChain's chunks into a reply."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, cast
 
@@ -12,20 +12,27 @@ from langchain_core.utils._merge import merge_lists
 
 from agentflow.core.messages import Message, ModelRequest, ToolSpec
 from agentflow.models.clients.history import chat_history
-from agentflow.models.draft import Draft
-from agentflow.models.faults import Fault, Kind, read_fault
-from agentflow.models.prices import Tokens
-from agentflow.models.wire import Wire
+from agentflow.models.errors import ErrorKind, ProviderError, parse_error
+from agentflow.models.prices import Tokens, listed_window
+from agentflow.models.providers import ModelEndpoint
+from agentflow.models.stream import StreamAccumulator
+from agentflow.models.transport import HttpTransport
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
 
 
-class Client(ABC):
-    chat: BaseChatModel
+class ChatClient(ABC):
     needs_output_limit = False
 
+    def __init__(self, endpoint: ModelEndpoint, model: str) -> None:
+        self.transport = HttpTransport(endpoint)
+        self.provider = endpoint.provider
+        self.chat = self.create_chat(model)
+        self.profile = self.chat.profile or {}
+        self.window = self.profile.get("max_input_tokens") or listed_window(self.provider, model)
+
     @abstractmethod
-    def __init__(self, wire: Wire, model: str) -> None: ...
+    def create_chat(self, model: str) -> BaseChatModel: ...
 
     def history(self, messages: tuple[Message, ...]) -> list[BaseMessage]:
         return chat_history(messages)
@@ -34,61 +41,55 @@ class Client(ABC):
         return {"type": "function", "function": vars(spec)}
 
     async def stream(
-        self, request: ModelRequest, output_limit: int | None, draft: Draft
+        self, request: ModelRequest, output_limit: int | None, reply: StreamAccumulator
     ) -> AsyncGenerator[None, None]:
-        """Fill the draft, and yield each time that it grows. Every failure is a Fault."""
+        """Fill `reply`, and yield each time that it grows. Every failure is a ProviderError."""
         options: dict[str, Any] = {"max_tokens": output_limit} if output_limit else {}
         if request.tools:
             options["tools"] = [self.tool(spec) for spec in request.tools]
-        # `astream` would keep every chunk, and repair a call that was cut into one that runs.
+        # `astream` would keep every chunk, and "repair" a truncated call so that it runs.
         chunks = self.chat._astream(self.history(request.messages), **options)
         try:
-            async with _closing(chunks):
+            async with aclosing(cast("AsyncGenerator[Any, None]", chunks)):
                 async for chunk in chunks:
-                    _absorb(draft, chunk)
+                    _add_chunk(reply, chunk)
                     yield
         except Exception as error:
-            raise _as_fault(error) from None
+            raise _as_provider_error(error) from None
 
 
-def _closing(chunks: AsyncIterator[Any]) -> aclosing[AsyncGenerator[Any, None]]:
-    return aclosing(cast("AsyncGenerator[Any, None]", chunks))
-
-
-def _absorb(draft: Draft, chunk: ChatGenerationChunk) -> None:
+def _add_chunk(reply: StreamAccumulator, chunk: ChatGenerationChunk) -> None:
     message = chunk.message
     if chunk.text:
-        draft.pieces.append(chunk.text)
-    draft.size += len(chunk.text) or 1
-    facts = {**message.response_metadata, **(chunk.generation_info or {})}
-    draft.finish = _finish_reason(facts) or draft.finish
-    _absorb_reasoning(draft, message)
+        reply.pieces.append(chunk.text)
+    reply.size += len(chunk.text) or 1
+    metadata = {**message.response_metadata, **(chunk.generation_info or {})}
+    reply.finish = _finish_reason(metadata) or reply.finish
+    _add_reasoning(reply, message)
     if not isinstance(message, AIMessageChunk):
         return
     extras = message.additional_kwargs.get("call_extras", {})
     for position, part in enumerate(message.tool_call_chunks):
-        call = draft.add_to_call(part["index"], part["id"], part["name"], part["args"])
+        call = reply.add_to_call(part["index"], part["id"], part["name"], part["args"])
         call.extra = extras.get(position) or call.extra
     if (usage := message.usage_metadata) and usage["input_tokens"]:
         cache = usage.get("input_token_details", {})
         read = cache.get("cache_read") or 0
-        written = cache.get("cache_creation") or cache.get("ephemeral_5m_input_tokens") or 0
-        draft.tokens = Tokens(
-            usage["input_tokens"], usage["output_tokens"], read, cast(int, written)
-        )
+        written: Any = cache.get("cache_creation") or cache.get("ephemeral_5m_input_tokens") or 0
+        reply.tokens = Tokens(usage["input_tokens"], usage["output_tokens"], read, written)
 
 
-def _finish_reason(facts: dict[str, Any]) -> str | None:
-    """As Anthropic, chat completions and OpenAI's Responses API each give it."""
+def _finish_reason(metadata: dict[str, Any]) -> str | None:
+    """Anthropic, chat completions and OpenAI's Responses API each use another field."""
     return (
-        facts.get("stop_reason")
-        or facts.get("finish_reason")
-        or (facts.get("incomplete_details") or {}).get("reason")
-        or facts.get("status")
+        metadata.get("stop_reason")
+        or metadata.get("finish_reason")
+        or (metadata.get("incomplete_details") or {}).get("reason")
+        or metadata.get("status")
     )
 
 
-def _absorb_reasoning(draft: Draft, message: BaseMessage) -> None:
+def _add_reasoning(reply: StreamAccumulator, message: BaseMessage) -> None:
     extras = message.additional_kwargs
     found = {name: extras.get(name) for name in extras.get("_reasoning_api_fields", ())}
     found["thinking"] = [
@@ -98,20 +99,22 @@ def _absorb_reasoning(draft: Draft, message: BaseMessage) -> None:
     ]
     for name, more in found.items():
         if isinstance(more, str):
-            draft.reasoning[name] = draft.reasoning.get(name, "") + more
-            draft.size += len(more)
+            reply.reasoning[name] = reply.reasoning.get(name, "") + more
+            reply.size += len(more)
         elif more:
-            draft.reasoning[name] = merge_lists(draft.reasoning.get(name), more)
-            draft.size += sum(len(block.get("thinking") or "") for block in more)
+            reply.reasoning[name] = merge_lists(reply.reasoning.get(name), more)
+            reply.size += sum(len(block.get("thinking") or "") for block in more)
 
 
-def _as_fault(error: BaseException) -> Fault:
-    """The libraries wrap our faults in theirs, and raise almost anything on a broken stream."""
+def _as_provider_error(error: BaseException) -> ProviderError:
+    """The libraries wrap our errors in theirs, and raise almost anything on a broken stream."""
     cause: BaseException | None = error
     while cause:
-        if isinstance(cause, Fault):
+        if isinstance(cause, ProviderError):
             return cause
         cause = cause.__cause__
     if hasattr(error, "body"):
-        return read_fault(200, str(error))
-    return Fault(Kind.PASSING, f"the reply broke off ({type(error).__name__}: {error})")
+        return parse_error(200, str(error))
+    return ProviderError(
+        ErrorKind.TRANSIENT, f"the reply broke off ({type(error).__name__}: {error})"
+    )

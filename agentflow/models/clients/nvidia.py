@@ -1,4 +1,4 @@
-"""ChatNVIDIA."""
+"""The client for NVIDIA's API."""
 
 import json
 import warnings
@@ -7,41 +7,45 @@ from typing import Any, Self
 
 from langchain_nvidia_ai_endpoints import ChatNVIDIA
 
-from agentflow.models.clients.base import Client
-from agentflow.models.wire import STAND_IN_KEY, STAND_IN_URL, Wire
+from agentflow.models.clients.base import ChatClient
+from agentflow.models.transport import PLACEHOLDER_KEY, PLACEHOLDER_URL, HttpTransport
 
 
-class NvidiaClient(Client):
+class NvidiaClient(ChatClient):
     needs_output_limit = True  # The default is 1,024 tokens, which cuts files short.
 
-    def __init__(self, wire: Wire, model: str) -> None:
-        # It warns of <think> tags, which are dealt with here, and by a stale table of models.
+    def create_chat(self, model: str) -> ChatNVIDIA:
+        # It warns about <think> tags, which we strip, and from a stale table of models.
         warnings.filterwarnings("ignore", module="langchain_nvidia_ai_endpoints")
-        self.chat = chat = ChatNVIDIA(
-            model=model, base_url=STAND_IN_URL, api_key=STAND_IN_KEY, usage_telemetry_enabled=False
+        chat = ChatNVIDIA(
+            model=model,
+            base_url=PLACEHOLDER_URL,
+            api_key=PLACEHOLDER_KEY,
+            usage_telemetry_enabled=False,
         )
-        chat._async_client.get_async_session_fn = lambda: _Exchange(wire)
+        chat._async_client.get_async_session_fn = lambda: _SessionAdapter(self.transport)
+        return chat
 
 
-class _Exchange:
-    """The session, response and body of one request, as far as ChatNVIDIA uses them.
+class _SessionAdapter:
+    """Acts as aiohttp's session, response and body for one request of ChatNVIDIA's.
 
-    Its own session connects anew for each call, loses the status of an error, and takes an error
-    inside a stream for an empty reply.
+    The library's own session reconnects for each call, loses the status of an error, and takes an
+    error inside a stream for an empty reply.
     """
 
     status = 200
     _chunks: AsyncGenerator[dict[str, Any], None]
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-
-    async def post(self, **request: Any) -> Self:
-        self._chunks = self._wire.complete(request["json"])
-        return self
+    def __init__(self, transport: HttpTransport) -> None:
+        self._transport = transport
 
     @property
     def content(self) -> Self:
+        return self
+
+    async def post(self, **request: Any) -> Self:
+        self._chunks = self._transport.complete(request["json"])
         return self
 
     async def readline(self) -> bytes:

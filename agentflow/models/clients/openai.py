@@ -1,8 +1,9 @@
-"""ChatOpenAI, for OpenAI and for all that speak its protocol."""
+"""The client for OpenAI and for every provider that is compatible with it."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.outputs import ChatGenerationChunk
@@ -10,43 +11,47 @@ from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 
 from agentflow.core.messages import ToolSpec
-from agentflow.models.clients.base import REASONING_FIELDS, Client
-from agentflow.models.clients.transport import http_client
-from agentflow.models.wire import STAND_IN_KEY, STAND_IN_URL, Wire
+from agentflow.models.clients.base import REASONING_FIELDS, ChatClient
+from agentflow.models.clients.httpx_adapter import http_client
+from agentflow.models.transport import PLACEHOLDER_KEY, PLACEHOLDER_URL
 
-# They only narrow what a call may hold, and the call is checked where it is run.
+# Gemini refuses these keywords. They only narrow the arguments, which the tool checks anyway.
 NOT_FOR_GEMINI = ("additionalProperties", "propertyNames", "exclusiveMinimum", "exclusiveMaximum")
 
 
-class OpenAiClient(Client):
-    def __init__(self, wire: Wire, model: str) -> None:
-        is_openai = wire.endpoint.provider.name == "openai"
-        self._is_gemini = wire.endpoint.provider.name == "gemini"
-        self.chat = _Chat(
+class OpenAiClient(ChatClient):
+    def create_chat(self, model: str) -> ChatOpenAI:
+        is_openai = self.provider.name == "openai"
+        chat = _CompatibleChat(
             model=model,
-            base_url=STAND_IN_URL,
-            api_key=SecretStr(STAND_IN_KEY),
-            client=object(),  # Or it builds a blocking client, which nothing here calls.
-            http_async_client=http_client(wire),
+            base_url=PLACEHOLDER_URL,
+            api_key=SecretStr(PLACEHOLDER_KEY),
+            client=object(),  # Otherwise it builds a blocking client, which nothing here calls.
+            http_async_client=http_client(self.transport),
             openai_proxy=None,
             max_retries=0,
             stream_usage=True,
             stream_chunk_timeout=None,
             output_version=None,
-            # Some of OpenAI's models take tools only there, and ChatOpenAI knows which.
+            # Some OpenAI models take tools only on the Responses API. None lets the library choose.
             use_responses_api=None if is_openai else False,
             limit_name="max_completion_tokens" if is_openai else "max_tokens",
         )
-        self.chat.async_client = _Completions(wire)
+        # The SDK's own client validates every message, which more than doubles a call's CPU time.
+        chat.async_client = SimpleNamespace(create=self._create_completion)
+        return chat
 
     def tool(self, spec: ToolSpec) -> dict[str, Any]:
-        if self._is_gemini:
+        if self.provider.name == "gemini":
             spec = replace(spec, parameters=_for_gemini(spec.parameters))
         return super().tool(spec)
 
+    async def _create_completion(self, **payload: Any) -> aclosing[AsyncGenerator[Any, None]]:
+        return aclosing(self.transport.complete(payload))
+
 
 def _for_gemini(schema: Any, *, names: bool = False) -> Any:
-    """With `names`, the keys are those of properties, and not keywords."""
+    """`names` says that this object's keys are the names of properties, and not keywords."""
     if isinstance(schema, list):
         return [_for_gemini(item) for item in schema]
     if not isinstance(schema, dict):
@@ -58,18 +63,8 @@ def _for_gemini(schema: Any, *, names: bool = False) -> Any:
     }
 
 
-class _Completions:
-    """In place of the SDK's, whose checks of every message more than double the cost of a call."""
-
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-
-    async def create(self, **payload: Any) -> aclosing[AsyncGenerator[dict[str, Any], None]]:
-        return aclosing(self._wire.complete(payload))
-
-
-class _Chat(ChatOpenAI):
-    """Keeps what other providers add to OpenAI's format, and refuse to go on without."""
+class _CompatibleChat(ChatOpenAI):
+    """Keeps the fields that other providers add to OpenAI's format and require back."""
 
     limit_name: str
 

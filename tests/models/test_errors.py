@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from agentflow.core.errors import ContextOverflow, ModelRefused, RunHalted
 from agentflow.core.events import Remark
-from agentflow.models.faults import Kind, read_fault
+from agentflow.models.errors import ErrorKind, parse_error
 from agentflow.models.providers import NVIDIA
 from tests.support import model_server as scripted
 from tests.support.model_server import ModelServer, Raw, call, http_error
+from tests.support.tools import has_code
 
-PASSING = {
+TRANSIENT = {
     "html 502": http_error(502, body="<html><img>Bad gateway image</html>"),
     "429": http_error(429),
     "error in a 200": scripted.error_in_200(),
@@ -25,9 +26,9 @@ PASSING = {
 }
 
 
-@pytest.mark.parametrize("fault", PASSING)
-async def test_a_passing_fault_is_retried(chat, fault):
-    rig = chat(PASSING[fault], "Whole.", request_timeout=0.5 if fault == "stalled" else 60)
+@pytest.mark.parametrize("error", TRANSIENT)
+async def test_a_transient_error_is_retried(chat, error):
+    rig = chat(TRANSIENT[error], "Whole.", request_timeout=0.5 if error == "stalled" else 60)
     reply = await rig.ask()
     assert (reply.message.text, reply.message.calls, reply.usage.requests) == ("Whole.", (), 1)
     assert len(rig.seen(Remark)) == 1
@@ -42,23 +43,35 @@ async def test_retry_after_is_honoured(rig, status):
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"),
+    ("error", "code", "names"),
     [
-        (http_error(401, "Bad key made-up-key-0123."), r"key \[hidden-\S+ Check AGENTFLOW_API_KEY"),
-        (http_error(429, body={"error": {"code": "insufficient_quota"}}), "no credit"),
-        (http_error(400, "You have reached your specified API usage limits."), "spending limit"),
-        (http_error(429, body={"error": {"code": "enforced_spend_limit_reached"}}), "no credit"),
-        (http_error(403, "Key limit exceeded"), "spending limit"),
-        (http_error(429, retry_after=7200), "7,200 s"),
-        (http_error(429, body=[{"error": {"details": [{"retryDelay": "7200.2s"}]}}]), "7,200 s"),
-        (http_error(404), "--model"),
-        (http_error(400, "gemma does not support tools"), "cannot call tools"),
-        (Raw(307, "", {"Location": "/other/chat/completions"}), "redirects"),
+        (
+            http_error(401, "Bad key made-up-key-0123."),
+            "key_refused",
+            r"key \[hidden-\S+ .*AGENTFLOW_API_KEY",
+        ),
+        (http_error(429, body={"error": {"code": "insufficient_quota"}}), "no_credit", None),
+        (http_error(400, "You have reached your specified API usage limits."), "no_credit", None),
+        (
+            http_error(429, body={"error": {"code": "enforced_spend_limit_reached"}}),
+            "no_credit",
+            None,
+        ),
+        (http_error(403, "Key limit exceeded"), "no_credit", None),
+        (http_error(429, retry_after=7200), "provider_outage", "7,200 s"),
+        (
+            http_error(429, body=[{"error": {"details": [{"retryDelay": "7200.2s"}]}}]),
+            "provider_outage",
+            "7,200 s",
+        ),
+        (http_error(404), "unknown_model", "--model"),
+        (http_error(400, "gemma does not support tools"), "no_tool_calls", None),
+        (Raw(307, "", {"Location": "/other/chat/completions"}), "provider_redirects", None),
     ],
 )
-async def test_what_no_retry_can_mend_halts_at_once(chat, fault, words):
-    rig = chat(fault, env={"AGENTFLOW_API_KEY": "made-up-key-0123"})
-    with pytest.raises(RunHalted, match=words):
+async def test_what_no_retry_can_mend_halts_at_once(chat, error, code, names):
+    rig = chat(error, env={"AGENTFLOW_API_KEY": "made-up-key-0123"})
+    with pytest.raises(RunHalted, match=names, check=has_code(code)):
         await rig.ask()
     assert len(rig.server.requests) == 1
 
@@ -66,10 +79,10 @@ async def test_what_no_retry_can_mend_halts_at_once(chat, fault, words):
 LIMITED_MID_STREAM = scripted.raw_stream({"choices": []}, {"error": {"code": 429}})
 
 
-@pytest.mark.parametrize("fault", [http_error(429), http_error(500), LIMITED_MID_STREAM])
-async def test_an_outage_halts_the_run(rig, fault):
-    rig = rig(fault, outage_timeout=0.4)
-    with pytest.raises(RunHalted, match="is not answering"):
+@pytest.mark.parametrize("error", [http_error(429), http_error(500), LIMITED_MID_STREAM])
+async def test_an_outage_halts_the_run(rig, error):
+    rig = rig(error, outage_timeout=0.4)
+    with pytest.raises(RunHalted, check=has_code("provider_outage")):
         await rig.ask()
     assert len(rig.server.requests) > 1
 
@@ -89,7 +102,7 @@ async def test_an_address_that_never_answered_is_given_up_early(rig, model):
         closed.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         rig = rig("", model=model, base_url=url, outage_timeout=3600)
-        with pytest.raises(RunHalted, match="Cannot reach"):
+        with pytest.raises(RunHalted, match=url, check=has_code("provider_unreachable")):
             await rig.ask("x" * 20_000)
 
 
@@ -120,6 +133,14 @@ async def test_an_output_limit_that_is_refused_is_lowered(rig):
     rig = rig(lambda r: refusal if r.body["max_tokens"] > 4096 else "Fine.", model="nvidia:small")
     await rig.ask()
     assert rig.sent.body["max_tokens"] == 4096
+
+
+async def test_an_output_limit_that_is_always_refused_fails_the_task(rig):
+    rig = rig(http_error(422, "max_tokens is too large"), model="nvidia:small")
+    with pytest.raises(ModelRefused):
+        await rig.ask()
+    limits = [request.body["max_tokens"] for request in rig.server.requests]
+    assert limits == [16384, 8192, 4096, 2048, 1024]
 
 
 async def test_retired_models_give_way_to_the_next_once_for_all(rig):
@@ -156,25 +177,25 @@ async def test_eight_workers_use_most_of_a_rate_limit(rig):
     ],
 )
 def test_overflows_in_each_providers_words(body, window):
-    fault = read_fault(400, body)
-    assert (fault.kind, fault.window) == (Kind.OVERFLOW, window)
+    error = parse_error(400, body)
+    assert (error.kind, error.window) == (ErrorKind.OVERFLOW, window)
 
 
 @pytest.mark.parametrize("status", [413, 429])
 def test_a_request_past_a_whole_minutes_allowance_is_shortened_and_not_waited_for(status):
     allowance = "for m in organization o on tokens per min (TPM): Limit 30000, Requested 34238."
-    fault = read_fault(status, f"Request too large {allowance}")
-    assert (fault.kind, fault.window) == (Kind.OVERFLOW, 30000)
-    assert read_fault(429, f"Rate limit reached {allowance}").kind is Kind.RATE_LIMIT
+    error = parse_error(status, f"Request too large {allowance}")
+    assert (error.kind, error.window) == (ErrorKind.OVERFLOW, 30000)
+    assert parse_error(429, f"Rate limit reached {allowance}").kind is ErrorKind.RATE_LIMIT
 
 
 def test_retry_after_may_be_a_date():
     date = formatdate(time.time() + 1000, usegmt=True)
-    assert 900 < read_fault(429, "", date).retry_after <= 1000
+    assert 900 < parse_error(429, "", date).retry_after <= 1000
 
 
 @given(st.integers(200, 599), st.text() | st.sampled_from(["[]", "[1]", '{"error": 1}']), st.text())
 def test_any_error_can_be_read(status, body, retry_after):
-    fault = read_fault(status, body, retry_after)
-    assert fault.retry_after >= 0
-    assert str(fault).startswith("HTTP")
+    error = parse_error(status, body, retry_after)
+    assert error.retry_after >= 0
+    assert str(error).startswith("HTTP")

@@ -1,6 +1,6 @@
 """All HTTP to one endpoint.
 
-Only this module uses the address and the key. The clients get stand-ins for both, so none of the
+Only this module uses the address and the key. The clients get placeholders for both, so none of the
 many variables that their libraries read can move a request or add a credential to it.
 """
 
@@ -16,19 +16,19 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from agentflow import __version__
-from agentflow.models.faults import Fault, Kind, read_fault
-from agentflow.models.providers import Endpoint
+from agentflow.models.errors import ErrorKind, ProviderError, parse_error
+from agentflow.models.providers import ModelEndpoint
 
-STAND_IN_URL = "http://endpoint.invalid"
-STAND_IN_KEY = "none"
-END_SECONDS = 0.2
+PLACEHOLDER_URL = "http://endpoint.invalid"
+PLACEHOLDER_KEY = "none"
+EOF_SECONDS = 0.2
 CONNECT_SECONDS = 10
 MAX_LINE_BYTES = 2**21
 MAX_ERROR_BYTES = 2**14
 
 
-class Wire:
-    def __init__(self, endpoint: Endpoint) -> None:
+class HttpTransport:
+    def __init__(self, endpoint: ModelEndpoint) -> None:
         self.endpoint = endpoint
         self.reached = False
 
@@ -45,19 +45,19 @@ class Wire:
     async def post(
         self, route: str, body: bytes, headers: Mapping[str, str] | None = None
     ) -> aiohttp.ClientResponse:
-        """A successful response, which the caller releases."""
+        """Return a successful response, which the caller must release."""
         try:
             response = await self._session.post(
                 self.endpoint.url + route, data=body, headers=headers, allow_redirects=False
             )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Fault(Kind.UNREACHABLE, str(error)) from error
+            raise ProviderError(ErrorKind.UNREACHABLE, str(error)) from error
         self.reached = True
         if response.status < 300:
             return response
         async with response:
             text = (await _read(response, MAX_ERROR_BYTES)).decode(errors="replace")
-        raise read_fault(response.status, text, response.headers.get("Retry-After", ""))
+        raise parse_error(response.status, text, response.headers.get("Retry-After", ""))
 
     async def complete(self, payload: Mapping[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
         """The chunks of a chat completion. Errors are raised wherever the server put them."""
@@ -81,8 +81,8 @@ class Wire:
             if not streamed:
                 yield _parse_chunk(bytes(unframed))
 
-    async def ask(self, url: str, body: Mapping[str, Any] | None = None) -> Any:
-        """The JSON at another address of the same server, or None."""
+    async def fetch_json(self, url: str, body: Mapping[str, Any] | None = None) -> Any:
+        """The JSON at another address of the same server, or None if there is none."""
         try:
             async with self._session.request(
                 "POST" if body else "GET", url, json=body, allow_redirects=False
@@ -100,7 +100,7 @@ class Wire:
 async def wait_for_end(response: aiohttp.ClientResponse) -> None:
     """A body ends just after its last event, and only then can its connection be used again."""
     with suppress(TimeoutError, aiohttp.ClientError):
-        async with asyncio.timeout(END_SECONDS):
+        async with asyncio.timeout(EOF_SECONDS):
             await response.content.wait_eof()
 
 
@@ -111,28 +111,28 @@ def _parse_chunk(data: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         chunk = None
     if not isinstance(chunk, dict) or chunk.get("error") or chunk.get("object") == "error":
-        raise read_fault(200, data[:MAX_ERROR_BYTES].decode(errors="replace"))
+        raise parse_error(200, data[:MAX_ERROR_BYTES].decode(errors="replace"))
     chunk["choices"] = chunk.get("choices") or []
     for choice in chunk["choices"]:
         whole = not choice.get("delta")
         choice["delta"] = choice.get("delta") or choice.get("message") or {}
-        for place, call in enumerate(choice["delta"].get("tool_calls") or []):
+        for position, call in enumerate(choice["delta"].get("tool_calls") or []):
             # Gemini gives no index, and ChatOpenAI silently drops a call that has none.
-            call["index"] = place if whole else call.get("index")
+            call["index"] = position if whole else call.get("index")
             function = call.setdefault("function", {})
             if isinstance(function.get("arguments"), dict):
                 function["arguments"] = json.dumps(function["arguments"])
     return chunk
 
 
-async def _read(response: aiohttp.ClientResponse, most: int) -> bytes:
+async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
     data = b""
-    while piece := await response.content.read(most - len(data)):
+    while piece := await response.content.read(max_bytes - len(data)):
         data += piece
     return data
 
 
-def _headers(endpoint: Endpoint) -> dict[str, str]:
+def _headers(endpoint: ModelEndpoint) -> dict[str, str]:
     product = f"agentflow/{__version__}"
     headers = {"Content-Type": "application/json", "User-Agent": product}
     if endpoint.provider.name == "copilot":  # It refuses a request that names no editor.
@@ -145,7 +145,7 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
 
 
 def _proxy(url: str) -> str | None:
-    """Found once, where aiohttp's `trust_env` would look, and read .netrc, for every request."""
+    """aiohttp's `trust_env` would look this up for every request, and read .netrc too."""
     parts = urlsplit(url)
     if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
         return None

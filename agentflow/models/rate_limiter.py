@@ -8,8 +8,8 @@ LONGEST_PAUSE = 5.0
 NO_PAUSE = 0.001
 
 
-class Limiter:
-    """Open until a 429. Then requests go one at a time, and close up again as they are accepted.
+class RateLimiter:
+    """Delays nothing until a 429. Then it spaces requests out, and less as they are accepted.
 
     Pauses are a fraction of how long the refusals last, so little of the allowance is lost,
     whether it is counted by the second or the minute, in requests or in tokens.
@@ -28,8 +28,8 @@ class Limiter:
         """Seconds for which every request has been refused."""
         return 0 if self._refused_since is None else monotonic() - self._refused_since
 
-    async def turn(self) -> float:
-        """Wait until a request may go. Returns the time, for `accepted`."""
+    async def acquire(self) -> float:
+        """Wait until a request may be sent. Pass the time that this returns to `accepted`."""
         async with self._queue:
             while (wait := max(self._last_sent + self._pause, self._not_before) - monotonic()) > 0:
                 await asyncio.sleep(min(wait, SHORTEST_PAUSE))  # The pause may shrink meanwhile.
@@ -47,7 +47,7 @@ class Limiter:
     def accepted(self, sent: float) -> None:
         if self._refused_since is not None:
             if sent < self._refused_since:
-                return  # It says nothing about the limit now.
+                return  # It was sent before the refusals began, so it does not show their end.
             self._usual_refusal = max(sent - self._refused_since, self._usual_refusal / 2)
             self._refused_since = None
         self._pause = min(self._pause, SHORTEST_PAUSE) / 2 if self._pause > NO_PAUSE else 0
