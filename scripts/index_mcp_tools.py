@@ -37,7 +37,7 @@ async def build(config):
     index = {}
     for server in servers:
         async with connected(config, server.name, print) as connection:
-            index[server.package.spec] = summaries(await connection.ask_specs())
+            index[server.package.spec] = summaries(await connection.list_specs())
     return index
 
 

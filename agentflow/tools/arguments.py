@@ -1,7 +1,7 @@
 """Tool parameters: declaring them, and checking what a model sends for them.
 
-This is no full JSON Schema validator, which would be slow to import. It catches what a model can
-mend, and leaves the rest of a schema to the tool that brought it.
+A full JSON Schema validator would be slow to import. This catches the mistakes that models often
+make, and leaves the rest of a schema to the tool.
 """
 
 import json
@@ -44,12 +44,10 @@ def parse_arguments(text: str, schema: dict[str, Any]) -> dict[str, Any]:
     try:
         value = _parse(text) if text.strip() else None
     except (ValueError, RecursionError) as error:
-        raise ToolError(
-            f"The arguments are not valid JSON ({error}), so nothing was run.",
-            "Send the whole call again.",
-        ) from None
-    arguments = {} if value is None else _typed(value, ["object"], "The arguments")
-    return _conform_object(arguments, schema, "")
+        cause = f"The arguments are not valid JSON ({error}), so nothing was run."
+        raise ToolError(cause, "Send the whole call again.", code="invalid_json") from None
+    arguments = {} if value is None else _coerce(value, ["object"], "The arguments")
+    return _validate_object(arguments, schema, "")
 
 
 def _parse(text: str) -> Any:
@@ -59,22 +57,23 @@ def _parse(text: str) -> Any:
     return json.loads(text, parse_constant=refuse)
 
 
-def _conform(value: Any, schema: Any, where: str) -> Any:
+def _validate(value: Any, schema: Any, where: str) -> Any:
     if not isinstance(schema, dict):
         return value
     if types := _allowed_types(schema):
-        value = _typed(value, types, f"`{where}`")
+        value = _coerce(value, types, f"`{where}`")
     if isinstance(choices := schema.get("enum"), list) and value not in choices:
-        raise ToolError(f"`{where}` must be one of {listing(list(map(json.dumps, choices)), 30)}.")
+        allowed = listing(list(map(json.dumps, choices)), 30)
+        raise ToolError(f"`{where}` must be one of {allowed}.", code="bad_arguments")
     if isinstance(value, dict):
-        return _conform_object(value, schema, f"{where}.")
+        return _validate_object(value, schema, f"{where}.")
     if isinstance(value, list):
         items = schema.get("items")
-        return [_conform(item, items, f"{where}[{index}]") for index, item in enumerate(value)]
+        return [_validate(item, items, f"{where}[{index}]") for index, item in enumerate(value)]
     return value
 
 
-def _conform_object(given: dict[str, Any], schema: dict[str, Any], prefix: str) -> dict[str, Any]:
+def _validate_object(given: dict[str, Any], schema: dict[str, Any], prefix: str) -> dict[str, Any]:
     properties = schema.get("properties") or {}
     required = names if isinstance(names := schema.get("required"), list) else []
     given = {
@@ -82,17 +81,20 @@ def _conform_object(given: dict[str, Any], schema: dict[str, Any], prefix: str) 
         for key, value in given.items()
         if value is not None or key in required or "null" in _allowed_types(properties.get(key))
     }
-    faults = [f"`{prefix}{key}` is missing." for key in required if key not in given]
+    problems = [f"`{prefix}{key}` is missing." for key in required if key not in given]
     if schema.get("additionalProperties") is False and "patternProperties" not in schema:
-        faults += [f"`{prefix}{key}` is unknown." for key in given if key not in properties]
-    if faults:
+        problems += [f"`{prefix}{key}` is unknown." for key in given if key not in properties]
+    if problems:
         takes = [key if key in required else f"{key}?" for key in properties]
-        raise ToolError(" ".join(faults), f"Parameters: {', '.join(takes) or 'none'}.")
-    return {key: _conform(value, properties.get(key), prefix + key) for key, value in given.items()}
+        cure = f"Parameters: {', '.join(takes) or 'none'}."
+        raise ToolError(" ".join(problems), cure, code="bad_arguments")
+    return {
+        key: _validate(value, properties.get(key), prefix + key) for key, value in given.items()
+    }
 
 
 def _allowed_types(schema: Any) -> list[str]:
-    """Empty where the schema allows any, or says so in a way that is not followed here."""
+    """The list is empty if any type is allowed, or if the schema uses keywords such as `$ref`."""
     if not isinstance(schema, dict):
         return []
     if options := schema.get("anyOf") or schema.get("oneOf"):
@@ -102,18 +104,18 @@ def _allowed_types(schema: Any) -> list[str]:
     return [types] if isinstance(types, str) else list(types)
 
 
-def _typed(value: Any, types: list[str], subject: str) -> Any:
-    """The value as one of `types`, where it has only one such reading: "5" as 5, or 5 as "5"."""
-    readings = [value]
+def _coerce(value: Any, types: list[str], subject: str) -> Any:
+    """Convert the value to one of `types` where that is unambiguous: "5" to 5, or 5 to "5"."""
+    candidates = [value]
     if isinstance(value, str) and "string" not in types:
         with suppress(ValueError, RecursionError):
-            readings.append(_parse(value.lower() if value in ("True", "False") else value))
-    if isinstance(last := readings[-1], float) and last.is_integer():
-        readings.append(int(last))
+            candidates.append(_parse(value.lower() if value in ("True", "False") else value))
+    if isinstance(last := candidates[-1], float) and last.is_integer():
+        candidates.append(int(last))
     if type(value) is int:
-        readings.append(str(value))
-    for reading in readings:
-        if any(name in types for name in _TYPE_NAMES[type(reading)]):
-            return reading
-    shown = headline(json.dumps(value))
-    raise ToolError(f"{subject} must be of type {' or '.join(types)}, not {shown}.")
+        candidates.append(str(value))
+    for candidate in candidates:
+        if any(name in types for name in _TYPE_NAMES[type(candidate)]):
+            return candidate
+    cause = f"{subject} must be of type {' or '.join(types)}, not {headline(json.dumps(value))}."
+    raise ToolError(cause, code="bad_arguments")

@@ -14,13 +14,13 @@ from agentflow.git.repository import Repository
 from agentflow.tools.files import PathTools
 from agentflow.tools.grep import grep_tool
 from agentflow.tools.toolbox import MAX_RESULT_CHARS
-from agentflow.tools.tree import MAX_FILE_BYTES, File, Missing, child, name_within
+from agentflow.tools.tree import MAX_FILE_BYTES, File, PathNotFound, child, name_within
 
 
 def commit_tools(
     repo: Repository, commit: Callable[[], str], max_chars: int = MAX_RESULT_CHARS
 ) -> list[Tool]:
-    """`commit` gives a commit's id. It is asked at each call, in a thread, so it may move."""
+    """`commit` is called in a thread at each tool call, so the tools can follow a branch."""
     tree = _CommitTree(repo, commit)
     return [PathTools(tree, max_chars).read(saw=ignore), grep_tool(tree)]
 
@@ -42,9 +42,10 @@ class _CommitTree:
             return [entry + slash for entry, slash in sorted({part[:2] for part in parts})]
         [(_, file)] = self._read(blobs)
         if blobs[name].is_link:
-            raise ToolError(f"{name} is a link to {file.text()}.")
+            raise ToolError(f"{name} is a link to {file.text()}.", code="not_a_file")
         if not file.whole:
-            raise ToolError(f"{name} has {file.size:,} bytes, which is too large to read.")
+            cause = f"{name} has {file.size:,} bytes, which is too large to read."
+            raise ToolError(cause, code="file_too_large")
         return file
 
     def walk(self, name: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, File]]:
@@ -62,7 +63,7 @@ class _CommitTree:
         prefix = child(name, "")
         found = {path: blob for path, blob in blobs.items() if path.startswith(prefix)}
         if prefix and not found:
-            raise Missing(name)
+            raise PathNotFound(name)
         return found
 
     def _read(self, blobs: dict[str, Blob]) -> Iterator[tuple[str, File]]:

@@ -1,4 +1,4 @@
-"""Changing a file's text while all else about it stays: encoding, BOM, line ends, blanks."""
+"""Changes a file's text, and keeps its encoding, BOM, line ends and trailing blanks."""
 
 import re
 from collections import Counter
@@ -10,12 +10,12 @@ from agentflow.core.errors import ToolError
 from agentflow.core.text import clip, listing
 from agentflow.tools.tree import BOM, MAX_FILE_BYTES, File
 
-_MAX_PLACES = 10_000
+_MAX_MATCHES = 10_000
 _MAX_COMPARED_LINES = 5000
 
 
-def rewritten(before: File | None, content: str) -> bytes:
-    """New content in the old file's manner, since a model is shown neither CRLF nor a BOM."""
+def apply_write(before: File | None, content: str) -> bytes:
+    """Encode the content like the old file, since a model is shown neither CRLF nor a BOM."""
     if before is None or before.binary:
         return _encode(content, "utf-8")
     text, encoding = before.decode()
@@ -26,32 +26,38 @@ def rewritten(before: File | None, content: str) -> bytes:
     return _encode(content, encoding if max(content, default="") <= "\xff" else "utf-8")
 
 
-def edited(file: File, old: str, new: str, replace_all: bool) -> tuple[bytes, list[str]]:
+def apply_edit(file: File, old: str, new: str, replace_all: bool) -> tuple[bytes, list[str]]:
     """The file's new bytes, and the lines at which `old` began."""
     if file.binary or not file.whole:
-        raise ToolError(f"Only text files of up to {MAX_FILE_BYTES:,} bytes can be edited.")
+        cause = f"Only text files of up to {MAX_FILE_BYTES:,} bytes can be edited."
+        raise ToolError(cause, code="not_editable")
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
-        raise ToolError("`old` is empty.", "Give the text to replace, or use write.")
-    if old == new:
-        raise ToolError("`old` and `new` are the same, so nothing would change.")
-    text, encoding = file.decode()
-    places = _find(text, old, overlapping=not replace_all)
-    if not places and old.endswith("\n"):  # The file's last line may have no end.
-        ends = _find(text, old[:-1], overlapping=True)
-        if places := [place for place in ends if place[2] == len(text)]:
-            old, new = old[:-1], new.removesuffix("\n")
-    if not places:
-        raise ToolError("`old` is not in the file.", _nearest(file.text(), old))
-    lines = [str(line) for line, _, _ in places]
-    if len(places) > 1 and not replace_all:
         raise ToolError(
-            f"`old` is in the file {len(places)} times, at lines {listing(lines)}.",
-            "Add neighbouring lines to pick one, or set replace_all.",
+            "`old` is empty.", "Give the text to replace, or use write.", code="bad_arguments"
         )
+    if old == new:
+        raise ToolError(
+            "`old` and `new` are the same, so nothing would change.", code="bad_arguments"
+        )
+    text, encoding = file.decode()
+    matches = _find(text, old, overlapping=not replace_all)
+    if not matches and old.endswith("\n"):  # The file's last line may have no end.
+        ends = _find(text, old[:-1], overlapping=True)
+        if matches := [match for match in ends if match[2] == len(text)]:
+            old, new = old[:-1], new.removesuffix("\n")
+    if not matches:
+        raise ToolError(
+            "`old` is not in the file.", _nearest_lines(file.text(), old), code="no_match"
+        )
+    lines = [str(line) for line, _, _ in matches]
+    if len(matches) > 1 and not replace_all:
+        cause = f"`old` is in the file {len(matches)} times, at lines {listing(lines)}."
+        cure = "Add neighbouring lines to pick one, or set replace_all."
+        raise ToolError(cause, cure, code="many_matches")
     usual_end = _line_end(text)
     pieces, done = [], 0
-    for _, start, end in places:
+    for _, start, end in matches:
         pieces += [text[done:start], _replacement(text[start:end], old, new, usual_end)]
         done = end
     return _encode("".join(pieces) + text[done:], encoding), lines
@@ -62,7 +68,7 @@ def _find(text: str, old: str, *, overlapping: bool) -> list[tuple[int, int, int
     lines = text.split("\n")
     starts = list(accumulate((len(line) + 1 for line in lines), initial=0))
 
-    def matches(trim: Callable[[str], str]) -> Iterator[tuple[int, int, int]]:
+    def search(trim: Callable[[str], str]) -> Iterator[tuple[int, int, int]]:
         # Trimming takes only from the ends of lines, so lines and columns stay as in `text`.
         flat = "\n".join(map(trim, lines))
         needle = "\n".join(map(trim, old.split("\n")))
@@ -78,24 +84,18 @@ def _find(text: str, old: str, *, overlapping: bool) -> list[tuple[int, int, int
                 yield line + 1, first, last
             at = flat.find(needle, at + 1 if overlapping else end)
 
-    for trim in (_no_return, _no_blanks):
-        if places := list(islice(matches(trim), _MAX_PLACES + 1)):
+    for trim in (lambda line: line.removesuffix("\r"), lambda line: line.rstrip(" \t\r")):
+        if matches := list(islice(search(trim), _MAX_MATCHES + 1)):
             break
-    if len(places) > _MAX_PLACES:
-        raise ToolError(f"`old` is in the file more than {_MAX_PLACES:,} times.")
-    return places
-
-
-def _no_return(line: str) -> str:
-    return line.removesuffix("\r")
-
-
-def _no_blanks(line: str) -> str:
-    return line.rstrip(" \t\r")
+    if len(matches) > _MAX_MATCHES:
+        raise ToolError(
+            f"`old` is in the file more than {_MAX_MATCHES:,} times.", code="many_matches"
+        )
+    return matches
 
 
 def _replacement(found: str, old: str, new: str, usual_end: str) -> str:
-    """`new`, in which each line that `old` has too keeps the bytes that it was `found` with."""
+    """Return `new`, but with the file's own bytes for each line that the edit does not change."""
     found_lines, old_lines, new_lines = (re.split(r"(?<=\n)", text) for text in (found, old, new))
     end = _line_end(found) if "\n" in found else usual_end
     lines = [line.replace("\n", end) for line in new_lines]
@@ -112,11 +112,11 @@ def _encode(text: str, encoding: str) -> bytes:
     try:
         return text.encode(encoding)
     except UnicodeEncodeError as error:
-        character = ascii(text[error.start])
-        raise ToolError(f"The file's encoding, {encoding}, cannot hold {character}.") from None
+        cause = f"The file's encoding, {encoding}, cannot hold {text[error.start]!a}."
+        raise ToolError(cause, code="not_encodable") from None
 
 
-def _nearest(text: str, old: str) -> str:
+def _nearest_lines(text: str, old: str) -> str:
     """The lines that `old` most resembles. They are only shown, never edited."""
     lines = text.split("\n")
     wanted = {line.strip()[:200]: at for at, line in enumerate(old.split("\n")) if line.strip()}

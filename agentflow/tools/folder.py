@@ -1,4 +1,4 @@
-"""A folder on disk that cannot be left.
+"""File access that is confined to one folder.
 
 The file tools run outside the sandbox, while a command inside it may be swapping folders for
 links. So a path is resolved and checked once, and then opened one part at a time from the top,
@@ -15,7 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 from agentflow.core.dependencies import DEPENDENCY_FOLDERS, PRODUCED_MARKS
 from agentflow.core.errors import ToolError
-from agentflow.tools.tree import MAX_FILE_BYTES, File, Missing, child, folders_above, name_within
+from agentflow.tools.tree import (
+    MAX_FILE_BYTES,
+    File,
+    PathNotFound,
+    child,
+    folders_above,
+    name_within,
+)
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -24,7 +31,7 @@ if TYPE_CHECKING:
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
-# Each .gitignore in force with the length of its folder's prefix, nearest first.
+# Each .gitignore that applies, nearest first, with the length of its folder's path.
 _Ignores = list[tuple[int, "GitIgnoreSpec"]]
 
 
@@ -36,7 +43,7 @@ class Folder:
         try:
             target = os.path.realpath(self._root / path)
         except (OSError, ValueError):
-            raise ToolError(f"{path!r} is not a usable path.") from None
+            raise ToolError(f"{path!r} is not a usable path.", code="bad_path") from None
         return name_within(PurePosixPath(self._root), PurePosixPath(target), path)
 
     def load(self, name: str) -> File | list[str]:
@@ -49,20 +56,20 @@ class Folder:
             return _read(descriptor, name)
 
     def store(self, name: str, data: bytes, *, make_folders: bool = False) -> None:
-        """Replace the file in one step, keeping its mode. A hard link's other names are spared."""
-        draft = f".agentflow-{uuid.uuid4().hex}"
+        """Replace the file atomically, keeping its mode. Other hard links keep the old data."""
+        temporary = f".agentflow-{uuid.uuid4().hex}"
         with self._parent(name, make=make_folders) as (parent, leaf):
             try:
-                with os.fdopen(os.open(draft, _CREATE, 0o666, dir_fd=parent), "wb") as stream:
+                with os.fdopen(os.open(temporary, _CREATE, 0o666, dir_fd=parent), "wb") as stream:
                     with suppress(FileNotFoundError):
                         before = os.stat(leaf, dir_fd=parent, follow_symlinks=False)
                         if stat.S_ISREG(before.st_mode):
                             os.fchmod(stream.fileno(), before.st_mode & 0o777)
                     stream.write(data)
-                os.replace(draft, leaf, src_dir_fd=parent, dst_dir_fd=parent)
+                os.replace(temporary, leaf, src_dir_fd=parent, dst_dir_fd=parent)
             finally:
                 with suppress(FileNotFoundError):
-                    os.unlink(draft, dir_fd=parent)
+                    os.unlink(temporary, dir_fd=parent)
 
     def walk(self, name: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, File]]:
         found = self.load(name)
@@ -74,7 +81,7 @@ class Folder:
             ignores = self._ignores(folder) + ignores
             if folder != "." and _ignored(f"{folder}/", ignores):
                 ignores = []
-        # Whoever names an ignored folder means to search it.
+        # A search that names an ignored folder is meant to look inside it.
         ignores = [] if _ignored(f"{name}/", ignores) else ignores
         yield from self._descend(name, ignores, wanted, top=True)
 
@@ -107,7 +114,7 @@ class Folder:
             if isinstance(file := self.load(child(folder, ".gitignore")), File):
                 patterns: list[Any] = []
                 for line in file.text().splitlines():
-                    with suppress(ValueError):  # Git too passes over a pattern that is malformed.
+                    with suppress(ValueError):  # Git also skips a malformed pattern.
                         patterns += GitIgnoreSpec.from_lines([line]).patterns
                 return [(len(child(folder, "")), GitIgnoreSpec(patterns))]
         return []
@@ -126,9 +133,9 @@ class Folder:
                     descriptor = stack.enter_context(_opened(descriptor, folder, os.O_DIRECTORY))
                 yield descriptor, leaf
         except FileNotFoundError:
-            raise Missing(name) from None
+            raise PathNotFound(name) from None
         except OSError as error:
-            raise ToolError(f"{name}: {error.strerror}.") from None
+            raise ToolError(f"{name}: {error.strerror}.", code="file_error") from None
 
 
 @contextmanager
@@ -148,7 +155,7 @@ def _entries(descriptor: int) -> list[os.DirEntry[str]]:
 def _read(descriptor: int, name: str) -> File:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
-        raise ToolError(f"{name} is a pipe or a device, not a file.")
+        raise ToolError(f"{name} is a pipe or a device, not a file.", code="not_a_file")
     return File(os.read(descriptor, min(status.st_size, MAX_FILE_BYTES)), status.st_size)
 
 

@@ -32,23 +32,21 @@ def function_tool(
     """
     name = name or str(getattr(fn, "__name__", fn))
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise InputError(
-            f"{name!r} cannot be a tool's name.", "Give one of up to 64 letters, digits, _ and -."
-        )
+        cure = "Give one of up to 64 letters, digits, _ and -."
+        raise InputError(f"{name!r} cannot be a tool's name.", cure, code="bad_tool_name")
     try:
         model = _arguments_model(fn, name)
         schema = model.model_json_schema()
     except (PydanticUserError, NameError, TypeError) as error:
-        cause = str(error).partition(". ")[0]
-        raise InputError(
-            f"The parameters of the tool {name} cannot be given as JSON: {cause}.",
-            "Annotate them with plain types, dataclasses or pydantic models.",
-        ) from None
+        reason = str(error).partition(". ")[0]
+        cause = f"The parameters of the tool {name} cannot be given as JSON: {reason}."
+        cure = "Annotate them with plain types, dataclasses or pydantic models."
+        raise InputError(cause, cure, code="bad_tool_parameters") from None
     for titled in (schema, *schema["properties"].values()):
         titled.pop("title", None)
 
     async def run(arguments: dict[str, Any]) -> ToolResult:
-        value = await _call(partial(fn, **_validated(model, arguments)))
+        value = await _call_in_thread(partial(fn, **_validated(model, arguments)))
         if isinstance(value, ToolResult):
             return value
         text = value if isinstance(value, str | None) else to_json(value, fallback=str).decode()
@@ -61,7 +59,8 @@ def function_tool(
 def folder_tools(folder: Path) -> list[Tool]:
     """The public functions that the folder's public Python files define. This runs those files."""
     if not folder.is_dir():
-        raise InputError(f"The tool folder {folder} does not exist.", "Check `tool_folders`.")
+        cause = f"The tool folder {folder} does not exist."
+        raise InputError(cause, "Check `tool_folders`.", code="missing_tool_folder")
     tools: dict[str, Tool] = {}
     for path, module in _import_folder(folder).items():
         for name, function in inspect.getmembers(module, callable):
@@ -69,7 +68,8 @@ def folder_tools(folder: Path) -> list[Tool]:
             if not own or function.__module__ != module.__name__ or name.startswith("_"):
                 continue
             if name in tools:
-                raise InputError(f"{path} defines a second tool named {name}.", "Rename one.")
+                cause = f"{path} defines a second tool named {name}."
+                raise InputError(cause, "Rename one.", code="duplicate_tool")
             tools[name] = function_tool(function, name=name)
     return list(tools.values())
 
@@ -84,7 +84,7 @@ def _arguments_model(fn: Callable[..., Any], name: str) -> type[BaseModel]:
             continue
         kind: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
         default = ... if parameter.default is parameter.empty else parameter.default
-        # By alias, since a parameter such as `json` or `schema` would clash with BaseModel's own.
+        # An alias is needed, since a name such as `json` would clash with BaseModel's attributes.
         fields[f"field{index}"] = (Annotated[kind, Field(alias=parameter.name)], default)
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
 
@@ -93,20 +93,20 @@ def _validated(model: type[BaseModel], arguments: dict[str, Any]) -> dict[str, A
     try:
         values = model.model_validate(arguments)
     except ValidationError as error:
-        faults = (f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}." for e in error.errors())
-        raise ToolError(" ".join(faults)) from None
+        problems = (f"`{'.'.join(map(str, e['loc']))}`: {e['msg']}." for e in error.errors())
+        raise ToolError(" ".join(problems), code="bad_arguments") from None
     return {str(model.model_fields[f].alias): getattr(values, f) for f in values.model_fields_set}
 
 
-async def _call(function: Callable[[], Any]) -> Any:
-    """In a daemon thread: one that hangs must neither use up git's threads nor block our exit."""
+async def _call_in_thread(function: Callable[[], Any]) -> Any:
+    """Use a daemon thread: a tool that hangs must neither hold a pooled one nor block our exit."""
     outcome: Future[Any] = Future()
     outcome.set_running_or_notify_cancel()
 
     def work() -> None:
         try:
             outcome.set_result(function())
-        except StopIteration:  # Which an asyncio future cannot carry.
+        except StopIteration:  # An asyncio future cannot hold this exception.
             outcome.set_exception(RuntimeError("StopIteration"))
         except BaseException as error:
             outcome.set_exception(error)
@@ -116,11 +116,11 @@ async def _call(function: Callable[[], Any]) -> Any:
         value = await asyncio.wrap_future(outcome)
         return await value if inspect.isawaitable(value) else value
     except SystemExit as error:
-        raise ToolError(f"The tool exited: {error.code}") from None
+        raise ToolError(f"The tool exited: {error.code}", code="tool_crashed") from None
 
 
 def _import_folder(folder: Path) -> dict[Path, ModuleType]:
-    """Afresh, and as a package, so that `from . import _shared` works."""
+    """Import the files as a new package each time, so that `from . import _shared` works."""
     package = ModuleType(f"agentflow_tools_{uuid.uuid4().hex}")
     package.__path__ = [str(folder)]
     sys.modules[package.__name__] = package
@@ -132,10 +132,9 @@ def _import_folder(folder: Path) -> dict[Path, ModuleType]:
         for path in sorted(folder.glob("[!_.]*.py")):
             modules[path] = importlib.import_module(f".{path.stem}", package.__name__)
     except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{path} cannot be loaded: {type(error).__name__}: {error}.",
-            "Mend it, or begin its name with _ to leave it out.",
-        ) from None
+        cause = f"{path} cannot be loaded: {type(error).__name__}: {error}."
+        cure = "Mend it, or begin its name with _ to leave it out."
+        raise InputError(cause, cure, code="tool_import_failed") from None
     finally:
         sys.dont_write_bytecode = before
     return modules

@@ -12,8 +12,9 @@ from agentflow.core.errors import ToolError
 from agentflow.core.messages import ToolResult
 from agentflow.core.protocols import Tool
 from agentflow.core.text import listing
+from agentflow.prompts import render
 from agentflow.tools.arguments import declare
-from agentflow.tools.tree import Tree
+from agentflow.tools.tree import FileTree
 
 if TYPE_CHECKING:
     import regex
@@ -28,18 +29,13 @@ _MAX_GLOBS = 100
 _SEES_PAST_LINE = re.compile(r"\(\?(<?!|>)|\\[AZz]|[*+]\+")
 
 GREP = declare(
-    "grep",
-    "Search files for a Perl-style regular expression, line by line; (?i) ignores case. Returns "
-    "path:line:text. Skips ignored files and dependencies. path (a file or folder) and glob "
-    "(such as *.py) narrow the search.",
-    {"pattern": "string"},
-    {"path": "string", "glob": "string"},
+    "grep", render("tools.grep"), {"pattern": "string"}, {"path": "string", "glob": "string"}
 )
 
 
-def grep_tool(tree: Tree) -> Tool:
+def grep_tool(tree: FileTree) -> Tool:
     async def grep(arguments: dict[str, Any]) -> ToolResult:
-        search = _Search(tree)
+        search = _GrepSearch(tree)
         try:
             return ToolResult(await asyncio.to_thread(search.run, **arguments))
         finally:
@@ -48,8 +44,8 @@ def grep_tool(tree: Tree) -> Tool:
     return Tool(GREP, grep, read_only=True)
 
 
-class _Search:
-    def __init__(self, tree: Tree) -> None:
+class _GrepSearch:
+    def __init__(self, tree: FileTree) -> None:
         self.deadline = time.monotonic() + MAX_SECONDS
         self._tree = tree
         self._notes: list[str] = []
@@ -60,23 +56,24 @@ class _Search:
         matches = self._search(self._compile(pattern), top, _glob_filter(glob, top))
         found = list(islice(matches, MAX_MATCHES + 1))
         if len(found) > MAX_MATCHES:
-            found[-1] = "[There are more matches. Narrow the pattern, path or glob.]"
+            found[-1] = render("tools.grep_more_matches")
         if self._too_large:
-            self._notes.append(f"Too large to search in full: {listing(self._too_large)}.")
+            self._notes.append(render("tools.grep_too_large", names=listing(self._too_large)))
         if not found and r"\|" in pattern:
-            self._notes.append(r"\| is a literal bar here; alternatives are written a|b.")
-        return "\n".join([*(found or ["No matches."]), *(f"[{note}]" for note in self._notes)])
+            self._notes.append(render("tools.grep_literal_bar"))
+        return "\n".join([*(found or ["No matches."]), *self._notes])
 
     def _compile(self, pattern: str) -> "regex.Pattern[str]":
         import regex  # Unlike `re`, it has a time limit and lets other threads run.
 
         # Counted repeats are unrolled while compiling, which that limit does not cover.
         if math.prod(int(n) or 1 for n in re.findall(r"\{(\d+)[,}]", pattern)) > _MAX_REPEATS:
-            raise ToolError("The pattern's repeat counts are too large.", "Use + or *.")
+            cause = "The pattern's repeat counts are too large."
+            raise ToolError(cause, "Use + or *.", code="pattern_too_complex")
         try:
             return regex.compile(pattern, regex.MULTILINE)
         except regex.error as error:
-            self._notes.append(f"Searched as plain text, since it is no valid pattern: {error}.")
+            self._notes.append(render("tools.grep_plain_text", error=error))
             return regex.compile(regex.escape(pattern))
 
     def _search(
@@ -85,7 +82,7 @@ class _Search:
         slow = 0
         for name, file in self._tree.walk(top, wanted):
             if time.monotonic() > self.deadline or slow == _MAX_SLOW_FILES:
-                self._notes.append(f"Out of time at {name}. Narrow the search with path or glob.")
+                self._notes.append(render("tools.grep_out_of_time", name=name))
                 return
             if file.binary:
                 continue
@@ -94,7 +91,7 @@ class _Search:
             try:
                 yield from self._matching_lines(pattern, name, file.text())
             except (TimeoutError, MemoryError):
-                self._notes.append(f"The pattern takes too long on {name}. Avoid nested repeats.")
+                self._notes.append(render("tools.grep_slow_pattern", name=name))
                 slow += 1
 
     def _matching_lines(self, pattern: "regex.Pattern[str]", name: str, text: str) -> Iterator[str]:
@@ -124,7 +121,7 @@ def _excerpt(line: str, at: int) -> str:
 
 
 def _glob_filter(glob: str, top: str) -> Callable[[str], bool]:
-    """Globs as in .gitignore, with {a,b} too, from the top or from the searched folder."""
+    """Globs are as in .gitignore, plus {a,b}, and start at the root or at the searched folder."""
     from pathspec import GitIgnoreSpec
 
     if not glob:
@@ -135,6 +132,6 @@ def _glob_filter(glob: str, top: str) -> Callable[[str], bool]:
         head = globs.pop(0)
         globs += [head.replace(group[0], choice, 1) for choice in group[1].split(",")]
     if len(globs) > _MAX_GLOBS or glob.count("*") > 6 + 3 * glob.count(","):
-        raise ToolError("The glob is too complex.")
+        raise ToolError("The glob is too complex.", code="pattern_too_complex")
     spec = GitIgnoreSpec.from_lines(part.strip() for each in globs for part in each.split(","))
     return lambda name: excluding != any(map(spec.match_file, {name, name.removeprefix(f"{top}/")}))

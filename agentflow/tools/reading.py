@@ -7,12 +7,13 @@ from itertools import islice
 
 from agentflow.core.errors import ToolError
 from agentflow.core.messages import Image, ToolResult
+from agentflow.prompts import render
 from agentflow.tools.arguments import declare
 from agentflow.tools.tree import File
 
 MAX_LINES = 2000
 MAX_LINE_CHARS = 5000
-MAX_IMAGE_BYTES = 3_750_000  # 5 MB in base64, the least that a provider allows.
+MAX_IMAGE_BYTES = 3_750_000  # This is 5 MB in base64, the lowest limit of any provider.
 _FOOTER_CHARS = 300
 _IMAGE_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
@@ -23,22 +24,22 @@ _IMAGE_SIGNATURES = {
 
 READ = declare(
     "read",
-    "Read a text file, view an image, or list a folder. Paths are relative to the project's top "
-    f"folder. Returns up to {MAX_LINES} lines; for others give offset (the first line, from 1) "
-    "and limit.",
+    render("tools.read", max_lines=MAX_LINES),
     {"path": "string"},
     {"offset": "integer", "limit": "integer"},
 )
 
 
-def show(
-    name: str, found: File | list[str], room: int, offset: int = 1, limit: int = MAX_LINES
+def read_page(
+    name: str, found: File | list[str], max_chars: int, offset: int = 1, limit: int = MAX_LINES
 ) -> ToolResult:
-    """One page of at most `room` characters."""
+    """One page of at most `max_chars` characters."""
     if not (found.size if isinstance(found, File) else found):
         return ToolResult(f"[{name} is empty.]")
     if not isinstance(found, File):
-        return ToolResult(_page([f"{entry}\n" for entry in found], len(found), room, offset, limit))
+        return ToolResult(
+            _page([f"{entry}\n" for entry in found], len(found), max_chars, offset, limit)
+        )
     if media_type := image_type(found.data):
         return _image(name, found, media_type)
     if found.binary:
@@ -46,9 +47,10 @@ def show(
     text = found.text()
     total = text.count("\n") + (not text.endswith("\n"))
     lines = (line[0] for line in re.finditer(r".+\n?|\n", text))
-    page = _page(lines, total, room, offset, limit)
+    page = _page(lines, total, max_chars, offset, limit)
     if not found.whole:
-        page += f"\n[Only the first {len(found.data):,} of its {found.size:,} bytes can be read.]"
+        read, size = f"{len(found.data):,}", f"{found.size:,}"
+        page += "\n" + render("tools.read_partial", read=read, size=size)
     return ToolResult(page)
 
 
@@ -58,23 +60,25 @@ def image_type(data: bytes) -> str | None:
 
 def _image(name: str, file: File, media_type: str) -> ToolResult:
     if file.size > MAX_IMAGE_BYTES:
-        raise ToolError(f"{name} is an image of {file.size:,} bytes, too large to show.")
+        cause = f"{name} is an image of {file.size:,} bytes, too large to show."
+        raise ToolError(cause, code="file_too_large")
     image = Image(media_type, base64.b64encode(file.data).decode())
     return ToolResult(f"[{name} is an image of {file.size:,} bytes.]", images=(image,))
 
 
-def _page(lines: Iterable[str], total: int, room: int, offset: int, limit: int) -> str:
+def _page(lines: Iterable[str], total: int, max_chars: int, offset: int, limit: int) -> str:
     if offset > total:
-        raise ToolError(f"Offset {offset} is past the end: there are {total} lines.")
+        cause = f"Offset {offset} is past the end: there are {total} lines."
+        raise ToolError(cause, code="offset_past_end")
     skipped = max(total + offset if offset < 0 else offset - 1, 0)
     count = limit if 0 < limit < MAX_LINES else MAX_LINES
-    room -= _FOOTER_CHARS
+    max_chars -= _FOOTER_CHARS
     shown: list[str] = []
     for line in islice(lines, skipped, skipped + count):
         if len(line) > MAX_LINE_CHARS:
             line = f"{line[:MAX_LINE_CHARS]}[… the line has {len(line):,} characters]\n"
-        room -= len(line)
-        if room < 0 and shown:
+        max_chars -= len(line)
+        if max_chars < 0 and shown:
             break
         shown.append(line)
     if len(shown) == total:

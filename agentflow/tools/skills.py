@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from agentflow.core.errors import InputError, ToolError
 from agentflow.core.messages import ToolResult
 from agentflow.core.protocols import Tool
 from agentflow.core.text import headline, listing
 from agentflow.core.threads import in_thread
+from agentflow.prompts import render
 from agentflow.tools.arguments import declare
 from agentflow.tools.folder import Folder
-from agentflow.tools.reading import show
+from agentflow.tools.reading import read_page
 from agentflow.tools.toolbox import MAX_RESULT_CHARS
 from agentflow.tools.tree import File, child
 
@@ -36,46 +36,37 @@ class Skill:
     def load(self, file: str) -> File | list[str]:
         name = self.tree.resolve(child(self.folder, file))
         if not f"{name}/".startswith(child(self.folder, "")):
-            raise ToolError(f"{file} is not one of the skill's files.")
+            raise ToolError(f"{file} is not one of the skill's files.", code="outside_skill")
         return self.tree.load(name)
 
 
 def find_skills(root: Path, user_settings: Path, only: Collection[str] | None) -> list[Skill]:
-    """Of two with one name, the repository's wins. `only` is a role's `skills`."""
+    """A repository's skill hides the user's of the same name. `only` is a role's `skills`."""
     skills: dict[str, Skill] = {}
-    for unread in _candidates(root, user_settings):
-        if skill := _described(unread):
-            skills.setdefault(skill.name, skill)
+    for skill in filter(None, map(_with_description, _candidates(root, user_settings))):
+        skills.setdefault(skill.name, skill)
     if unknown := [name for name in only or () if name not in skills]:
-        raise InputError(
-            f"There is no skill named {listing(unknown)}.",
-            f"Those whose {_MAIN_FILE} has a description are: {listing(list(skills)) or 'none'}.",
-        )
+        cure = f"Those whose {_MAIN_FILE} has a description are: {listing(list(skills)) or 'none'}."
+        raise InputError(f"There is no skill named {listing(unknown)}.", cure, code="unknown_skill")
     return [skill for skill in skills.values() if only is None or skill.name in only]
 
 
 def skill_tool(skills: Sequence[Skill], max_chars: int = MAX_RESULT_CHARS) -> Tool:
     by_name = {skill.name: skill for skill in skills}
     each = max(_MAX_OFFER_CHARS // max(len(skills), 1), 80)
-    spec = declare(
-        "skill",
-        "Load a skill's instructions before work that it fits, or with file one of its other files."
-        + "".join(f"\n- {skill.name}: {headline(skill.description, each)}" for skill in skills),
-        {"name": "string"},
-        {"file": "string", "offset": "integer"},
-    )
+    lines = [f"- {skill.name}: {headline(skill.description, each)}" for skill in skills]
+    text = "\n".join([render("tools.skill"), *lines])
+    spec = declare("skill", text, {"name": "string"}, {"file": "string", "offset": "integer"})
 
     def load(name: str, file: str = "", offset: int = 1) -> ToolResult:
         if name not in by_name:
-            raise ToolError(f"There is no skill named {name}.", f"Skills: {', '.join(by_name)}.")
+            cure = f"Skills: {', '.join(by_name)}."
+            raise ToolError(f"There is no skill named {name}.", cure, code="unknown_skill")
         skill, shown = by_name[name], file or _MAIN_FILE
-        result = show(shown, skill.load(shown), max_chars * 4 // 5, offset)
+        result = read_page(shown, skill.load(shown), max_chars * 4 // 5, offset)
         return result if file else replace(result, text=result.text + _other_files(skill))
 
-    async def run(arguments: dict[str, Any]) -> ToolResult:
-        return await in_thread(load, **arguments)
-
-    return Tool(spec, run, read_only=True)
+    return Tool(spec, lambda arguments: in_thread(load, **arguments), read_only=True)
 
 
 def _candidates(root: Path, user_settings: Path) -> Iterator[Skill]:
@@ -93,12 +84,11 @@ def _candidates(root: Path, user_settings: Path) -> Iterator[Skill]:
         yield Skill(path.name, "", Folder(path), ".")
 
 
-def _described(skill: Skill) -> Skill | None:
-    try:
-        file = skill.load(_MAIN_FILE)
-    except ToolError:
-        return None
-    fields = _front_matter(file.text()) if isinstance(file, File) else {}
+def _with_description(skill: Skill) -> Skill | None:
+    fields = {}
+    with suppress(ToolError):
+        if isinstance(file := skill.load(_MAIN_FILE), File):
+            fields = _front_matter(file.text())
     description = fields.get("description", "")[:_MAX_DESCRIPTION_CHARS]
     if not description or fields.get("disable-model-invocation", "").lower() == "true":
         return None
@@ -106,7 +96,7 @@ def _described(skill: Skill) -> Skill | None:
 
 
 def _front_matter(text: str) -> dict[str, str]:
-    """Field by field, since a description with a bare ": " is common, though it is not YAML."""
+    """Parse each field alone, since descriptions often have a bare ": ", which is not YAML."""
     import yaml
 
     head = re.match(r"(?s)\s*---[ \t]*\n(.*?\n)---", text[:20_000])

@@ -50,19 +50,22 @@ class Toolbox:
         self._tools.setdefault(tool.spec.name, tool)
 
     async def call(self, call: ToolCall) -> ToolResult:
-        """Whatever goes wrong is a failed result. Only RunHalted and cancellation pass."""
+        """Every error becomes a failed result, except RunHalted and cancellation."""
         started = time.monotonic()
-        # A call that waited in a checkpoint runs as the model wrote it.
+        # A call that was restored from a checkpoint has its secrets sealed.
         call = replace(call, arguments=self._secrets.unseal(call.arguments))
         try:
-            request = self._request(call)
-            await self._ask(request)
+            request = self._parse(call)
+            await self._require_approval(request)
             result = await self._chain(request)
-            result = replace(result, text=self._presentable(result.text))
+            result = replace(result, text=self._redact_and_clip(result.text))
         except RunHalted:
             raise
+        except AgentflowError as error:
+            result = ToolResult(self._redact_and_clip(str(error)), failed=True, code=error.code)
         except Exception as error:
-            result = ToolResult(self._presentable(_explain(call.name, error)), failed=True)
+            text = f"{call.name} failed with {type(error).__name__}: {error}"
+            result = ToolResult(self._redact_and_clip(text), failed=True, code="tool_crashed")
         self._emit(
             ToolFinished(
                 task=self._task,
@@ -75,7 +78,7 @@ class Toolbox:
         )
         return result
 
-    def _request(self, call: ToolCall) -> ToolRequest:
+    def _parse(self, call: ToolCall) -> ToolRequest:
         arguments: dict[str, Any] = {}
         try:
             arguments = parse_arguments(call.arguments, self._find(call.name).spec.parameters)
@@ -85,51 +88,43 @@ class Toolbox:
                     task=self._task,
                     call=call.id,
                     name=call.name,
-                    brief=headline(self._presentable(_subject(arguments)), 120),
-                    arguments=self._presentable(call.arguments),
+                    brief=headline(self._redact_and_clip(_main_argument(arguments)), 120),
+                    arguments=self._redact_and_clip(call.arguments),
                 )
             )
         return ToolRequest(call.name, arguments, self._task)
 
     def _find(self, name: str) -> Tool:
         if name not in self._tools:
-            known = listing(list(self._tools), 40) or "none"
-            raise ToolError(f"There is no tool named {name!r}.", f"Tools: {known}.")
+            cure = f"Tools: {listing(list(self._tools), 40) or 'none'}."
+            raise ToolError(f"There is no tool named {name!r}.", cure, code="unknown_tool")
         return self._tools[name]
 
-    async def _ask(self, request: ToolRequest) -> None:
+    async def _require_approval(self, request: ToolRequest) -> None:
         if request.name not in self._needs_approval:
             return
-        # Never shortened: the user must see all that they agree to.
+        # The question is never truncated, since the user must see all that they agree to.
         subject = f"{request.name} {json.dumps(request.arguments, ensure_ascii=False)}"
-        answer = await self._ask_user(self._safe(subject)) if self._ask_user else Answer()
+        answer = await self._ask_user(self._redact(subject)) if self._ask_user else Answer()
         if answer.text:
             cause = f"This call of {request.name} was not run. The user says: {answer.text}"
             raise ToolError(cause, code="declined")
         if not answer.granted:
-            raise ToolError(
-                f"The user declined this call of {request.name}, so it was not run.",
-                "Do not reach the same end another way. Go on without it, or say what is undone.",
-                code="declined",
-            )
+            cause = f"The user declined this call of {request.name}, so it was not run."
+            cure = "Do not reach the same end another way. Go on without it, or say what is undone."
+            raise ToolError(cause, cure, code="declined")
 
     async def _run(self, request: ToolRequest) -> ToolResult:
         return await self._find(request.name).run(request.arguments)
 
-    def _safe(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         # A file name or a JSON escape can bring a lone surrogate, which no encoder accepts.
         return self._secrets.redact(text.encode(errors="replace").decode())
 
-    def _presentable(self, text: str) -> str:
-        return clip(self._safe(text), self._max_chars)
+    def _redact_and_clip(self, text: str) -> str:
+        return clip(self._redact(text), self._max_chars)
 
 
-def _subject(arguments: dict[str, Any]) -> str:
+def _main_argument(arguments: dict[str, Any]) -> str:
     values = [*map(arguments.get, ("command", "pattern", "path")), *arguments.values()]
     return next((value for value in values if isinstance(value, str)), "")
-
-
-def _explain(name: str, error: Exception) -> str:
-    if isinstance(error, AgentflowError):
-        return str(error)
-    return f"{name} failed with {type(error).__name__}: {error}"

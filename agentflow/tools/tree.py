@@ -32,36 +32,39 @@ class File:
             return self.data.decode("latin-1"), "latin-1"
 
     def text(self) -> str:
-        """As a model is shown it."""
+        """The text that a model is shown, with no BOM and no CRLF."""
         return self.decode()[0].removeprefix(BOM).replace("\r\n", "\n")
 
 
-class Tree(Protocol):
+class FileTree(Protocol):
     """A `name` is a path from the top, with no link and no `..` in it. The top is "."."""
 
     def resolve(self, path: str) -> str:
-        """The name for a path that a model wrote. ToolError if it leads out or into `.git`."""
+        """The name for a path that a model wrote. Refuse one that leads outside or into `.git`."""
 
     def load(self, name: str) -> File | list[str]:
-        """A file, or a folder's entries with "/" after its folders. Else ToolError."""
+        """A file, or a folder's entries with "/" after each subfolder. May raise ToolError."""
 
     def walk(self, name: str, wanted: Callable[[str], bool]) -> Iterator[tuple[str, File]]:
-        """The wanted files at or under `name`, but for ignored ones and dependencies."""
+        """The wanted files at or under `name`, except ignored ones and dependencies."""
 
 
-class Missing(ToolError):
+class PathNotFound(ToolError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name} does not exist.", "Read a folder to see what it holds.")
+        cure = "Read a folder to see what it holds."
+        super().__init__(f"{name} does not exist.", cure, code="path_not_found")
 
 
 def name_within(root: PurePosixPath, target: PurePosixPath, path: str) -> str:
-    """The name of `target`, which is where `path` leads."""
+    """The name of `target` under `root`. `path` is what the model wrote, for messages."""
     if path.startswith("~/") or not target.is_relative_to(root):
-        raise ToolError(f"{path} is outside the project.", "Use a path relative to its top folder.")
+        cure = "Use a path relative to its top folder."
+        raise ToolError(f"{path} is outside the project.", cure, code="outside_project")
     name = target.relative_to(root)
     # A file system that ignores case takes .GIT for .git.
     if any(part.lower() == ".git" for part in name.parts):
-        raise ToolError(f"{path} is part of .git, which the file tools do not touch.")
+        cause = f"{path} is part of .git, which the file tools do not touch."
+        raise ToolError(cause, code="inside_git_folder")
     return str(name)
 
 
@@ -70,5 +73,5 @@ def child(folder: str, entry: str) -> str:
 
 
 def folders_above(name: str) -> list[str]:
-    """From the top down."""
+    """The folders that contain `name`, outermost first."""
     return [str(folder) for folder in reversed(PurePosixPath(name).parents)]

@@ -26,7 +26,7 @@ def no_database(monkeypatch):
 
 @pytest.fixture
 async def start(repo):
-    """`start(**mcp_settings)` gives a run's first worker, and `.colleague()` one more."""
+    """`start(**mcp_settings)` gives a run's first worker, and `.another_worker()` one more."""
     async with AsyncExitStack() as stack:
 
         def start(env=None, only=None, **mcp):
@@ -35,16 +35,16 @@ async def start(repo):
             hub = McpHub(config, events.append)
             stack.push_async_callback(hub.close)
 
-            def colleague():
+            def another_worker():
                 run = config.paths.worktrees / "run"
                 folder = run / f"task-{len(list(run.glob('*')))}"
                 git(repo, "worktree", "add", "-q", "--detach", folder)
                 worker = Worker(hub, config, create_sandbox(config).shell(folder), only)
-                worker.hub, worker.events, worker.colleague = hub, events, colleague
+                worker.hub, worker.events, worker.another_worker = hub, events, another_worker
                 stack.push_async_callback(worker.shell.close)
                 stack.push_async_callback(worker.servers.close)
                 return worker
 
-            return colleague()
+            return another_worker()
 
         yield start

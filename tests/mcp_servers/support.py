@@ -11,7 +11,7 @@ KEYLESS = [
     *("filesystem", "git", "fetch", "memory", "sequential-thinking"),
     *("sqlite", "puppeteer", "time", "everything"),
 ]
-MOODY = {"command": sys.executable, "args": [str(Path(__file__).with_name("moody_server.py"))]}
+FAULTY = {"command": sys.executable, "args": [str(Path(__file__).with_name("faulty_server.py"))]}
 
 
 class Worker:
@@ -36,9 +36,10 @@ class Worker:
         assert not result.failed, result.text
         return result.text
 
-    async def fault(self, name, /, **arguments):
+    async def fails(self, name, code=None, /, **arguments):
         result = await self.call(name, **arguments)
         assert result.failed, result.text
+        assert result.code and code in (None, result.code), result
         return result.text
 
     async def find(self, query):

@@ -4,15 +4,15 @@ import signal
 import psutil
 import pytest
 
-from tests.mcp_servers.support import MOODY, gone
+from tests.mcp_servers.support import FAULTY, gone
 from tests.support import cli, needs
 from tests.support.repos import write_files
 from tests.support.waiting import until
 
 
 @pytest.fixture
-def moody(tmp_path):
-    servers = {"moody": {**MOODY, "excludeTools": ["environment"]}}
+def faulty(tmp_path):
+    servers = {"faulty": {**FAULTY, "excludeTools": ["environment"]}}
     write_files(tmp_path / "state", {"agents_mcp_config.json": json.dumps({"mcpServers": servers})})
 
 
@@ -34,45 +34,50 @@ def test_list_and_tools_install_nothing(repo, tmp_path):
     assert not (tmp_path / "state" / "cache" / "mcp").exists()
 
 
-def test_call_prints_the_result(repo, moody):
-    assert mcp(repo, "call", "moody", "echo", '{"a": "[bold]"}').stdout == '{"a": "[bold]"}\n'
-    failed = mcp(repo, "call", "moody__refuse", "-", "--json", input="{}", code=1)
-    assert json.loads(failed.stdout) == {"text": "Not today.", "failed": True, "images": []}
+def test_call_prints_the_result(repo, faulty):
+    assert mcp(repo, "call", "faulty", "echo", '{"a": "[bold]"}').stdout == '{"a": "[bold]"}\n'
+    failed = mcp(repo, "call", "faulty__refuse", "-", "--json", input="{}", code=1)
+    assert json.loads(failed.stdout) == {
+        "text": "Not today.",
+        "failed": True,
+        "images": [],
+        "code": "mcp_error",
+    }
 
 
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["moody", "environment"], "mcp.allow"),
-        (["moody", "ecoh"], "Did you mean 'moody__echo'"),
+        (["faulty", "environment"], "mcp.allow"),
+        (["faulty", "ecoh"], "Did you mean 'faulty__echo'"),
         (["exa", "search"], "needs EXA_API_KEY"),
-        (["moody", "echo", "{a}"], "not JSON"),
+        (["faulty", "echo", "{a}"], "not JSON"),
     ],
 )
-def test_call_refuses(repo, moody, args, message):
+def test_call_refuses(repo, faulty, args, message):
     assert message in mcp(repo, "call", *args, code=2).stderr
 
 
-def test_call_obeys_approvals(repo, moody):
-    write_files(repo, {"agentflow.yaml": "tools: {moody__echo: {approval: true}}"})
-    assert "--yes" in mcp(repo, "call", "moody__echo", code=1).stderr
-    assert mcp(repo, "call", "moody__echo", "--yes").stdout == "{}\n"
+def test_call_obeys_approvals(repo, faulty):
+    write_files(repo, {"agentflow.yaml": "tools: {faulty__echo: {approval: true}}"})
+    assert "--yes" in mcp(repo, "call", "faulty__echo", code=1).stderr
+    assert mcp(repo, "call", "faulty__echo", "--yes").stdout == "{}\n"
 
 
 def test_a_repositorys_server_needs_trust(repo):
-    write_files(repo, {"agents_mcp_config.json": json.dumps({"mcpServers": {"moody": MOODY}})})
-    assert "agentflow trust" in mcp(repo, "call", "moody__pid", code=2).stderr
+    write_files(repo, {"agents_mcp_config.json": json.dumps({"mcpServers": {"faulty": FAULTY}})})
+    assert "agentflow trust" in mcp(repo, "call", "faulty__pid", code=2).stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_hung_server_does_not_outlive_us(repo, moody, how):
-    with cli.start(repo, "mcp", "call", "moody__hang") as process:
+def test_a_hung_server_does_not_outlive_us(repo, faulty, how):
+    with cli.start(repo, "mcp", "call", "faulty__hang") as process:
 
         def servers():
             return [
                 it
                 for it in psutil.Process(process.pid).children(recursive=True)
-                if it.cmdline()[1:] == MOODY["args"]
+                if it.cmdline()[1:] == FAULTY["args"]
             ]
 
         until(servers)

@@ -9,6 +9,7 @@ from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.packages import find_package
 from tests.mcp_servers.support import KEYLESS
 from tests.support.repos import make_config, write_files
+from tests.support.tools import has_code
 
 KEYED = ["brave-search", "exa", "linkup", "github", "postgres", "slack", "google-maps"]
 
@@ -46,7 +47,7 @@ def test_the_setting_names_the_browser(repo):
     assert needs == ["node", "npm"]
 
 
-def test_settings_beat_the_repository_which_beats_the_user(repo, tmp_path):
+def test_settings_override_the_repository_which_overrides_the_user(repo, tmp_path):
     user = {"a": {"command": "sh", "env": {"X": "user", "Y": "user", "Z": "user"}}}
     write_files(tmp_path / "state", {"agents_mcp_config.json": json.dumps({"mcpServers": user})})
     ours = {"a": {"env": {"Y": "repo", "Z": "repo"}}, "time": {"disabled": True}}
@@ -112,12 +113,14 @@ def test_a_file_for_claude_desktop_loads_and_its_literal_keys_become_secrets(rep
     ],
 )
 def test_a_mistake_is_named_with_its_line(repo, servers, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message, check=has_code("bad_mcp_entry")):
         load(repo, {"mcpServers": servers})
 
 
 def test_a_misspelt_preload_is_refused_before_the_run(repo):
-    with pytest.raises(InputError, match="Did you mean 'sqlite'"):
+    with pytest.raises(
+        InputError, match="Did you mean 'sqlite'", check=has_code("unknown_mcp_server")
+    ):
         load(repo, preload=["sqllite__read_query"])
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from agentflow.core.errors import ToolError
 from agentflow.tools.mcp.guards import check_postgres, check_sqlite, split_password
+from tests.support.tools import has_code
 
 PIECES = ["/*", "*/", "--", "\n", "\r", " ", "(", ";", "SELECT ", "EXPLAIN ", "ATTACH '' AS a"]
 
@@ -38,7 +39,7 @@ def test_ordinary_queries_pass(sql):
 
 
 def test_a_query_must_be_text():
-    with pytest.raises(ToolError):
+    with pytest.raises(ToolError, check=has_code("bad_arguments")):
         check_postgres({"sql": {"text": "COMMIT; DROP TABLE t"}})
 
 

@@ -11,18 +11,18 @@ import pytest
 from agentflow.core.secrets import REDACTED
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.search import rank
-from tests.mcp_servers.support import KEYLESS, MOODY, gone
+from tests.mcp_servers.support import FAULTY, KEYLESS, gone
 from tests.support import needs
 from tests.support.repos import make_config
 from tests.support.waiting import until
 
 
 @pytest.fixture
-async def moody(start):
-    entry = {**MOODY, "env": {"MOOD": "${MOOD}"}}
-    env = {"MOOD": "as ${HOME}", "BRAVE_API_KEY": "made-up-brave-key"}
-    worker = start(env, servers={"moody": entry}, only=["moody"])
-    await worker.find("moody")
+async def faulty(start):
+    entry = {**FAULTY, "env": {"SETTING": "${SETTING}"}}
+    env = {"SETTING": "as ${HOME}", "BRAVE_API_KEY": "made-up-brave-key"}
+    worker = start(env, servers={"faulty": entry}, only=["faulty"])
+    await worker.find("faulty")
     return worker
 
 
@@ -75,7 +75,7 @@ def test_the_index_answers_a_query(repo, query, best):
 
 
 async def test_a_search_finds_a_tool_of_an_undescribed_server_under_a_safe_name(start):
-    worker = start(servers={"my server": MOODY}, only=["my_server"])
+    worker = start(servers={"my server": FAULTY}, only=["my_server"])
     assert "my_server__pid" in await worker.find("rain forecast")  # Among the others.
     assert worker.tools == ["my_server__weather_forecast"]
     assert await worker.text("my_server__weather_forecast") == "{}"
@@ -89,82 +89,82 @@ async def test_a_search_finds_a_tool_of_an_undescribed_server_under_a_safe_name(
 
 
 async def test_a_role_gets_only_its_tools(start):
-    worker = start(servers={"moody": MOODY}, only=["read", "moody__p*"])
+    worker = start(servers={"faulty": FAULTY}, only=["read", "faulty__p*"])
     assert "time" not in worker.servers.find_tools.spec.description
-    await worker.find("moody")
-    await worker.servers.preload(["moody__echo"])
-    assert worker.tools == ["moody__pid", "moody__picture"]
+    await worker.find("faulty")
+    await worker.servers.preload(["faulty__echo"])
+    assert worker.tools == ["faulty__pid", "faulty__picture"]
     assert start(only=["read", "grep"]).servers.find_tools is None
 
 
 async def test_a_hidden_tool_needs_the_setting(start):
-    entry = {**MOODY, "excludeTools": ["environment", "echo"]}
-    worker = start(servers={"moody": entry}, allow=["moody__echo"])
-    await worker.servers.preload(["moody__echo", "moody__environment", "exa", "read"])
-    assert "environment" not in await worker.find("moody__environment")
-    assert worker.tools == ["moody__echo"]
+    entry = {**FAULTY, "excludeTools": ["environment", "echo"]}
+    worker = start(servers={"faulty": entry}, allow=["faulty__echo"])
+    await worker.servers.preload(["faulty__echo", "faulty__environment", "exa", "read"])
+    assert "environment" not in await worker.find("faulty__environment")
+    assert worker.tools == ["faulty__echo"]
 
 
-async def test_workers_share_one_process_which_ends_with_the_run(moody):
-    other = moody.colleague()
-    await other.servers.preload(["moody"])
-    pids = await asyncio.gather(*(it.text("moody__pid") for it in (moody, other) * 10))
+async def test_workers_share_one_process_which_ends_with_the_run(faulty):
+    other = faulty.another_worker()
+    await other.servers.preload(["faulty"])
+    pids = await asyncio.gather(*(it.text("faulty__pid") for it in (faulty, other) * 10))
     await other.servers.close()
-    assert {*pids} == {await moody.text("moody__pid")}
-    child = int(await moody.text("moody__child"))
-    await moody.hub.close()
+    assert {*pids} == {await faulty.text("faulty__pid")}
+    child = int(await faulty.text("faulty__child"))
+    await faulty.hub.close()
     until(lambda: gone(int(pids[0])) and gone(child))
 
 
-async def test_a_server_gets_only_its_own_variables_exactly_as_they_are(moody):
-    env = json.loads(await moody.text("moody__environment"))
-    assert env["MOOD"] == "as ${HOME}"
+async def test_a_server_gets_only_its_own_variables_exactly_as_they_are(faulty):
+    env = json.loads(await faulty.text("faulty__environment"))
+    assert env["SETTING"] == "as ${HOME}"
     assert env["PATH"] == os.environ["PATH"]
     assert not [name for name in env if "BRAVE" in name or "AGENTFLOW" in name]
 
 
-async def test_arguments_images_and_refusals_pass_through(moody):
-    pid = await moody.text("moody__pid")
+async def test_arguments_images_and_refusals_pass_through(faulty):
+    pid = await faulty.text("faulty__pid")
     arguments = {"config": "é", "runtime": [1]}
-    assert json.loads(await moody.text("moody__echo", **arguments)) == arguments
-    assert [it.media_type for it in (await moody.call("moody__picture")).images] == ["image/png"]
-    assert await moody.fault("moody__refuse") == "Not today."
-    assert await moody.text("moody__pid") == pid
+    assert json.loads(await faulty.text("faulty__echo", **arguments)) == arguments
+    assert [it.media_type for it in (await faulty.call("faulty__picture")).images] == ["image/png"]
+    assert await faulty.fails("faulty__refuse", "mcp_error") == "Not today."
+    assert await faulty.text("faulty__pid") == pid
 
 
 @pytest.mark.parametrize(
-    ("tool", "timeout", "message"),
+    ("tool", "timeout", "code", "message"),
     [
-        ("crash", 60, f"Out of cheese, with {REDACTED}"),
-        ("flood", 60, "a message of over 16,000,000 bytes"),
-        ("hang", 3, "did not answer in 3 s"),
-        ("babble", 3, "did not answer in 3 s"),
+        ("crash", 60, "mcp_server_stopped", f"Out of cheese, with {REDACTED}"),
+        ("flood", 60, "mcp_server_stopped", "16,000,000 bytes"),
+        ("hang", 3, "mcp_timeout", "3 s"),
+        ("babble", 3, "mcp_timeout", "3 s"),
     ],
 )
-async def test_a_broken_server_costs_one_error(start, capfd, tool, timeout, message):
-    entry = {**MOODY, "env": {"MOODY_TOKEN": "made-up-123"}}
-    worker = start(servers={"moody": entry}, timeout=timeout)
-    await worker.find("moody")
-    pid = int(await worker.text("moody__pid"))
-    assert message in await worker.fault(f"moody__{tool}")
-    assert int(await worker.text("moody__pid")) != pid
+async def test_a_broken_server_costs_one_error(start, capfd, tool, timeout, code, message):
+    entry = {**FAULTY, "env": {"FAULTY_TOKEN": "made-up-123"}}
+    worker = start(servers={"faulty": entry}, timeout=timeout)
+    await worker.find("faulty")
+    pid = int(await worker.text("faulty__pid"))
+    assert message in await worker.fails(f"faulty__{tool}", code)
+    assert int(await worker.text("faulty__pid")) != pid
     until(lambda: gone(pid))
     assert capfd.readouterr() == ("", "")
 
 
-async def test_a_cancelled_call_leaves_the_server_to_the_others(moody):
-    call = asyncio.create_task(moody.call("moody__pid"))
+async def test_a_cancelled_call_leaves_the_server_to_the_others(faulty):
+    call = asyncio.create_task(faulty.call("faulty__pid"))
     await asyncio.sleep(0)
     call.cancel()
-    assert await moody.text("moody__echo") == "{}"
+    assert await faulty.text("faulty__echo") == "{}"
 
 
 async def test_a_server_that_cannot_start_spoils_no_other(start):
     broken = {"command": "sh", "args": ["-c", "echo No licence >&2"]}
-    lost = {**MOODY, "cwd": "no-such-folder"}
-    worker = start(servers={"broken": broken, "lost": lost, "moody": MOODY})
-    await worker.servers.preload(["broken", "lost", "moody__pid"])
-    assert worker.tools == ["moody__pid"]
+    lost = {**FAULTY, "cwd": "no-such-folder"}
+    worker = start(servers={"broken": broken, "lost": lost, "faulty": FAULTY})
+    await worker.servers.preload(["broken", "lost", "faulty__pid"])
+    assert worker.tools == ["faulty__pid"]
     assert "No licence" in worker.events[0].text
     assert "no-such-folder" in worker.events[1].text
-    assert "No licence" in await worker.fault("find_tools", query="broken")
+    assert "No licence" in await worker.fails("find_tools", "mcp_unavailable", query="broken")

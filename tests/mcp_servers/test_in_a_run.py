@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.flows.test_examples import examples
-from tests.mcp_servers.support import KEYLESS, MOODY
+from tests.mcp_servers.support import FAULTY, KEYLESS
 from tests.support import cli, needs
 from tests.support.model_server import ModelServer, by_task, call
 from tests.support.repos import write_files
@@ -124,10 +124,10 @@ def test_a_run_that_uses_no_mcp_tool_pays_for_none(repo, tmp_path):
 
 @pytest.mark.slow
 def test_a_role_preloads_a_server(repo):
-    settings = {"agents": {"r": {"preload": ["moody__echo"]}}, "agent": "r"}
-    tasks = {"a": [call("moody__echo", say="hello")]}
-    first, second = run(repo, tasks, mcp={"servers": {"moody": MOODY}}, **settings)["a"]
-    assert [name for name in first.tools if "__" in name] == ["moody__echo"]
+    settings = {"agents": {"r": {"preload": ["faulty__echo"]}}, "agent": "r"}
+    tasks = {"a": [call("faulty__echo", say="hello")]}
+    first, second = run(repo, tasks, mcp={"servers": {"faulty": FAULTY}}, **settings)["a"]
+    assert [name for name in first.tools if "__" in name] == ["faulty__echo"]
     assert second.last == '{"say": "hello"}'
 
 

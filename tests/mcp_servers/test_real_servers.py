@@ -35,7 +35,7 @@ async def test_a_server_starts_and_has_the_tools_of_the_index(repo, name):
         needs.program("chromium")
     async with connected(config, name, print) as connection:
         await connection.server.install(print)
-        assert summaries(await connection.ask_specs()) == connection.server.known_tools()
+        assert summaries(await connection.list_specs()) == connection.server.known_tools()
 
 
 async def test_what_writes_outside_or_shows_the_environment_is_hidden(start):
@@ -48,12 +48,12 @@ async def test_what_writes_outside_or_shows_the_environment_is_hidden(start):
 
 async def test_each_workers_filesystem_is_its_own_worktree(start, repo):
     one = start()
-    two = one.colleague()
+    two = one.another_worker()
     for worker, text in ((one, "one"), (two, "two")):
         await worker.find("filesystem")
         await worker.text("filesystem__write_file", path="note.txt", content=text)
     assert [(it.shell.folder / "note.txt").read_text() for it in (one, two)] == ["one", "two"]
-    await one.fault("filesystem__write_file", path=str(repo / "note.txt"), content="no")
+    await one.fails("filesystem__write_file", path=str(repo / "note.txt"), content="no")
     assert not (repo / "note.txt").exists()
 
 
@@ -85,7 +85,7 @@ async def test_sqlite_writes_no_file_but_its_own(start, tmp_path):
     await worker.find("sqlite")
     await worker.text("sqlite__create_table", query="CREATE TABLE t (x)")
     for query in (f"VACUUM INTO '{target}'", f"/**/ attach '{target}' AS o"):
-        assert "must begin with" in await worker.fault("sqlite__write_query", query=query)
+        await worker.fails("sqlite__write_query", "sql_refused", query=query)
     await worker.call("sqlite__write_query", query=f"DELETE FROM t; VACUUM INTO '{target}'")
     await worker.call("sqlite__describe_table", table_name=f"t); VACUUM INTO ('{target}'")
     assert not target.exists()
@@ -98,8 +98,8 @@ async def test_fetch_refuses_loopback_and_files(start, tmp_path):
         threading.Thread(target=site.serve_forever, daemon=True).start()
         worker = start()
         await worker.find("fetch")
-        local = await worker.fault("fetch__fetch", url=f"http://127.0.0.1:{site.server_port}/")
-        file = await worker.fault("fetch__fetch", url=f"file://{tmp_path}/site/index.html")
+        local = await worker.fails("fetch__fetch", url=f"http://127.0.0.1:{site.server_port}/")
+        file = await worker.fails("fetch__fetch", url=f"file://{tmp_path}/site/index.html")
         site.shutdown()
     assert "not a public address" in local
     assert "Private words" not in local + file
@@ -157,7 +157,7 @@ async def test_postgres_reads_and_cannot_write_even_as_superuser(start, postgres
         f"SELECT query_to_xml('SELECT pg_read' || '_file(''{folder}/password'')', true, true, '')",
         rf"""SELECT U&"pg_read\005ffile"('{folder}/password')""",
     ]:
-        await worker.fault("postgres__query", sql=sql)
+        await worker.fails("postgres__query", sql=sql)
     await worker.call("postgres__query", sql="EXPLAIN ANALYZE CREATE TABLE u AS SELECT 1")
     sql = "SELECT *, to_regclass('u') AS u FROM t WHERE name = 'a;b';"
     rows = json.loads(await worker.text("postgres__query", sql=sql))

@@ -73,7 +73,7 @@ async def test_a_flood_and_a_restart_cost_one_error_each(start, sse):
     with serve({"x-key": KEY}, port, sse) as url:
         worker = start(servers={"far": {"url": url, "headers": {"X-Key": KEY}}})
         await worker.find("far")
-        assert "a message of over" in await worker.fault("far__get_flood")
+        assert "a message of over" in await worker.fails("far__get_flood", "mcp_server_stopped")
         assert await worker.text("far__search_code", query="a") == "Found a"
     with serve({}, port, sse):
         await worker.call("far__search_code", query="b")
@@ -83,7 +83,7 @@ async def test_a_flood_and_a_restart_cost_one_error_each(start, sse):
 async def test_a_refusal_names_the_cause_and_not_the_url(start):
     with serve({"x-key": "another"}) as url:
         worker = start(servers={"far": {"url": f"{url}?k={KEY}"}})
-        fault = await worker.fault("find_tools", query="far")
-    assert "HTTP 401. Check its key." in fault
-    assert KEY not in fault
-    assert "connect" in await worker.fault("find_tools", query="far")
+        error = await worker.fails("find_tools", "mcp_unavailable", query="far")
+    assert "HTTP 401. Check its key." in error
+    assert KEY not in error
+    assert "connect" in await worker.fails("find_tools", query="far")

@@ -51,8 +51,10 @@ async def test_it_follows_the_commit_and_not_the_checkout(repo):
     (repo / "link").symlink_to("../elsewhere")
     commits.append(commit_files(repo, {"huge": "x" * 20_000_001}))
     assert await caller.ok("read", path="a") == "second"
-    assert await caller.fails("read", path="link") == "link is a link to ../elsewhere."
-    assert "too large" in await caller.fails("read", path="huge")
+    assert (
+        await caller.fails("read", "not_a_file", path="link") == "link is a link to ../elsewhere."
+    )
+    await caller.fails("read", "file_too_large", path="huge")
     assert await caller.ok("grep", pattern="second|elsewhere") == (
         "a:1:second\n[Too large to search in full: huge.]"
     )

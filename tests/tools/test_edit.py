@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentflow.tools.editing import edited
+from agentflow.tools.editing import apply_edit
 from agentflow.tools.tree import File
 from tests.support.repos import write_files
 
@@ -50,21 +50,23 @@ def test_all_around_the_edit_is_kept(before, after, old, new, end, encoding):
     def saved(middle):
         return f"é {before}{middle.replace(chr(10), end)}{after}".encode(encoding)
 
-    assert edited(File(saved(old), len(saved(old))), old, new, False)[0] == saved(new)
+    assert apply_edit(File(saved(old), len(saved(old))), old, new, False)[0] == saved(new)
 
 
 @given(st.text("ab \n", min_size=1), st.data(), st.text("c\n"))
 def test_replace_all_agrees_with_str_replace(text, data, new):
     start = data.draw(st.integers(0, len(text) - 1))
     old = text[start : data.draw(st.integers(start + 1, len(text)))]
-    changed, _ = edited(File(text.encode(), len(text)), old, f"!{new}", True)
+    changed, _ = apply_edit(File(text.encode(), len(text)), old, f"!{new}", True)
     assert changed.decode() == text.replace(old, f"!{new}")
 
 
 async def test_several_matches_are_counted(files, root):
     write_files(root, {"f": "x\ny\nx\naaa\n"})
-    assert "2 times, at lines 1, 3" in await files.fails("edit", path="f", old="x", new="z")
-    assert "2 times" in await files.fails("edit", path="f", old="aa", new="z")
+    assert "2 times, at lines 1, 3" in await files.fails(
+        "edit", "many_matches", path="f", old="x", new="z"
+    )
+    assert "2 times" in await files.fails("edit", "many_matches", path="f", old="aa", new="z")
     done = await files.ok("edit", path="f", old="x", new="z", replace_all=True)
     assert done == "Edited f at lines 1, 3."
 
@@ -73,24 +75,24 @@ async def test_several_matches_are_counted(files, root):
 async def test_a_miss_shows_the_nearest_lines_and_changes_nothing(files, root, old):
     source = "pass\n" * 50 + "def total(items):\n    return sum(items)\n" + "pass\n" * 50
     write_files(root, {"f": source})
-    text = await files.fails("edit", path="f", old=old, new="x")
+    text = await files.fails("edit", "no_match", path="f", old=old, new="x")
     assert "def total(items):\n    return sum(items)\n" in text
     assert text.count("pass") <= 4
     assert (root / "f").read_text() == source
 
 
 @pytest.mark.parametrize(
-    ("content", "old", "new", "cause"),
+    ("content", "old", "new", "code", "cause"),
     [
-        (b"a", "", "b", "is empty"),
-        (b"a", "a", "a", "the same"),
-        (b"a", "zzz\n", "b", "Nothing in it is similar"),
-        (b"a\0", "a", "b", "Only text files"),
-        (b"\xe9a", "a", "→", r"latin-1, cannot hold '\u2192'"),
-        pytest.param(b"a" * 10_000_000, "a", "b", "more than 10,000 times", id="flood"),
+        (b"a", "", "b", "bad_arguments", "`old` is empty"),
+        (b"a", "a", "a", "bad_arguments", "`old` and `new`"),
+        (b"a", "zzz\n", "b", "no_match", "Nothing in it is similar"),
+        (b"a\0", "a", "b", "not_editable", "20,000,000 bytes"),
+        (b"\xe9a", "a", "→", "not_encodable", r"latin-1, cannot hold '\u2192'"),
+        pytest.param(b"a" * 10_000_000, "a", "b", "many_matches", "10,000", id="flood"),
     ],
 )
-async def test_refusals_name_their_cause(files, root, content, old, new, cause):
+async def test_refusals_name_their_cause(files, root, content, old, new, code, cause):
     write_files(root, {"f": content})
-    assert cause in await files.fails("edit", path="f", old=old, new=new)
+    assert cause in await files.fails("edit", code, path="f", old=old, new=new)
     assert (root / "f").read_bytes() == content

@@ -25,7 +25,7 @@ async def test_a_long_file_comes_in_pages(files, root):
     assert first.endswith("2000\n\n[Lines 1-2000 of 2500. Continue with offset=2001.]")
     assert (await files.ok("read", path="n", offset=7, limit=2)).startswith("7\n8\n\n[Lines 7-8")
     assert await files.ok("read", path="n", offset=-1) == "2500\n\n[Lines 2500-2500 of 2500.]"
-    assert "there are 2500 lines" in await files.fails("read", path="n", offset=2501)
+    assert "2500 lines" in await files.fails("read", "offset_past_end", path="n", offset=2501)
 
 
 async def test_a_page_fits_a_small_window(root):
@@ -56,7 +56,7 @@ async def test_a_huge_line_or_file_takes_bounded_memory(files, root):
     assert "the line has 10,000,001 characters]\nsecond\n" in text
     assert "of its 1,000,000,000 bytes" in text
     assert peak < 100_000_000
-    assert "can be edited" in await files.fails("edit", path="huge", old="second", new="2")
+    await files.fails("edit", "not_editable", path="huge", old="second", new="2")
     assert "Too large to search in full: huge" in await files.ok("grep", pattern="second")
 
 
@@ -128,17 +128,22 @@ async def test_writing_spares_a_hard_links_other_name(files, root, tmp_path):
 
 async def test_a_fifo_hangs_nothing(files, root):
     os.mkfifo(root / "pipe")
-    assert "not a file" in await files.fails("read", path="pipe")
-    assert "not a file" in await files.fails("write", path="pipe", content="x")
+    await files.fails("read", "not_a_file", path="pipe")
+    await files.fails("write", "not_a_file", path="pipe", content="x")
     assert await files.ok("grep", pattern=".") == "No matches."
 
 
 async def test_wrong_paths_are_named(files, root):
     write_files(root, {"d/file": "x"})
-    assert "d/none does not exist" in await files.fails("read", path="d/none")
-    assert "is a folder" in await files.fails("write", path="d", content="x")
-    assert "names a folder" in await files.fails("write", path="new/", content="")
-    assert "Not a directory" in await files.fails("write", path="d/file/x", content="")
+    assert "d/none" in await files.fails("read", "path_not_found", path="d/none")
+    await files.fails("write", "not_a_file", path="d", content="x")
+    assert "new/" in await files.fails("write", "not_a_file", path="new/", content="")
+    assert "Not a directory" in await files.fails(
+        "write", "file_error", path="d/file/x", content=""
+    )
+    assert "../x" in await files.fails("read", "outside_project", path="../x")
+    assert ".git/HEAD" in await files.fails("read", "inside_git_folder", path=".git/HEAD")
+    await files.fails("read", "bad_path", path="nul\0")
     assert files.saw == files.wrote == []
 
 
@@ -150,7 +155,7 @@ async def test_wrong_paths_are_named(files, root):
         (b"caf\xe9\n", b"\xe9\nz\n"),
     ],
 )
-async def test_a_replaced_file_keeps_its_manner_and_mode(files, root, before, after):
+async def test_a_replaced_file_keeps_its_encoding_line_ends_and_mode(files, root, before, after):
     write_files(root, {"f": before})
     (root / "f").chmod(0o750)
     await files.ok("write", path="f", content="é\nz\n")

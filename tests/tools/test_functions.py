@@ -10,7 +10,7 @@ from pydantic import Field
 from agentflow.core.errors import InputError
 from agentflow.tools.functions import folder_tools, function_tool
 from tests.support.repos import write_files
-from tests.support.tools import Caller
+from tests.support.tools import Caller, has_code
 
 
 @dataclass
@@ -36,7 +36,9 @@ async def test_the_spec_comes_from_annotations_and_docstring():
 async def test_arguments_arrive_as_their_types():
     caller = Caller([function_tool(move)])
     assert await caller.ok("move", point={"x": 1}, by="2") == '{"x":3}'
-    assert "`by`: Input should be greater" in await caller.fails("move", point={"x": 1}, by=0)
+    assert "`by`: Input should be greater" in await caller.fails(
+        "move", "bad_arguments", point={"x": 1}, by=0
+    )
 
 
 async def test_a_sync_function_leaves_the_loop_free_and_can_be_abandoned():
@@ -57,15 +59,15 @@ async def test_a_sync_function_leaves_the_loop_free_and_can_be_abandoned():
 
 async def test_a_function_that_exits_does_not_end_the_run():
     caller = Caller([function_tool(lambda: sys.exit("no database"), name="query")])
-    assert await caller.fails("query") == "The tool exited: no database"
+    assert await caller.fails("query", "tool_crashed") == "The tool exited: no database"
 
 
 def test_what_cannot_be_a_tool_is_refused_by_name():
     def connect(thread: threading.Thread): ...
 
-    with pytest.raises(InputError, match="tool connect"):
+    with pytest.raises(InputError, match="tool connect", check=has_code("bad_tool_parameters")):
         function_tool(connect)
-    with pytest.raises(InputError, match="<lambda>"):
+    with pytest.raises(InputError, match="<lambda>", check=has_code("bad_tool_name")):
         function_tool(lambda: 1)
 
 
@@ -96,14 +98,14 @@ async def test_a_folders_files_can_share_code(root):
 
 
 @pytest.mark.parametrize(
-    ("sources", "cause"),
+    ("sources", "code", "names"),
     [
-        ({}, "does not exist"),
-        ({"t/a.py": "\ndef f(:"}, r"a\.py cannot be loaded: SyntaxError.*line 2"),
-        ({"t/a.py": "def f(): ...", "t/b.py": "def f(): ..."}, "second tool named f"),
+        ({}, "missing_tool_folder", "project/t"),
+        ({"t/a.py": "\ndef f(:"}, "tool_import_failed", r"a\.py.*SyntaxError.*line 2"),
+        ({"t/a.py": "def f(): ...", "t/b.py": "def f(): ..."}, "duplicate_tool", r"b\.py.* f\."),
     ],
 )
-def test_a_bad_folder_is_bad_input(root, sources, cause):
+def test_a_bad_folder_is_bad_input(root, sources, code, names):
     write_files(root, sources)
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=names, check=has_code(code)):
         folder_tools(root / "t")

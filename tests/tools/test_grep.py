@@ -99,6 +99,10 @@ async def test_a_catastrophic_pattern_ends_and_leaves_the_loop_free(files, root)
 
 
 async def test_patterns_that_would_not_compile_in_time_are_refused(files):
-    assert "too large" in await files.fails("grep", pattern="((a{999}){999}){999}")
-    assert "too complex" in await files.fails("grep", pattern="a", glob="{a,b}" * 40)
-    assert "too complex" in await files.fails("grep", pattern="a", glob="*a" * 40)
+    assert "repeat" in await files.fails(
+        "grep", "pattern_too_complex", pattern="((a{999}){999}){999}"
+    )
+    assert "glob" in await files.fails(
+        "grep", "pattern_too_complex", pattern="a", glob="{a,b}" * 40
+    )
+    assert "glob" in await files.fails("grep", "pattern_too_complex", pattern="a", glob="*a" * 40)

@@ -35,13 +35,18 @@ def worker(shell, setup=None, offline=True):
 async def test_output_and_exit_status(shell):
     caller = worker(shell)
     assert await caller.ok("bash", command="cat README.md -") == "# A project\n[Exit status 0.]"
-    assert await caller.fails("bash", command="echo no >&2; exit 3") == "no\n[Exit status 3.]"
-    assert "empty" in await caller.fails("bash", command=" ")
+    assert (
+        await caller.fails("bash", "command_failed", command="echo no >&2; exit 3")
+        == "no\n[Exit status 3.]"
+    )
+    await caller.fails("bash", "bad_arguments", command=" ")
     assert caller.forced == [False, False]
 
 
 async def test_a_timeout_says_what_to_do(shell):
-    text = await worker(shell).fails("bash", command="sleep 100", timeout="0.2")
+    text = await worker(shell).fails(
+        "bash", "command_timed_out", command="sleep 100", timeout="0.2"
+    )
     assert text == "[Timed out after 0.2 s. Raise timeout; for a server set background.]"
 
 
@@ -99,7 +104,7 @@ async def test_install_is_forced_and_a_failed_set_up_is_told_once(shell):
     caller = worker(shell, CommandResult(1, "No such package."))
     assert "No such package." in await caller.ok("bash", command="true")
     assert await caller.ok("bash", command="true") == "[Exit status 0.]"
-    assert await caller.fails("install") == "No such package.\n[Exit status 1.]"
+    assert await caller.fails("install", "command_failed") == "No such package.\n[Exit status 1.]"
     assert caller.forced == [False, False, True]
 
 

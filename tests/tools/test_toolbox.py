@@ -71,26 +71,34 @@ async def test_a_tool_without_parameters_takes_empty_arguments(arguments):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    ("arguments", "code", "cause"),
     [
-        ('{"text": "cut of', "not valid JSON"),
-        ('{"text": "x",}', "not valid JSON"),
-        ("{'text': 'x'}", "not valid JSON"),
-        ('{"text": "x", "count": NaN}', "not valid JSON"),
-        pytest.param("[" * 100_000, "not valid JSON", id="deep"),
-        ('["x"]', "must be of type object"),
-        ('{"txt": "x"}', "`text` is missing. `txt` is unknown. Parameters: text, count?"),
-        ('{"text": null}', "`text` must be of type string, not null"),
-        ('{"text": "x", "count": true}', "`count` must be of type integer"),
-        ('{"text": "x", "count": 1.5}', "`count` must be of type integer"),
-        ('{"text": "x", "sizes": [1, "big"]}', "`sizes[1]` must be of type number"),
-        ('{"text": "x", "mode": "c"}', 'one of "a", "b"'),
+        ('{"text": "cut of', "invalid_json", "JSON"),
+        ('{"text": "x",}', "invalid_json", "JSON"),
+        ("{'text': 'x'}", "invalid_json", "JSON"),
+        ('{"text": "x", "count": NaN}', "invalid_json", "JSON"),
+        pytest.param("[" * 100_000, "invalid_json", "JSON", id="deep"),
+        ('["x"]', "bad_arguments", "must be of type object"),
+        (
+            '{"txt": "x"}',
+            "bad_arguments",
+            "`text` is missing. `txt` is unknown. Parameters: text, count?",
+        ),
+        ('{"text": null}', "bad_arguments", "`text` must be of type string, not null"),
+        ('{"text": "x", "count": true}', "bad_arguments", "`count` must be of type integer"),
+        ('{"text": "x", "count": 1.5}', "bad_arguments", "`count` must be of type integer"),
+        (
+            '{"text": "x", "sizes": [1, "big"]}',
+            "bad_arguments",
+            "`sizes[1]` must be of type number",
+        ),
+        ('{"text": "x", "mode": "c"}', "bad_arguments", 'one of "a", "b"'),
     ],
 )
-async def test_bad_arguments_come_back_with_their_cause(arguments, cause):
+async def test_bad_arguments_come_back_with_their_cause(arguments, code, cause):
     caller = Caller([echo()], needs_approval=["echo"])
     result = await caller.raw("echo", arguments)
-    assert result.failed
+    assert (result.failed, result.code) == (True, code)
     assert cause in result.text
     assert [type(event) for event in caller.events] == [ToolStarted, ToolFinished]
     assert not caller.asked
@@ -119,12 +127,19 @@ async def test_an_unknown_tool_gets_the_known_ones_in_a_fixed_order():
     caller.toolbox.add(echo("a"))
     caller.toolbox.add(echo("z"))
     assert [spec.name for spec in caller.toolbox.specs] == ["z", "m", "a"]
-    assert "Tools: z, m, a." in await caller.fails("other")
+    assert "Tools: z, m, a." in await caller.fails("other", "unknown_tool")
 
 
 async def test_a_crash_is_a_failed_result():
     result = await Caller([raising(KeyError(KEY))], secrets=[KEY]).raw("bad", "")
-    assert result == ToolResult(f"bad failed with KeyError: '{REDACTED}'", failed=True)
+    assert result == ToolResult(
+        f"bad failed with KeyError: '{REDACTED}'", failed=True, code="tool_crashed"
+    )
+
+
+async def test_a_tools_own_code_reaches_its_result():
+    await Caller([raising(ToolError("No."))]).fails("bad", "tool_error")
+    await Caller([raising(ToolError("No.", code="no_ticket"))]).fails("bad", "no_ticket")
 
 
 @pytest.mark.parametrize("error", [RunHalted("No budget."), asyncio.CancelledError()])
@@ -151,7 +166,7 @@ async def test_events_name_the_call_in_text_that_can_be_encoded():
 
 async def test_a_declined_call_does_not_run():
     caller = Caller([raising(RunHalted("It ran."))], granted=False, needs_approval=["bad"])
-    assert "declined this call of bad" in await caller.fails("bad", path="x")
+    assert "of bad" in await caller.fails("bad", "declined", path="x")
     assert caller.asked == ['bad {"path": "x"}']
 
 

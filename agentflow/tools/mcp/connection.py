@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentflow.core.errors import ToolError
@@ -18,13 +19,13 @@ from agentflow.tools.mcp.packages import lock_file
 from agentflow.tools.mcp.server import Server
 
 if TYPE_CHECKING:
-    from agentflow.tools.mcp.session import Session
+    from agentflow.tools.mcp.session import McpSession
 
 T = TypeVar("T")
 MAX_DESCRIPTION_CHARS = 1024  # Some providers refuse more.
 
 
-class Connection:
+class McpConnection:
     """`shell` is None for a server that the workers share."""
 
     def __init__(self, server: Server, config: Config, emit: Emit, shell: Shell | None) -> None:
@@ -32,21 +33,21 @@ class Connection:
         self._config = config
         self._emit = emit
         self._shell = shell
-        self._session: Session | None = None
+        self._session: McpSession | None = None
         self._starting = asyncio.Lock()
 
     async def specs(self) -> list[ToolSpec]:
         """All its tools, hidden ones too, under the server's own names."""
-        return self.server.known_specs() or await self.ask_specs()
+        return self.server.cached_specs() or await self.list_specs()
 
-    async def ask_specs(self) -> list[ToolSpec]:
-        specs = await self._use(lambda session: session.tools())
-        self.server.remember(specs)
+    async def list_specs(self) -> list[ToolSpec]:
+        specs = await self._with_session(lambda session: session.tools())
+        self.server.cache_specs(specs)
         return specs
 
     def tool(self, spec: ToolSpec) -> Tool:
         name = self.server.tool_name(spec.name)
-        parameters = _portable({**spec.parameters, "type": "object"})
+        parameters = _portable_schema({**spec.parameters, "type": "object"})
         description = spec.description[:MAX_DESCRIPTION_CHARS]
         return Tool(ToolSpec(name, description, parameters), partial(self._call, spec.name))
 
@@ -59,47 +60,44 @@ class Connection:
         if entry.guard:
             GUARDS[entry.guard](arguments)
         async with contextlib.AsyncExitStack() as stack:
-            if entry.scope == "repository":  # Its store loses writes that overlap, even two runs'.
+            if entry.scope == "repository":
+                # Its store loses writes that overlap, even those of two runs.
                 await stack.enter_async_context(lock_file(self.server.data / "calls.lock"))
-            return await self._use(lambda session: session.call(tool, arguments, timeout))
+            return await self._with_session(lambda session: session.call(tool, arguments, timeout))
 
-    async def _use(self, work: Callable[["Session"], Awaitable[T]]) -> T:
+    async def _with_session(self, work: Callable[["McpSession"], Awaitable[T]]) -> T:
         session = await self._live_session()
         try:
             return await work(session)
         except ToolError as error:
             text = clip(self._config.secrets.redact(str(error)), 2000)
-            if not session.ended:
-                raise ToolError(text) from None
-            cause = f"The MCP server {self.server.name} {text}".rstrip()
-            raise ToolError(f"{cause}\nThe next call starts it afresh.") from None
+            if session.ended:
+                cause = f"The MCP server {self.server.name} {text}".rstrip()
+                text = f"{cause}\nThe next call starts it afresh."
+            raise ToolError(text, code=error.code) from None
 
-    async def _live_session(self) -> "Session":
+    async def _live_session(self) -> "McpSession":
         async with self._starting:
             if self._session and not self._session.ended:
                 return self._session
             await self.close()
             await self.server.install(self._emit)
             launch = await self.server.launch(self._shell)
-            self._session = (await in_thread(_session_class))(launch)
-            return self._session
+            # The import takes half a second, which would stall other workers on the event loop.
+            module = await in_thread(import_module, "agentflow.tools.mcp.session")
+            session: McpSession = module.McpSession(launch)
+            self._session = session
+            return session
 
 
-def _session_class() -> type["Session"]:
-    """Half a second of imports, which would stall the other workers on the event loop."""
-    from agentflow.tools.mcp.session import Session
-
-    return Session
-
-
-def _portable(schema: Any) -> Any:
+def _portable_schema(schema: Any) -> Any:
     """A schema without the parts that some providers refuse."""
     if isinstance(schema, list):
-        return [_portable(item) for item in schema]
+        return [_portable_schema(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {
-        key: value if key in ("default", "const", "enum") else _portable(value)
+        key: value if key in ("default", "const", "enum") else _portable_schema(value)
         for key, value in schema.items()
         if not (key == "$schema" and isinstance(value, str)) and (key, value) != ("format", "uri")
     }

@@ -15,26 +15,27 @@ from agentflow.core.text import listing
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
-from agentflow.tools.mcp.connection import Connection
+from agentflow.tools.mcp.connection import McpConnection
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.server import Server
 from agentflow.tools.toolbox import Toolbox
 
 
 @asynccontextmanager
-async def connected(config: Config, name: str, emit: Emit) -> AsyncIterator[Connection]:
-    """The server that `SERVER` or `SERVER__TOOL` names. The checkout stands for the worktree."""
+async def connected(config: Config, name: str, emit: Emit) -> AsyncIterator[McpConnection]:
+    """Connect to the server in `SERVER` or `SERVER__TOOL`, with the checkout as its worktree."""
     server = McpHub(config, emit).server(name)
     if server.entry.disabled:
-        raise InputError(f"The MCP server {server.name} is disabled.")
+        raise InputError(f"The MCP server {server.name} is disabled.", code="mcp_disabled")
     if server.needs:
-        raise InputError(f"The MCP server {server.name} needs {listing(server.needs)}.")
+        cause = f"The MCP server {server.name} needs {listing(server.needs)}."
+        raise InputError(cause, code="mcp_unavailable")
     async with AsyncExitStack() as stack:
         shell = None
         if server.entry.scope == "worker":
             shell = create_sandbox(config).shell(config.paths.root)
             stack.push_async_callback(shell.close)
-        connection = Connection(server, config, emit, shell)
+        connection = McpConnection(server, config, emit, shell)
         stack.push_async_callback(connection.close)
         yield connection
 
@@ -47,9 +48,11 @@ async def call_tool(
         server = connection.server
         specs = {server.tool_name(spec.name): spec for spec in await connection.specs()}
         if name not in specs:
-            raise InputError(f"There is no tool {name!r}.", suggest(name, specs))
+            cure = suggest(name, specs)
+            raise InputError(f"There is no tool {name!r}.", cure, code="unknown_tool")
         if not server.offers(specs[name].name):
-            raise InputError(f"{name} is hidden.", "To use it, add it to the setting `mcp.allow`.")
+            cure = "To use it, add it to the setting `mcp.allow`."
+            raise InputError(f"{name} is hidden.", cure, code="hidden_tool")
         toolbox = Toolbox(
             [connection.tool(specs[name])],
             task=None,
@@ -64,29 +67,28 @@ async def call_tool(
 async def describe_tools(
     config: Config, server: Server, emit: Emit, *, ask: bool
 ) -> list[dict[str, Any]]:
-    """Without `ask`, only what is known without starting the server, and no parameters."""
+    """`ask` starts the server. Without it, only known names and descriptions are listed."""
     if ask:
         async with connected(config, server.name, emit) as connection:
-            tools = {
-                it.name: asdict(connection.tool(it).spec) for it in await connection.ask_specs()
-            }
+            specs = await connection.list_specs()
+            tools = {spec.name: asdict(connection.tool(spec).spec) for spec in specs}
     else:
         tools = {name: {"description": text} for name, text in (server.known_tools() or {}).items()}
     return [
-        {"name": server.tool_name(name), **facts, "hidden": not server.offers(name)}
-        for name, facts in tools.items()
+        {"name": server.tool_name(name), **details, "hidden": not server.offers(name)}
+        for name, details in tools.items()
     ]
 
 
 async def install_servers(servers: Sequence[Server], emit: Emit) -> dict[str, str | None]:
-    """For each server, why it could not be installed."""
+    """For each server, why it could not be installed, or None."""
+    errors: dict[str, str | None] = dict.fromkeys(server.name for server in servers)
 
-    async def install(server: Server) -> str | None:
+    async def install(server: Server) -> None:
         try:
             await server.install(emit)
         except ToolError as error:
-            return str(error)
-        return None
+            errors[server.name] = str(error)
 
-    faults = await asyncio.gather(*map(install, servers))
-    return {server.name: fault for server, fault in zip(servers, faults, strict=True)}
+    await asyncio.gather(*map(install, servers))
+    return errors

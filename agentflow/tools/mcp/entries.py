@@ -1,4 +1,4 @@
-"""The entries of `agents_mcp_config.json`: the built-in ones, and what users lay over them."""
+"""The entries of `agents_mcp_config.json`: the built-in ones, merged with the user's."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _SYNONYMS = {"type": "transport", "serverUrl": "url", "disabledTools": "excludeT
 
 
 @dataclass(frozen=True)
-class Entry:
+class ServerEntry:
     """Its fields are spelt as in the file."""
 
     description: str = ""
@@ -39,45 +39,47 @@ class Entry:
     guard: Literal["sqlite", "postgres"] | None = None
 
 
-def load_entries(config: Config) -> dict[str, Entry]:
+def load_entries(config: Config) -> dict[str, ServerEntry]:
     shipped = json.loads(bundled(MCP_FILE).read_bytes())["mcpServers"]
-    built_in = {name: Entry(**given) for name, given in shipped.items()}
+    built_in = {name: ServerEntry(**given) for name, given in shipped.items()}
     entries = dict(built_in)
     for document, key in _layers(config):
         for name in document.data[key]:
-            given = _fields(document, (key, name))
+            given = _read_fields(document, (key, name))
             base = entries.get(name) or _with_known_limits(given, built_in)
-            entry = entries[name] = _lay_over(base, given)
+            entry = entries[name] = _merge(base, given)
             if not (entry.command or entry.url or entry.disabled):
                 cure = suggest(name, built_in) if closest(name, built_in) else ""
                 cause = f"The MCP server {name!r} has no `command` or `url`."
-                raise document.error((key, name), cause, cure)
+                raise document.error((key, name), cause, cure, code="bad_mcp_entry")
     return entries
 
 
 def _layers(config: Config) -> Iterator[tuple[Document, str]]:
-    """Weakest first, each with the key under which it lists its servers."""
+    """The files in rising order of priority, each with the key under which it lists servers."""
     for path in (config.paths.user_settings / MCP_FILE, config.paths.root / MCP_FILE):
         if not path.is_file() or not (document := read_document(path)).data:
             continue
         data = document.data if isinstance(document.data, dict) else {}
         keys = [key for key in MCP_FILE_KEYS if isinstance(data.get(key), dict)]
         if not keys:
-            raise document.error((), "It lists no servers.", 'Write {"mcpServers": {NAME: {…}}}.')
+            cure = 'Write {"mcpServers": {NAME: {…}}}.'
+            raise document.error((), "It lists no servers.", cure, code="bad_mcp_entry")
         yield from ((document, key) for key in keys)
     yield Document("The setting mcp.servers", {"servers": config.settings.mcp.servers}), "servers"
 
 
-def _fields(document: Document, where: tuple[str, str]) -> dict[str, Any]:
-    """The fields that are ours, checked. Those of other clients are left out."""
+def _read_fields(document: Document, where: tuple[str, str]) -> dict[str, Any]:
+    """Validate the fields that agentflow knows, and drop those of other clients."""
 
-    def fail(inside: Where, fault: str, cure: str = "") -> NoReturn:
-        raise document.error((*where, *inside), f"The MCP server {where[1]!r} {fault}.", cure)
+    def fail(inside: Where, problem: str, cure: str = "") -> NoReturn:
+        cause = f"The MCP server {where[1]!r} {problem}."
+        raise document.error((*where, *inside), cause, cure, code="bad_mcp_entry")
 
     written = document.data[where[0]][where[1]]
     if not isinstance(written, dict):
         fail((), "is not an object", 'To turn it off, write {"disabled": true}.')
-    known = [it.name for it in fields(Entry)]
+    known = [it.name for it in fields(ServerEntry)]
     given = {str(_SYNONYMS.get(key, key)): value for key, value in written.items()}
     for key in given:
         if key not in (*known, "enabled") and closest(key, known, cutoff=0.75):
@@ -86,20 +88,16 @@ def _fields(document: Document, where: tuple[str, str]) -> dict[str, Any]:
         given["disabled"] = True
     if given.get("command") and given.get("url"):
         fail(("url",), "has both `command` and `url`", "Keep one.")
-    given = {key: _as_we_write(key, value) for key, value in given.items() if key in known}
+    given = {key: _normalise(key, value) for key, value in given.items() if key in known}
     try:
-        checked = TypeAdapter(Entry).validate_python(given)
+        checked = TypeAdapter(ServerEntry).validate_python(given)
     except ValidationError as error:
-        fault = error.errors()[0]
-        fail(
-            fault["loc"],
-            f"has a bad `{dotted(fault['loc'])}`",
-            f"{fault['msg']}.".replace("tuple", "list"),
-        )
+        location, message = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        fail(location, f"has a bad `{dotted(location)}`", f"{message}.".replace("tuple", "list"))
     return {key: getattr(checked, key) for key in given}
 
 
-def _as_we_write(key: str, value: Any) -> Any:
+def _normalise(key: str, value: Any) -> Any:
     def text(item: Any) -> Any:
         return json.dumps(item) if isinstance(item, int | float) else item
 
@@ -110,20 +108,20 @@ def _as_we_write(key: str, value: Any) -> Any:
     return [text(item) for item in value] if isinstance(value, list) else value
 
 
-def _with_known_limits(given: dict[str, Any], built_in: dict[str, Entry]) -> Entry:
+def _with_known_limits(given: dict[str, Any], built_in: dict[str, ServerEntry]) -> ServerEntry:
     """A built-in server's package keeps its hidden tools and its guard under any name."""
     package = find_package(given.get("command"), given.get("args", ()))
     for entry in built_in.values():
         known = find_package(entry.command, entry.args)
         if package and known and package.name == known.name:
             return replace(entry, scope="run")
-    return Entry()
+    return ServerEntry()
 
 
-def _lay_over(base: Entry, given: dict[str, Any]) -> Entry:
+def _merge(base: ServerEntry, given: dict[str, Any]) -> ServerEntry:
     if given.get("command") or (given.get("url") and not base.url):
         # Another program inherits the limits of the one that it replaces, but not its keys.
-        base = Entry(
+        base = ServerEntry(
             description=base.description,
             scope="run" if given.get("url") else base.scope,
             includeTools=base.includeTools,

@@ -19,7 +19,7 @@ _PASSWORD = re.compile(r"^(postgres(?:ql)?://[^:/?#]*):([^/?#]*)@|(?<=[?&])passw
 # ATTACH and VACUUM INTO, which write to any path, are not among these.
 _SQLITE_STATEMENTS = "SELECT WITH VALUES EXPLAIN INSERT REPLACE UPDATE DELETE CREATE ALTER DROP"
 _POSTGRES_STATEMENTS = "SELECT WITH VALUES EXPLAIN TABLE SHOW"
-# A read-only transaction stops none of these. The last two lines could spell the others.
+# A read-only transaction stops none of these. The last two lines could call the others indirectly.
 _POSTGRES_ESCAPES = r"""\b(?: lo_(?:import|export) | dblink | set_config
         | pg_(?: read_(?:binary_)?file | ls_ | stat_file | file_ | logdir | advisory | try_advisory
                | terminate | cancel | reload | rotate | promote | switch_ | log_ | import_
@@ -41,13 +41,15 @@ def check_postgres(arguments: dict[str, Any]) -> None:
     """The server opens a read-only transaction, which a stacked COMMIT would end."""
     sql = arguments.get("sql")
     if not isinstance(sql, str):  # The driver would take an object as a query with options.
-        raise ToolError("`sql` must be the text of a query.")
+        raise ToolError("`sql` must be the text of a query.", code="bad_arguments")
     _begins_with(sql, _POSTGRES_STATEMENTS)
     unquoted = sql if _ALTERS_QUOTING.search(sql) else _QUOTED.sub("", sql)
     if ";" in unquoted.rstrip("; \t\r\n"):
-        raise ToolError("Send one statement at a time.", "Write a semicolon in text as chr(59).")
+        cure = "Write a semicolon in text as chr(59)."
+        raise ToolError("Send one statement at a time.", cure, code="sql_refused")
     if found := re.search(_POSTGRES_ESCAPES, sql, re.IGNORECASE | re.VERBOSE):
-        raise ToolError(f"{found[0]} is refused: it can act outside a read-only transaction.")
+        cause = f"{found[0]} is refused: it can act outside a read-only transaction."
+        raise ToolError(cause, code="sql_refused")
 
 
 GUARDS: dict[str, Callable[[dict[str, Any]], None]] = {
@@ -57,7 +59,7 @@ GUARDS: dict[str, Callable[[dict[str, Any]], None]] = {
 
 
 def split_password(argument: str) -> tuple[str, str | None]:
-    """A PostgreSQL URL without its password, which every user could read in an argv."""
+    """Take the password out of a PostgreSQL URL, since every user can read a process's argv."""
     found = _PASSWORD.search(argument)
     if not found:
         return argument, None
@@ -68,4 +70,4 @@ def split_password(argument: str) -> tuple[str, str | None]:
 def _begins_with(sql: str, statements: str) -> None:
     found = _FIRST_WORD.match(sql)
     if not found or found[1].upper() not in statements.split():
-        raise ToolError(f"A statement must begin with one of: {statements}.")
+        raise ToolError(f"A statement must begin with one of: {statements}.", code="sql_refused")

@@ -41,7 +41,7 @@ def lock_file(path: Path) -> "AsyncFileLock":
 
 
 @dataclass(frozen=True)
-class Package:
+class ServerPackage:
     npm: bool
     name: str
     version: str | None
@@ -50,9 +50,8 @@ class Package:
 
     @property
     def spec(self) -> str:
-        return (
-            f"{self.name}{'@' if self.npm else '=='}{self.version}" if self.version else self.name
-        )
+        separator = "@" if self.npm else "=="
+        return f"{self.name}{separator}{self.version}" if self.version else self.name
 
     @property
     def pinned(self) -> bool:
@@ -64,8 +63,11 @@ class Package:
         digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
         return (config.paths.cache / "mcp").resolve() / f"{self.name.rpartition('/')[2]}-{digest}"
 
+    def folders_to_read(self, config: Config) -> list[Path]:
+        return [self.folder(config)] if self.npm else [self.folder(config), Path(sys.base_prefix)]
+
     def program(self, config: Config) -> Path | None:
-        """None unless an installation was finished."""
+        """The server's executable, or None unless an installation has finished."""
         marker = self.folder(config) / "installed"
         if not marker.exists():
             return None
@@ -77,13 +79,14 @@ class Package:
         async with lock_file(folder.with_name(f"{folder.name}.lock")):
             if self.program(config):
                 return
-            shutil.rmtree(folder, ignore_errors=True)  # What a killed installation left.
+            shutil.rmtree(folder, ignore_errors=True)  # A killed installation may have left it.
             folder.mkdir(parents=True)
             for step in self._steps(folder, scripts):
                 await self._run(step, folder, config)
             name = f"node_modules/.bin/{self._npm_bin(folder)}" if self.npm else f"bin/{self.name}"
             if not (folder / name).is_file():
-                raise ToolError(f"{self.spec} has no program that starts a server.")
+                cause = f"{self.spec} has no program that starts a server."
+                raise ToolError(cause, code="mcp_install_failed")
             (folder / "installed").write_text(name)
 
     def _steps(self, folder: Path, scripts: bool) -> list[list[str]]:
@@ -100,15 +103,15 @@ class Package:
         from agentflow.sandbox.factory import unsandboxed_shell
 
         own = {key: it for key, it in config.environ.items() if _INSTALLER_VARIABLES.match(key)}
-        async with unsandboxed_shell(
-            replace(config, environ=plain_environment(config) | own), folder
-        ) as shell:
+        config = replace(config, environ=plain_environment(config) | own)
+        async with unsandboxed_shell(config, folder) as shell:
             result = await shell.run(argv, timeout=INSTALL_SECONDS)
         if not result.ok:
-            raise ToolError(f"{argv[0]} could not install {self.spec}.", clip(result.output, 1500))
+            cause = f"{argv[0]} could not install {self.spec}."
+            raise ToolError(cause, clip(result.output, 1500), code="mcp_install_failed")
 
     def _npm_bin(self, folder: Path) -> str:
-        """The one that npx would choose."""
+        """The executable that npx would choose."""
         manifest = json.loads((folder / "node_modules" / self.name / "package.json").read_bytes())
         bins = manifest.get("bin")
         if isinstance(bins, dict) and len(set(bins.values())) == 1:
@@ -116,7 +119,7 @@ class Package:
         return self.name.rpartition("/")[2]
 
 
-def find_package(command: str | None, args: Sequence[str]) -> Package | None:
+def find_package(command: str | None, args: Sequence[str]) -> ServerPackage | None:
     """The package of a plain `npx` or `uvx` line. Any other line is run as it is written."""
     rest, extras = list(args), []
     while command == "npx" and rest[:1] in (["-y"], ["--yes"]):
@@ -127,4 +130,4 @@ def find_package(command: str | None, args: Sequence[str]) -> Package | None:
     pattern = {"npx": _NPM_SPEC, "uvx": _PYPI_SPEC}.get(command or "")
     if not (pattern and rest and (found := pattern.fullmatch(rest[0]))):
         return None
-    return Package(command == "npx", found[1], found[2], tuple(extras), tuple(rest[1:]))
+    return ServerPackage(command == "npx", found[1], found[2], tuple(extras), tuple(rest[1:]))

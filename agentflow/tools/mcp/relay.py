@@ -33,28 +33,28 @@ class Relay:
             )
         except (OSError, ValueError) as error:
             self._tail.append(os.fsencode(str(error)))
-            self._end()
+            self._write_log_and_exit()
         os.close(output)
         os.close(errors)
 
     def run(self) -> None:
-        pumps = [threading.Thread(target=pump, daemon=True) for pump in (self._pass, self._keep)]
+        pumps = [threading.Thread(target=f, daemon=True) for f in (self._read_out, self._read_err)]
         for pump in pumps:
             pump.start()
         os.waitpid(self._server, 0)
         for pump in pumps:
             pump.join(timeout=0.5)  # The server's children may hold the pipes open.
-        self._end()
+        self._write_log_and_exit()
 
-    def _pass(self) -> None:
+    def _read_out(self) -> None:
         with os.fdopen(self._output, "rb") as lines:
             while line := lines.readline(MAX_MESSAGE_BYTES + 1):
                 if len(line) > MAX_MESSAGE_BYTES:
                     self._tail = deque([TOO_LARGE.encode()])
-                    self._end()
-                self._sort(line)
+                    self._write_log_and_exit()
+                self._forward_or_log(line)
 
-    def _sort(self, line: bytes) -> None:
+    def _forward_or_log(self, line: bytes) -> None:
         try:
             message = json.loads(line)
         except (ValueError, RecursionError):
@@ -65,11 +65,11 @@ class Relay:
             sys.stdout.buffer.write(line)
             sys.stdout.buffer.flush()
 
-    def _keep(self) -> None:
+    def _read_err(self) -> None:
         while chunk := os.read(self._errors, 1 << 16):
             self._tail.append(chunk[-TAIL_BYTES:])
 
-    def _end(self) -> None:
+    def _write_log_and_exit(self) -> None:
         with open(self._log, "wb") as log:  # noqa: PTH123
             log.write(b"".join(self._tail.copy()))
         os._exit(0)

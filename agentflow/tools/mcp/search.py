@@ -14,7 +14,7 @@ _FILLER = re.compile(
 
 
 def words(text: str) -> set[str]:
-    """Stems, so that `listTables` meets "listing the table"."""
+    """Stems, so that `listTables` matches "listing the table"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", text).lower()
     return {_ENDING.sub("", word) for word in _FILLER.sub("", spaced).split()}
 
@@ -27,7 +27,7 @@ def rank(query: str, tools: Mapping[str, str]) -> list[str]:
     uses = Counter(word for found in anywhere.values() for word in found)
 
     def score(name: str) -> float:
-        """Rare words count for more, and so does meeting more of the query."""
+        """Rare words count for more, and so does matching more of the query."""
         return len(anywhere[name]) * sum(
             math.log(1 + len(tools) / uses[word]) * (_NAME_WEIGHT if word in in_name[name] else 1)
             for word in sorted(anywhere[name])

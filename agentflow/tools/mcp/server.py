@@ -3,9 +3,8 @@
 import hashlib
 import json
 import re
-import sys
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,15 +15,28 @@ from agentflow.core.messages import ToolSpec
 from agentflow.core.protocols import Shell
 from agentflow.settings.config import Config
 from agentflow.store.lines import replace_text
-from agentflow.tools.mcp.entries import Entry
+from agentflow.tools.mcp.entries import ServerEntry
 from agentflow.tools.mcp.guards import split_password
-from agentflow.tools.mcp.launch import Local, Remote
-from agentflow.tools.mcp.packages import Package, find_package, plain_environment
-from agentflow.tools.mcp.variables import Variables, find_program
+from agentflow.tools.mcp.packages import ServerPackage, find_package, plain_environment
+from agentflow.tools.mcp.variables import VariableExpander, find_program
 
 SEPARATOR = "__"
 INDEX = Path(__file__).with_name("index.json")
-_MAX_NAME_CHARS = 64  # Providers' limit.
+_MAX_NAME_CHARS = 64  # Providers refuse a longer name.
+
+
+@dataclass(frozen=True)
+class LocalLaunch:
+    argv: list[str]
+    env: dict[str, str]  # The whole environment: nothing is inherited.
+    folder: Path
+
+
+@dataclass(frozen=True)
+class RemoteLaunch:
+    transport: str
+    url: str
+    headers: dict[str, str]
 
 
 @cache
@@ -33,8 +45,8 @@ def _index() -> dict[str, dict[str, str]]:
     return dict(json.loads(INDEX.read_bytes()))
 
 
-def _safe(name: str) -> str:
-    """A name that every provider accepts, and that is still unlike the others."""
+def _safe_name(name: str) -> str:
+    """A name that every provider accepts. A long one ends in a digest, to stay unique."""
     safe = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     if len(safe) <= _MAX_NAME_CHARS:
         return safe
@@ -42,18 +54,18 @@ def _safe(name: str) -> str:
 
 
 class Server:
-    def __init__(self, name: str, entry: Entry, config: Config) -> None:
-        self.name = _safe(name)
+    def __init__(self, name: str, entry: ServerEntry, config: Config) -> None:
+        self.name = _safe_name(name)
         self.entry = entry
         self.data = config.paths.project / "mcp" / self.name
         self._config = config
-        self._filled, self._unset = self._expanded(config.paths.root, self.data)
+        self._expanded_entry, self._unset = self._expand(config.paths.root, self.data)
         self._specs: list[ToolSpec] | None = None
 
     @cached_property
-    def package(self) -> Package | None:
-        """What we install. `npx` itself cannot download from inside a sandbox."""
-        found = find_package(self._filled.command, self._filled.args)
+    def package(self) -> ServerPackage | None:
+        """The package to install, if it is pinned or runs in a sandbox, where `npx` is offline."""
+        found = find_package(self._expanded_entry.command, self._expanded_entry.args)
         return found if found and (found.pinned or self.entry.scope == "worker") else None
 
     @property
@@ -63,7 +75,7 @@ class Server:
     @cached_property
     def needs(self) -> list[str]:
         """The variables and programs that it lacks."""
-        programs = [self._filled.command] if self._filled.command else []
+        programs = [self._expanded_entry.command] if self._expanded_entry.command else []
         if self.package:
             programs = ["node"] if self.package.npm else []
             if not self.installed:
@@ -78,7 +90,7 @@ class Server:
         return not self.entry.disabled and not self.needs
 
     def tool_name(self, tool: str) -> str:
-        return _safe(f"{self.name}{SEPARATOR}{tool}")
+        return _safe_name(f"{self.name}{SEPARATOR}{tool}")
 
     def offers(self, tool: str) -> bool:
         allowed = self._config.settings.mcp.allow
@@ -87,9 +99,9 @@ class Server:
         included = any(fnmatchcase(tool, pattern) for pattern in self.entry.includeTools)
         return included and not any(fnmatchcase(tool, it) for it in self.entry.excludeTools)
 
-    def known_specs(self) -> list[ToolSpec] | None:
-        """Its tools under its own names, if it has listed them before."""
-        if self._specs is None and (saved := self._saved_specs()) and saved.exists():
+    def cached_specs(self) -> list[ToolSpec] | None:
+        """Its tools, without our prefix in their names, if it has listed them before."""
+        if self._specs is None and (saved := self._specs_file()) and saved.exists():
             self._specs = [ToolSpec(**spec) for spec in json.loads(saved.read_bytes())]
         return self._specs
 
@@ -97,44 +109,45 @@ class Server:
         """A description of each tool, if that can be had without starting the server."""
         if self.package and self.package.spec in _index():
             return _index()[self.package.spec]
-        specs = self.known_specs()
+        specs = self.cached_specs()
         return None if specs is None else {spec.name: spec.description for spec in specs}
 
-    def remember(self, specs: list[ToolSpec]) -> None:
+    def cache_specs(self, specs: list[ToolSpec]) -> None:
         self._specs = specs
-        if saved := self._saved_specs():
+        if saved := self._specs_file():
             replace_text(saved, json.dumps([asdict(spec) for spec in specs]))
 
     async def install(self, emit: Emit) -> None:
         if self.package and not self.installed:
             emit(Remark(text=f"Installing the MCP server {self.name} ({self.package.spec})."))
-            # The built-in packages need no install scripts, so their dependencies get to run none.
+            # The built-in packages need no install scripts, so their dependencies may run none.
             await self.package.install(self._config, scripts=not self._built_in)
 
-    async def launch(self, shell: Shell | None) -> Local | Remote:
+    async def launch(self, shell: Shell | None) -> LocalLaunch | RemoteLaunch:
         """With a shell, the server runs as one of that shell's commands."""
         workspace = shell.folder if shell else self._config.paths.root
-        # A fresh name, since a command could have left a link at a fixed one.
+        # The name must be new, since a command could have left a link at a fixed one.
         data = Path(tempfile.mkdtemp(dir=shell.scratch)) if shell else self.data
         data.mkdir(parents=True, exist_ok=True)
-        entry, _ = self._expanded(workspace, data)
+        entry, _ = self._expand(workspace, data)
         if entry.url:
             guess = "sse" if urlsplit(entry.url).path.rstrip("/").endswith("/sse") else "http"
             transport = entry.transport if entry.transport in ("http", "sse") else guess
-            return Remote(transport, entry.url, entry.headers)
+            return RemoteLaunch(transport, entry.url, entry.headers)
         argv, env = self._command(entry)
         if shell:
-            argv, env = await shell.wrap(argv, env=env, readable=self._readable())
-            return Local(argv, env, workspace)
+            readable = self.package.folders_to_read(self._config) if self.package else []
+            argv, env = await shell.wrap(argv, env=env, readable=readable)
+            return LocalLaunch(argv, env, workspace)
         # A built-in server stays out of the checkout, where some would read the `.env`.
         folder = workspace / entry.cwd if entry.cwd else data if self._built_in else workspace
-        return Local(argv, plain_environment(self._config) | env, folder)
+        return LocalLaunch(argv, plain_environment(self._config) | env, folder)
 
     @property
     def _built_in(self) -> bool:
         return self.package is not None and self.package.spec in _index()
 
-    def _command(self, entry: Entry) -> tuple[list[str], dict[str, str]]:
+    def _command(self, entry: ServerEntry) -> tuple[list[str], dict[str, str]]:
         package = find_package(entry.command, entry.args)
         if package and self.package:
             argv = [str(self.package.program(self._config)), *package.args]
@@ -146,21 +159,15 @@ class Server:
             env |= {"PGPASSWORD": password} if password else {}
         return argv, env
 
-    def _expanded(self, workspace: Path, data: Path) -> tuple[Entry, list[str]]:
+    def _expand(self, workspace: Path, data: Path) -> tuple[ServerEntry, list[str]]:
         """The entry with its variables filled in, and the names of those that are not set."""
         prefix = self.name + SEPARATOR
         read_only = not any(it.startswith(prefix) for it in self._config.settings.mcp.allow)
-        variables = Variables(self._config, workspace, data, read_only=read_only)
+        variables = VariableExpander(self._config, workspace, data, read_only=read_only)
         return variables.fill(self.entry), variables.unset
 
-    def _readable(self) -> list[Path]:
-        paths = [self.package.folder(self._config)] if self.package else []
-        if self.package and not self.package.npm:
-            paths.append(Path(sys.base_prefix))
-        return paths
-
-    def _saved_specs(self) -> Path | None:
-        """Only an installed package is sure to have the same tools tomorrow."""
+    def _specs_file(self) -> Path | None:
+        """Only an installed package has a cache, since any other server's tools may change."""
         if not self.package:
             return None
         digest = hashlib.sha256(repr((list(self.entry.args), self.entry.env)).encode())

@@ -1,4 +1,4 @@
-"""One held connection to a server. The only module that imports the MCP libraries."""
+"""One open session with a server. This is the only module that imports the MCP libraries."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from agentflow.core.errors import ToolError
 from agentflow.core.messages import Image, ToolResult, ToolSpec
 from agentflow.process import interpreter, script_environment, temporary_folder, tethered
 from agentflow.tools.mcp import relay
-from agentflow.tools.mcp.launch import Local, Remote
+from agentflow.tools.mcp.server import LocalLaunch, RemoteLaunch
 
 T = TypeVar("T")
 
@@ -27,104 +27,102 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _SESSION_FORGOTTEN = 32600  # What the client reports when a remote server has restarted.
 
 
-class Broken(ToolError):
-    """The session is of no more use."""
+class McpSession:
+    """The library needs a session closed by the task that opened it, so one task owns it."""
 
-
-class Session:
-    """The library wants a session closed by the task that opened it, so one task holds it."""
-
-    def __init__(self, launch: Local | Remote) -> None:
+    def __init__(self, launch: LocalLaunch | RemoteLaunch) -> None:
         # Without a handler, the library's tracebacks would go to the terminal.
         logging.getLogger("mcp").handlers = [logging.NullHandler()]
         self._ready: asyncio.Future[ClientSession] = asyncio.get_running_loop().create_future()
         self._closing = asyncio.Event()
-        self._why = ""
-        self._holder = asyncio.create_task(self._hold(launch))
+        self._end_reason = ""
+        self._owner = asyncio.create_task(self._keep_open(launch))
 
     @property
     def ended(self) -> bool:
         return self._closing.is_set()
 
     async def tools(self) -> list[ToolSpec]:
-        return await self._ask(_list_tools, START_SECONDS)
+        return await self._request(_list_tools, START_SECONDS)
 
     async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> ToolResult:
         params = types.CallToolRequestParams(name=name, arguments=arguments)
         request = types.ClientRequest(types.CallToolRequest(params=params))
         # `call_tool` would first list the tools again, to check output that we only show.
-        reply = await self._ask(lambda it: it.send_request(request, types.CallToolResult), timeout)
+        reply = await self._request(
+            lambda it: it.send_request(request, types.CallToolResult), timeout
+        )
         return _result(reply)
 
     async def close(self) -> None:
         self._closing.set()
-        await asyncio.wait([self._holder], timeout=CLOSE_SECONDS)
-        self._holder.cancel()
-        await asyncio.wait([self._holder])
+        await asyncio.wait([self._owner], timeout=CLOSE_SECONDS)
+        self._owner.cancel()
+        await asyncio.wait([self._owner])
 
-    async def _hold(self, launch: Local | Remote) -> None:
+    async def _keep_open(self, launch: LocalLaunch | RemoteLaunch) -> None:
         with temporary_folder() as folder, Path(folder, "log").open("w+b") as log:
             try:
                 async with (
-                    create_session(self._connection(launch, log.name)) as client,
+                    create_session(self._adapter_config(launch, log.name)) as client,
                     anyio.create_task_group() as group,
                 ):
-                    group.start_soon(self._greet, client)
+                    group.start_soon(self._initialize, client)
                     await self._closing.wait()
                     group.cancel_scope.cancel()
             except Exception as error:
-                self._why = self._why or _describe(error)
+                self._abort(_describe(error))
             finally:
                 self._closing.set()
-                self._why = log.read().decode(errors="replace").strip() or self._why
+                self._end_reason = log.read().decode(errors="replace").strip() or self._end_reason
 
-    async def _greet(self, client: ClientSession) -> None:
+    async def _initialize(self, client: ClientSession) -> None:
         await client.initialize()
         self._ready.set_result(client)
 
-    async def _ask(self, question: Callable[[ClientSession], Awaitable[T]], timeout: float) -> T:
-        client = await self._while_held(asyncio.shield(self._ready), START_SECONDS)
+    async def _request(self, send: Callable[[ClientSession], Awaitable[T]], timeout: float) -> T:
+        """If the session has ended, the caller puts the server's name before the error's text."""
+        client = await self._while_open(asyncio.shield(self._ready), START_SECONDS)
         try:
-            return await self._while_held(question(client), timeout)
+            return await self._while_open(send(client), timeout)
         except McpError as error:
-            if error.error.message != "Connection closed" and (
-                error.error.code != _SESSION_FORGOTTEN
-            ):
-                raise ToolError(error.error.message) from None
-            self._why = self._why or error.error.message
+            message = error.error.message
+            if message != "Connection closed" and error.error.code != _SESSION_FORGOTTEN:
+                raise ToolError(message, code="mcp_error") from None
+            self._abort(message)
         except (anyio.ClosedResourceError, anyio.BrokenResourceError):
             pass
         except ValueError:
-            raise ToolError("The server's reply is not valid MCP.") from None
+            raise ToolError("The server's reply is not valid MCP.", code="mcp_error") from None
         await self.close()
-        raise Broken(f"stopped. {self._why}")
+        raise ToolError(f"stopped. {self._end_reason}", code="mcp_server_stopped")
 
-    async def _while_held(self, work: Awaitable[T], timeout: float) -> T:
-        """A transport that fails ends the holder, and leaves its requests waiting for ever."""
+    async def _while_open(self, work: Awaitable[T], timeout: float) -> T:
+        """A failed transport ends the owner task, but would leave its requests waiting for ever."""
         pending = asyncio.ensure_future(work)
-        either: list[asyncio.Future[Any]] = [pending, self._holder]
+        either: list[asyncio.Future[Any]] = [pending, self._owner]
         try:
             await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             if pending.done():
                 return pending.result()
         finally:
             pending.cancel()
-        if self._holder.done():
-            raise Broken(f"stopped. {self._why}")
-        self._give_up("Another call to it hung.")
-        raise Broken(f"did not answer in {timeout:g} s.")
+        if self._owner.done():
+            raise ToolError(f"stopped. {self._end_reason}", code="mcp_server_stopped")
+        self._abort("Another call to it hung.")
+        raise ToolError(f"did not answer in {timeout:g} s.", code="mcp_timeout")
 
-    def _connection(self, launch: Local | Remote, log: str) -> Any:
-        if isinstance(launch, Remote):
+    def _adapter_config(self, launch: LocalLaunch | RemoteLaunch, log: str) -> Any:
+        if isinstance(launch, RemoteLaunch):
             return {
                 "transport": launch.transport,
                 "url": launch.url,
                 "headers": launch.headers,
-                "sse_read_timeout": None,  # A held session is silent between calls.
+                "sse_read_timeout": None,  # An open session is silent between calls.
                 "httpx_client_factory": self._http_client,
             }
         command, *args = tethered([str(interpreter()), "-IS", relay.__file__, log, *launch.argv])
-        # In hexadecimal, since the adapter would expand whatever looks like a variable.
+        # It is hex-encoded, since the adapter would expand whatever looks like a variable.
         env = script_environment() | {relay.ENVIRONMENT: json.dumps(launch.env).encode().hex()}
         return {
             "transport": "stdio",
@@ -137,21 +135,21 @@ class Session:
     def _http_client(self, **options: Any) -> httpx.AsyncClient:
         async def watch(response: httpx.Response) -> None:
             assert isinstance(response.stream, httpx.AsyncByteStream)
-            response.stream = _Watched(response.stream, self._give_up)
+            response.stream = _MonitoredBody(response.stream, self._abort)
 
         return httpx.AsyncClient(**options, event_hooks={"response": [watch]})
 
-    def _give_up(self, why: str) -> None:
-        self._why = self._why or why
+    def _abort(self, reason: str) -> None:
+        self._end_reason = self._end_reason or reason
         self._closing.set()
 
 
-class _Watched(httpx.AsyncByteStream):
-    """A response body that reports a flood or a lost connection, which the client would hide."""
+class _MonitoredBody(httpx.AsyncByteStream):
+    """Reports an oversize message or a lost connection, which the client would hide."""
 
-    def __init__(self, body: httpx.AsyncByteStream, give_up: Callable[[str], None]) -> None:
+    def __init__(self, body: httpx.AsyncByteStream, abort: Callable[[str], None]) -> None:
         self._body = body
-        self._give_up = give_up
+        self._abort = abort
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
@@ -163,7 +161,7 @@ class _Watched(httpx.AsyncByteStream):
                     raise httpx.ReadError(relay.TOO_LARGE)
                 yield chunk
         except httpx.TransportError as error:
-            self._give_up(_describe(error))
+            self._abort(_describe(error))
             raise
 
     async def aclose(self) -> None:
@@ -200,7 +198,7 @@ def _result(reply: types.CallToolResult) -> ToolResult:
     text = "\n".join(part for part in parts if isinstance(part, str))
     if not text and reply.structuredContent is not None:
         text = json.dumps(reply.structuredContent, ensure_ascii=False)
-    return ToolResult(text, reply.isError, images)
+    return ToolResult(text, reply.isError, images, code="mcp_error" if reply.isError else None)
 
 
 def _part(block: types.ContentBlock) -> str | Image:

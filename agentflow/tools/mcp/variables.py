@@ -8,7 +8,7 @@ from pathlib import Path
 from agentflow.settings.config import Config
 from agentflow.settings.files import read_env
 from agentflow.settings.secret_values import labelled_secrets
-from agentflow.tools.mcp.entries import Entry
+from agentflow.tools.mcp.entries import ServerEntry
 
 BROWSERS = (
     *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge"),
@@ -17,10 +17,10 @@ BROWSERS = (
 _REFERENCE = re.compile(r"\$\{(env:|input:)?([\w.-]+|/)(?::-([^}]*))?\}")
 
 
-class Variables:
+class VariableExpander:
     def __init__(self, config: Config, workspace: Path, data: Path, *, read_only: bool) -> None:
         self._config = config
-        self._ours = {
+        self._built_in = {
             "workspaceFolder": str(workspace),
             "workspaceFolderBasename": config.paths.root.name,
             "userHome": config.environ.get("HOME"),
@@ -29,9 +29,9 @@ class Variables:
             "serverData": str(data),
             "readOnly": str(read_only).lower(),
         }
-        self.unset: list[str] = []  # What the texts so far have asked for in vain.
+        self.unset: list[str] = []  # The variables and files that were referred to and are missing.
 
-    def fill(self, entry: Entry) -> Entry:
+    def fill(self, entry: ServerEntry) -> ServerEntry:
         env = self._env_file(entry.envFile) | {k: self._expand(v) for k, v in entry.env.items()}
         headers = {name: self._expand(value) for name, value in entry.headers.items()}
         args, url = tuple(map(self._expand, entry.args)), entry.url and self._expand(entry.url)
@@ -57,7 +57,7 @@ class Variables:
 
     def _replace(self, reference: re.Match[str]) -> str:
         kind, name, default = reference.groups()
-        if kind == "input:":  # VS Code would ask for it.
+        if kind == "input:":  # VS Code prompts for these. We read them from the environment.
             name = re.sub(r"\W", "_", name).upper()
         value = self._value(name) or default
         if value is None:
@@ -67,9 +67,9 @@ class Variables:
     def _value(self, name: str) -> str | None:
         if name == "browser":
             return self._browser()
-        if name in self._ours:
-            return self._ours[name]
-        # Not `Config.key`, which would have a folder's name blanked in every result.
+        if name in self._built_in:
+            return self._built_in[name]
+        # `Config.key` would make any value a secret, and redact even a folder's name everywhere.
         keys = self._config.keys
         value = ((keys and keys(name)) or self._config.env.get(name, "")).strip()
         self._keep_secret(name, value)

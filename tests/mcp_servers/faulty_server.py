@@ -31,7 +31,7 @@ def misbehave(name):
     if name == "hang":
         time.sleep(600)
     if name == "crash":
-        sys.exit(f"Out of cheese, with {os.environ.get('MOODY_TOKEN')}")
+        sys.exit(f"Out of cheese, with {os.environ.get('FAULTY_TOKEN')}")
     while name == "flood":
         sys.stdout.write("x" * 100_000)
     while name == "babble":
@@ -60,7 +60,7 @@ def answer(method, params):
         return {
             "result": {"tools": tools[5:]} if second else {"tools": tools[:5], "nextCursor": "2"}
         }
-    about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "moody", "version": "1"}}
+    about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "faulty", "version": "1"}}
     return {"result": {"protocolVersion": params["protocolVersion"], **about}}
 
 

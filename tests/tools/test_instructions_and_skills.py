@@ -4,7 +4,7 @@ from agentflow.core.errors import InputError
 from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.skills import find_skills, skill_tool
 from tests.support.repos import write_files
-from tests.support.tools import Caller
+from tests.support.tools import Caller, has_code
 
 
 def skill(name, description="Does a thing."):
@@ -63,9 +63,9 @@ async def test_skills_are_offered_by_description_and_loaded_on_request(root, tmp
         "Steps of d.\n\n[The skill's other files: notes/more.md]"
     )
     assert await caller.ok("skill", name="d", file="notes/more.md") == "More."
-    assert "Skills: a, b, c, d." in await caller.fails("skill", name="e")
+    assert "Skills: a, b, c, d." in await caller.fails("skill", "unknown_skill", name="e")
     assert [each.name for each in find_skills(root, user, ["c"])] == ["c"]
-    with pytest.raises(InputError, match="no skill named e"):
+    with pytest.raises(InputError, match="named e", check=has_code("unknown_skill")):
         find_skills(root, user, ["e"])
 
 
@@ -98,5 +98,7 @@ async def test_a_skill_reaches_only_its_own_files(root, tmp_path):
     (root / "skills/a/notes.md").symlink_to("../../.env")
     skills = find_skills(root, tmp_path / "none", None)
     assert [each.name for each in skills] == ["a"]
-    for file in ("notes.md", "../../.env", "../outside/SKILL.md"):
-        await Caller([skill_tool(skills)]).fails("skill", name="a", file=file)
+    caller = Caller([skill_tool(skills)])
+    for file in ("notes.md", "../../.env"):
+        await caller.fails("skill", "outside_skill", name="a", file=file)
+    await caller.fails("skill", "outside_project", name="a", file="../outside/SKILL.md")

@@ -10,21 +10,21 @@ from agentflow.core.events import Emit, Remark
 from agentflow.core.messages import ToolResult, ToolSpec
 from agentflow.core.protocols import Tool
 from agentflow.core.text import headline, listing
-from agentflow.tools.mcp.connection import Connection
+from agentflow.prompts import render
+from agentflow.tools.mcp.connection import McpConnection
 from agentflow.tools.mcp.search import rank, words
 from agentflow.tools.mcp.server import SEPARATOR, Server
 
 FIND_TOOLS = "find_tools"
 _SMALL_SERVER_TOOLS = 9
 _MAX_MATCHES = 30
-_PURPOSE = "Make more tools callable, from these servers. Name a server, a need, or both."
 _QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 
 
-class WorkerServers:
+class McpToolLoader:
     def __init__(
         self,
-        connections: list[Connection],
+        connections: list[McpConnection],
         add: Callable[[Tool], None],
         only: Collection[str] | None,
         emit: Emit,
@@ -37,14 +37,15 @@ class WorkerServers:
             f"{name}: {headline(it.server.entry.description, 100)}".removesuffix(": ")
             for name, it in self._connections.items()
         ]
-        spec = ToolSpec(FIND_TOOLS, "\n".join([_PURPOSE, *lines]), _QUERY)
+        spec = ToolSpec(FIND_TOOLS, "\n".join([render("tools.find_tools"), *lines]), _QUERY)
         self.find_tools = Tool(spec, self._find, read_only=True) if connections else None
 
     async def preload(self, names: Iterable[str]) -> None:
-        """Names that are no tool of an available server are passed over."""
-        _, faults = await self._load(list(names))
-        for fault in faults:
-            self._emit(Remark(text=fault, level="warning"))
+        """Skip any name that is not an available server or one of its tools."""
+        errors: list[str] = []
+        await self._load(list(names), errors)
+        for error in errors:
+            self._emit(Remark(text=error, level="warning"))
 
     async def close(self) -> None:
         own = [it for it in self._connections.values() if it.server.entry.scope == "worker"]
@@ -53,38 +54,38 @@ class WorkerServers:
     async def _find(self, arguments: dict[str, Any]) -> ToolResult:
         query = arguments["query"]
         terms = query.replace(",", " ").split()
-        exact = [term for term in terms if SEPARATOR in term and self._owner(term)]
-        matches, faults = (exact, []) if exact else await self._search(query)
+        exact = [term for term in terms if SEPARATOR in term and self._server_of(term)]
+        errors: list[str] = []
+        matches = exact or await self._search(query, errors)
         # Only the best server and the named ones are installed. The others' matches are mentioned.
-        owners = [*(self._owner(it) for it in exact or matches[:1]), *self._named(query)]
-        loaded, more_faults = await self._load(
-            [name for name in matches if self._owner(name) in owners]
-        )
+        servers = [*map(self._server_of, exact or matches[:1]), *self._servers_named_in(query)]
+        loaded = await self._load([it for it in matches if self._server_of(it) in servers], errors)
         lines = [f"{tool.name}: {headline(tool.description, 120)}" for tool in loaded]
         if lines:
-            lines.insert(0, "You can now call:")
-        elif not faults + more_faults:
-            lines = [f"No tool matches. The servers are: {', '.join(self._connections)}."]
-        near = self._catalogue(name for name in self._connections if name in owners)
-        far = [name for name in matches if self._owner(name) not in owners]
-        if others := [it for it in (*far, *near) if all(it != tool.name for tool in loaded)]:
-            lines.append(f"Others that find_tools can load by name: {listing(others, 40)}")
-        failed = bool(faults + more_faults) and not loaded
-        return ToolResult("\n".join([*lines, *faults, *more_faults]), failed)
+            lines.insert(0, render("tools.find_tools_loaded"))
+        elif not errors:
+            lines = [render("tools.find_tools_no_match", servers=", ".join(self._connections))]
+        siblings = self._catalogue(name for name in self._connections if name in servers)
+        elsewhere = [name for name in matches if self._server_of(name) not in servers]
+        names = {tool.name for tool in loaded}
+        if others := [name for name in (*elsewhere, *siblings) if name not in names]:
+            lines.append(render("tools.find_tools_others", names=listing(others, 40)))
+        text, failed = "\n".join([*lines, *errors]), bool(errors) and not loaded
+        return ToolResult(text, failed, code="mcp_unavailable" if failed else None)
 
-    def _owner(self, name: str) -> str | None:
-        return owner(name, self._connections)
+    def _server_of(self, name: str) -> str | None:
+        return server_of(name, self._connections)
 
-    def _named(self, query: str) -> list[str]:
+    def _servers_named_in(self, query: str) -> list[str]:
         asked = words(query)
         return [name for name in self._connections if words(name) and words(name) <= asked]
 
-    async def _search(self, query: str) -> tuple[list[str], list[str]]:
-        """The servers or tools to load, and what went wrong on the way."""
-        asked, named = words(query), self._named(query)
+    async def _search(self, query: str, errors: list[str]) -> list[str]:
+        """The names of the servers or tools to load, best first."""
+        asked, named = words(query), self._servers_named_in(query)
         if named and asked <= words(" ".join([*named, "server"])):
-            return named, []
-        # One that is not in the index must be asked. With no description, it may hold anything.
+            return named
+        # A server outside the index must be started. One with no description may have any tool.
         unknown = [
             name
             for name, it in self._connections.items()
@@ -94,45 +95,46 @@ class WorkerServers:
                 or not (named or it.server.entry.description)
             )
         ]
-        _, faults = await self._list(unknown)
+        await self._list(unknown, errors)
         matches = rank(query, self._catalogue(self._connections))[:_MAX_MATCHES]
-        # Whoever names a small server is likely to need all of it.
+        # A model that names a small server is likely to need all of its tools.
         small = [name for name in named if len(self._catalogue([name])) <= _SMALL_SERVER_TOOLS]
-        return [*matches, *small], faults
+        return [*matches, *small]
 
-    async def _load(self, names: list[str]) -> tuple[list[ToolSpec], list[str]]:
-        owners = dict.fromkeys(filter(None, (self._owner(it) for it in names)))
-        listed, faults = await self._list(list(owners))
+    async def _load(self, names: list[str], errors: list[str]) -> list[ToolSpec]:
+        servers = dict.fromkeys(filter(None, map(self._server_of, names)))
         tools = {
             connection.server.tool_name(spec.name): connection.tool(spec)
-            for connection, specs in listed.items()
+            for connection, specs in (await self._list(list(servers), errors)).items()
             for spec in specs
             if self._offers(connection.server, spec.name)
         }
-        # In the order asked for, so that a resumed conversation's tools are as they were.
+        # The order of the names is kept, so that a resumed conversation has the same tool list.
         chosen = {
             name: tool
             for asked in names
             for name, tool in tools.items()
-            if asked in (name, self._owner(name)) or fnmatchcase(name, asked)
+            if asked in (name, self._server_of(name)) or fnmatchcase(name, asked)
         }
         for tool in chosen.values():
             self._add(tool)
-        return [tool.spec for tool in chosen.values()], faults
+        return [tool.spec for tool in chosen.values()]
 
-    async def _list(self, names: list[str]) -> tuple[dict[Connection, list[ToolSpec]], list[str]]:
-        """One server's failure is not another's."""
-        connections = [self._connections[name] for name in names]
+    async def _list(
+        self, servers: list[str], errors: list[str]
+    ) -> dict[McpConnection, list[ToolSpec]]:
+        """List the servers' tools at once. A server that fails only adds a line to `errors`."""
+        connections = [self._connections[name] for name in servers]
         results = await asyncio.gather(*(it.specs() for it in connections), return_exceptions=True)
-        listed, faults = {}, []
+        listed = {}
         for connection, result in zip(connections, results, strict=True):
             if isinstance(result, ToolError | OSError):
-                faults.append(f"{connection.server.name} is not available. {result}")
+                errors.append(f"{connection.server.name} is not available. {result}")
             elif isinstance(result, BaseException):
                 raise result
             else:
                 listed[connection] = result
-        return listed, faults
+        return listed
 
     def _catalogue(self, names: Iterable[str]) -> dict[str, str]:
         return {
@@ -148,7 +150,7 @@ class WorkerServers:
         return chosen and server.offers(tool)
 
 
-def owner(name: str, servers: Iterable[str]) -> str | None:
+def server_of(name: str, servers: Iterable[str]) -> str | None:
     """The server that `SERVER` or `SERVER__TOOL` names."""
-    owners = [it for it in servers if name == it or name.startswith(it + SEPARATOR)]
-    return max(owners, key=len, default=None)
+    matching = [it for it in servers if name == it or name.startswith(it + SEPARATOR)]
+    return max(matching, key=len, default=None)
