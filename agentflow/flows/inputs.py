@@ -19,29 +19,31 @@ _TYPES: dict[str, tuple[type, ...]] = {
 def bind_inputs(
     document: Document, declared: Mapping[str, InputSpec], given: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """The given values over the defaults. With None for `given`, only the defaults are checked."""
+    """Merge the given values with the defaults. If `given` is None, check only the defaults."""
     values = dict(given or {})
     for name in values:
         if declared and name not in declared:
-            cause = f"The flow has no input {name!r}."
-            raise document.error(("inputs",), cause, suggest(name, declared))
+            cause, cure = f"The flow has no input {name!r}.", suggest(name, declared)
+            raise document.error(("inputs",), cause, cure, code="unknown_input")
     for name, spec in declared.items():
         where = ("inputs", name)
-        if not _fits(spec.default, spec):
+        if not _has_type(spec.default, spec):
             cause = f"The default of {name!r} is not of type {spec.type}."
-            raise document.error((*where, "default"), cause, "Change it, or the type.")
-        required = (
-            "default" not in spec.model_fields_set if spec.required is None else spec.required
-        )
+            cure = "Change it, or the type."
+            raise document.error((*where, "default"), cause, cure, code="wrong_input_type")
+        has_default = "default" in spec.model_fields_set
+        required = not has_default if spec.required is None else spec.required
         cure = f"""Give it as --inputs '{{"{name}": …}}'. {spec.description}"""
         if values.get(name) is None:
             if required and given is not None:
-                raise document.error(where, f"The input {name!r} is required.", cure)
+                cause = f"The input {name!r} is required."
+                raise document.error(where, cause, cure, code="missing_input")
             values[name] = spec.default
-        elif not _fits(values[name], spec):
-            raise document.error(where, f"The input {name!r} must be of type {spec.type}.", cure)
+        elif not _has_type(values[name], spec):
+            cause = f"The input {name!r} must be of type {spec.type}."
+            raise document.error(where, cause, cure, code="wrong_input_type")
     return values
 
 
-def _fits(value: Any, spec: InputSpec) -> bool:
+def _has_type(value: Any, spec: InputSpec) -> bool:
     return value is None or spec.type is None or type(value) in _TYPES[spec.type]

@@ -36,13 +36,14 @@ class Flow:
 def load_flow(
     path: Path, inputs: Mapping[str, Any] | None = None, *, paths: Paths | None = None
 ) -> Flow:
-    """With None for `inputs`, only validate.
+    """If `inputs` is None, the file is only validated.
 
-    Roles may then also come from the settings at `paths`, by default of the file's repository.
+    Its roles may then come from the settings at `paths`, which default to its repository's.
     """
     document = read_document(path)
     if not document.data:
-        raise document.error((), "The file is empty.", "Give it `tasks`, or `agents` for a team.")
+        cure = "Give it `tasks`, or `agents` for a team."
+        raise document.error((), "The file is empty.", cure, code="empty_flow")
     for foreign in _FOREIGN_FORMATS:
         if isinstance(document.data, dict) and foreign.recognises(document.data):
             document = foreign.translate(document)
@@ -60,9 +61,8 @@ def load_flow(
 
 
 def _settings_of(file: FlowFile, document: Document) -> Layer:
-    layer = Layer(
-        file.model_dump(exclude_unset=True, exclude={"goal", "inputs", "tasks"}), document
-    )
+    settings = file.model_dump(exclude_unset=True, exclude={"goal", "inputs", "tasks"})
+    layer = Layer(settings, document)
     for index, task in enumerate(file.tasks):
         if task.in_place and not task.command:
             layer.in_place_agents.add(task.agent)

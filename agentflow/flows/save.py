@@ -14,7 +14,7 @@ from agentflow.flows.schema import TaskSpec
 from agentflow.flows.tasks import MISSPELT_REFERENCE
 
 _BRACES = "{{ inputs.braces }}"
-# What the library would leave bare, and we would not read back: 1e3, tRue, rare line breaks.
+# PyYAML leaves these unquoted, but our parser would not read them back: 1e3, tRue, rare line ends.
 _NEEDS_QUOTES = re.compile(r"\A(-?\d\S*|true|false|null)\Z|[\x85\u2028\u2029]", re.IGNORECASE)
 
 
@@ -33,27 +33,28 @@ def to_yaml(data: Any) -> str:
 
 
 def save_flow(path: Path, goal: str, tasks: Sequence[Task], check: str | None) -> None:
-    flow: dict[str, Any] = {"goal": _literal(goal)}
+    flow: dict[str, Any] = {"goal": _escape_braces(goal)}
     if check:
         flow["check"] = check
-    if any(_literal(text) != text for text in (goal, *(task.goal for task in tasks))):
+    if any(_escape_braces(text) != text for text in (goal, *(task.goal for task in tasks))):
         flow["inputs"] = {"braces": {"default": "{{"}}
     flow["tasks"] = [_fields(task) for task in tasks]
     try:
         path.write_text(to_yaml(flow), encoding="utf-8")
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+        cause = f"{path} cannot be written: {error.strerror}."
+        raise InputError(cause, code="cannot_write") from None
 
 
 def _fields(task: Task) -> dict[str, Any]:
     blank = Task(id="", goal="")
     names = (name for name in TaskSpec.model_fields if name != "command")
     fields = {name: getattr(task, name) for name in names}
-    fields["goal"] = _literal(task.goal)
+    fields["goal"] = _escape_braces(task.goal)
     return {name: value for name, value in fields.items() if value != getattr(blank, name)}
 
 
-def _literal(text: str) -> str:
+def _escape_braces(text: str) -> str:
     """A model's goal may quote a template's `{{ item }}`, which must not become a reference."""
     is_mistakable = references(text) or MISSPELT_REFERENCE.search(text)
     return text.replace("{{", _BRACES) if is_mistakable else text

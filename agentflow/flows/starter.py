@@ -20,15 +20,15 @@ _FENCED = re.compile(r"^```[\w ]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @dataclass
-class Started:
+class InitResult:
     written: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)  # They were there already.
 
 
-def init(root: Path, template: str | None = None, text: str | None = None) -> Started:
+def init(root: Path, template: str | None = None, text: str | None = None) -> InitResult:
     """Write `.env.example` and `agentflow.yaml`, which holds `text` or the template if given."""
     settings = text or (starter_text() if template is None else template_text(template))
-    started = Started()
+    result = InitResult()
     for path, content in (
         (root / ".env.example", bundled(".env.example").read_text(encoding="utf-8")),
         (root / SETTINGS_FILE, settings),
@@ -36,47 +36,54 @@ def init(root: Path, template: str | None = None, text: str | None = None) -> St
         try:
             with path.open("x", encoding="utf-8") as file:
                 file.write(content)
-            started.written.append(path)
+            result.written.append(path)
         except FileExistsError:
-            started.kept.append(path)
+            result.kept.append(path)
         except OSError as error:
-            raise InputError(f"{path} cannot be written: {error.strerror}.") from None
-    return started
+            cause = f"{path} cannot be written: {error.strerror}."
+            raise InputError(cause, code="cannot_write") from None
+    return result
 
 
 def validate_team(text: str) -> None:
-    """Raise InputError unless `text` is a team that is whole in itself and needs no trust."""
+    """Raise InputError unless `text` is a self-contained team that needs no trust."""
     layer = Layer.of(parse_yaml(text, SETTINGS_FILE))
+    error = layer.document.error
     if not layer.get("agents"):
-        raise layer.document.error((), "The team has no roles.", "Give it `agents`.")
+        raise error((), "The team has no roles.", "Give it `agents`.", code="bad_team")
     check_layers([layer])
     nowhere = Path("/nonexistent")
     for where, _, _ in layer.prompt_files(nowhere):
-        raise layer.document.error(where, "The prompt names a file.", "Write its text out.")
-    if layer.get("tool_folders"):  # Its claim would read every file below the folder.
-        raise layer.document.error(("tool_folders",), "This would need trust.", "Leave it out.")
+        raise error(where, "The prompt names a file.", "Write its text out.", code="bad_team")
+    if layer.get("tool_folders"):  # Listing what needs trust would read every file in the folder.
+        cause = "This would need trust."
+        raise error(("tool_folders",), cause, "Leave it out.", code="team_needs_trust")
     for claim in settings_claims(layer, nowhere):
-        raise InputError(f"{claim.reason}, which would need trust.", "Leave that out.")
+        cause = f"{claim.reason}, which would need trust."
+        raise InputError(cause, "Leave that out.", code="team_needs_trust")
 
 
 async def design_team(model: Model, description: str) -> str:
     """The text of a valid team. The model is told what was wrong, and tries again."""
     if not description.strip():
-        raise InputError("The description is empty.", "Say what the team is for.")
+        raise InputError("The description is empty.", "Say what the team is for.", code="bad_team")
     instructions = render("design_team", example=template_text("bugfix").strip())
-    messages = [Message("system", instructions), Message("user", f"The team: {description}")]
+    request = render("flows.design_request", description=description)
+    messages = [Message("system", instructions), Message("user", request)]
     for _ in range(DESIGN_TRIES):
         reply = await model.reply(ModelRequest(tuple(messages)))
         fenced = _FENCED.search(reply.message.text)
         text = (fenced[1] if fenced else reply.message.text).strip() + "\n"
         try:
             if reply.cut:
-                raise InputError("The reply was cut off.", "Make it shorter.")
+                raise InputError("The reply was cut off.", "Make it shorter.", code="bad_team")
             validate_team(text)
         except InputError as error:
-            fault = str(error)
-            messages += [reply.message, Message("user", f"{fault}\nSend the whole YAML again.")]
+            problem = str(error)
+            again = render("flows.design_again", problem=problem)
+            messages += [reply.message, Message("user", again)]
         else:
             return text
-    cause = f"The model gave no valid team in {DESIGN_TRIES} tries. The last fault: {fault}"
-    raise AgentflowError(cause, "Try another model, or start from `agentflow templates`.")
+    cause = f"The model gave no valid team in {DESIGN_TRIES} tries. The last fault: {problem}"
+    cure = "Try another model, or start from `agentflow templates`."
+    raise AgentflowError(cause, cure, code="team_design_failed")

@@ -15,7 +15,7 @@ from agentflow.flows.schema import FlowFile, TaskSpec
 from agentflow.settings.document import Document, Where, suggest
 
 _REFERENCE_CURE = "Write inputs.NAME, tasks.ID or item, with dots to go deeper."
-# Near misses only: other text in double braces may be meant for a template language.
+# Only near misses count, since other text in double braces may be for a template language.
 MISSPELT_REFERENCE = re.compile(
     r"\{\{\s*(?:inputs?|tasks?|inptus|imputs|taks|taskes)[.\[][^{}]*\}\}", re.I
 )
@@ -26,7 +26,7 @@ class TaskReader:
     document: Document
     file: FlowFile
     inputs: Mapping[str, Any]
-    running: bool  # Otherwise the inputs are only the defaults.
+    running: bool  # False while a file is only validated, when `inputs` holds just the defaults.
 
     def read(self) -> tuple[Task, ...]:
         tasks = tuple(self._task(spec, ("tasks", n)) for n, spec in enumerate(self.file.tasks))
@@ -36,14 +36,15 @@ class TaskReader:
         try:
             plan.validate(tasks)
         except PlanError as error:
-            at_fault = [n for n, task in enumerate(tasks) if task.id == error.task]
-            raise self.document.error(("tasks", *at_fault[-1:]), error.cause, error.cure) from None
+            indexes = [n for n, task in enumerate(tasks) if task.id == error.task]
+            where: Where = ("tasks", *indexes[-1:])
+            raise self.document.error(where, error.cause, error.cure, code=error.code) from None
         for index, task in enumerate(tasks):
             for key in ("goal", "input", "for_each"):
                 self._check_references(task, ("tasks", index, key), by_id)
         for name in references(self.file.goal):
             if not name.startswith("inputs"):
-                raise self.document.error(("goal",), "The flow's goal can name only inputs.")
+                raise self._bad_reference(("goal",), "The flow's goal can name only inputs.")
             self._check_input(name, ("goal",))
         return tasks
 
@@ -62,7 +63,8 @@ class TaskReader:
 
     def _check_fields(self, spec: TaskSpec, where: Where) -> None:
         def refuse(key: str, cause: str, cure: str) -> InputError:
-            return self.document.error((*where, key), f"Task {spec.id!r} {cause}.", cure)
+            cause = f"Task {spec.id!r} {cause}."
+            return self.document.error((*where, key), cause, cure, code="bad_task_field")
 
         if spec.command is not None and spec.agent:
             raise refuse("command", "has both `command` and `agent`", "Keep one of them.")
@@ -84,21 +86,23 @@ class TaskReader:
             if need not in tasks:
                 cause = f"Task {task.id!r} needs {need!r}, and there is no such task."
                 cure = suggest(need, (name for name in tasks if name != task.id))
-                raise self.document.error((*where, "needs", index), cause, cure)
+                raise self.document.error(
+                    (*where, "needs", index), cause, cure, code="unknown_task"
+                )
         stem, _, number = task.id.rpartition("-")
         if number.isdecimal() and stem in tasks and tasks[stem].for_each:
             cause = f"The `for_each` of {stem!r} makes a task with the id {task.id!r} too."
-            raise self.document.error(where, cause, "Rename one.")
+            raise self.document.error(where, cause, "Rename one.", code="duplicate_task")
 
     def _check_references(self, task: Task, where: Where, tasks: Mapping[str, Task]) -> None:
         value = getattr(task, str(where[-1]))
         is_list = where[-1] == "for_each" and value is not None
         names = references(f"{{{{ {value} }}}}" if is_list else value)
         if is_list and names != [value]:
-            raise self.document.error(where, f"{value!r} is not a reference.", _REFERENCE_CURE)
+            raise self._bad_reference(where, f"{value!r} is not a reference.", _REFERENCE_CURE)
         for text in MISSPELT_REFERENCE.findall(str(value)):
             if not references(text):
-                raise self.document.error(where, f"{text} is not a reference.", _REFERENCE_CURE)
+                raise self._bad_reference(where, f"{text} is not a reference.", _REFERENCE_CURE)
         for name in names:
             if name.startswith("inputs"):
                 self._check_input(name, where, must_be_list=is_list)
@@ -106,30 +110,35 @@ class TaskReader:
                 self._check_task(name, where, task, tasks)
             elif is_list or not task.for_each:
                 cause = f"There is no `item` here in task {task.id!r}."
-                raise self.document.error(where, cause, "Give it a `for_each` that names a list.")
+                raise self._bad_reference(where, cause, "Give it a `for_each` that names a list.")
 
     def _check_task(self, name: str, where: Where, task: Task, tasks: Mapping[str, Task]) -> None:
         other = [*name.split("."), ""][1]
         if other not in tasks:
-            raise self.document.error(where, f"There is no task {other!r}.", suggest(other, tasks))
+            cause = f"There is no task {other!r}."
+            raise self.document.error(where, cause, suggest(other, tasks), code="unknown_task")
         if other not in task.needs and other not in plan.ancestors(task, tasks):
             cause = f"Task {task.id!r} names {name}, but does not wait for it."
-            raise self.document.error(where, cause, f"Add {other!r} to its `needs`.")
+            raise self._bad_reference(where, cause, f"Add {other!r} to its `needs`.")
 
     def _check_input(self, name: str, where: Where, *, must_be_list: bool = False) -> None:
         first, *deeper = name.split(".")[1:] or [""]
         spec = self.file.inputs.get(first)
         if first and self.file.inputs and not spec:
-            cause = f"The flow has no input {first!r}."
-            raise self.document.error(where, cause, suggest(first, self.file.inputs))
+            cause, cure = f"The flow has no input {first!r}.", suggest(first, self.file.inputs)
+            raise self.document.error(where, cause, cure, code="unknown_input")
         is_list = bool(deeper) or not spec or spec.type in (None, "list")
         if self.running:
             try:
                 is_list = isinstance(look_up(name, {"inputs": self.inputs}), list)
             except TaskFailed as error:
-                raise self.document.error(where, error.cause, "Give it with --inputs.") from None
+                cure = "Give it with --inputs."
+                raise self.document.error(where, error.cause, cure, code="missing_input") from None
         if must_be_list and not is_list:
-            raise self.document.error(where, f"`for_each` takes a list, and {name} is not one.")
+            raise self._bad_reference(where, f"`for_each` takes a list, and {name} is not one.")
+
+    def _bad_reference(self, where: Where, cause: str, cure: str = "") -> InputError:
+        return self.document.error(where, cause, cure, code="bad_reference")
 
 
 def command_role(spec: TaskSpec) -> str:

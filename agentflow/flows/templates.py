@@ -16,7 +16,8 @@ def list_templates() -> dict[str, str]:
 
 def template_text(name: str) -> str:
     if name not in _NAMES:
-        raise InputError(f"There is no template {name!r}.", suggest(name, _NAMES))
+        cure = suggest(name, _NAMES)
+        raise InputError(f"There is no template {name!r}.", cure, code="unknown_template")
     return _read(name)
 
 

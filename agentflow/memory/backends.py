@@ -3,13 +3,14 @@
 import logging
 import os
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -36,14 +37,29 @@ class Memory:
     created: str
 
 
-class Backend(Protocol):
-    def search(self, query: str, most: int) -> list[Memory]: ...
+class MemoryBackend(ABC):
+    """Mem0's hosted client and its local store take the same calls, except for listing."""
 
-    def add(self, text: str) -> None: ...
+    _owner: dict[str, str]
 
+    @abstractmethod
+    def _open(self) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
     def all(self) -> list[Memory]: ...
 
-    def delete(self, id: str) -> None: ...
+    def search(self, query: str, limit: int) -> list[Memory]:
+        with self._open() as mem0:
+            reply = mem0.search(query, filters=self._owner, top_k=limit, threshold=MIN_SIMILARITY)
+        return _memories(reply)
+
+    def add(self, text: str) -> None:
+        with self._open() as mem0:
+            mem0.add(text, **self._owner, infer=False)
+
+    def delete(self, id: str) -> None:
+        with self._open() as mem0:
+            mem0.delete(id)
 
 
 def load_mem0(cache_folder: Path) -> Any:
@@ -62,7 +78,7 @@ def _memories(reply: Any) -> list[Memory]:
     ]
 
 
-class Hosted:
+class HostedBackend(MemoryBackend):
     def __init__(self, key: str, host: str | None, owner: str, cache_folder: Path) -> None:
         import httpx
 
@@ -70,13 +86,8 @@ class Hosted:
         self._client = load_mem0(cache_folder).MemoryClient(key, host, http)
         self._owner = {"user_id": owner}
 
-    def search(self, query: str, most: int) -> list[Memory]:
-        return _memories(
-            self._client.search(query, filters=self._owner, top_k=most, threshold=MIN_SIMILARITY)
-        )
-
-    def add(self, text: str) -> None:
-        self._client.add(text, **self._owner, infer=False)
+    def _open(self) -> AbstractContextManager[Any]:
+        return nullcontext(self._client)
 
     def all(self) -> list[Memory]:
         found = []
@@ -87,12 +98,9 @@ class Hosted:
                 break
         return found
 
-    def delete(self, id: str) -> None:
-        self._client.delete(id)
-
 
 def _download_model(cache_folder: Path) -> Path:
-    """The embedding model's folder. The hub's client draws a progress bar for what is missing."""
+    """Download the embedding model's missing files, and return their folder."""
     folder = cache_folder / "models" / EMBEDDING_MODEL
     for name in MODEL_FILES:
         if not (folder / name).exists():
@@ -102,9 +110,8 @@ def _download_model(cache_folder: Path) -> Path:
             try:
                 hf_hub_download(EMBEDDING_MODEL, name, local_dir=folder)
             except Exception as error:
-                raise AgentflowError(
-                    f"{EMBEDDING_MODEL} could not be downloaded: {error}"
-                ) from error
+                cause = f"{EMBEDDING_MODEL} could not be downloaded: {error}"
+                raise AgentflowError(cause, code="download_failed") from error
     return folder
 
 
@@ -136,7 +143,7 @@ def load_embedder(cache_folder: Path) -> _Embedder:
     return _Embedder(_download_model(cache_folder))
 
 
-class Local:
+class LocalBackend(MemoryBackend):
     """Only one process can have the store open, so it is open for one operation at a time."""
 
     def __init__(self, folder: Path, cache_folder: Path) -> None:
@@ -149,7 +156,7 @@ class Local:
         store = {"path": self._path, "on_disk": True, "embedding_model_dims": DIMENSIONS}
         # Mem0 insists on building these two clients. Neither is ever called.
         unused = {"provider": "openai", "config": {"api_key": "unused"}}
-        with self._turn():
+        with self._locked():
             self._mem0 = mem0.Memory.from_config(
                 {
                     "vector_store": {"provider": "qdrant", "config": store},
@@ -160,39 +167,25 @@ class Local:
             )
             self._mem0.vector_store.client.close()
         self._mem0.embedding_model = embedder
-        self._mem0.vector_store._bm25_encoder = False  # Or it downloads a second model.
-
-    def search(self, query: str, most: int) -> list[Memory]:
-        with self._open() as store:
-            return _memories(
-                store.search(query, filters=self._owner, top_k=most, threshold=MIN_SIMILARITY)
-            )
-
-    def add(self, text: str) -> None:
-        with self._open() as store:
-            store.add(text, **self._owner, infer=False)
+        self._mem0.vector_store._bm25_encoder = False  # Otherwise it downloads a second model.
 
     def all(self) -> list[Memory]:
-        with self._open() as store:
-            return _memories(store.get_all(filters=self._owner, top_k=1_000_000))
-
-    def delete(self, id: str) -> None:
-        with self._open() as store:
-            store.delete(id)
+        with self._open() as mem0:
+            return _memories(mem0.get_all(filters=self._owner, top_k=1_000_000))
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             with self._lock:
                 yield
         except Timeout:
-            raise AgentflowError("Another process holds the store.") from None
+            raise AgentflowError("Another process holds the store.", code="memory_locked") from None
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
         from qdrant_client import QdrantClient
 
-        with self._turn():
+        with self._locked():
             client = self._mem0.vector_store.client = QdrantClient(path=self._path)
             try:
                 yield self._mem0

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from agentflow.core.errors import InputError
-from agentflow.memory.backends import Backend, Hosted, Local
+from agentflow.memory.backends import HostedBackend, LocalBackend, MemoryBackend
 from agentflow.settings.config import Config
 from agentflow.settings.identity import path_name
 
@@ -21,22 +21,25 @@ def local_folder(config: Config) -> Path:
     return config.paths.project / "memory"
 
 
-def choose_backend(config: Config, kind: str) -> Callable[[], Backend] | None:
-    """What opens the store, which is slow. None if memory is off."""
+def choose_backend(config: Config, kind: str) -> Callable[[], MemoryBackend] | None:
+    """Return a function that opens the store, since opening is slow, or None if memory is off."""
     paths = config.paths
     if kind == "off":
         return None
     if kind == "local":
         if not importlib.util.find_spec("fastembed"):
             cure = "Install it again with the extra, such as `pipx install --force './[memory]'`."
-            raise InputError("Local memory needs agentflow's `memory` extra.", cure)
-        return partial(Local, local_folder(config), paths.cache)
+            cause = "Local memory needs agentflow's `memory` extra."
+            raise InputError(cause, cure, code="missing_extra")
+        return partial(LocalBackend, local_folder(config), paths.cache)
     key = config.key("MEM0_API_KEY")
     if not key:
-        raise InputError("Hosted memory needs MEM0_API_KEY.", "Set it, or use `--memory local`.")
+        cure = "Set it, or use `--memory local`."
+        raise InputError("Hosted memory needs MEM0_API_KEY.", cure, code="missing_key")
+    # Where the state folder is named after the checkout's path, so is the owner of its memories.
     by_path = paths.project.name == path_name(paths.first_root)
     checkout = bytes(paths.first_root) if by_path else paths.project.name.encode()
     # Two machines that share a key may keep different repositories at the same path.
-    place = hashlib.sha256(socket.gethostname().encode() + checkout).hexdigest()
+    digest = hashlib.sha256(socket.gethostname().encode() + checkout).hexdigest()
     host = config.env.get("MEM0_HOST")
-    return partial(Hosted, key, host, f"agentflow-{place[:16]}", paths.cache)
+    return partial(HostedBackend, key, host, f"agentflow-{digest[:16]}", paths.cache)

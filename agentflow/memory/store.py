@@ -11,17 +11,17 @@ from typing import Any, NoReturn
 
 from agentflow.core.events import Emit, Remark
 from agentflow.core.text import clip, headline
-from agentflow.memory.backends import Backend, load_embedder, load_mem0
+from agentflow.memory.backends import MemoryBackend, load_embedder, load_mem0
 from agentflow.memory.factory import choose_backend, memory_kind
 from agentflow.settings.config import Config
 
 MAX_RECALLED = 4
 MAX_MEMORY_CHARS = 700
 MAX_QUERY_CHARS = 2_000
-PATIENCE_SECONDS = 10.0
-REST_SECONDS = 60.0  # After a failure, so that one worker after another does not wait for it.
+TIMEOUT_SECONDS = 10.0
+COOLDOWN_SECONDS = 60.0  # After a failure, recalls are skipped so that not every worker waits.
 
-Job = tuple[Callable[[Backend], Any], Future[Any]]
+_Operation = tuple[Callable[[MemoryBackend], Any], Future[Any]]
 
 
 class Memories:
@@ -29,10 +29,10 @@ class Memories:
         self._config = config
         self._emit = emit
         self._open = choose_backend(config, memory_kind(config))
-        self._backend: Backend | None = None
-        self._jobs: queue.SimpleQueue[Job | None] | None = None
+        self._backend: MemoryBackend | None = None
+        self._queue: queue.SimpleQueue[_Operation | None] | None = None
         self._writes: dict[str, Future[Any]] = {}
-        self._rest_until = 0.0
+        self._cooldown_until = 0.0
         self._warned = False
 
     def prepare(self) -> None:
@@ -44,25 +44,25 @@ class Memories:
             if memory_kind(self._config) == "local":
                 load_embedder(self._config.paths.cache)
         except Exception as error:
-            # No one is listening yet. The first use of the store brings this to light.
+            # Warnings have no listener yet, so the first use of the store reports this.
             self._open = partial(_fail, error)
 
     async def recall(self, query: str) -> str:
         """The few memories that bear on `query`, as a Markdown list."""
-        query = self._clean(query, MAX_QUERY_CHARS) if self._open else ""
-        if not query or time.monotonic() < self._rest_until:
+        query = self._one_line(query, MAX_QUERY_CHARS) if self._open else ""
+        if not query or time.monotonic() < self._cooldown_until:
             return ""
         try:
             found = await _wait(self._submit(lambda backend: backend.search(query, MAX_RECALLED)))
         except Exception as error:
-            self._rest_until = time.monotonic() + REST_SECONDS
+            self._cooldown_until = time.monotonic() + COOLDOWN_SECONDS
             self._warn(str(error))
             return ""
-        texts = (self._clean(memory.text, MAX_MEMORY_CHARS) for memory in found[:MAX_RECALLED])
+        texts = (self._one_line(memory.text, MAX_MEMORY_CHARS) for memory in found[:MAX_RECALLED])
         return "\n".join(f"- {text}" for text in dict.fromkeys(texts))
 
     def remember(self, text: str) -> None:
-        text = self._clean(text, MAX_MEMORY_CHARS) if self._open else ""
+        text = self._one_line(text, MAX_MEMORY_CHARS) if self._open else ""
         if text and text not in self._writes:
             self._writes[text] = self._submit(partial(_add_once, text))
 
@@ -79,11 +79,11 @@ class Memories:
         finally:
             for write in writes.values():
                 write.cancel()
-            if self._jobs:
-                self._jobs.put(None)
-                self._jobs = None
+            if self._queue:
+                self._queue.put(None)
+                self._queue = None
 
-    def _clean(self, text: str, limit: int) -> str:
+    def _one_line(self, text: str, limit: int) -> str:
         line = " ".join(self._config.secrets.redact(text).split())
         # The mark that `clip` leaves must fit as well, or a second pass would cut again.
         return line if len(line) <= limit else clip(line, limit - 50).replace("\n", " ")
@@ -91,40 +91,39 @@ class Memories:
     def _warn(self, cause: str, effect: str = "The run goes on without its memory") -> None:
         if not self._warned:
             self._warned = True
-            cause = (
-                headline(self._config.secrets.redact(cause), 200) or "It did not answer in time."
-            )
-            self._emit(Remark(text=f"{effect}. {cause}", level="warning"))
+            cause = headline(self._config.secrets.redact(cause), 200)
+            text = f"{effect}. {cause or 'It did not answer in time.'}"
+            self._emit(Remark(text=text, level="warning"))
 
-    def _submit(self, action: Callable[[Backend], Any]) -> Future[Any]:
-        if not self._jobs:
-            self._jobs = queue.SimpleQueue()
+    def _submit(self, action: Callable[[MemoryBackend], Any]) -> Future[Any]:
+        if not self._queue:
+            self._queue = queue.SimpleQueue()
             # Mem0 is not thread-safe. An executor's thread would hold up the exit if it hung.
-            threading.Thread(target=self._serve, args=(self._jobs,), daemon=True).start()
+            threading.Thread(target=self._run_operations, args=(self._queue,), daemon=True).start()
         future: Future[Any] = Future()
-        self._jobs.put((action, future))
+        self._queue.put((action, future))
         return future
 
-    def _serve(self, jobs: queue.SimpleQueue[Job | None]) -> None:
-        for action, future in iter(jobs.get, None):
+    def _run_operations(self, operations: queue.SimpleQueue[_Operation | None]) -> None:
+        for action, future in iter(operations.get, None):
             if self._open and future.set_running_or_notify_cancel():
                 try:
                     self._backend = self._backend or self._open()
                     result = action(self._backend)
-                    self._rest_until = 0.0
+                    self._cooldown_until = 0.0
                     future.set_result(result)
                 except Exception as error:
                     future.set_exception(error)
 
 
 async def _wait(future: Future[Any]) -> Any:
-    return await asyncio.wait_for(asyncio.wrap_future(future), PATIENCE_SECONDS)
+    return await asyncio.wait_for(asyncio.wrap_future(future), TIMEOUT_SECONDS)
 
 
 def _fail(error: Exception) -> NoReturn:
     raise error
 
 
-def _add_once(text: str, backend: Backend) -> None:
+def _add_once(text: str, backend: MemoryBackend) -> None:
     if all(known.text != text for known in backend.search(text, MAX_RECALLED)):
         backend.add(text)

@@ -1,4 +1,4 @@
-"""Sends spans to a collector, from a thread. A collector that is down holds nothing up for long."""
+"""Sends spans to a collector, from a thread. One that is down delays the exit only briefly."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ _FLUSH_SECONDS = 3
 _QUEUED_SPANS = 2**16
 
 
-class _Exporter(OTLPSpanExporter):
+class _LossTrackingExporter(OTLPSpanExporter):
     lost = False
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
@@ -25,15 +25,17 @@ class _Exporter(OTLPSpanExporter):
         return result
 
 
-class Pipeline:
+class OtlpPipeline:
     """The SDK reads only the process's variables, so the main ones are passed on from `env`."""
 
     def __init__(self, env: Mapping[str, str], headers: str) -> None:
-        # Its warning at each retry would tear the live view. `close` gives one instead.
+        # Its warning at each retry would garble the live view. `close` gives one instead.
         logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
         root = env.get("OTEL_EXPORTER_OTLP_ENDPOINT", "").rstrip("/")
         endpoint = env.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or (root and f"{root}/v1/traces")
-        self._exporter = _Exporter(endpoint, headers=parse_env_headers(headers, liberal=True))
+        self._exporter = _LossTrackingExporter(
+            endpoint, headers=parse_env_headers(headers, liberal=True)
+        )
         self._provider = TracerProvider(resource=_resource(env), shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(self._exporter, _QUEUED_SPANS))
         self.tracer = self._provider.get_tracer("agentflow", __version__)

@@ -11,17 +11,17 @@ from agentflow.store.journal import Journal
 
 @asynccontextmanager
 async def traced(journal: Journal, config: Config) -> AsyncIterator[None]:
-    if not _is_wanted(config.env):
+    if not _is_enabled(config.env):
         yield
-    elif obstacle := await in_thread(_obstacle, config.env):
-        journal.emit(ev.Remark(text=f"No traces are sent: {obstacle}", level="warning"))
+    elif reason := await in_thread(_why_unavailable, config.env):
+        journal.emit(ev.Remark(text=f"No traces are sent: {reason}", level="warning"))
         yield
     else:
-        from agentflow.tracing.otlp import Pipeline
-        from agentflow.tracing.spans import Spans
+        from agentflow.tracing.otlp import OtlpPipeline
+        from agentflow.tracing.spans import SpanRecorder
 
-        pipeline = Pipeline(config.env, _setting(config.env, "HEADERS"))
-        spans = Spans(pipeline.tracer, journal.state, config.environ)
+        pipeline = OtlpPipeline(config.env, _setting(config.env, "HEADERS"))
+        spans = SpanRecorder(pipeline.tracer, journal.state, config.environ)
         journal.listeners.append(spans.record)
         try:
             yield
@@ -29,7 +29,7 @@ async def traced(journal: Journal, config: Config) -> AsyncIterator[None]:
             await in_thread(pipeline.close)
 
 
-def _is_wanted(env: Mapping[str, str]) -> bool:
+def _is_enabled(env: Mapping[str, str]) -> bool:
     if env.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return False
     if exporters := env.get("OTEL_TRACES_EXPORTER"):
@@ -37,7 +37,7 @@ def _is_wanted(env: Mapping[str, str]) -> bool:
     return bool(_setting(env, "ENDPOINT"))
 
 
-def _obstacle(env: Mapping[str, str]) -> str | None:
+def _why_unavailable(env: Mapping[str, str]) -> str | None:
     if _setting(env, "PROTOCOL") == "grpc":
         return "agentflow speaks OTLP over HTTP. Use the protocol http/protobuf, on port 4318."
     try:

@@ -24,7 +24,7 @@ def examples(page):
     return re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-def crew(*tasks):
+def scripted_team(*tasks):
     """A supervisor who plans these tasks, and workers who write one file if they can."""
 
     def answer(request):
@@ -50,7 +50,9 @@ def test_a_template_gives_each_role_its_prompt(repo, name):
     commit_files(repo, {})
     team = load_config(repo).settings
     workers = [role for role in team.agents if role != team.review]
-    with crew(*({"id": role, "goal": "Do it.", "agent": role} for role in workers)) as server:
+    with scripted_team(
+        *({"id": role, "goal": "Do it.", "agent": role} for role in workers)
+    ) as server:
         report = succeed(Project(repo, environ=os.environ | server.env).deploy(team.examples[0]))
     sent = "\n".join(request.text for request in server.requests)
     for words in (team.supervisor, *team.agents.values()):
@@ -64,7 +66,7 @@ def test_a_template_gives_each_role_its_prompt(repo, name):
 )
 def test_a_flow_of_the_manual_runs(repo, text):
     write_files(repo.parent, {"flow.yaml": text})
-    with crew() as server:
+    with scripted_team() as server:
         report = succeed(Project(repo, environ=os.environ | server.env).run("../flow.yaml"))
     assert {task["id"] for task in report["tasks"]} >= set(re.findall(r"\bid: (\w+)", text))
     assert not any(re.search(r"^Task .*{{", request.text, re.M) for request in server.requests)
@@ -73,7 +75,7 @@ def test_a_flow_of_the_manual_runs(repo, text):
 @pytest.mark.parametrize("text", examples("settings.md"), ids=lambda text: text.split(":")[0])
 def test_the_settings_of_the_manual_run(repo, text):
     commit_files(repo, {"agentflow.yaml": text, "check.sh": "test -f README.md\n"})
-    with crew({"id": "one", "goal": "Do it."}) as server:
+    with scripted_team({"id": "one", "goal": "Do it."}) as server:
         report = succeed(Project(repo, environ=os.environ | server.env).deploy("Do it."))
     assert report["verified"]
 
@@ -95,7 +97,7 @@ def test_the_settings_on_other_pages_run(repo, text, tmp_path):
     home = {"HOME": str(tmp_path / "home")}
     tool = re.findall(r"```python\n(.*?)```", (DOCS / "tools.md").read_text(), re.DOTALL)[0]
     commit_files(repo, {"team.yaml": text, "agent_tools/tickets.py": tool})
-    with crew({"id": "one", "goal": "Do it."}) as server:
+    with scripted_team({"id": "one", "goal": "Do it."}) as server:
         project = Project(repo, environ=os.environ | server.env | home, check="true")
         assert succeed(project.run("team.yaml", task="Do it."))["verified"]
     offered = {name for request in server.requests for name in request.tools}
@@ -112,7 +114,7 @@ def test_the_suite_of_the_manual_is_sound(repo):
         "evals/export/solution/export.py": "",
     }
     commit_files(repo, files)
-    with crew() as server:
+    with scripted_team() as server:
         done = agentflow(repo, "eval", "evals/mine.yaml", "--verify", "--json", env=server.env)
     assert [case["sound"] for case in json.loads(done.stdout)] == [True], done.stderr
 
@@ -135,7 +137,7 @@ def test_an_agentpack_manifest_runs_with_its_served_tools(repo):
 
 
 def test_an_agent_framework_definition_runs_with_its_own_endpoint(repo):
-    with crew({"id": "one", "goal": "Do it."}) as server:
+    with scripted_team({"id": "one", "goal": "Do it."}) as server:
         provider = {"type": "openai-compatible", "baseUrl": server.url, "model": "scripted"}
         definition = {"name": "Helper", "instructions": "Be brief.", "provider": provider}
         write_files(repo.parent, {"agent.json": json.dumps(definition)})

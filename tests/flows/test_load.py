@@ -13,6 +13,7 @@ from agentflow.flows.load import load_flow
 from agentflow.flows.save import save_flow
 from agentflow.settings.load import load_config
 from tests.support.repos import write_files
+from tests.support.tools import has_code
 
 INPUTS = """\
 goal: Check {{ inputs.name }}
@@ -31,6 +32,12 @@ def flow(repo):
         return load_flow(repo / name, inputs)
 
     return load
+
+
+def with_second_task(task):
+    """A flow that has this task on line 4."""
+    start = "inputs: {files: {type: list}, name: {type: string}}\ntasks:\n"
+    return f"{start}- {{id: first, goal: x, for_each: inputs.files}}\n- {{{task}}}\n"
 
 
 def test_a_task_may_set_every_field(flow):
@@ -106,28 +113,41 @@ def test_roles_may_come_from_the_repository_both_to_validate_and_to_run(flow, re
         ("id: b, goal: x, depth: 1", "no key 'depth'"),
         ("id: First, goal: x", "Two tasks have the id"),
         ("id: ../b, goal: x", "not safe"),
-        ("id: first-1, goal: x", "makes a task with the id 'first-1' too"),
-        ("id: b, goal: x, needs: [frist]", "Did you mean 'first'"),
         ("id: b, goal: x, needs: [b]", "cycle"),
         ("id: b, goal: x, agent: codx", "Did you mean 'codex'"),
-        ("id: b, command: [x], agent: codex", "both `command` and `agent`"),
-        ("id: b, command: [x, '{{ inputs.files }}']", "nothing is filled in"),
-        ("id: b, goal: x, limit: 2", "no `for_each`"),
-        ("id: b, goal: x, retries: 2", "on_error: retry"),
-        ("id: b, goal: '{{ tasks.first.x }}'", "Add 'first' to its `needs`"),
-        ("id: b, goal: x, input: ['{{ tasks.frist }}']", "Did you mean 'first'"),
-        ("id: b, goal: '{{ inputs.file }}'", "Did you mean 'files'"),
-        ("id: b, goal: '{{ input.files }}'", "is not a reference"),
-        ("id: b, goal: '{{ inputs.files[0] }}'", "is not a reference"),
-        ("id: b, goal: '{{ item }}'", "Give it a `for_each`"),
-        ("id: b, goal: x, for_each: files", "is not a reference"),
-        ("id: b, goal: x, for_each: inputs.name", "takes a list"),
     ],
 )
 def test_a_mistake_is_refused_with_file_line_and_cure(flow, task, message):
-    start = "inputs: {files: {type: list}, name: {type: string}}\ntasks:\n"
     with pytest.raises(InputError, match=rf"flow\.yaml:4: .*{message}"):
-        flow(f"{start}- {{id: first, goal: x, for_each: inputs.files}}\n- {{{task}}}\n")
+        flow(with_second_task(task))
+
+
+@pytest.mark.parametrize(
+    ("task", "code", "names"),
+    [
+        ("id: first-1, goal: x", "duplicate_task", "'first-1'"),
+        ("id: b, goal: x, needs: [frist]", "unknown_task", "Did you mean 'first'"),
+        ("id: b, command: [x], agent: codex", "bad_task_field", "`command` and `agent`"),
+        (
+            "id: b, command: [x, '{{ inputs.files }}']",
+            "bad_task_field",
+            "inputs.files in `command`",
+        ),
+        ("id: b, goal: x, limit: 2", "bad_task_field", "`for_each`"),
+        ("id: b, goal: x, retries: 2", "bad_task_field", "on_error: retry"),
+        ("id: b, goal: '{{ tasks.first.x }}'", "bad_reference", "'first' to its `needs`"),
+        ("id: b, goal: x, input: ['{{ tasks.frist }}']", "unknown_task", "Did you mean 'first'"),
+        ("id: b, goal: '{{ inputs.file }}'", "unknown_input", "Did you mean 'files'"),
+        ("id: b, goal: '{{ input.files }}'", "bad_reference", "input.files.*inputs.NAME"),
+        ("id: b, goal: '{{ inputs.files[0] }}'", "bad_reference", r"files\[0\].*inputs.NAME"),
+        ("id: b, goal: '{{ item }}'", "bad_reference", "`item`.*`for_each`"),
+        ("id: b, goal: x, for_each: files", "bad_reference", "'files'.*inputs.NAME"),
+        ("id: b, goal: x, for_each: inputs.name", "bad_reference", "list.*inputs.name"),
+    ],
+)
+def test_a_task_that_would_fail_in_the_run_is_refused_with_its_line(flow, task, code, names):
+    with pytest.raises(InputError, match=rf"flow\.yaml:4: .*{names}", check=has_code(code)):
+        flow(with_second_task(task))
 
 
 def test_other_text_in_braces_is_left_alone(flow):
@@ -137,7 +157,7 @@ def test_other_text_in_braces_is_left_alone(flow):
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "{}"])
 def test_an_empty_file_is_refused(flow, text):
-    with pytest.raises(InputError, match="empty"):
+    with pytest.raises(InputError, check=has_code("empty_flow")):
         flow(text)
 
 
@@ -148,23 +168,23 @@ def test_inputs_get_their_defaults_and_are_not_needed_to_validate(flow):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "message"),
+    ("inputs", "code", "message"),
     [
-        ({}, ":3: The input 'name' is required.*--inputs.*Whom to greet"),
-        ({"name": 1}, ":3: .*type string"),
-        ({"name": "a", "count": True}, ":4: .*type integer"),
-        ({"nmae": "a"}, "Did you mean 'name'"),
+        ({}, "missing_input", ":3: .*'name'.*--inputs.*Whom to greet"),
+        ({"name": 1}, "wrong_input_type", ":3: .*type string"),
+        ({"name": "a", "count": True}, "wrong_input_type", ":4: .*type integer"),
+        ({"nmae": "a"}, "unknown_input", "Did you mean 'name'"),
     ],
 )
-def test_inputs_are_checked(flow, inputs, message):
-    with pytest.raises(InputError, match=message):
+def test_inputs_are_checked(flow, inputs, code, message):
+    with pytest.raises(InputError, match=message, check=has_code(code)):
         flow(INPUTS, inputs)
 
 
 def test_a_flow_that_declares_no_inputs_takes_any_but_needs_those_it_names(flow):
     text = "tasks: [{id: a, goal: '{{ inputs.x.y }}'}]"
     assert flow(text, {"x": {"y": 1}, "z": 2}).inputs == {"x": {"y": 1}, "z": 2}
-    with pytest.raises(InputError, match="There is no 'y'"):
+    with pytest.raises(InputError, match="'y'", check=has_code("missing_input")):
         flow(text, {"x": {}})
 
 

@@ -14,6 +14,7 @@ from agentflow.settings.load import load_config
 from agentflow.settings.syntax import parse_yaml
 from tests.support.model_server import ModelServer, by_task
 from tests.support.repos import write_files
+from tests.support.tools import has_code
 
 TOP = Path(__file__).parents[2]
 TEAM = "agents:\n  porter:\n    prompt: Port the code.\n"
@@ -47,7 +48,9 @@ def test_the_starters_comments_are_settings_too(repo):
 
 
 def test_an_unknown_template_writes_nothing(repo):
-    with pytest.raises(InputError, match="Did you mean 'bugfix'"):
+    with pytest.raises(
+        InputError, match="Did you mean 'bugfix'", check=has_code("unknown_template")
+    ):
         init(repo, "bug-fix")
     assert not (repo / ".env.example").exists()
 
@@ -75,16 +78,24 @@ def test_the_schema_takes_a_template_and_refuses_a_misspelling():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name: x", "no roles"),
-        (TEAM + "review: nobody", "no role 'nobody'"),
-        (TEAM + "supervisor: {prompt: boss.md}", "names a file"),
-        (TEAM + "tool_folders: [/]", "need trust"),
-        (TEAM + "sandbox: {network: true}", "need trust"),
+        ("name: x", "`agents`"),
+        (TEAM + "supervisor: {prompt: boss.md}", ":4: .*prompt"),
     ],
 )
 def test_a_designed_team_must_stand_alone(text, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message, check=has_code("bad_team")):
         validate_team(text)
+
+
+def test_a_designed_team_may_name_only_its_own_roles():
+    with pytest.raises(InputError, match="no role 'nobody'"):
+        validate_team(TEAM + "review: nobody")
+
+
+@pytest.mark.parametrize("setting", ["tool_folders: [/]", "sandbox: {network: true}"])
+def test_a_designed_team_must_need_no_trust(setting):
+    with pytest.raises(InputError, check=has_code("team_needs_trust")):
+        validate_team(TEAM + setting)
 
 
 async def design(repo, server):
@@ -106,7 +117,7 @@ async def test_an_invalid_design_goes_back_with_the_reason(repo):
 async def test_designing_is_bounded(repo):
     with (
         ModelServer(lambda request: "I would rather not.") as server,
-        pytest.raises(AgentflowError, match="no valid team"),
+        pytest.raises(AgentflowError, check=has_code("team_design_failed")),
     ):
         await design(repo, server)
     assert len(server.requests) == DESIGN_TRIES

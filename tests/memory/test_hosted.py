@@ -11,6 +11,7 @@ from agentflow.memory.store import MAX_MEMORY_CHARS, MAX_RECALLED, Memories
 from agentflow.settings.identity import path_name
 from tests.support.cli import agentflow
 from tests.support.repos import make_config, make_repo
+from tests.support.tools import has_code
 
 
 def opened(repo, env, events=None, **options):
@@ -52,7 +53,7 @@ def test_memory_that_is_off_imports_nothing(repo):
 
 
 def test_hosted_memory_without_a_key_is_refused(repo):
-    with pytest.raises(InputError, match="MEM0_API_KEY"):
+    with pytest.raises(InputError, match="MEM0_API_KEY", check=has_code("missing_key")):
         Memories(make_config(repo, memory="hosted"), print)
 
 
