@@ -35,7 +35,7 @@ def choose_backend(config: Config, kind: str) -> Callable[[], MemoryBackend] | N
     key = config.key("MEM0_API_KEY")
     if not key:
         cure = "Set it, or use `--memory local`."
-        raise InputError("Hosted memory needs MEM0_API_KEY.", cure, code="missing_key")
+        raise InputError("Hosted memory needs MEM0_API_KEY.", cure, code="missing_api_key")
     # Where the state folder is named after the checkout's path, so is the owner of its memories.
     by_path = paths.project.name == path_name(paths.first_root)
     checkout = bytes(paths.first_root) if by_path else paths.project.name.encode()

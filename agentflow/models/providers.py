@@ -122,7 +122,7 @@ def find_endpoint(config: Config, provider: Provider) -> ModelEndpoint:
             f"{variable} is not set.",
             "Put it in the environment or in .env, or choose another provider with "
             f"--model PROVIDER:NAME ({', '.join(PROVIDERS)}). `agentflow demo` needs no key.",
-            code="missing_key",
+            code="missing_api_key",
         )
     return ModelEndpoint(provider, provider.url, variable, key)
 

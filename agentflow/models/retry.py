@@ -57,7 +57,7 @@ def _final_error(error: ProviderError, model: ModelConnection) -> AgentflowError
             return RunHalted(f"{url} refused the key ({error}).", cure, code="key_refused")
         case ErrorKind.BAD_KEY:
             cure = "Set AGENTFLOW_API_KEY, the only key that is sent to AGENTFLOW_BASE_URL."
-            return RunHalted(f"{url} wants a key ({error}).", cure, code="missing_key")
+            return RunHalted(f"{url} wants a key ({error}).", cure, code="missing_api_key")
         case ErrorKind.NO_CREDIT:
             cause = f"The account at {url} has no credit left ({error})."
             return RunHalted(cause, "Add some, or raise its spending limit.", code="no_credit")

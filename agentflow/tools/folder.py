@@ -43,7 +43,7 @@ class Folder:
         try:
             target = os.path.realpath(self._root / path)
         except (OSError, ValueError):
-            raise ToolError(f"{path!r} is not a usable path.", code="bad_path") from None
+            raise ToolError(f"{path!r} is not a usable path.", code="unusable_path") from None
         return name_within(PurePosixPath(self._root), PurePosixPath(target), path)
 
     def load(self, name: str) -> File | list[str]:

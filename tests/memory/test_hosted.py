@@ -53,7 +53,7 @@ def test_memory_that_is_off_imports_nothing(repo):
 
 
 def test_hosted_memory_without_a_key_is_refused(repo):
-    with pytest.raises(InputError, match="MEM0_API_KEY", check=has_code("missing_key")):
+    with pytest.raises(InputError, match="MEM0_API_KEY", check=has_code("missing_api_key")):
         Memories(make_config(repo, memory="hosted"), print)
 
 

@@ -41,7 +41,7 @@ def test_a_misspelt_provider_is_not_taken_for_a_model_of_nvidias(configure):
 
 
 def test_a_missing_key_is_named(configure):
-    with pytest.raises(InputError, match="NVIDIA_API_KEY", check=has_code("missing_key")):
+    with pytest.raises(InputError, match="NVIDIA_API_KEY", check=has_code("missing_api_key")):
         find_endpoint(configure({"AGENTFLOW_API_KEY": "for-another-host"}), NVIDIA)
 
 
@@ -83,7 +83,7 @@ async def test_another_address_gets_only_its_own_key(rig, monkeypatch, provider,
                 monkeypatch.setenv(f"{name}_{setting}", elsewhere.url)
         monkeypatch.setenv("LANGSMITH_GATEWAY", elsewhere.url)
         rig = rig(http_error(401), model=f"{provider}:m", env={"AGENTFLOW_API_KEY": key})
-        code = "key_refused" if key else "missing_key"
+        code = "key_refused" if key else "missing_api_key"
         with pytest.raises(RunHalted, match="AGENTFLOW_API_KEY", check=has_code(code)):
             await rig.ask()
     headers = rig.sent.headers

@@ -143,7 +143,7 @@ async def test_wrong_paths_are_named(files, root):
     )
     assert "../x" in await files.fails("read", "outside_project", path="../x")
     assert ".git/HEAD" in await files.fails("read", "inside_git_folder", path=".git/HEAD")
-    await files.fails("read", "bad_path", path="nul\0")
+    await files.fails("read", "unusable_path", path="nul\0")
     assert files.saw == files.wrote == []
 
 
