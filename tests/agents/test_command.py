@@ -8,7 +8,7 @@ import pytest
 
 from agentflow import Project
 from agentflow.core import events as ev
-from tests.flows.test_examples import crew, examples, succeed
+from tests.flows.test_examples import examples, scripted_team, succeed
 from tests.support.model_server import plan
 from tests.support.repos import commit_files
 from tests.support.runs import deploy, run_flow, task
@@ -150,6 +150,6 @@ def test_the_supervisor_can_give_it_a_task(repo):
 def test_the_examples_of_the_manual_run(repo, text):
     commit_files(repo, {"agentflow.yaml": text})
     role = text.split()[1].removesuffix(":")
-    with crew(task("a", agent=role)) as server:
+    with scripted_team(task("a", agent=role)) as server:
         report = succeed(Project(repo, environ=os.environ | server.env).deploy("Do it."))
     assert [(one["agent"], one["status"]) for one in report["tasks"]] == [(role, "merged")]

@@ -17,7 +17,7 @@ from agentflow.git.untracked import changed_after
 from agentflow.git.worktree import Worktree
 from agentflow.git.worktree_paths import filesystem_time
 from agentflow.tools.folder import Folder
-from agentflow.tools.tree import File, Missing
+from agentflow.tools.tree import File, PathNotFound
 
 # A larger change is taken to be generated, and is not compared with other workers' lines.
 _MOST_FILES = 300
@@ -230,7 +230,7 @@ class ChangeTracker:
     def _text(self, path: str) -> str | None:
         try:
             file = Folder(self.worktree.path).load(path)
-        except Missing:
+        except PathNotFound:
             return None
         if not isinstance(file, File) or file.binary or file.size > _MOST_BYTES:
             raise ToolError(f"{path} is not a source file.")

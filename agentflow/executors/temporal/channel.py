@@ -19,7 +19,7 @@ from agentflow.core.messages import Usage
 from agentflow.core.secrets import Secrets
 from agentflow.executors.temporal.connection import HEARTBEAT_TIMEOUT, UNBOUNDED, activity_result
 from agentflow.executors.temporal.messages import CALL, CHUNK_BYTES, Frame, JobAddress, pack, unpack
-from agentflow.models.budget import Budget, worst_case
+from agentflow.models.budget import RunBudget, worst_case
 from agentflow.models.prices import Price
 from agentflow.store.codec import encode
 
@@ -103,7 +103,7 @@ class Channel:
         return answer
 
 
-class SharedBudget(Budget):
+class SharedBudget(RunBudget):
     """Reserves from the supervisor's budget, which is the only one."""
 
     @asynccontextmanager

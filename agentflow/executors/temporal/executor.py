@@ -45,7 +45,7 @@ from agentflow.executors.temporal.messages import (
     checks_queue,
 )
 from agentflow.git.repository import Repository
-from agentflow.models.budget import Budget
+from agentflow.models.budget import RunBudget
 from agentflow.settings.config import Config
 from agentflow.settings.stored import storable
 from agentflow.store.codec import validate
@@ -59,7 +59,7 @@ _SILENCE_SECONDS = 30
 
 
 class RemoteExecutor:
-    def __init__(self, config: Config, repo: Repository, budget: Budget, emit: ev.Emit) -> None:
+    def __init__(self, config: Config, repo: Repository, budget: RunBudget, emit: ev.Emit) -> None:
         """Raise InputError unless both the remote and the server answer."""
         assert config.settings.remote
         self._config = config

@@ -29,7 +29,7 @@ from agentflow.executors.temporal.messages import (
     unpack,
 )
 from agentflow.git.repository import SAVED, Repository, rescue_ref
-from agentflow.models.budget import Budget, worst_case
+from agentflow.models.budget import RunBudget, worst_case
 from agentflow.models.prices import Tokens
 from agentflow.store.codec import decode, decode_record, validate
 
@@ -51,7 +51,7 @@ class RemoteJob:
         spec: JobSpec,
         engine: EngineClient | None,
         transport: GitTransport,
-        budget: Budget,
+        budget: RunBudget,
         emit: ev.Emit,
     ) -> None:
         self.worker: str | None = None
