@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from functools import cache, partial
 from posixpath import basename
 
-from agentflow.checks.detect import MAKEFILES
-from agentflow.checks.doctests import with_old_doctests
+from agentflow.checks.added_tests import only_adds_tests
 from agentflow.checks.runner_files import RunnerFiles
-from agentflow.checks.setup.install import MANIFESTS
-from agentflow.checks.syntax import only_adds_tests, split_rust
 from agentflow.core.outcomes import CheckResult
-from agentflow.ecosystems.files import ProjectFiles
+from agentflow.ecosystems.manifests import is_manifest
+from agentflow.ecosystems.registry import any_of, ecosystem_of, ecosystems
 from agentflow.git.changes import ABSENT, tree_changes
 from agentflow.git.repository import Repository
 from agentflow.git.trees import commit_with
@@ -21,16 +18,16 @@ _TEST_PATH = re.compile(
     r"""(^|/)(tests?|e2e|testdata|test[-_]\w+|__(tests|snapshots|mocks|fixtures)__)/
     |^(specs?|fixtures|golden|snapshots)/
     |(^|/)(tests?|test[-_][^/]+|[^/]+[-_.]tests?|[^/]+Tests?)\.\w+$
-    |\.spec\.[cm]?[jt]sx?$|_spec\.(rb|lua|js)$|\.(snap|golden)$""",
+    |\.(snap|golden)$""",
     re.VERBOSE,
 )
+_ECOSYSTEM_TEST_PATH = any_of(one.tests.paths for one in ecosystems())
 _NEVER_A_TEST = re.compile(r"^(\.|docs?/)|(^|/)README[^/]*$|^specs?/.*\.md$")
 _PROSE = re.compile(r"(^|/)(docs?/|\.|[A-Z]+$)|\.(md|rst|txt|adoc|png|jpe?g|gif|svg|ico)$")
-_PYTHON_TEST = re.compile(r"\.py::(\w+::)*test\w*(\[|$)")
 
 
-class Change:
-    """What lies between two commits, as one check sees it. Making one, or a commit, calls git."""
+class SplitChange:
+    """The difference between two commits, as one check sees it. Its constructor calls git."""
 
     def __init__(
         self, repo: Repository, before: str, after: str, command: str, results: list[CheckResult]
@@ -41,51 +38,52 @@ class Change:
         modes = {} if before == after else tree_changes(repo.git, before, after)
         self.added = {path for path, (old, _) in modes.items() if old == ABSENT}
         self.deleted = {path for path, (_, new) in modes.items() if new == ABSENT}
-        tops = ("package.json", *MAKEFILES)
-        trees = [ProjectFiles(tops, partial(self._read, commit)) for commit in (before, after)]
-        self._runner = runner = RunnerFiles(command, trees)
+        versions = [partial(self._read, commit) for commit in (before, after)]
+        self._runner = runner = RunnerFiles(command, versions)
 
         reported = set(_test_files(results)) & modes.keys()
         self._runner_files = [p for p in modes if p not in reported and runner.is_whole(p)]
         others = [p for p in modes if p not in self._runner_files and not is_manifest(p)]
         self._test_files = [p for p in others if p in reported or _looks_like_a_test(p)]
         self._code_files = [p for p in others if p not in self._test_files]
-        # For each Rust file: its code and its tests, before and after.
-        self._rust = {
-            path: [split_rust(self._read(commit, path) or b"") for commit in (before, after)]
+        # For each file of code that may hold tests too: its code and its tests, before and after.
+        self._split = {
+            path: [split(source) for source in self._versions(path)]
             for path in self._code_files
-            if path.endswith(".rs")
+            if (split := ecosystem_of(path).tests.split_source)
         }
         self._old_doctests = dict(self._edited_doctests(results))
-        self._old_runner_parts = dict(self._spliced(modes.keys() - set(self._runner_files)))
+        self._old_runner_parts = dict(
+            self._edited_runner_parts(modes.keys() - set(self._runner_files))
+        )
 
         # The changed files that hold tests, or their helpers and data.
-        self.tests = self._test_files + [p for p, (a, b) in self._rust.items() if a[1] != b[1]]
-        # Those of them that were there, and to which more was done than to add tests.
+        self.tests = self._test_files + [p for p, (a, b) in self._split.items() if a[1] != b[1]]
+        # The old test files whose edit did more than add tests.
         self.edited_tests = [*filter(self._was_edited, self.tests), *self._old_doctests]
-        # Those that are gone, with no file of the same name or content in their place.
+        # The test files that are gone, with no new file of the same name or content.
         self.deleted_tests = self._deleted_tests()
         # The changed files that say how the tests are run, and those of them that are programs.
         self.runner = [*self._runner_files, *self._old_runner_parts]
         self.scripts = runner.scripts & set(self.runner)
-        # The changed files in which a test could be expected to show a change.
-        same = {path for path, (old, new) in self._rust.items() if old[0] == new[0]}
+        # The changed files whose change a test could be expected to notice.
+        same = {path for path, (old, new) in self._split.items() if old[0] == new[0]}
         self.source = [p for p in self._code_files if not _PROSE.search(p) and p not in same]
         self.has_code = bool(self._code_files)
 
     def old_tests_on_new_code(self) -> str:
-        rust = {p: new[0] + old[1] for p, (old, new) in self._rust.items() if p in self.tests}
+        joined = {p: new[0] + old[1] for p, (old, new) in self._split.items() if p in self.tests}
         taken = [*self._test_files, *self._runner_files]
-        written = self._old_runner_parts | self._old_doctests | rust
+        written = self._old_runner_parts | self._old_doctests | joined
         return commit_with(self._repo, self._after, self._before, taken, written)
 
     def new_tests_on_old_code(self) -> str:
-        rust = {p: old[0] + new[1] for p, (old, new) in self._rust.items() if p in self.tests}
+        joined = {p: old[0] + new[1] for p, (old, new) in self._split.items() if p in self.tests}
         taken = set(self._code_files) - set(self.runner)
-        return commit_with(self._repo, self._after, self._before, taken, rust)
+        return commit_with(self._repo, self._after, self._before, taken, joined)
 
     def runner_alone(self, commit: str) -> str:
-        """One of the two commits, without its code and its tests."""
+        """Make a commit that has only the manifests and the runner's files of `commit`."""
         needed = [
             path
             for path in self._repo.files(commit)
@@ -93,37 +91,33 @@ class Change:
         ]
         return commit_with(self._repo, self._repo.empty_root(), commit, needed, {})
 
-    def _spliced(self, paths: Iterable[str]) -> Iterable[tuple[str, bytes]]:
+    def _versions(self, path: str) -> tuple[bytes, bytes]:
+        return self._read(self._before, path) or b"", self._read(self._after, path) or b""
+
+    def _edited_runner_parts(self, paths: Iterable[str]) -> Iterable[tuple[str, bytes]]:
         """Each file that holds more than the runner's settings, with those as they were."""
         for path in sorted(filter(self._runner.is_mixed, paths)):
-            old, new = (
-                (self._read(commit, path) or b"").decode("utf-8-sig", "replace")
-                for commit in (self._before, self._after)
-            )
-            if (spliced := self._runner.spliced(path, new, old) if new else old) != new:
-                yield path, spliced.encode()
+            old, new = (source.decode("utf-8-sig", "replace") for source in self._versions(path))
+            if (restored := self._runner.restored(path, new, old) if new else old) != new:
+                yield path, restored.encode()
 
     def _edited_doctests(self, results: list[CheckResult]) -> Iterable[tuple[str, bytes]]:
         """Each file of code whose doctests the check runs, with those as they were."""
         tested = {test.file for result in results for test in (result.tests or {}).values()}
         for path in self._code_files:
-            if path in tested and path.endswith(".py"):
-                old, new = (
-                    self._read(commit, path) or b"" for commit in (self._before, self._after)
-                )
-                if (spliced := with_old_doctests(new, old)) != new:
-                    yield path, spliced
+            if path in tested and (restore := ecosystem_of(path).tests.with_old_doctests):
+                old, new = self._versions(path)
+                if (restored := restore(new, old)) != new:
+                    yield path, restored
 
     def _was_edited(self, path: str) -> bool:
-        old: bytes | None
-        new: bytes | None
-        if path in self._rust:
-            (_, old), (_, new) = self._rust[path]
+        if path in self._split:
+            (_, old), (_, new) = self._split[path]
         elif path in self.added:
             return False
         else:
-            old, new = self._read(self._before, path), self._read(self._after, path)
-        return bool(old) and not (old and new and only_adds_tests(path, old, new))
+            old, new = self._versions(path)
+        return bool(old) and not (new and only_adds_tests(path, old, new))
 
     def _deleted_tests(self) -> list[str]:
         if not (gone := sorted(self.deleted.intersection(self.tests))):
@@ -137,19 +131,13 @@ class Change:
         ]
 
 
-def is_manifest(path: str) -> bool:
-    return any(fnmatchcase(basename(path), glob) for glob in MANIFESTS)
-
-
 def _looks_like_a_test(path: str) -> bool:
-    return bool(_TEST_PATH.search(path)) and not _NEVER_A_TEST.search(path)
+    named_so = _TEST_PATH.search(path) or _ECOSYSTEM_TEST_PATH.search(path)
+    return bool(named_so) and not _NEVER_A_TEST.search(path)
 
 
 def _test_files(results: list[CheckResult]) -> Iterable[str]:
-    """Doctests, linters' plugins and Rust's unit tests name files of the code, and are left out."""
     for result in results:
         for name, test in (result.tests or {}).items():
-            if not test.file or test.whole or test.file.endswith(".rs"):
-                continue
-            if not test.file.endswith(".py") or _PYTHON_TEST.search(name):
+            if test.file and not test.whole and ecosystem_of(test.file).tests.is_in_test_file(name):
                 yield test.file

@@ -1,14 +1,16 @@
-"""Takes the checks' worktree back to a commit and what the set-up made of it."""
+"""Resets the checks' worktree to a commit, and keeps what the set-up made where that is valid."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from agentflow.checks import leftovers
-from agentflow.checks.change import is_manifest
 from agentflow.checks.leftovers import Listing, delete_others, list_files
 from agentflow.core.protocols import Shell
 from agentflow.ecosystems.files import scan
+from agentflow.ecosystems.generated import Trait, has_trait
+from agentflow.ecosystems.manifests import is_manifest
+from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.copies import copy_in
 from agentflow.git.repository import Repository
@@ -25,37 +27,37 @@ class CheckWorktree:
         self._given_setup = given_setup
         self._private = [shell.scratch, shell.private / "home"]
         self._private_files: Listing = {}
-        self._copies: Listing = {}  # Those of `.worktreeinclude`.
+        self._copies: Listing = {}  # The files that were copied for `.worktreeinclude`.
         self._prepared: Listing = {}  # The copies, and what the set-up made beside them.
-        self._built = False  # Whether what the set-up did holds only for the commit that it saw.
-        self._builds_dependencies = False  # Whether it may have put its own output among them.
-        self._copies_source = False  # Whether some of them are copies of the project's folders.
-        self._edited = False  # Whether it changed tracked files, which every reset undoes.
+        self._built = False  # The set-up's work is valid only for the commit that it ran on.
+        self._builds_dependencies = False  # The set-up may have built some of the dependencies.
+        self._copies_source = False  # Some dependencies are copies of the project's folders.
+        self._edited = False  # The set-up changed tracked files, which every reset undoes.
 
     @os_errors_halt_run()
-    def note_start(self) -> None:
+    def record_start(self) -> None:
         self._private_files = list_files(self._private)
         self._copies = self._prepared = list_files(self._untracked())
 
     @os_errors_halt_run()
-    def note_setup(self, *, failed: bool) -> None:
+    def record_setup(self, *, failed: bool) -> None:
         self._private_files = list_files(self._private)
         self._prepared = {
             path: state
             for path, state in list_files(self._untracked()).items()
-            if path in self._copies or not (is_manifest(path.name) or "__pycache__" in path.parts)
+            if path in self._copies or not _is_byproduct(f"{path.parent.name}/{path.name}")
         }
         edited = self.worktree.git.run("diff", "-z", "--name-only", "--ignore-submodules").fields
-        self._edited = any(not is_manifest(path) and ".egg-info/" not in path for path in edited)
+        self._edited = not all(map(_is_byproduct, edited))
         made = any(self._prepared[path] for path in self._prepared.keys() - self._copies.keys())
-        tree = scan(self.worktree.path, depth=1)
-        self._copies_source = leftovers.has_local_dependencies(tree)
-        self._builds_dependencies = leftovers.may_build(self._given_setup, tree)
+        project = scan(self.worktree.path, depth=1)
+        self._copies_source = any(one.packages.copies_source(project) for one in ecosystems())
+        self._builds_dependencies = leftovers.may_build(self._given_setup, project)
         self._built = failed or made or self._builds_dependencies or self._copies_source
 
     @os_errors_halt_run()
     def reset(self, commit: str) -> bool:
-        """Return whether the last set-up still holds."""
+        """Return whether the last set-up is still valid."""
         last = self.worktree.head
         changed = [] if last == commit else self._repo.changed_files(last, commit)
         self.worktree.switch(commit)
@@ -63,14 +65,14 @@ class CheckWorktree:
         new_manifests = any(map(is_manifest, changed))
         deleted = any(not (self.worktree.path / path).exists() for path in changed)
         if new_manifests or deleted:
-            self._delete(leftovers.cargo_programs)
+            self._delete(leftovers.stale_outputs)
         outdated = new_manifests or self._edited or (self._built and bool(changed))
         if not outdated and delete_others(self._untracked(), self._prepared):
             return True
         # An installer need not remove a package that is dropped, nor renew its copy of the source.
         reinstall = new_manifests or self._copies_source or (deleted and self._builds_dependencies)
         if reinstall:
-            self._delete(lambda path: [path] * leftovers.is_dependency(path))
+            self._delete(lambda path: [path] * leftovers.is_installed(path))
         self._touch_manifests(changed)
         if not delete_others(self._untracked(), self._copies) or reinstall:
             copy_in(self._repo, self.worktree.path, self.worktree.copied)
@@ -83,13 +85,19 @@ class CheckWorktree:
             delete(path)
 
     def _touch_manifests(self, changed: list[str]) -> None:
-        """uv reuses its last build of a folder, unless the manifest there is newer."""
+        """An installer may reuse its last build of a folder, unless the manifest there is newer."""
+        names = [name for one in ecosystems() for name in one.packages.rebuild_triggers]
         for folder in {parent for path in changed for parent in Path(path).parents}:
-            for name in ("pyproject.toml", "setup.py"):
+            for name in names:
                 if (manifest := self.worktree.path / folder / name).is_file():
                     os.utime(manifest, follow_symlinks=False)
 
     def _untracked(self) -> list[Path]:
-        """Ignored files too. A folder with no tracked file stands for all that is in it."""
+        """Ignored files are included. A folder with no tracked file is listed as one path."""
         found = self.worktree.git.run("ls-files", "-z", "--others", "--directory").fields
         return [self.worktree.path / path for path in found]
+
+
+def _is_byproduct(path: str) -> bool:
+    """Whether a set-up can write it without having built anything, as it may a lock file."""
+    return is_manifest(path) or any(has_trait(part, Trait.BYPRODUCT) for part in path.split("/"))

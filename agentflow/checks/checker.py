@@ -16,10 +16,11 @@ from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
+from agentflow.prompts import render
 from agentflow.sandbox.factory import Sandbox
 from agentflow.settings.config import Config
 
-CHECKS = "_checks"  # The worktree's name. No task's id starts so.
+WORKTREE_NAME = "_checks"  # No task's id starts with an underscore.
 _SETUP_CHARS = 3_000
 
 
@@ -40,9 +41,9 @@ class Checker:
         async with self._lock:
             folder, shell, setup = self._opened or await self._open(request.commit)
             if not await in_thread(folder.reset, request.commit):
-                setup.forget()
+                setup.invalidate()
             if done := await setup.ensure(check=request.command):
-                await in_thread(folder.note_setup, failed=not done.ok)
+                await in_thread(folder.record_setup, failed=not done.ok)
             try:
                 result = await run_check(
                     shell, request.command, timeout=limit, junit=junit, only=request.only
@@ -53,14 +54,14 @@ class Checker:
         if done is None or done.ok:
             return result
         error = clip(done.output, _SETUP_CHARS).strip() or f"It exited with status {done.code}."
-        output = f"The set-up failed:\n{error}\n\n{result.output}"
+        output = render("checks.setup_failed", error=error) + f"\n\n{result.output}"
         return replace(result, output=output, setup_error=error)
 
     async def close(self) -> None:
         if self._opened:
             folder, shell, _ = self._opened
             await shell.close()
-            with suppress(AgentflowError, OSError):  # On a full disk, say. `clean` removes it.
+            with suppress(AgentflowError, OSError):  # If this fails, `clean` removes it.
                 await in_thread(folder.worktree.remove)
 
     async def _open(self, commit: str) -> tuple[CheckWorktree, Shell, Setup]:
@@ -68,13 +69,13 @@ class Checker:
         assert self._opened
         folder, shell, _ = self._opened
         await shell.run("true", timeout=None)  # The first command fills the home folder.
-        await in_thread(folder.note_start)
+        await in_thread(folder.record_start)
         return self._opened
 
     def _create(self, commit: str) -> None:
-        # A killed run may have left one, with no record of what its set-up made.
-        Worktree(self._repo, self._run, CHECKS, commit).remove()
-        worktree = Worktree.open(self._repo, self._run, CHECKS, commit)
+        # A killed run may have left the worktree, with no record of what its set-up made.
+        Worktree(self._repo, self._run, WORKTREE_NAME, commit).remove()
+        worktree = Worktree.open(self._repo, self._run, WORKTREE_NAME, commit)
         shell = self._sandbox.shell(worktree.path)
         folder = CheckWorktree(self._repo, worktree, shell, self._settings.setup or None)
         self._opened = folder, shell, self._setups.create(worktree, shell, None)

@@ -7,23 +7,24 @@ from dataclasses import dataclass, field, replace
 
 from agentflow.core.outcomes import CheckResult, TestResult, TestStatus
 from agentflow.core.text import listing
+from agentflow.ecosystems.registry import any_of, ecosystems
 
-Tests = Mapping[str, TestResult]
-WHOLE_CHECK = "the check as a whole"  # Stands for a test, where no test accounts for a failure.
-CASE = re.compile(r"^(.*?::[\w:]+)[\[/].*", re.S)  # pytest's parameters, or a Go subtest.
-PLACE = re.compile(r"^[^[]*(::| > )| #\d+$")  # What a test's name loses when it moves.
-VARIES = re.compile(r"\d+\.\d+|\d+ ?m?s\b|0x[0-9a-f]+")
-TOTALS = re.compile(r"^(?:.*\b\d+ passed|Ran \d+ test|. duration_ms).*", re.M)
+TestResults = Mapping[str, TestResult]
+WHOLE_CHECK = "the check as a whole"  # A test's name, for a failure that no test explains.
+_CASE = re.compile(r"^(.*?::[\w:]+)[\[/].*", re.S)  # A test with parameters, or a subtest.
+_LOCATION = re.compile(r"^[^[]*(::| > )| #\d+$")  # The parts of a name that a move changes.
+_TIMES_AND_ADDRESSES = re.compile(r"\d+\.\d+|\d+ ?m?s\b|0x[0-9a-f]+")
+_TOTALS = re.compile(f"^(?:{any_of(one.tests.totals for one in ecosystems()).pattern}).*", re.M)
 
 
 @dataclass
 class Comparison:
-    broken: list[str]  # They fail, or cannot run, and passed before or are new.
+    broken: list[str]  # TestResults that passed before or are new, and now fail or cannot run.
     reason: str  # Empty unless the change makes the check worse.
     removed: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     added_skipped: list[str] = field(default_factory=list)
-    moved: dict[str, str] = field(default_factory=dict)  # The old name of each, by its new one.
+    moved: dict[str, str] = field(default_factory=dict)  # Each moved test's new name and old name.
 
     @property
     def worse(self) -> bool:
@@ -32,7 +33,7 @@ class Comparison:
 
 def compare(before: CheckResult, after: CheckResult) -> Comparison:
     """Judge a change by the check before and after it."""
-    if reason := _collapse(before, after):
+    if reason := _incomparable(before, after):
         return Comparison(_newly_failing(before, after), reason)
     new = after.tests or {}
     moved = _moves(before.tests or {}, new)
@@ -54,7 +55,7 @@ def compare(before: CheckResult, after: CheckResult) -> Comparison:
 
 
 def status_of(name: str, result: CheckResult) -> TestStatus | None:
-    """How a test, a file or the whole check fared. None if this run does not say."""
+    """The status of a test, a file or the whole check. It is None if this run does not say."""
     tests = result.tests or {}
     if name == WHOLE_CHECK:
         return "passed" if result.green else "failed"
@@ -75,13 +76,15 @@ def only_old_failures(base: CheckResult, final: CheckResult) -> bool:
     if final.failing:
         moved = _moves(base.tests or {}, final.tests or {})
         return {moved.get(name, name) for name in final.failing} <= set(base.failing)
-    # No test is named, so only the same words after the tests show that it is the same failure.
-    words, earlier = (VARIES.sub("", TOTALS.split(one.output)[-1]).split() for one in (final, base))
+    # No test failed, so the failure is the same only if the output after the tests is the same.
+    words, earlier = (
+        _TIMES_AND_ADDRESSES.sub("", _TOTALS.split(one.output)[-1]).split() for one in (final, base)
+    )
     return bool(words) and words == earlier
 
 
 def combine_runs(runs: Sequence[CheckResult]) -> CheckResult:
-    """Runs on one tree as one. A test passed if it ever did, and the check if one whole run did."""
+    """Merge runs on one tree. A test passed if it ever did, and the check if one whole run did."""
     best = max(reversed(runs), key=lambda run: (run.passed, not run.timed_out, bool(run.tests)))
     tests = {name: test for run in runs for name, test in (run.tests or {}).items()}
     for name in flaky_in(runs):
@@ -93,7 +96,7 @@ def combine_runs(runs: Sequence[CheckResult]) -> CheckResult:
 
 
 def flaky_in(runs: Sequence[CheckResult]) -> list[str]:
-    """What failed in one of these runs on one tree, and passed in another."""
+    """The tests that failed in one of these runs on one tree, and passed in another."""
     failed = dict.fromkeys(name for run in runs for name in failures(run))
     return [name for name in failed if any(status_of(name, run) == "passed" for run in runs)]
 
@@ -102,15 +105,15 @@ def failures(result: CheckResult) -> list[str]:
     return [] if result.green else result.failing or [WHOLE_CHECK]
 
 
-def _moves(old: Tests, new: Tests) -> dict[str, str]:
+def _moves(old: TestResults, new: TestResults) -> dict[str, str]:
     """A test has moved if one of its name is gone from one file or class and new in another."""
     gone = defaultdict(list)
     for name in sorted(old.keys() - new.keys()):
         if not old[name].whole:
-            gone[PLACE.sub("", name)].append(name)
+            gone[_LOCATION.sub("", name)].append(name)
     moved = {}
     for name in sorted(new.keys() - old.keys()):
-        if alike := gone.get(PLACE.sub("", name)):
+        if alike := gone.get(_LOCATION.sub("", name)):
             inner = name.partition("::")[2]
             moved[name] = max(alike, key=lambda each: each.partition("::")[2] == inner)
             alike.remove(moved[name])
@@ -121,15 +124,17 @@ def _added_skipped(before: CheckResult, after: CheckResult) -> list[str]:
     old = before.tests or {}
     if before.partial or (not old and not before.no_tests):
         return []
-    known = {_family(name) for name, test in old.items() if test.status == "skipped"}
+    known = {_without_case(name) for name, test in old.items() if test.status == "skipped"}
     return [
         name
         for name, test in (after.tests or {}).items()
-        if test.status == "skipped" and _family(name) not in known and not status_of(name, before)
+        if test.status == "skipped"
+        and _without_case(name) not in known
+        and not status_of(name, before)
     ]
 
 
-def _collapse(before: CheckResult, after: CheckResult) -> str:
+def _incomparable(before: CheckResult, after: CheckResult) -> str:
     """Why `after` is worse, if it is too damaged to be compared test by test."""
     if after.timed_out and not before.timed_out:
         return "The check reached its time limit, and did not before."
@@ -145,14 +150,14 @@ def _fresh_failures(before: CheckResult, after: CheckResult) -> list[str]:
 
 
 def _newly_failing(before: CheckResult, after: CheckResult) -> list[str]:
-    """The fresh failures, but for tests that a red `before` did not get as far as running."""
+    """The new failures, except for tests that a failing `before` did not get to run."""
     old = before.tests or {}
-    blind = not before.green and (before.partial or not old)
+    incomplete = not before.green and (before.partial or not old)
     unloaded = [name for name in before.failing if old[name].whole]
     return [
         name
         for name in _fresh_failures(before, after)
-        if name in old or not (blind or any(_within(name, unit) for unit in unloaded))
+        if name in old or not (incomplete or any(_within(name, unit) for unit in unloaded))
     ]
 
 
@@ -163,7 +168,7 @@ def _losses(before: CheckResult, after: CheckResult) -> tuple[list[str], list[st
     units = {name: test.status for name, test in new.items() if test.whole}
     cut_short = after.timed_out or (after.partial and bool(fresh))
     # The ids of cases may come from the code under test. What counts is how many there are.
-    fewer = Counter(map(_family, old)) - Counter(map(_family, new))
+    fewer = Counter(map(_without_case, old)) - Counter(map(_without_case, new))
     removed, skipped, unreached = [], [], []
     for name, test in old.items():
         around = {status for unit, status in units.items() if _within(name, unit)}
@@ -173,18 +178,18 @@ def _losses(before: CheckResult, after: CheckResult) -> tuple[list[str], list[st
             continue
         elif cut_short or ("failed" in around and fresh):
             unreached += [] if after.timed_out else [name]
-        elif fewer[_family(name)]:
+        elif fewer[_without_case(name)]:
             removed.append(name)
     return removed, skipped, unreached
 
 
-def _family(name: str) -> str:
-    return CASE.sub(r"\1", name)
+def _without_case(name: str) -> str:
+    return _CASE.sub(r"\1", name)
 
 
 def _within(name: str, unit: str) -> bool:
     return name.startswith(unit if unit.endswith("/") else f"{unit}::")
 
 
-def _has_tests_in(unit: str, tests: Tests) -> bool:
+def _has_tests_in(unit: str, tests: TestResults) -> bool:
     return any(_within(name, unit) for name in tests)

@@ -20,5 +20,5 @@ git update-index -q --refresh || true
 
 
 def hook_command(hook: str, before: str) -> str:
-    """A shell line that runs the hook's text with all that the folder adds to `before` staged."""
+    """A shell script that runs the hook with the changes from `before` to HEAD staged."""
     return _SCRIPT.format(hook=shlex.quote(hook), before=before)

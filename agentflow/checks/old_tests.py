@@ -1,4 +1,4 @@
-"""Has the old tests judge the new code, and the new tests the old."""
+"""Runs the old tests on the new code, and the new tests on the old code."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -19,14 +19,14 @@ StillRuns = Literal["yes", "some", "no", "unknown"]
 @dataclass
 class TestChanges:
     changed: list[ChangedTest] = field(default_factory=list)
-    # They failed before, and still fail in their old form, but not in their new one.
+    # Tests that failed before, and now pass only because they were edited.
     rewritten: list[str] = field(default_factory=list)
     evidence: str = ""
     still_runs: StillRuns = "yes"
 
 
 async def find_changed_tests(checked: CheckedChange, others: Collection[str] = ()) -> TestChanges:
-    """`others` are the files' endings that only the project's other checks have tests in."""
+    """`others` are the suffixes of files that only the project's other checks test."""
     before, after, change = checked.before, checked.after, await checked.change()
     edited = [p for p in (*change.edited_tests, *change.runner) if splitext(p)[1] not in others]
     changes = TestChanges(_lost(before, after, edited))
@@ -60,13 +60,13 @@ async def find_changed_tests(checked: CheckedChange, others: Collection[str] = (
     if unnamed and made_green and (before.tests is None or change.runner):
         failing = [WHOLE_CHECK]
     moved = compare(before, after).moved
-    told = {one.test for one in changes.changed} | {moved.get(n, n) for n in after.failing}
-    failing = [name for name in failing if name not in told]
+    reported = {one.test for one in changes.changed} | {moved.get(n, n) for n in after.failing}
+    failing = [name for name in failing if name not in reported]
     changes.rewritten = sorted(
         await old.confirm([n for n in failing if not old.count(n, "passed")])
     )
     failing = await _not_flaky(old, new, [n for n in failing if n not in changes.rewritten])
-    watched = [n for n in checked.watched if n not in told and status_of(n, result) == "passed"]
+    watched = [n for n in checked.watched if n not in reported and status_of(n, result) == "passed"]
     failing += sorted(await broken_by_change(old, new, watched, times=1))
     changes.changed += [ChangedTest(n, "fails", _files(n, before, edited)) for n in failing]
     return changes
@@ -80,26 +80,26 @@ async def find_proving_tests(checked: CheckedChange) -> list[str]:
     passing = [WHOLE_CHECK] if after.tests is None else [*after.tests]
     passing = [name for name in passing if status_of(name, after) == "passed"]
     run_anew = set(passing if change.runner else _in_files(after, change.tests))
-    mended = [n for n in passing if n not in run_anew and status_of(n, before) == "failed"]
+    fixed = [n for n in passing if n not in run_anew and status_of(n, before) == "failed"]
     if not (change.tests or change.runner):
-        return mended
+        return fixed
     commit = await in_thread(change.new_tests_on_old_code)
     only = () if change.runner else _selection(after, change.tests)
     result = await checked.runner.run(CheckRequest(commit, checked.new_command, only), "old_code")
     failed = [name for name in passing if status_of(name, result) == "failed"]
-    # One new import fails a whole file, whose old tests prove nothing by that.
+    # One new import fails a whole file, so the failure of its old tests proves nothing.
     own = [n for n in failed if n in (result.tests or {}) or status_of(n, before) != "passed"]
-    # Where a helper changed too, only this run knows whether the code is what mended a test.
-    return list(dict.fromkeys([*(own or failed), *(mended if only else ())]))
+    # Where a helper changed too, only this run knows whether the code is what fixed a test.
+    return list(dict.fromkeys([*(own or failed), *(fixed if only else ())]))
 
 
 async def _not_flaky(old: Repeats, new: Repeats, failing: list[str]) -> list[str]:
-    """Of the old tests that have failed on the new code, those that the code is to blame for.
+    """The old tests that fail on the new code because of that code, and not at random.
 
-    Most are meant to fail, so the old code is repeated only for one that also passes.
+    Most are meant to fail, so a test is repeated on the old code only if it also passes.
     """
     passing = await new.until("passed", failing, alone=True, most=CONFIRMATIONS)
-    # What does not pass alone on the old code either can be judged only by whole runs.
+    # A test that does not pass alone on the old code either can be judged only by whole runs.
     doubted = set(failing) - passing
     doubted -= await old.until("passed", doubted, alone=True, most=1)
     passing |= await new.until("passed", doubted, most=CONFIRMATIONS)
@@ -116,7 +116,7 @@ def _lost(before: CheckResult, after: CheckResult, edited: list[str]) -> list[Ch
 
 
 def _files(name: str, result: CheckResult, edited: list[str]) -> tuple[str, ...]:
-    """A test's own file, or where that is not known all that may have changed it."""
+    """A test's own file. If that is not known, all the files that may have changed the test."""
     test = (result.tests or {}).get(name)
     return (test.file,) if test and test.file else tuple(edited)
 
@@ -128,7 +128,7 @@ def _in_files(result: CheckResult, files: Collection[str]) -> list[str]:
 
 
 def _selection(result: CheckResult, files: Collection[str]) -> tuple[str, ...]:
-    """What to ask for, to run these files. A file with no tests may be the helper of any."""
+    """The names that select these files. A file with no tests may help any, so then all run."""
     tests = {name: test.file for name, test in (result.tests or {}).items() if test.file in files}
     if set(tests.values()) != set(files):
         return ()

@@ -10,43 +10,40 @@ from agentflow.checks.detect import CheckCommand, find_checks
 from agentflow.checks.old_tests import TestChanges, find_changed_tests
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.runner import NO_TESTS, CheckRunner
-from agentflow.checks.still_testing import note_lost_tests
+from agentflow.checks.still_testing import detect_lost_tests
 from agentflow.core.events import CheckKind
 from agentflow.core.executor import Rejection
 from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.registry import ecosystems
 
-_SUFFIXES = {
-    "python": ".py",
-    "node": ".js .jsx .mjs .cjs .ts .tsx .mts .cts",
-    "go": ".go",
-    "rust": ".rs",
-}
+_SUFFIXES = {one.name: one.suffixes for one in ecosystems() if one.suffixes}
 
 
 @dataclass
 class Comparisons:
-    """Two commits, by every check that either has."""
+    """Two commits, compared by every check that either has."""
 
     by_kind: dict[str, CheckedChange] = field(default_factory=dict)
-    faults: dict[str, Rejection] = field(default_factory=dict)
+    rejections: dict[str, Rejection] = field(default_factory=dict)
     flaky: list[str] = field(default_factory=list)
     changes: dict[str, TestChanges] = field(default_factory=dict)
 
     @property
-    def fault(self) -> Rejection | None:
-        """All the faults as one."""
-        if not (faults := self.faults.values()):
+    def rejection(self) -> Rejection | None:
+        """All the rejections as one, with the code of the first."""
+        if not (rejections := list(self.rejections.values())):
             return None
         return Rejection(
-            ". ".join(dict.fromkeys(fault.reason for fault in faults)),
-            "\n\n".join(fault.evidence for fault in faults),
-            suspects={command: names for f in faults for command, names in f.suspects.items()},
+            ". ".join(dict.fromkeys(rejection.reason for rejection in rejections)),
+            "\n\n".join(rejection.evidence for rejection in rejections),
+            suspects=dict(each for one in rejections for each in one.suspects.items()),
+            code=rejections[0].code,
         )
 
     @property
     def after(self) -> CheckResult:
-        return as_one([checked.after for checked in self.by_kind.values()])
+        return merge_results([checked.after for checked in self.by_kind.values()])
 
     @property
     def old_tests_output(self) -> str:
@@ -54,15 +51,15 @@ class Comparisons:
 
     async def changed_tests(self) -> list[ChangedTest]:
         for kind in self.by_kind.keys() - self.changes.keys():
-            others = " ".join(_SUFFIXES.get(other, "") for other in self.by_kind if other != kind)
-            foreign = others.split() if kind in _SUFFIXES else []
+            others = self.by_kind.keys() - {kind} if kind in _SUFFIXES else ()
+            foreign = [suffix for other in others for suffix in _SUFFIXES.get(other, ())]
             self.changes[kind] = await find_changed_tests(self.by_kind[kind], foreign)
-            await note_lost_tests(self.by_kind[kind], self.changes[kind])
+            await detect_lost_tests(self.by_kind[kind], self.changes[kind])
         return [test for kind in self.by_kind for test in self.changes[kind].changed]
 
 
 class ProjectChecks:
-    """Unless one is fixed, they are detected on each tree, so that new tests run too."""
+    """Unless a check is fixed, the checks are detected on each tree, so that new tests run too."""
 
     def __init__(self, runner: CheckRunner, *, enabled: bool = True) -> None:
         self.fixed: CheckCommand | None = None
@@ -70,7 +67,7 @@ class ProjectChecks:
         self._runner = runner
         self._enabled = enabled
         self._kinds: frozenset[str] = frozenset()
-        self._by_make: bool | None = None  # Whether Make tests the first tree that is looked at.
+        self._by_task_runner: bool | None = None  # The first tree that is seen decides this.
         self._find = cache(partial(find_checks, runner.repo))
         self._results: dict[str, CheckResult] = {}
         self._confirmed: dict[str, set[str]] = defaultdict(set)
@@ -83,17 +80,17 @@ class ProjectChecks:
         if self.fixed or not self._enabled:
             return [self.fixed] if self.fixed else []
         found = await in_thread(self._find, commit, self._kinds)
-        if self._by_make is None:
-            self._by_make = any(check.kind == "make" for check in found)
-        if self._by_make:  # Its rule runs the tests in its own way, whatever manifests are added.
-            found = [check for check in found if check.kind == "make"] or found
+        if self._by_task_runner is None:
+            self._by_task_runner = any(check.by_task_runner for check in found)
+        if self._by_task_runner:  # It runs the tests in its own way, whatever manifests are added.
+            found = [check for check in found if check.by_task_runner] or found
         self._kinds |= {check.kind for check in found}
         return found
 
     async def result(self, commit: str, kind: CheckKind) -> CheckResult:
         checks = await self.at(commit)
         results = [await self._runner.result(commit, check.command, kind) for check in checks]
-        self._results[commit] = as_one(results)
+        self._results[commit] = merge_results(results)
         return self._results[commit]
 
     def known(self, commit: str) -> CheckResult | None:
@@ -109,14 +106,14 @@ class ProjectChecks:
         watched: Mapping[str, Collection[str]] = MappingProxyType({}),
         own: Sequence[str] = (),
     ) -> Comparisons:
-        """`watched` has each command's tests to repeat. Tasks' `own` checks may have some."""
+        """`watched` has the tests to repeat for each command, also for the tasks' `own` checks."""
         key = await self._runner.tree(old), await self._runner.tree(new)
         if key in self._accepted and not watched:
             return self._accepted[key]
         found = Comparisons()
         await self.at(old)
         after = {check.kind: check.command for check in await self.at(new)}
-        # Asked again, since the new tree may have brought a kind that the old one can run too.
+        # The old tree is asked again, since the new one may have added a kind that both have.
         before = {check.kind: check.command for check in await self.at(old)}
 
         async def run(old_command: str | None, new_command: str | None) -> CheckedChange:
@@ -131,22 +128,22 @@ class ProjectChecks:
             found.by_kind[name] = checked = await run(before.get(name), after.get(name))
             if self.by_model and _had_no_tests(checked):
                 checked.old_command, checked.before = None, NO_TESTS
-            if fault := await checked.regression(self._confirmed[name], repeat=len(tasks) < 2):
-                found.faults[name] = fault
+            if rejection := await checked.regression(self._confirmed[name], repeat=len(tasks) < 2):
+                found.rejections[name] = rejection
             found.flaky += checked.flaky
         for command in set(own) - set(after.values()):
             checked = await run(command, command)
-            if fault := await checked.random_fault():
-                found.faults[command] = fault
+            if rejection := await checked.intermittent_failure():
+                found.rejections[command] = rejection
             found.flaky += checked.flaky
         self._results[new] = found.after
-        if not found.faults:
+        if not found.rejections:
             self._accepted = {key: found}  # The verdict on a run with one merge asks again.
         return found
 
 
-def as_one(results: Sequence[CheckResult]) -> CheckResult:
-    """Several checks' results, for showing and ranking."""
+def merge_results(results: Sequence[CheckResult]) -> CheckResult:
+    """Merge the results of several checks, to show and rank them."""
     if len(results) < 2:
         return results[0] if results else NO_TESTS
     tests = {name: test for result in results for name, test in (result.tests or {}).items()}

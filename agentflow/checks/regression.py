@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from agentflow.checks.change import Change
+from agentflow.checks.change import SplitChange
 from agentflow.checks.compare import (
     WHOLE_CHECK,
     Comparison,
@@ -24,7 +24,7 @@ from agentflow.core.threads import in_thread
 
 @dataclass
 class CheckedChange:
-    """Two commits, and one check's command on each. It is None where there is no such check."""
+    """Two commits, and one check's command on each. A command is None if the commit has none."""
 
     runner: CheckRunner
     old_commit: str
@@ -32,12 +32,12 @@ class CheckedChange:
     old_command: str | None
     new_command: str | None
     tasks: Sequence[str] = ()
-    # These have failed with this change before, so they are repeated even if they pass now.
+    # These tests have failed with this change before, so they are repeated even if they pass now.
     watched: Sequence[str] = ()
     before: CheckResult = NO_TESTS
     after: CheckResult = NO_TESTS
     flaky: list[str] = field(default_factory=list)
-    _change: Change | None = None
+    _change: SplitChange | None = None
 
     async def run(self, kind: CheckKind) -> None:
         if self.old_command:
@@ -57,40 +57,43 @@ class CheckedChange:
         if not self.new_command:
             return None
         if self.after.setup_error and not self.before.setup_error:
-            return self._unrepeated("it breaks the installation of dependencies")
+            return self._reject_and_forget(
+                "it breaks the installation of dependencies", "setup_broken"
+            )
         if found.worse and self.after.timed_out:
-            return self._unrepeated(found.reason)
+            return self._reject_and_forget(found.reason, "check_timed_out")
         if not found.worse and await self._confirm_old_failures(found, confirmed):
-            found = self._take_in_repeats()
+            found = self._merge_repeats()
         suspects = (found.broken or [WHOLE_CHECK]) if found.worse else []
         if found.worse and not repeat:
-            return self._fault(found.reason, sample_of(suspects))
-        fault = await self.random_fault(suspects)
-        if fault and found.worse:
+            return self._rejection(found.reason, sample_of(suspects), "tests_broken")
+        rejection = await self.intermittent_failure(suspects)
+        if rejection and found.worse:
             new = self._new_repeats()
-            if not any(new.count(name, "passed") for name in fault.suspects[self.new_command]):
-                return replace(fault, reason=found.reason.rstrip("."))
-        return fault
+            if not any(new.count(name, "passed") for name in rejection.suspects[self.new_command]):
+                return replace(rejection, reason=found.reason.rstrip("."), code="tests_broken")
+        return rejection
 
-    async def random_fault(self, suspects: Sequence[str] = ()) -> Rejection | None:
+    async def intermittent_failure(self, suspects: Sequence[str] = ()) -> Rejection | None:
         """Repeat the suspects, the watched tests and all that have both passed and failed here."""
         new, old = self._new_repeats(), self._old_repeats(compare(self.before, self.after))
-        unsteady = flaky_in(self.runner.runs(new.commit, new.command))
-        suspects = list(dict.fromkeys([*suspects, *unsteady]))
+        flaky = flaky_in(self.runner.runs(new.commit, new.command))
+        suspects = list(dict.fromkeys([*suspects, *flaky]))
         watched = [name for name in self.watched if status_of(name, self.after) == "passed"]
         broken = await broken_by_change(old, new, suspects, times=2)
         if broken := broken or await broken_by_change(old, new, watched, times=1):
             reason = "These tests fail some of the time, and never did before"
-            return self._fault(f"{reason}: {listing(sorted(broken))}", sorted(broken))
+            names = sorted(broken)
+            return self._rejection(f"{reason}: {listing(names)}", names, "tests_intermittent")
         self.flaky += filter(new.ever_failed, [*suspects, *watched])
-        self._take_in_repeats()
+        self._merge_repeats()
         return None
 
     async def seek_green_run(self) -> None:
         """Where only flaky tests have failed, repeat the whole check until it passes."""
         if self.new_command and not self.after.green and self.only_flaky:
             await self._new_repeats().until("passed", [WHOLE_CHECK])
-            self._take_in_repeats()
+            self._merge_repeats()
 
     @property
     def only_flaky(self) -> bool:
@@ -98,15 +101,17 @@ class CheckedChange:
         runs = self.runner.runs(self.new_commit, self.new_command or "")
         return not self.after.failing and all(run.failing for run in runs)
 
-    async def change(self) -> Change:
+    async def change(self) -> SplitChange:
         if not self._change:
             commits, results = (self.old_commit, self.new_commit), [self.before, self.after]
             command = self.old_command or self.new_command or ""
-            self._change = await in_thread(Change, self.runner.repo, *commits, command, results)
+            self._change = await in_thread(
+                SplitChange, self.runner.repo, *commits, command, results
+            )
         return self._change
 
     async def _confirm_old_failures(self, found: Comparison, confirmed: set[str]) -> bool:
-        """Repeat the failures that are about to excuse others. Return whether any was flaky."""
+        """Repeat the old failures that would excuse new ones. Return whether any was flaky."""
         old = self._old_repeats(found)
         if not old or self.before.timed_out or self.before.setup_error:
             return False
@@ -119,7 +124,7 @@ class CheckedChange:
         self.flaky += sorted(excusing - confirmed)
         return not excusing <= confirmed
 
-    def _take_in_repeats(self) -> Comparison:
+    def _merge_repeats(self) -> Comparison:
         if self.old_command:
             self.before = combine_runs(self.runner.runs(self.old_commit, self.old_command))
         if self.new_command:
@@ -133,19 +138,21 @@ class CheckedChange:
     def _old_repeats(self, found: Comparison) -> Repeats | None:
         if not self.old_command:
             return None
-        return Repeats(self.runner, self.old_commit, self.old_command, names_there=found.moved)
+        return Repeats(self.runner, self.old_commit, self.old_command, old_names=found.moved)
 
-    def _fault(self, reason: str, suspects: list[str]) -> Rejection:
+    def _rejection(self, reason: str, suspects: list[str], code: str) -> Rejection:
         assert self.new_command
         whole = self.runner.runs(self.new_commit, self.new_command)
         alone = self.runner.runs(self.new_commit, self.new_command, alone=True)
         shown = next((run for run in (*whole, *alone) if not run.green), self.after)
         evidence = f"`{self.new_command}`, on the merged files:\n{shown.output}"
-        return Rejection(reason.rstrip("."), evidence, suspects={self.new_command: suspects})
+        return Rejection(
+            reason.rstrip("."), evidence, suspects={self.new_command: suspects}, code=code
+        )
 
-    def _unrepeated(self, reason: str) -> Rejection:
-        """An outage or a busy machine may be why, so the result is not remembered."""
+    def _reject_and_forget(self, reason: str, code: str) -> Rejection:
+        """The cause may be an outage or a busy machine, so the result is not remembered."""
         assert self.new_command
-        fault = self._fault(reason, [])
+        rejection = self._rejection(reason, [], code)
         self.runner.forget(self.new_commit, self.new_command)
-        return fault
+        return rejection

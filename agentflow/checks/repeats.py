@@ -9,10 +9,10 @@ from agentflow.core.events import CheckKind
 from agentflow.core.executor import CheckRequest
 from agentflow.core.outcomes import CheckResult, TestStatus
 
-# A test that fails half the time gets through so many repeats, unseen, once in 256 times.
+# A test that fails half the time passes this many repeats once in 256 times.
 REPEATS = 8
 CONFIRMATIONS = 4
-REPEAT_SECONDS = 60  # No further repeat starts after these, so that a slow suite gets fewer.
+REPEAT_SECONDS = 60  # No repeat starts after this time, so that a slow suite gets fewer.
 _FIRST_TRIED = 3  # One broken test is enough to refuse a change that may have broken thousands.
 
 
@@ -24,17 +24,17 @@ class Repeats:
     commit: str
     command: str
     tasks: Sequence[str] = ()
-    names_there: Mapping[str, str] = field(default_factory=dict)  # Of tests that have moved since.
+    old_names: Mapping[str, str] = field(default_factory=dict)  # For tests that have moved.
 
     def count(self, name: str, status: TestStatus, *, alone: bool = False) -> int:
         runs = self.runner.runs(self.commit, self.command, alone=alone)
-        return sum(status_of(self.names_there.get(name, name), run) == status for run in runs)
+        return sum(status_of(self.old_names.get(name, name), run) == status for run in runs)
 
     def ever_failed(self, name: str) -> bool:
         return bool(self.count(name, "failed") or self.count(name, "failed", alone=True))
 
     async def first_run(self, only: tuple[str, ...], kind: CheckKind) -> CheckResult:
-        """A run of at least these tests. A whole one that is known already will do."""
+        """Run at least these tests, unless the whole check has already run here."""
         await self.runner.tree(self.commit)
         if known := self.runner.runs(self.commit, self.command):
             return known[0]
@@ -58,14 +58,14 @@ class Repeats:
             waiting = {name for name in names if self.count(name, status, alone=alone) < times}
             if not waiting or done == most or seconds >= REPEAT_SECONDS:
                 break
-            only = sorted(self.names_there.get(name, name) for name in waiting) if alone else ()
+            only = sorted(self.old_names.get(name, name) for name in waiting) if alone else ()
             request = CheckRequest(self.commit, self.command, tuple(only))
             result = await self.runner.run(request, "repeat", self.tasks)
             seconds += REPEAT_SECONDS if result.timed_out else result.seconds
         return names - waiting
 
     async def failing(self, names: Collection[str], times: int) -> set[str]:
-        """The tests that fail here `times` in all: alone if they can be, else in whole runs."""
+        """The tests that fail here repeatedly. They run alone if they can, else in whole runs."""
         found = {name for name in names if self.count(name, "failed") >= times}
         alone = await self.until("failed", set(names) - found, alone=True)
         # A test that needs others to run before it always fails alone, which shows nothing.
@@ -75,21 +75,21 @@ class Repeats:
         return found | (alone - dependent) | await self.until("failed", whole, times=times)
 
     async def confirm(self, names: Collection[str]) -> set[str]:
-        """Of tests that have failed here, those that never pass in a whole run."""
-        hopeful = await self.until("passed", names, alone=True, most=CONFIRMATIONS)
-        hopeful |= {WHOLE_CHECK} & set(names)
-        return set(names) - await self.until("passed", hopeful, most=CONFIRMATIONS)
+        """Return which of these failed tests never pass in a whole run."""
+        may_pass = await self.until("passed", names, alone=True, most=CONFIRMATIONS)
+        may_pass |= {WHOLE_CHECK} & set(names)
+        return set(names) - await self.until("passed", may_pass, most=CONFIRMATIONS)
 
 
 def sample_of(suspects: Sequence[str]) -> list[str]:
-    """A few that are quick to repeat, which a whole file is not."""
+    """A few suspects, preferring single tests, which are quicker to repeat than whole files."""
     return sorted(suspects, key=lambda name: "::" not in name)[:_FIRST_TRIED]
 
 
 async def broken_by_change(
     before: Repeats | None, after: Repeats, suspects: Sequence[str], *, times: int
 ) -> set[str]:
-    """Of the suspects, some that fail only with the change. None means that all are flaky.
+    """Return some suspects that fail only with the change, or nothing if all are flaky.
 
     A suspect is broken if it fails `times` with the change and never without it, or if it never
     passes with the change.
@@ -109,7 +109,7 @@ async def broken_by_change(
             return broken
     if broken := set(suspects) - await after.until("passed", suspects):
         return broken
-    # Those whole runs may have shown a test that fails only in the company of others.
+    # Those whole runs may have shown a test that fails only when others run too.
     late = {name for name in suspects if after.count(name, "failed") >= times}
     if before:
         late = {name for name in late if not before.ever_failed(name)}

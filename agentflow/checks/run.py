@@ -2,41 +2,32 @@
 
 import re
 import shlex
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from glob import glob
 from pathlib import Path
 
-from agentflow.checks import python, selection
-from agentflow.checks.logs import read_log
-from agentflow.checks.pipes import Received, listen
-from agentflow.checks.reports import Results, combine, read_jest, read_junit
+from agentflow.checks.fifo import FifoBuffer, read_fifo
 from agentflow.core.outcomes import CheckResult, CommandResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
-from agentflow.ecosystems.files import ProjectFiles, scan
+from agentflow.ecosystems.check_script import CheckScript, combine
+from agentflow.ecosystems.files import scan
+from agentflow.ecosystems.junit import read_junit
+from agentflow.ecosystems.registry import any_of, ecosystems
+from agentflow.prompts import render
 
 MAX_OUTPUT_CHARS = 12_000
-HOOKS = Path(__file__).with_name("hooks")
-# pytest expands this. It is set only in a pytest that a test starts, whose report goes astray.
-PYTEST_REPORT = "pytest$PYTEST_CURRENT_TEST.xml"
-OWN_REPORT = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
-COLOUR = re.compile(r"\x1b(\[[0-9;]*m|\(B)")
-NO_TESTS = re.compile(
-    r"no tests ran|NO TESTS RAN|No tests found|No test files found|matched no packages"
-)
-STOPPED_EARLY = re.compile(r"^!+ .*(stopping after|Interrupt|Exit: )|^error: test failed, to", re.M)
-STOPS_EARLY = re.compile(r"-(failfast|bail)\b")
-RAN_EVERY_TARGET = re.compile(r"^error: \d+ targets? failed:", re.M)
-# Lines that only our own settings made a runner print.
-ASKED_FOR = re.compile(
-    r"^.*(generated xml file:|Test results written to:|JSON report written to) .*\n"
-    r"|^(=== (RUN|PAUSE|CONT) | *--- PASS: ).*\n",
-    re.M,
-)
+_REPORT_OPTION = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
+_FAIL_FAST_OPTION = re.compile(r"-(failfast|bail)\b")
+_COLOUR = re.compile(r"\x1b(\[[0-9;]*m|\(B)")
+_NONE_FOUND = any_of(one.tests.none_found for one in ecosystems())
+_STOPPED_EARLY = any_of((one.tests.stopped_early for one in ecosystems()), re.M)
+_ADDED = any_of(one.tests.added_lines for one in ecosystems())
+_ADDED_LINE = re.compile(rf"^(?:{_ADDED.pattern})\n", re.M)
 
 
 async def run_check(
@@ -49,104 +40,71 @@ async def run_check(
 ) -> CheckResult:
     """Run `command`, with `only` those tests if it can. `junit` is a glob of its own reports."""
     folder = shell.folder.resolve()
-    own = OWN_REPORT.search(command)
-    pattern = junit or (own[1] if own else None)
-    with tempfile.TemporaryDirectory(dir=shell.scratch, ignore_cleanup_errors=True) as made:
-        desk = Path(made)
-        tree = await in_thread(_prepare, folder, desk)
-        earlier = await in_thread(_written, folder, pattern)
-        script = [*_environment(tree, folder), *([] if junit else _reporting(desk))]
-        script += selection.environment(only)
-        line = selection.with_arguments(command, only)
-        script += [f"exec >{shlex.quote(f'{desk}/log')} 2>&1", f"eval {shlex.quote(line)}"]
-        with listen(desk / "log") as log, listen(desk / PYTEST_REPORT) as from_pytest:
-            done = await shell.run("\n".join(script), timeout=timeout)
-        fresh = (await in_thread(_written, folder, pattern)).items() - earlier.items()
-        files = [*sorted(path for path, _ in fresh), *sorted(desk.glob("*.json"))]
-        result = await in_thread(_judge, done, log, from_pytest, files, tree, folder)
-    late = f"\n[The check was ended after {timeout:g} s.]" if result.timed_out else ""
-    partial = result.partial or bool(result.failing and STOPS_EARLY.search(command))
-    return replace(result, output=await _redacted(shell, result.output) + late, partial=partial)
+    option = _REPORT_OPTION.search(command)
+    pattern = junit or (option[1] if option else None)
+    with tempfile.TemporaryDirectory(dir=shell.scratch, ignore_cleanup_errors=True) as scratch:
+        project = await in_thread(scan, folder)
+        check = CheckScript(command, project, folder, Path(scratch), only, wants_results=not junit)
+        await in_thread(_prepare, check)
+        earlier = await in_thread(_report_times, folder, pattern)
+        done, log = await _execute(shell, check, timeout)
+        fresh = (await in_thread(_report_times, folder, pattern)).items() - earlier.items()
+        check.reports = sorted(path for path, _ in fresh)
+        result = await in_thread(_read_result, check, done, log)
+    output = await _redacted(shell, result.output)
+    if result.timed_out:
+        output += "\n" + render("checks.timed_out", what="check", seconds=f"{timeout:g}")
+    partial = result.partial or bool(result.failing and _FAIL_FAST_OPTION.search(command))
+    return replace(result, output=output, partial=partial)
 
 
-def _prepare(folder: Path, desk: Path) -> ProjectFiles:
-    for name in ("node", "report.cjs"):
-        shutil.copyfile(HOOKS / name, desk / name)
-    (desk / "node").chmod(0o755)
-    tree = scan(folder)
-    # Python takes bytecode for current if the source has the same size and the same second.
-    for cache in {(folder / file).parent for file in tree.named("*.pyc")}:
-        if cache.name == "__pycache__":
-            shutil.rmtree(cache, ignore_errors=True)
-    return tree
+def _prepare(check: CheckScript) -> None:
+    check.lines.append("unset NO_COLOR")  # Tests of coloured output fail under it.
+    for ecosystem in ecosystems():
+        ecosystem.tests.prepare(check)
 
 
-def _environment(tree: ProjectFiles, folder: Path) -> Iterator[str]:
-    """Shell lines that make the command test this folder's code, and no other copy or build."""
-    yield "unset CARGO_TARGET_DIR PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST AGENTFLOW_REPORTING"
-    yield "unset AGENTFLOW_ONLY NO_COLOR"  # Tests of coloured output fail under the second.
-    yield "[ -d .venv ] && export UV_NO_SYNC=1"  # Set-up has filled it, while it had network.
-    if paths := ":".join(str(folder / each) for each in python.import_folders(tree)):
-        yield f'export PYTHONPATH={shlex.quote(paths)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+async def _execute(
+    shell: Shell, check: CheckScript, timeout: float
+) -> tuple[CommandResult, FifoBuffer]:
+    redirect = f"exec >{shlex.quote(f'{check.scratch}/log')} 2>&1"
+    script = "\n".join([*check.lines, redirect, f"eval {shlex.quote(check.command)}"])
+    with read_fifo(check.scratch / "log") as log, ExitStack() as stack:
+        pipes = {name: stack.enter_context(read_fifo(check.scratch / name)) for name in check.pipes}
+        done = await shell.run(script, timeout=timeout)
+    check.pipes = {name: bytes(buffer.data) for name, buffer in pipes.items()}
+    return done, log
 
 
-def _reporting(desk: Path) -> Iterator[str]:
-    """Shell lines that ask runners for their results, however deep in the command they are."""
-    report = shlex.quote(f"--junitxml={desk / PYTEST_REPORT}")
-    options = {
-        "PYTEST_ADDOPTS": f"{report} --continue-on-collection-errors --maxfail=0",
-        "GOFLAGS": "-test.v",
-        "NODE_OPTIONS": f'--require "{desk}/report.cjs"',
-    }
-    for name, value in options.items():
-        yield f'export {name}={shlex.quote(value)}"${{{name}:+ ${name}}}"'
-    path = f'{shlex.quote(str(desk))}:"$PATH"'
-    yield f"AGENTFLOW_NODE=$(command -v node) && export AGENTFLOW_NODE PATH={path}"
-
-
-def _written(folder: Path, pattern: str | None) -> dict[Path, int]:
-    """The reports that exist, with their times, to tell a new one from a leftover."""
+def _report_times(folder: Path, pattern: str | None) -> dict[Path, int]:
+    """The times tell a new report from one that an earlier command left."""
     names = glob(pattern or "", root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
     paths = filter(Path.is_file, map(folder.joinpath, names))
     return {path: path.stat().st_ctime_ns for path in paths}
 
 
-def _judge(
-    done: CommandResult,
-    log: Received,
-    from_pytest: Received,
-    files: list[Path],
-    tree: ProjectFiles,
-    folder: Path,
-) -> CheckResult:
-    text = COLOUR.sub("", log.data.decode(errors="replace")) + done.output
-    documents = re.split(rb"(?=<\?xml )", from_pytest.data)
-    reports: list[Results | None] = [read_junit(each, tree, folder) for each in documents]
-    for path in filter(Path.is_file, files):
-        data = path.read_bytes()
-        reports += [
-            read_jest(data, folder) if path.suffix == ".json" else read_junit(data, tree, folder)
-        ]
+def _read_result(check: CheckScript, done: CommandResult, log: FifoBuffer) -> CheckResult:
+    text = _COLOUR.sub("", log.data.decode(errors="replace")) + done.output
+    reports = [read_junit(path.read_bytes(), check) for path in check.reports if path.is_file()]
+    for ecosystem in ecosystems():
+        reports += ecosystem.tests.read(check, "" if log.truncated else text)
     found = [report for report in reports if report is not None]
-    if not log.flooded:
-        found += read_log(text, tree)
     tests = combine(found)
-    nothing_to_run = bool(NO_TESTS.search(text)) and not re.search(r"^ERROR: ", text, re.M)
+    nothing_to_run = bool(_NONE_FOUND.search(text)) and not re.search(r"^ERROR: ", text, re.M)
     no_tests = not tests and done.code is not None and (bool(found) if done.ok else nothing_to_run)
-    stopped = bool(STOPPED_EARLY.search(text)) and not RAN_EVERY_TARGET.search(text)
     return CheckResult(
         passed=done.ok and all(test.status != "failed" for test in tests.values()),
-        output=ASKED_FOR.sub("", text),
+        output=_ADDED_LINE.sub("", text),
         seconds=done.seconds,
         tests=tests if tests or no_tests else None,
         no_tests=no_tests,
         timed_out=done.code is None,
-        partial=done.code is None or (stopped and not done.ok),
+        partial=done.code is None or (not done.ok and bool(_STOPPED_EARLY.search(text))),
     )
 
 
 async def _redacted(shell: Shell, text: str) -> str:
-    """The output went past the shell, which knows our keys. Send it through, then shorten it."""
+    """Only the shell knows the secrets, and the output went around it through a pipe."""
     if not text:
         return ""
     with tempfile.NamedTemporaryFile(dir=shell.scratch) as file:

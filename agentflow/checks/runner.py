@@ -1,4 +1,4 @@
-"""Has checks run on commits, tells the journal, and remembers every result."""
+"""Requests checks of commits, emits their events, and remembers every result."""
 
 import asyncio
 from collections import defaultdict
@@ -19,18 +19,20 @@ async def run_with_events(
 ) -> CheckResult:
     emit(start)
     result = await run()
-    emit(
-        ev.CheckFinished(
-            task=start.task,
-            kind=start.kind,
-            command=start.command,
-            tasks=start.tasks,
-            passed=result.passed,
-            output=result.output,
-            seconds=result.seconds,
-        )
-    )
+    emit(finish_event(start, result.passed, result.output, result.seconds))
     return result
+
+
+def finish_event(start: ev.CheckStarted, passed: bool, output: str, seconds: float) -> ev.Event:
+    return ev.CheckFinished(
+        task=start.task,
+        kind=start.kind,
+        command=start.command,
+        tasks=start.tasks,
+        passed=passed,
+        output=output,
+        seconds=seconds,
+    )
 
 
 class CheckRunner:
@@ -52,7 +54,7 @@ class CheckRunner:
     async def result(
         self, commit: str, command: str, kind: ev.CheckKind, tasks: Sequence[str] = ()
     ) -> CheckResult:
-        """All whole runs of the command there, as one. It is run only if there is none yet."""
+        """Combine the whole runs of the command on the commit. It runs only if there is none."""
         await self.tree(commit)
         async with self._lock:
             if not self.runs(commit, command):

@@ -7,8 +7,8 @@ from agentflow.core.outcomes import ChangedTest, CheckResult
 from agentflow.core.threads import in_thread
 
 
-async def note_lost_tests(checked: CheckedChange, changes: TestChanges) -> None:
-    """Where only an exit status is known, no test can be seen to go. All of them going counts."""
+async def detect_lost_tests(checked: CheckedChange, changes: TestChanges) -> None:
+    """An exit status cannot show that one test is gone, but it can show that all are."""
     if not checked.after.green:
         return
     changes.still_runs = await _still_runs(checked, changes)
@@ -33,10 +33,8 @@ async def _still_runs(checked: CheckedChange, changes: TestChanges) -> StillRuns
     if reports_tests:
         lost = [one for one in changes.changed if one.change in ("removed", "skipped")]
         # Their files are as they were, so it is the runner that leaves them out.
-        uncommittable = change.runner and any(
-            set(one.files).isdisjoint(change.tests) for one in lost
-        )
-        return "some" if uncommittable else "yes"
+        left_out = change.runner and any(set(one.files).isdisjoint(change.tests) for one in lost)
+        return "some" if left_out else "yes"
     if not checked.old_command:
         return "yes" if await needs_files(*new) else "unknown"
     if set(change.runner) <= change.added:
@@ -56,7 +54,7 @@ async def _lost_every_test(checked: CheckedChange) -> bool:
     some_still_run = before & after or (compared.moved and after)
     if not remaining or some_still_run:
         return False
-    # The last test of a file may rightly go, and leave the file behind.
+    # It is fine to remove the last test of a file and keep the file.
     only_emptied = remaining <= set(change.tests) and not change.runner and not compared.skipped
     return checked.after.tests is None or not only_emptied
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from agentflow.core.dependencies import is_source_folder
+from agentflow.ecosystems.generated import Trait, has_trait
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ProjectFiles:
         index: dict[str, list[str]] = {}
         for path in sorted(self.files):
             *folders, name = path.split("/")
-            if all(map(is_source_folder, folders)):
+            if all(map(_is_source_folder, folders)):
                 index.setdefault(name, []).append(path)
         return index
 
@@ -61,6 +61,16 @@ def table(document: Any, *keys: str) -> dict[str, Any]:
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document if isinstance(document, dict) else {}
+
+
+def replace_parts(text: str, parts: list[str], others: list[str]) -> str:
+    """The text without `parts` and with `others` at its end, unless they differ only in spaces."""
+    if "".join(parts).split() == "".join(others).split():
+        return text
+    text += "\n"
+    for part in parts:
+        text = text.replace(part, "")
+    return "\n".join([text, *others])
 
 
 def scan(folder: Path, depth: int | None = None) -> ProjectFiles:
@@ -75,8 +85,12 @@ def scan(folder: Path, depth: int | None = None) -> ProjectFiles:
     return ProjectFiles(frozenset(_walk(folder, depth)), read)
 
 
+def _is_source_folder(name: str) -> bool:
+    return not name.startswith(".") and not has_trait(name, Trait.UNTESTED)
+
+
 def _walk(folder: Path, depth: int | None) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         parts = Path(parent).relative_to(folder).parts
-        folders[:] = filter(is_source_folder, folders) if len(parts) != depth else []
+        folders[:] = filter(_is_source_folder, folders) if len(parts) != depth else []
         yield from ("/".join((*parts, name)) for name in names)

@@ -4,35 +4,14 @@ Only the outer levels of a tree are visited, and without queries: compiling one 
 grammar takes longer than mapping a small repository.
 """
 
-import importlib
-import math
 import re
-import sys
-import time
 from collections.abc import Iterator
-from functools import cache
-from posixpath import splitext
 from typing import NamedTuple
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-_GRAMMARS = {
-    suffix: grammar
-    for grammar, suffixes in {
-        "python.language": ".py .pyi",
-        "javascript.language": ".js .jsx .mjs .cjs",
-        "typescript.language_typescript": ".ts .mts .cts",
-        "typescript.language_tsx": ".tsx",
-        "go.language": ".go",
-        "rust.language": ".rs",
-        "java.language": ".java",
-        "c.language": ".c",
-        "cpp.language": ".h .cc .cpp .cxx .hh .hpp",
-        "c_sharp.language": ".cs",
-        "ruby.language": ".rb",
-    }.items()
-    for suffix in suffixes.split()
-}
+from agentflow.ecosystems.parser import grammar_of, parse
+from agentflow.ecosystems.registry import ecosystem_of
 
 # The grammars name their nodes alike, so one set of patterns serves them all.
 _TYPE = re.compile(
@@ -48,30 +27,26 @@ _WRAPPER = re.compile(
     r"|(template|namespace|type|ambient)_declaration|namespace_definition|linkage_specification"
     r"|preproc_(if|ifdef|else)|export_statement"
 )
-_IMPORT = re.compile(
-    r"import_(statement|from_statement|declaration)|use_declaration|mod_item|preproc_include"
-    r"|export_statement|(lexical|variable)_declaration|call"
-)
-_QUOTED = r"""\s*["']([^"'\s]+)["']"""
-_MAX_PARSE_SECONDS = 0.5
 
 
 class Outline(NamedTuple):
     symbols: list[str]  # Such as "parse" and "Order(add, total)".
-    imports: list[str]  # With "/" between their parts. Relative ones begin with ".".
+    imports: list[str]  # As `Syntax.read_imports` gives them.
 
 
 def is_source(path: str) -> bool:
-    return splitext(path)[1] in _GRAMMARS and not path.endswith(".min.js")
+    unreadable = ecosystem_of(path).syntax.unreadable_suffixes
+    return bool(grammar_of(path)) and not path.endswith(unreadable)
 
 
 def outline(path: str, source: bytes) -> Outline:
-    grammar = _GRAMMARS[splitext(path)[1]]
+    syntax, grammar = ecosystem_of(path).syntax, grammar_of(path)
+    assert grammar
     members: dict[str, list[str]] = {}
     imports: list[str] = []
-    for node in _outer(_parse(grammar, source)):
-        if _IMPORT.fullmatch(node.type):
-            imports += _imports(grammar.partition(".")[0], node)
+    for node in _outer(parse(grammar, source)):
+        if node.type in syntax.import_nodes:
+            imports += syntax.read_imports(_text(node))
         for name, inner in _definitions(node):
             members.setdefault(name, []).extend(inner)
     symbols = [
@@ -80,31 +55,6 @@ def outline(path: str, source: bytes) -> Outline:
         if name and not name.startswith("_")
     ]
     return Outline(symbols, list(dict.fromkeys(imports)))
-
-
-def parse(path: str, source: bytes) -> Node | None:
-    """None for a language that has no grammar here."""
-    grammar = _GRAMMARS.get(splitext(path)[1])
-    return _parse(grammar, source) if grammar else None
-
-
-def _parse(grammar: str, source: bytes) -> Node:
-    """A grammar can take quadratic time, so the source ends early once the time is spent."""
-    parser = Parser(_language(grammar))
-    deadline = time.thread_time() + _MAX_PARSE_SECONDS
-
-    def read(at: int, _: object) -> bytes:
-        return source[at : at + 4096] if time.thread_time() < deadline else b""
-
-    tree = parser.parse(read)
-    deadline = math.inf  # Nodes get their text through `read` too.
-    return tree.root_node
-
-
-@cache
-def _language(grammar: str) -> Language:
-    package, function = grammar.split(".")
-    return Language(getattr(importlib.import_module(f"tree_sitter_{package}"), function)())
 
 
 def _outer(node: Node, depth: int = 12) -> Iterator[Node]:
@@ -136,7 +86,7 @@ def _is_callable(node: Node) -> bool:
     if node.type not in ("declaration", "field_declaration"):
         return bool(_DEFINITION.fullmatch(node.type))
     inner: Node | None = node
-    while inner and inner.type != "function_declarator":  # A prototype in C or C++.
+    while inner and inner.type != "function_declarator":  # A prototype.
         inner = inner.child_by_field_name("declarator")
     return inner is not None
 
@@ -155,46 +105,3 @@ def _name(node: Node) -> str:
 
 def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
-
-
-def _imports(language: str, node: Node) -> list[str]:
-    text = _text(node)
-    match language:
-        case "python":
-            return _python_imports(re.sub(r"#.*|\s+as\s+\w+", "", text))
-        case "rust":
-            return _rust_imports(text)
-        case "java":
-            return [name.replace(".", "/") for name in re.findall(r"\w+(?:\.\w+)+", text)]
-        case "ruby":
-            found = re.match(rf"require(_relative)?\(?{_QUOTED}", text)
-            return [("./" if found[1] else "") + found[2]] if found else []
-        case "javascript" | "typescript":
-            names = re.findall(rf"(?:\bfrom|^import|\brequire\(){_QUOTED}", text)
-            # Any other name is a package's. "@/" and "~/" are the usual aliases of the top.
-            return [re.sub(r"^[@~]/", "", n) for n in names if n.startswith((".", "@/", "~/"))]
-        case _:
-            return re.findall(r'["<]([\w./-]+)[">]', text)
-
-
-def _python_imports(text: str) -> list[str]:
-    found = re.match(r"(?s)(?:from\s*(\.*)([\w.]*)\s+)?import\b(.*)", text)
-    if not found:
-        return []
-    dots, package, names = found.groups("")
-    start = ["."] + [".."] * (len(dots) - 1) if dots else []
-    return [
-        "/".join([*start, *filter(None, f"{package}.{name}".split("."))])
-        for name in re.findall(r"[\w.]+|\*", names)
-        if dots or (package or name).partition(".")[0] not in sys.stdlib_module_names
-    ]
-
-
-def _rust_imports(text: str) -> list[str]:
-    if module := re.fullmatch(r"(?:pub\S* )?mod (\w+);", text):
-        return [f"./{module[1]}"]
-    used = re.match(r"(?s)(?:pub\S* )?use (?:crate|super|self)::([\w:]*)(.*)", text)
-    if not used:
-        return []
-    rests = re.findall(r"[{,]\s*([\w:]+)", used[2]) or [""]
-    return [(used[1] + rest).strip(":").replace("::", "/") for rest in rests]

@@ -16,23 +16,30 @@ from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.scripts.landlock import SOCKET_CALLS
 
 
-class Backend(Protocol):
+class SandboxBackend(Protocol):
     name: str
-    replaces_files: bool  # Whether it honours a policy's links and stand-ins.
+    replaces_files: bool  # Whether it honours a policy's links and replacements.
     has_own_network: bool
 
-    def fault(self) -> str | None:
-        """Why it does not work on this machine."""
+    def problem(self) -> str | None:
+        """Why it does not work on this machine, or None if it works."""
 
     def leaves_open(self, network: bool) -> list[str]: ...
 
     def confine(
-        self, policy: Policy, *, network: bool, lasting: bool = False, beside: int | None = None
+        self,
+        policy: Policy,
+        *,
+        network: bool,
+        for_reaper: bool = False,
+        network_of: int | None = None,
     ) -> list[str]:
-        """`lasting` is for the task's keeper. `beside` is a process whose loopback to share."""
+        """`for_reaper` marks the sandbox's first process. `network_of` is the id of a process
+        whose loopback the sandbox shares.
+        """
 
 
-def _trial(prefix: list[str]) -> str | None:
+def _try_to_start(prefix: list[str]) -> str | None:
     result = run_sync([*prefix, "/bin/sh", "-c", ":"], cwd=Path("/"), timeout=30)
     return None if result.ok else headline(result.output, 200) or "it does not start"
 
@@ -47,26 +54,31 @@ class Namespaces:
     def __init__(self) -> None:
         self._launcher = script("namespaces")
 
-    def fault(self) -> str | None:
-        return _trial(self.confine(Policy({Path("/"): "read"}), network=False))
+    def problem(self) -> str | None:
+        return _try_to_start(self.confine(Policy({Path("/"): "read"}), network=False))
 
     def leaves_open(self, network: bool) -> list[str]:
         return []
 
     def confine(
-        self, policy: Policy, *, network: bool, lasting: bool = False, beside: int | None = None
+        self,
+        policy: Policy,
+        *,
+        network: bool,
+        for_reaper: bool = False,
+        network_of: int | None = None,
     ) -> list[str]:
         argv = [*self._launcher, "--unshare-all", "--die-with-parent", "--new-session"]
         argv += ["--cap-drop", "ALL", "--tmpfs", "/tmp", "--dir", "/var", *_mounts(policy)]
         argv += ["--proc", "/proc", "--dev", "/dev", "--remount-ro", "/", "--chdir", "/"]
         if os.geteuid() == 0:  # Root can change the kernel's settings without any capability.
             argv += ["--ro-bind", "/proc/sys", "/proc/sys"]
-        if lasting:
-            argv.append("--as-pid-1")  # Which nothing in the sandbox can kill.
-        if network or beside:
+        if for_reaper:
+            argv.append("--as-pid-1")  # Nothing in the sandbox can kill its process 1.
+        if network or network_of:
             argv.append("--share-net")
-        if beside and not network:
-            return script("join", beside, *argv, "--")
+        if network_of and not network:
+            return script("join", network_of, *argv, "--")
         return [*argv, "--"]
 
 
@@ -77,8 +89,8 @@ class Bubblewrap(Namespaces):
         program = shutil.which("bwrap", path=search_path)
         self._launcher = [program] if program else []
 
-    def fault(self) -> str | None:
-        return super().fault() if self._launcher else "bwrap is not installed"
+    def problem(self) -> str | None:
+        return super().problem() if self._launcher else "bwrap is not installed"
 
 
 def _mounts(policy: Policy) -> Iterator[str]:
@@ -91,8 +103,8 @@ def _mounts(policy: Policy) -> Iterator[str]:
             yield from ("--tmpfs", str(path))
         elif policy.access(path.parent) != "none":
             yield from ("--ro-bind", "/dev/null", str(path))
-    for path, stand_in in policy.stand_ins.items():
-        yield from ("--ro-bind", str(stand_in), str(path))
+    for path, replacement in policy.replacements.items():
+        yield from ("--ro-bind", str(replacement), str(path))
     mounted = {up for path in policy.rules for up in (path, *path.parents)}
     for link, target in policy.links.items():
         if policy.access(link.parent) == "none" and link not in mounted:
@@ -106,7 +118,7 @@ class Landlock:
     replaces_files = False
     has_own_network = False
 
-    def fault(self) -> str | None:
+    def problem(self) -> str | None:
         import landlockpy
 
         return None if landlockpy.supported() else "this kernel has no Landlock"
@@ -127,7 +139,12 @@ class Landlock:
         return [gap for gap, is_open in gaps.items() if is_open]
 
     def confine(
-        self, policy: Policy, *, network: bool, lasting: bool = False, beside: int | None = None
+        self,
+        policy: Policy,
+        *,
+        network: bool,
+        for_reaper: bool = False,
+        network_of: int | None = None,
     ) -> list[str]:
         import landlockpy
 
@@ -138,7 +155,7 @@ class Landlock:
 
 
 def _grants(policy: Policy) -> Iterator[str]:
-    """Landlock cannot deny a path below one that it allows, so what is beside it is allowed."""
+    """Landlock cannot deny a path below one that it allows, so its siblings are allowed."""
     rules = policy.outermost_first()
     above_hidden = {up for path, access in rules if access == "none" for up in path.parents}
 
@@ -185,14 +202,19 @@ class Seatbelt:
     replaces_files = False
     has_own_network = False
 
-    def fault(self) -> str | None:
-        return _trial(self.confine(Policy({Path("/"): "read"}), network=False))
+    def problem(self) -> str | None:
+        return _try_to_start(self.confine(Policy({Path("/"): "read"}), network=False))
 
     def leaves_open(self, network: bool) -> list[str]:
         return [] if network else ["the machine's loopback"]
 
     def confine(
-        self, policy: Policy, *, network: bool, lasting: bool = False, beside: int | None = None
+        self,
+        policy: Policy,
+        *,
+        network: bool,
+        for_reaper: bool = False,
+        network_of: int | None = None,
     ) -> list[str]:
         rules = [
             _SEATBELT_RULES[access].format(f"(subpath {json.dumps(str(path), ensure_ascii=False)})")
@@ -204,10 +226,12 @@ class Seatbelt:
         return ["/usr/bin/sandbox-exec", "-p", profile]
 
 
-def candidates(choice: str, search_path: str | None) -> list[Backend]:
-    """Best first."""
-    kernel: list[Backend] = [Seatbelt()] if sys.platform == "darwin" else [Namespaces(), Landlock()]
-    bubblewrap: list[Backend] = [Bubblewrap(search_path)]
-    landlock: list[Backend] = [Landlock()]
+def candidates(choice: str, search_path: str | None) -> list[SandboxBackend]:
+    """The backends to try, best first."""
+    kernel: list[SandboxBackend] = (
+        [Seatbelt()] if sys.platform == "darwin" else [Namespaces(), Landlock()]
+    )
+    bubblewrap: list[SandboxBackend] = [Bubblewrap(search_path)]
+    landlock: list[SandboxBackend] = [Landlock()]
     options = {"bubblewrap": bubblewrap, "kernel": kernel, "landlock": landlock}
     return options.get(choice, bubblewrap + kernel)

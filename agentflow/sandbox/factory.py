@@ -9,11 +9,12 @@ from typing import Protocol
 
 from agentflow.core.errors import InputError
 from agentflow.core.protocols import Shell
-from agentflow.sandbox.backends import Backend, candidates
-from agentflow.sandbox.confined import ConfinedShell
-from agentflow.sandbox.environment import open_variables, unconfined_variables
-from agentflow.sandbox.layout import Layout
-from agentflow.sandbox.shell import OpenShell
+from agentflow.prompts import render
+from agentflow.sandbox.backends import SandboxBackend, candidates
+from agentflow.sandbox.environment import unsandboxed_worker_variables, user_variables
+from agentflow.sandbox.sandboxed_shell import SandboxedShell
+from agentflow.sandbox.shell import UnsandboxedShell
+from agentflow.sandbox.spec import SandboxSpec
 from agentflow.settings.config import Config
 from agentflow.settings.schema import SandboxSettings
 
@@ -29,10 +30,10 @@ class ShellFactory(Protocol):
 @dataclass(frozen=True)
 class Sandbox:
     name: str
-    summary: str  # One line on which is active and what it leaves open.
-    confined: bool
+    summary: str  # One line that says which sandbox is active and what it leaves open.
+    enabled: bool
     shell: ShellFactory
-    network_note: str = ""  # What a worker is told of the network. Empty where that is open.
+    network_note: str = ""  # What a worker is told of the network. It is empty if that is open.
 
     @property
     def offline(self) -> bool:
@@ -43,42 +44,43 @@ def create_sandbox(config: Config) -> Sandbox:
     settings = config.settings.sandbox
     if not settings.enabled:
         summary = "No sandbox: commands can reach all your files and the network."
-        return Sandbox("none", summary, False, partial(_unconfined_shell, config))
-    faults = []
+        return Sandbox("none", summary, False, partial(_unsandboxed_worker_shell, config))
+    problems = []
     for backend in candidates(settings.backend, config.environ.get("PATH")):
-        if fault := backend.fault():
-            faults.append(f"{backend.name}: {fault}")
+        if problem := backend.problem():
+            problems.append(f"{backend.name}: {problem}")
             continue
-        layout = Layout(config, replaces_files=backend.replaces_files)
+        spec = SandboxSpec(config, replaces_files=backend.replaces_files)
         summary = _summary(backend, settings)
-        shell = partial(ConfinedShell, layout, backend)
+        shell = partial(SandboxedShell, spec, backend)
         return Sandbox(backend.name, summary, True, shell, _network_note(backend, settings))
     raise InputError(
-        f"No sandbox works here ({'; '.join(faults)}).",
+        f"No sandbox works here ({'; '.join(problems)}).",
         "Install bubblewrap, or pass --no-sandbox to run commands with all your rights.",
+        code="no_sandbox",
     )
 
 
-def open_shell(config: Config, folder: Path) -> Shell:
-    """Unconfined, with the caller's whole environment."""
-    return OpenShell(config, folder, partial(open_variables, config))
+def create_unsandboxed_shell(config: Config, folder: Path) -> Shell:
+    """Its commands get the caller's whole environment."""
+    return UnsandboxedShell(config, folder, partial(user_variables, config))
 
 
 @asynccontextmanager
 async def unsandboxed_shell(config: Config, folder: Path) -> AsyncIterator[Shell]:
-    """An `open_shell` that ends with the block."""
-    shell = open_shell(config, folder)
+    """The shell is closed at the end of the block."""
+    shell = create_unsandboxed_shell(config, folder)
     try:
         yield shell
     finally:
         await shell.close()
 
 
-def _unconfined_shell(config: Config, folder: Path, *, empty_cache: bool = False) -> Shell:
-    return OpenShell(config, folder, partial(unconfined_variables, config))
+def _unsandboxed_worker_shell(config: Config, folder: Path, *, empty_cache: bool = False) -> Shell:
+    return UnsandboxedShell(config, folder, partial(unsandboxed_worker_variables, config))
 
 
-def _summary(backend: Backend, settings: SandboxSettings) -> str:
+def _summary(backend: SandboxBackend, settings: SandboxSettings) -> str:
     opened = ["the network"] if settings.network else settings.allow
     gaps = [*opened, *backend.leaves_open(settings.network)]
     rest = (
@@ -89,9 +91,9 @@ def _summary(backend: Backend, settings: SandboxSettings) -> str:
     return f"Sandbox: {backend.name}. Commands write only their worktree. {rest}"
 
 
-def _network_note(backend: Backend, settings: SandboxSettings) -> str:
+def _network_note(backend: SandboxBackend, settings: SandboxSettings) -> str:
     if settings.network:
         return ""
     own = "localhost on $PORT only" if backend.name == "landlock" else "localhost"
     opened = f" and the user's {', '.join(settings.allow)}" if settings.allow else ""
-    return f"Commands reach {own}{opened}, but no other network."
+    return render("sandbox.network", hosts=own + opened)

@@ -12,19 +12,19 @@ _MAX_LINKS = 40
 
 @dataclass
 class Policy:
-    """The nearest rule at or above a path decides. With none, the path is out of reach."""
+    """The nearest rule at or above a path decides. With no rule, the path is hidden."""
 
     rules: dict[Path, Access] = field(default_factory=dict)
     # For a backend that builds its own view of the files: the links to make in it, with their
     # targets, and the files to show in place of others.
     links: dict[Path, Path] = field(default_factory=dict)
-    stand_ins: dict[Path, Path] = field(default_factory=dict)
+    replacements: dict[Path, Path] = field(default_factory=dict)
     # For a backend that shares the machine's network and knows only ports: those to leave open.
     ports: list[int] = field(default_factory=list)
     is_setup: bool = False  # A set-up runs no test server, so it needs no other port.
 
     def copy(self) -> "Policy":
-        return Policy(dict(self.rules), dict(self.links), dict(self.stand_ins), list(self.ports))
+        return Policy(dict(self.rules), dict(self.links), dict(self.replacements), list(self.ports))
 
     def set(self, access: Access, paths: Iterable[Path]) -> None:
         for path in paths:

@@ -19,22 +19,22 @@ T = TypeVar("T")
 
 SHOWN_CHARS = 8_000
 _PAUSE_SECONDS = 1
-_BLANK = re.compile(r"\{(\w+)}")
+_PLACEHOLDER = re.compile(r"\{(\w+)}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    words: Sequence[str]  # As they were written, which is how they are shown.
-    blanks: Mapping[str, str]
+    argv: Sequence[str]  # It is shown as it is here, with its placeholders unfilled.
+    placeholders: Mapping[str, str]
     env: Mapping[str, str]
     timeout: float | None
     stdin: Path | None = None
 
     async def run(self, shell: Shell, emit: Emit, task: str | None) -> CommandResult:
-        argv = [fill_blanks(word, self.blanks) for word in self.words]
+        argv = [fill_placeholders(word, self.placeholders) for word in self.argv]
         if self.stdin:
             argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', str(self.stdin), *argv]
-        call, brief = token_hex(4), headline(shlex.join(self.words))
+        call, brief = token_hex(4), headline(shlex.join(self.argv))
         emit(ToolStarted(task=task, call=call, name="run", brief=brief, arguments=""))
         result = await shell.run(argv, timeout=self.timeout, env=self.env, errors_apart=True)
         failed, output, seconds = not result.ok, printed(result), result.seconds
@@ -47,10 +47,11 @@ class Program:
 
     def failure(self, result: CommandResult, reason: str = "") -> TaskFailed:
         if result.code is None:
-            ending = f"timed out after {self.timeout:g} s"
+            code, ending = "program_timed_out", f"timed out after {self.timeout:g} s"
         else:
+            code = "program_failed"
             ending = f"exited with {result.code}" if result.code else "failed"
-        return TaskFailed(f"`{self.words[0]}` {ending}.\n{reason or printed(result)}")
+        return TaskFailed(f"`{self.argv[0]}` {ending}.\n{reason or printed(result)}", code=code)
 
 
 async def with_retries(retries: int, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -62,9 +63,9 @@ async def with_retries(retries: int, attempt: Callable[[], Awaitable[T]]) -> T:
     return await attempt()
 
 
-def fill_blanks(word: str, blanks: Mapping[str, str]) -> str:
-    """In one pass, so that what is filled in stays text. Other braces are left alone."""
-    return _BLANK.sub(lambda blank: blanks.get(blank[1], blank[0]), word)
+def fill_placeholders(word: str, placeholders: Mapping[str, str]) -> str:
+    """One pass keeps a value from being read as a placeholder. Other braces are left alone."""
+    return _PLACEHOLDER.sub(lambda match: placeholders.get(match[1], match[0]), word)
 
 
 def printed(result: CommandResult) -> str:
@@ -72,7 +73,7 @@ def printed(result: CommandResult) -> str:
 
 
 def scratch_file(shell: Shell, name: str, text: str) -> Path:
-    """A new file. At a name that it could foresee, a sandboxed command might have left a link."""
+    """The name is random, since a sandboxed command could leave a link at a known one."""
     path = shell.scratch / f"{token_hex(8)}-{name}"
     with path.open("x", encoding="utf-8", errors="backslashreplace") as file:
         file.write(text)

@@ -23,7 +23,7 @@ from agentflow.sandbox.tls import read_hello
 from agentflow.sandbox.upstream import Streams, UserProxy
 
 WEB_PORTS = {80: "http", 443: "https"}
-MAX_CONNECTIONS = 256  # So that a command cannot use up our file descriptors.
+MAX_CONNECTIONS = 256  # A command must not use up our file descriptors.
 _CONNECT_SECONDS = 30
 _CHUNK_BYTES = 2**18
 _FOR_THE_PROXY = {b"host", b"connection", b"proxy-connection", b"proxy-authorization", b"upgrade"}
@@ -141,7 +141,7 @@ class Proxy:
                 group.create_task(_copy(far[0], near[1]))
 
     async def _forward(self, request: h11.Request, client: h11.Connection, near: Streams) -> None:
-        """One request and no more, since the next on this connection could name another host."""
+        """Forward only one request, since the next on this connection could name another host."""
         url = urlsplit(request.target.decode())
         endpoint = Endpoint.of_url(url.geturl())
         via = UserProxy.choose(self._user_proxies, url.scheme, endpoint)

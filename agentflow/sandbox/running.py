@@ -1,4 +1,4 @@
-"""One sandbox while it runs: the keeper inside it, and the proxy that is its way out."""
+"""One sandbox while it runs: the reaper inside it, and the proxy for its connections."""
 
 import socket
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from pathlib import Path
 from agentflow.core.errors import TaskFailed
 from agentflow.core.network import HostFilter
 from agentflow.core.secrets import Secrets
-from agentflow.process import Keeper, Process, script, script_environment
-from agentflow.sandbox.backends import Backend
+from agentflow.process import Process, Reaper, script, script_environment
+from agentflow.sandbox.backends import SandboxBackend
 from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.proxy import WEB_PORTS, Proxy
 from agentflow.sandbox.shell import free_port, shell_line
@@ -20,9 +20,9 @@ _GIT_PORTS = (22, 9418)
 
 
 class RunningSandbox:
-    def __init__(self, backend: Backend, policy: Policy, secrets: Secrets) -> None:
+    def __init__(self, backend: SandboxBackend, policy: Policy, secrets: Secrets) -> None:
         self.policy = policy
-        self.keeper = Keeper()
+        self.reaper = Reaper()
         self.process = Process()
         self.proxy_url: str | None = None
         self._backend = backend
@@ -30,9 +30,9 @@ class RunningSandbox:
         self._proxy: Proxy | None = None
 
     async def start(self, *, online: bool) -> None:
-        prefix = self._backend.confine(self.policy, network=online, lasting=True)
-        with self.keeper.far_end as requests:
-            argv = [*prefix, *script("keeper", "serve")]
+        prefix = self._backend.confine(self.policy, network=online, for_reaper=True)
+        with self.reaper.far_end as requests:
+            argv = [*prefix, *script("reaper", "serve")]
             await self.process.start(argv, cwd=_ROOT, env=script_environment(), stdin=requests)
 
     async def start_filtered(
@@ -48,7 +48,7 @@ class RunningSandbox:
             await self.start(online=False)
             return
         self.policy = self.policy.copy()
-        self.policy.stand_ins.update(_resolver_files(hosts, folder))
+        self.policy.replacements.update(_resolver_files(hosts, folder))
         await self.start(online=False)
         names, listener, *direct = await self._listen_inside(_direct_ports(hosts))
         await proxy.serve_names(names)
@@ -60,14 +60,14 @@ class RunningSandbox:
         """A process that is inside the sandbox's namespaces, once those are ready."""
         import psutil
 
-        trial = Process()
-        await trial.start(shell_line(":"), cwd=_ROOT, env={}, keeper=self.keeper)
-        await self._require_success(trial, self.process)
+        probe = Process()
+        await probe.start(shell_line(":"), cwd=_ROOT, env={}, reaper=self.reaper)
+        await self._require_success(probe, self.process)
         launcher = psutil.Process(await self.process.pid())
         return (launcher.children()[0] if self._backend.has_own_network else launcher).pid
 
     async def stop(self) -> None:
-        self.keeper.close()
+        self.reaper.close()
         try:
             await self.process.wait(0.5)
             await self.process.stop()
@@ -90,26 +90,26 @@ class RunningSandbox:
             listener.set_inheritable(False)
         return listeners
 
-    async def _require_success(self, process: Process, explainer: Process) -> None:
+    async def _require_success(self, process: Process, error_source: Process) -> None:
         try:
             await process.wait(None)
         finally:
             await process.stop()
         if process.code:
-            await explainer.wait(0.2)
-            why = explainer.result(self._secrets).output.strip()
-            raise TaskFailed(f"The sandbox did not start: {why}")
+            await error_source.wait(0.2)
+            why = error_source.result(self._secrets).output.strip()
+            raise TaskFailed(f"The sandbox did not start: {why}", code="sandbox_start_failed")
 
 
 def _direct_ports(hosts: HostFilter) -> set[int]:
-    """Those on which a program that ignores proxy variables gets through."""
+    """The ports on which a program that ignores proxy variables gets through."""
     ports = {endpoint.port for endpoint in hosts.allowed}
     usual = {*WEB_PORTS, *_GIT_PORTS} if hosts.others or None in ports else set()
     return usual | set(filter(None, ports))
 
 
 def _resolver_files(hosts: HostFilter, folder: Path) -> dict[Path, Path]:
-    """Of the names that the machine knows, only its own and the loopback's hold in the sandbox."""
+    """The sandbox keeps only the machine's own name and the loopback's from /etc/hosts."""
     allowed = {endpoint.host for endpoint in hosts.allowed if not endpoint.is_loopback}
     known = []
     with suppress(OSError):

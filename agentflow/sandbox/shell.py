@@ -1,4 +1,4 @@
-"""The shell that runs a task's commands with no confinement, and on which the confined builds."""
+"""The shell that runs commands with no sandbox. `SandboxedShell` builds on it."""
 
 import asyncio
 import contextlib
@@ -15,18 +15,18 @@ from tempfile import TemporaryDirectory
 from agentflow.core.errors import TaskFailed
 from agentflow.core.network import HostFilter
 from agentflow.core.outcomes import CommandResult
-from agentflow.process import Process, temporary_folder, tethered
+from agentflow.process import Process, temporary_folder, with_parent_lifetime
 from agentflow.settings.config import Config
 
-_PORTS = range(20000, 30000)  # Below those that the kernel hands out by itself.
-_turns = itertools.count()
-_FIRST_MOMENTS = (0.5, 0.5, 0.5, 0.5)
+_PORTS = range(20000, 30000)  # These lie below the ports that the kernel assigns.
+_port_counter = itertools.count()
+_STARTUP_WAITS = (0.5, 0.5, 0.5, 0.5)
 
 
 def free_port() -> int:
-    """One that no other shell of this process has, and on which nothing listens now."""
+    """A port that no other shell of this process has, and on which nothing listens now."""
     for _ in _PORTS:
-        port = _PORTS[(os.getpid() * 389 + next(_turns)) % len(_PORTS)]
+        port = _PORTS[(os.getpid() * 389 + next(_port_counter)) % len(_PORTS)]
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             break
@@ -37,7 +37,7 @@ def shell_line(line: str) -> list[str]:
     return [shutil.which("bash", path=f"{os.defpath}:/usr/local/bin") or "/bin/sh", "-c", line]
 
 
-class OpenShell:
+class UnsandboxedShell:
     def __init__(
         self, config: Config, folder: Path, variables: Callable[[Path], dict[str, str]]
     ) -> None:
@@ -78,7 +78,7 @@ class OpenShell:
     async def start(self, command: str) -> CommandResult:
         process = Process()
         async with self._launched(process, shell_line(command), {}, network=None):
-            for seconds in _FIRST_MOMENTS:
+            for seconds in _STARTUP_WAITS:
                 printed = process.output.size
                 if await process.wait(seconds) or 0 < printed == process.output.size:
                     break
@@ -92,7 +92,10 @@ class OpenShell:
         readable: Sequence[Path] = (),
     ) -> tuple[list[str], dict[str, str]]:
         self._require_open()
-        return self._tethered(self._in_folder(argv)), {**self._environment, **(env or {})}
+        return self._with_shell_lifetime(self._in_folder(argv)), {
+            **self._environment,
+            **(env or {}),
+        }
 
     async def stop_processes(self) -> None:
         await asyncio.gather(*(process.stop() for process in self._processes))
@@ -136,8 +139,8 @@ class OpenShell:
     def _in_folder(self, argv: Sequence[str]) -> list[str]:
         return [*shell_line('cd "$1" && shift && exec "$@"'), "sh", str(self.folder), *argv]
 
-    def _tethered(self, argv: Sequence[str]) -> list[str]:
-        return tethered(argv, lasting=self.private)
+    def _with_shell_lifetime(self, argv: Sequence[str]) -> list[str]:
+        return with_parent_lifetime(argv, lasting=self.private)
 
     def _track(self, process: Process) -> None:
         self._require_open()
@@ -145,4 +148,4 @@ class OpenShell:
 
     def _require_open(self) -> None:
         if self._closed:
-            raise TaskFailed(f"The shell in {self.folder} is closed.")
+            raise TaskFailed(f"The shell in {self.folder} is closed.", code="shell_closed")

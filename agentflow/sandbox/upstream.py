@@ -17,7 +17,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 
 async def resolve(host: str) -> list[str]:
-    """Empty if this machine cannot resolve it, as is usual behind a proxy."""
+    """The list is empty if this machine cannot resolve it, as is usual behind a proxy."""
     if host in LOOPBACK:  # A client cannot fall back to the other once we have accepted it.
         return ["::1", "127.0.0.1"] if host == "::1" else ["127.0.0.1", "::1"]
     with suppress(OSError):
@@ -27,7 +27,7 @@ async def resolve(host: str) -> list[str]:
 
 
 def is_public(text: str) -> bool:
-    """This machine's own addresses are not, since its services listen on them."""
+    """This machine's own addresses are not public, since its services listen on them."""
     import psutil
 
     address = ip_address(text)
@@ -39,7 +39,7 @@ def is_public(text: str) -> bool:
 
 
 async def connect(addresses: list[str], port: int | None) -> Streams:
-    """To addresses and not to a name, which could resolve to others the second time."""
+    """It takes addresses, because a name could resolve to others the second time."""
     from aiohappyeyeballs import start_connection
 
     if not addresses:

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from agentflow.checks.change import Change
+from agentflow.checks.added_tests import only_adds_tests
+from agentflow.checks.change import SplitChange
 from agentflow.checks.leftovers import may_build
-from agentflow.checks.syntax import only_adds_tests
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.git.repository import Repository
 from tests.support.repos import commit_files, git, make_config, make_repo
@@ -65,7 +65,7 @@ def change_of(tmp_path):
         old, new = git(folder, "rev-parse", "HEAD"), commit_files(folder, after)
         config = make_config(folder)
         repo = Repository.open(config.paths, config.environ)
-        change = Change(repo, old, new, command, [])
+        change = SplitChange(repo, old, new, command, [])
         return change, lambda path: repo.read(change.old_tests_on_new_code(), path)
 
     return make

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentflow.checks.doctests import with_old_doctests
+from agentflow.ecosystems.python.doctests import with_old_doctests
 
 SOURCE = '''\
 """

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from agentflow.checks import python
 from agentflow.core.network import HostFilter
 from agentflow.ecosystems.files import ProjectFiles
+from agentflow.ecosystems.python import install
 from tests.support import needs
 from tests.support.repos import write_files
 
@@ -111,8 +111,8 @@ async def set_up_and_check(made, command=None):
 )
 def test_what_the_tests_need_is_installed_and_no_more(files, arguments):
     tree = ProjectFiles(files, lambda path: files[path].encode())
-    command = python.install_command(tree, uv=True, pytest=False, project=True)
-    assert python.has_dependencies(tree)
+    command = install.install_command(tree, uv=True, pytest=False, dependencies=True)
+    assert install.has_dependencies(tree)
     assert command.endswith(f"--python .venv {arguments}")
 
 

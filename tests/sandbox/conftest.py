@@ -1,14 +1,14 @@
 import pytest
 
 from tests.sandbox.hosts import Hosts
-from tests.sandbox.site import Site
+from tests.sandbox.user import FakeUser
 
 
 @pytest.fixture
-async def site(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    for shell in site.shells:
+async def user(tmp_path):
+    user = FakeUser(tmp_path)
+    yield user
+    for shell in user.shells:
         await shell.close()
 
 

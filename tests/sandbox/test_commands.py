@@ -12,93 +12,94 @@ from agentflow.core.network import HostFilter
 from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.process import MAX_OUTPUT_BYTES, Output, run_sync
 from agentflow.sandbox.factory import create_sandbox
-from tests.sandbox.site import KEY, say
+from tests.sandbox.user import KEY, output_of
 from tests.support.repos import write_program
 
 
-async def test_a_command_gives_its_status_and_both_streams_in_order(site, kind):
-    shell = site.shell(kind)
+async def test_a_command_gives_its_status_and_both_streams_in_order(user, kind):
+    shell = user.shell(kind)
     result = await shell.run(r"pwd; echo b >&2; printf 'c\xff'; exit 3", timeout=60)
-    assert (result.code, result.output) == (3, f"{site.worktree}\nb\nc\ufffd")
+    assert (result.code, result.output) == (3, f"{user.worktree}\nb\nc\ufffd")
     assert (await shell.run("kill -9 $$", timeout=60)).code == 137
-    assert await say(shell, "yes | head -1") == "y"
-    assert await say(shell, 'echo "$A"', env={"A": "given"}) == "given"
+    assert await output_of(shell, "yes | head -1") == "y"
+    assert await output_of(shell, 'echo "$A"', env={"A": "given"}) == "given"
     for network in (None, HostFilter()):
-        assert await say(shell, ["echo", "$HOME; *", "é"], network=network) == "$HOME; * é"
+        assert await output_of(shell, ["echo", "$HOME; *", "é"], network=network) == "$HOME; * é"
         missing = await shell.run(["no-such-program"], timeout=60, network=network)
         assert missing.code == 127 and "no-such-program" in missing.output
     assert (await shell.run("echo \0", timeout=60)).code == 126
 
 
-async def test_nothing_waits_for_a_person_or_for_a_child_that_holds_the_pipe(site, kind):
-    shell = site.shell(kind)
-    assert await say(shell, "read -r answer || echo no input") == "no input"
-    assert await say(shell, "echo text | $PAGER") == "text"
+async def test_nothing_waits_for_a_person_or_for_a_child_that_holds_the_pipe(user, kind):
+    shell = user.shell(kind)
+    assert await output_of(shell, "read -r answer || echo no input") == "no input"
+    assert await output_of(shell, "echo text | $PAGER") == "text"
     assert not (await shell.run("read -r answer </dev/tty", timeout=60)).ok
-    assert await say(shell, "sleep 600 & echo done") == "done"
+    assert await output_of(shell, "sleep 600 & echo done") == "done"
 
 
-async def test_a_flood_keeps_its_head_and_tail(site):
-    output = await say(site.shell("open"), "echo first; yes | head -c 50000000; echo last")
+async def test_a_flood_keeps_its_head_and_tail(user):
+    output = await output_of(user.shell("open"), "echo first; yes | head -c 50000000; echo last")
     assert output.startswith("first") and output.endswith("last") and "left out" in output
     assert len(output) < MAX_OUTPUT_BYTES + 100
 
 
-async def test_an_endless_flood_ends_at_the_time_limit(site):
-    assert (await site.shell("open").run("yes", timeout=0.2)).code is None
+async def test_an_endless_flood_ends_at_the_time_limit(user):
+    assert (await user.shell("open").run("yes", timeout=0.2)).code is None
 
 
-async def test_data_on_standard_output_stays_whole(site):
+async def test_data_on_standard_output_stays_whole(user):
     program = "import json, sys; print(json.dumps('x' * (2**24 - 3))); sys.stderr.write('aside')"
     argv = [sys.executable, "-c", program]
-    result = await site.shell("open").run(argv, timeout=60, errors_apart=True)
+    result = await user.shell("open").run(argv, timeout=60, errors_apart=True)
     assert (len(json.loads(result.output)), result.errors) == (2**24 - 3, "aside")
 
 
-async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descriptor(site, kind):
-    await say(site.shell("open"), "true")
+async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descriptor(user, kind):
+    await output_of(user.shell("open"), "true")
     before = psutil.Process().num_fds()
-    shell = site.shell(kind)
-    said = await asyncio.gather(*(say(shell, f"echo {n}") for n in range(20)))
+    shell = user.shell(kind)
+    said = await asyncio.gather(*(output_of(shell, f"echo {n}") for n in range(20)))
     assert said == [str(n) for n in range(20)]
     await shell.close()
     assert psutil.Process().num_fds() <= before + 1
 
 
-async def test_scratch_is_shared_with_commands_and_goes_with_the_shell(site, kind):
-    shell = site.shell(kind)
+async def test_scratch_is_shared_with_commands_and_goes_with_the_shell(user, kind):
+    shell = user.shell(kind)
     scratch = shell.scratch
     (scratch / "in").write_text("text")
-    await say(shell, ["cp", str(scratch / "in"), str(scratch / "out")])
+    await output_of(shell, ["cp", str(scratch / "in"), str(scratch / "out")])
     assert (scratch / "out").read_text() == "text"
     await shell.close()
     assert not scratch.exists()
-    with pytest.raises(TaskFailed):
+    with pytest.raises(TaskFailed) as refused:
         await shell.run("true", timeout=60)
+    assert refused.value.code == "shell_closed"
 
 
-async def test_a_shell_that_is_never_used_makes_nothing(site, kind):
-    before = set(site.home.rglob("*"))
-    await site.shell(kind).close()
-    assert set(site.home.rglob("*")) == before
+async def test_a_shell_that_is_never_used_makes_nothing(user, kind):
+    before = set(user.home.rglob("*"))
+    await user.shell(kind).close()
+    assert set(user.home.rglob("*")) == before
 
 
-async def test_a_background_command_that_fails_at_once_says_so(site):
-    result = await site.shell("none").start("echo port in use; exit 1")
+async def test_a_background_command_that_fails_at_once_says_so(user):
+    result = await user.shell("none").start("echo port in use; exit 1")
     assert (result.code, result.output) == (1, "port in use\n")
 
 
-async def test_our_key_is_kept_from_workers_and_redacted_from_results(site, worker):
-    site.env["COPY"] = f"Bearer {KEY}"
-    shell = site.shell(worker)
-    variables = await say(shell, "env")
+async def test_our_key_is_kept_from_workers_and_redacted_from_results(user, worker):
+    user.env["COPY"] = f"Bearer {KEY}"
+    shell = user.shell(worker)
+    variables = await output_of(shell, "env")
     assert "NVIDIA_API_KEY" not in variables and "COPY" not in variables
-    assert await say(shell, ["echo", KEY]) == REDACTED
+    assert await output_of(shell, ["echo", KEY]) == REDACTED
 
 
-async def test_an_open_shell_has_the_callers_environment(site):
-    printed = await say(site.shell("open", site.root), 'echo "$NVIDIA_API_KEY $PATH"')
-    assert printed == f"{REDACTED} {site.env['PATH']}"
+async def test_an_open_shell_has_the_callers_environment(user):
+    printed = await output_of(user.shell("open", user.root), 'echo "$NVIDIA_API_KEY $PATH"')
+    assert printed == f"{REDACTED} {user.env['PATH']}"
 
 
 @given(st.integers(0, 120), st.integers(0, 120), st.integers(1, 50))
@@ -117,11 +118,12 @@ def test_run_sync_feeds_input_and_reports_failures(tmp_path):
     assert run_sync(["sleep", "600"], cwd=tmp_path, timeout=0.2).code is None
 
 
-async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(site):
-    site.shell("kernel")
-    write_program(site.home / "bin/bwrap", "echo 'bwrap: no user namespaces' >&2; exit 1")
-    site.put_on_path(site.home / "bin")
-    fallback = create_sandbox(site.config())
+async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(user):
+    user.shell("kernel")
+    write_program(user.home / "bin/bwrap", "echo 'bwrap: no user namespaces' >&2; exit 1")
+    user.put_on_path(user.home / "bin")
+    fallback = create_sandbox(user.config())
     assert fallback.name in ("namespaces", "seatbelt")
-    with pytest.raises(InputError, match=r"no user namespaces.*--no-sandbox"):
-        create_sandbox(site.config(backend="bubblewrap"))
+    with pytest.raises(InputError, match=r"no user namespaces.*--no-sandbox") as refused:
+        create_sandbox(user.config(backend="bubblewrap"))
+    assert refused.value.code == "no_sandbox"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from agentflow.core.network import HostFilter
-from tests.sandbox.site import KEY, say
+from tests.sandbox.user import KEY, output_of
 from tests.support.repos import commit_files, git, write_files, write_program
 
 
@@ -16,108 +16,112 @@ async def can_write(shell, path):
     return (await shell.run(["sh", "-c", 'echo changed >>"$0"', str(path)], timeout=60)).ok
 
 
-async def test_the_users_files_and_our_state_cannot_be_read(site, confined):
-    paths = site.config().paths
-    ours = [site.add_worktree("two") / "a", paths.runs / "journal", paths.user_settings / "a.yaml"]
-    other = site.shell(confined)
+async def test_the_users_files_and_our_state_cannot_be_read(user, confined):
+    paths = user.config().paths
+    ours = [user.add_worktree("two") / "a", paths.runs / "journal", paths.user_settings / "a.yaml"]
+    other = user.shell(confined)
     write_files("/", dict.fromkeys([*ours, other.scratch / "a"], "private"))
-    (site.worktree / "link").symlink_to(site.root / ".env")
-    (site.worktree / "own").write_text("private")
-    shell = site.shell(confined)
+    (user.worktree / "link").symlink_to(user.root / ".env")
+    (user.worktree / "own").write_text("private")
+    shell = user.shell(confined)
     for network in (None, HostFilter()):
         assert await can_read(shell, "own", network=network)
-        for path in [*ours, other.scratch / "a", site.home / ".ssh/id", site.root / ".env", "link"]:
+        for path in [*ours, other.scratch / "a", user.home / ".ssh/id", user.root / ".env", "link"]:
             assert not await can_read(shell, path, network=network), path
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-async def test_our_environment_cannot_be_read(site, confined):
-    result = await site.shell(confined).run(f"cat /proc/{os.getpid()}/environ", timeout=60)
+async def test_our_environment_cannot_be_read(user, confined):
+    result = await user.shell(confined).run(f"cat /proc/{os.getpid()}/environ", timeout=60)
     assert not result.ok
 
 
-async def test_only_the_worktree_scratch_home_and_caches_can_be_written(site, confined):
-    shell = site.shell(confined)
-    await say(shell, 'touch a "$TMPDIR/a" ~/a && mkdir -p "$PIP_CACHE_DIR" && mv a "$TMPDIR/b"')
-    assert (await say(shell, "echo $PIP_CACHE_DIR")).startswith(str(site.config().paths.cache))
+async def test_only_the_worktree_scratch_home_and_caches_can_be_written(user, confined):
+    shell = user.shell(confined)
+    await output_of(
+        shell, 'touch a "$TMPDIR/a" ~/a && mkdir -p "$PIP_CACHE_DIR" && mv a "$TMPDIR/b"'
+    )
+    assert (await output_of(shell, "echo $PIP_CACHE_DIR")).startswith(
+        str(user.config().paths.cache)
+    )
     git_files = [".git/config", ".git/hooks/pre-commit", ".git/refs/heads/main", ".git/objects/a"]
-    for path in [site.home / "a", site.root / "a", *(site.root / name for name in git_files)]:
+    for path in [user.home / "a", user.root / "a", *(user.root / name for name in git_files)]:
         assert not await can_write(shell, path), path
 
 
-async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(site, namespaced):
-    shell, ignore = site.shell(namespaced, read=["."]), site.root / ".gitignore"
+async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(user, namespaced):
+    shell, ignore = user.shell(namespaced, read=["."]), user.root / ".gitignore"
     mode = ignore.stat().st_mode
     assert not await can_write(shell, ".git")
     assert not (await shell.run(["chmod", "777", str(ignore)], timeout=60)).ok
     assert ignore.stat().st_mode == mode
     assert not (await shell.run("test -w /proc/sys/kernel/core_pattern", timeout=60)).ok
-    assert await say(shell, "grep ^Cap /proc/self/status | cut -f2 | sort -u") == "0" * 16
-    assert await say(shell, "python -c 'import os; os.openpty(); print(os.getuid())'") == str(
+    assert await output_of(shell, "grep ^Cap /proc/self/status | cut -f2 | sort -u") == "0" * 16
+    assert await output_of(shell, "python -c 'import os; os.openpty(); print(os.getuid())'") == str(
         os.getuid()
     )
 
 
-async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(site, confined):
-    shell = site.shell(confined)
-    await shell.run(["ln", "-sfn", str(site.home / ".ssh"), ".git"], timeout=60)
-    assert not await can_read(shell, site.home / ".ssh/id", network=HostFilter())
-    assert not await can_read(site.shell(confined), site.home / ".ssh/id")
+async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(user, confined):
+    shell = user.shell(confined)
+    await shell.run(["ln", "-sfn", str(user.home / ".ssh"), ".git"], timeout=60)
+    assert not await can_read(shell, user.home / ".ssh/id", network=HostFilter())
+    assert not await can_read(user.shell(confined), user.home / ".ssh/id")
 
 
-async def test_settings_pass_in_variables_and_paths(site, confined):
-    write_files(site.home, {"data/a": "private", "out/a": ""})
-    site.env.update(DATABASE_URL="sqlite://", OTHER="other")
-    shell = site.shell(confined, env=["DATABASE_URL", "UNSET"], read=["~/data"], write=["../out"])
-    assert await say(shell, "echo $DATABASE_URL $OTHER") == "sqlite://"
-    assert await can_read(shell, site.home / "data/a")
-    assert not await can_write(shell, site.home / "data/a")
-    assert await can_write(shell, site.home / "out/a")
+async def test_settings_pass_in_variables_and_paths(user, confined):
+    write_files(user.home, {"data/a": "private", "out/a": ""})
+    user.env.update(DATABASE_URL="sqlite://", OTHER="other")
+    shell = user.shell(confined, env=["DATABASE_URL", "UNSET"], read=["~/data"], write=["../out"])
+    assert await output_of(shell, "echo $DATABASE_URL $OTHER") == "sqlite://"
+    assert await can_read(shell, user.home / "data/a")
+    assert not await can_write(shell, user.home / "data/a")
+    assert await can_write(shell, user.home / "out/a")
 
 
-async def test_opening_a_folder_above_them_does_not_open_the_checkout_or_our_state(site, confined):
-    write_files(site.config().paths.runs, {"journal": "private"})
-    shell = site.shell(confined, read=["~"])
-    assert await can_read(shell, site.home / ".ssh/id")
-    assert not await can_read(shell, site.root / ".env")
-    assert not await can_read(shell, site.config().paths.runs / "journal")
-    await say(shell, "git status")
+async def test_opening_a_folder_above_them_does_not_open_the_checkout_or_our_state(user, confined):
+    write_files(user.config().paths.runs, {"journal": "private"})
+    shell = user.shell(confined, read=["~"])
+    assert await can_read(shell, user.home / ".ssh/id")
+    assert not await can_read(shell, user.root / ".env")
+    assert not await can_read(shell, user.config().paths.runs / "journal")
+    await output_of(shell, "git status")
 
 
-async def test_opening_the_checkout_does_not_open_its_secrets(site, confined):
-    write_files(site.root, {"fixtures/a": "private"})
-    git(site.root, "config", "remote.origin.url", "https://private@example.invalid/a")
-    shell = site.shell(confined, read=["."])
-    assert await can_read(shell, site.root / "fixtures/a")
-    assert not await can_read(shell, site.root / ".env")
-    assert not await can_read(shell, site.root / ".git/config")
+async def test_opening_the_checkout_does_not_open_its_secrets(user, confined):
+    write_files(user.root, {"fixtures/a": "private"})
+    git(user.root, "config", "remote.origin.url", "https://private@example.invalid/a")
+    shell = user.shell(confined, read=["."])
+    assert await can_read(shell, user.root / "fixtures/a")
+    assert not await can_read(shell, user.root / ".env")
+    assert not await can_read(shell, user.root / ".git/config")
 
 
-async def test_git_reads_the_worktree_and_no_remotes_token(site, confined):
-    git(site.root, "remote", "add", "origin", "https://me:private@example.invalid/a.git")
-    git(site.root, "pack-refs", "--all")
-    shell = site.shell(confined)
-    assert await say(shell, "git log --format=%s") == "Start"
-    git(site.root, "config", "http.extraheader", "Authorization: private")
-    commit_files(site.worktree, {"a.txt": "old\n"}, "A snapshot")
-    assert await say(shell, "echo new >a.txt; cd src; git status --short") == "M ../a.txt"
-    assert "+new" in await say(shell, "git diff")
-    assert await say(shell, "git log --format=%s") == "A snapshot\nStart"
-    assert "private" not in await say(shell, "git config --list")
-    assert not await can_read(shell, site.root / ".git/config")
+async def test_git_reads_the_worktree_and_no_remotes_token(user, confined):
+    git(user.root, "remote", "add", "origin", "https://me:private@example.invalid/a.git")
+    git(user.root, "pack-refs", "--all")
+    shell = user.shell(confined)
+    assert await output_of(shell, "git log --format=%s") == "Start"
+    git(user.root, "config", "http.extraheader", "Authorization: private")
+    commit_files(user.worktree, {"a.txt": "old\n"}, "A snapshot")
+    assert await output_of(shell, "echo new >a.txt; cd src; git status --short") == "M ../a.txt"
+    assert "+new" in await output_of(shell, "git diff")
+    assert await output_of(shell, "git log --format=%s") == "A snapshot\nStart"
+    assert "private" not in await output_of(shell, "git config --list")
+    assert not await can_read(shell, user.root / ".git/config")
     assert not (await shell.run("git add -A", timeout=60)).ok
 
 
-async def test_a_projects_tests_can_make_repositories_of_their_own(site, confined):
+async def test_a_projects_tests_can_make_repositories_of_their_own(user, confined):
     commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m Own"
     line = (
         f"git init -q $TMPDIR/r && (cd $TMPDIR/r && {commit}) && git -C $TMPDIR/r log --format=%s"
     )
-    assert await say(site.shell(confined), line) == "Own"
+    assert await output_of(user.shell(confined), line) == "Own"
 
 
-async def test_programs_in_the_home_folder_run_without_opening_it(site, confined):
-    home = site.home
+async def test_programs_in_the_home_folder_run_without_opening_it(user, confined):
+    home = user.home
     write_program(home / "bin/mine", "echo mine")
     write_program(home / ".cargo/bin/crate", "echo crate")
     write_program(home / "dotfiles/linked", "echo linked")
@@ -134,41 +138,41 @@ async def test_programs_in_the_home_folder_run_without_opening_it(site, confined
     secrets += [".nvm/versions/node/v1/etc/npmrc", "app/config/master.key", "app/.git/config"]
     write_files(home, {"app/lib/a": "", **dict.fromkeys(secrets, "private")})
     for name in ("", "bin", ".local/bin", ".cargo/bin", ".nvm/versions/node/v1/bin", "app/bin"):
-        site.put_on_path(home / name)
-    shell = site.shell(confined)
-    printed = await say(shell, "mine && crate && linked && other && piped && tool")
+        user.put_on_path(home / name)
+    shell = user.shell(confined)
+    printed = await output_of(shell, "mine && crate && linked && other && piped && tool")
     assert printed.split() == ["mine", "crate", "linked", "other", ".local", ".nvm"]
     for name in [*secrets, ".ssh/id", "bin/key"]:
         assert not await can_read(shell, home / name), name
     assert not await can_write(shell, home / "bin/mine")
 
 
-async def test_a_version_manager_finds_its_versions(site, confined):
-    write_program(site.home / ".pyenv/shims/snake", 'exec "$PYENV_ROOT/versions/1/bin/snake"')
-    write_program(site.home / ".pyenv/versions/1/bin/snake", "echo hiss")
-    site.put_on_path(site.home / ".pyenv/shims")
-    assert await say(site.shell(confined), "snake") == "hiss"
+async def test_a_version_manager_finds_its_versions(user, confined):
+    write_program(user.home / ".pyenv/shims/snake", 'exec "$PYENV_ROOT/versions/1/bin/snake"')
+    write_program(user.home / ".pyenv/versions/1/bin/snake", "echo hiss")
+    user.put_on_path(user.home / ".pyenv/shims")
+    assert await output_of(user.shell(confined), "snake") == "hiss"
 
 
-async def test_the_worktrees_programs_come_before_the_checkouts(site, worker):
-    for place, folder in (("checkout", site.root), ("worktree", site.worktree)):
+async def test_the_worktrees_programs_come_before_the_checkouts(user, worker):
+    for place, folder in (("checkout", user.root), ("worktree", user.worktree)):
         write_program(folder / "scripts/task", f"echo {place}")
-    write_program(site.worktree / "node_modules/.bin/cat", "echo ours")
-    site.put_on_path(site.root / "scripts")
-    assert await say(site.shell(worker), "task; cat") == "worktree\nours"
+    write_program(user.worktree / "node_modules/.bin/cat", "echo ours")
+    user.put_on_path(user.root / "scripts")
+    assert await output_of(user.shell(worker), "task; cat") == "worktree\nours"
 
 
-async def test_registry_settings_arrive_without_credentials_unless_named(site, confined):
+async def test_registry_settings_arrive_without_credentials_unless_named(user, confined):
     files = {
         ".npmrc": "registry=http://mirror.invalid/\n//mirror.invalid/:_authToken=private\n",
         ".config/pip/pip.conf": "[global]\nindex-url = http://me:private@mirror.invalid/simple\n"
-        f"cert = {site.home}/company.pem\n",
+        f"cert = {user.home}/company.pem\n",
     }
-    write_files(site.home, {**files, "company.pem": "certificate"})
-    site.env.update(UV_INDEX_URL="http://me:private@mirror.invalid/uv", UV_INDEX_A_PASSWORD=KEY)
-    line = f"cat ~/.npmrc ~/.config/pip/pip.conf {site.home}/company.pem; env"
-    seen = await say(site.shell(confined), line, network=HostFilter())
+    write_files(user.home, {**files, "company.pem": "certificate"})
+    user.env.update(UV_INDEX_URL="http://me:private@mirror.invalid/uv", UV_INDEX_A_PASSWORD=KEY)
+    line = f"cat ~/.npmrc ~/.config/pip/pip.conf {user.home}/company.pem; env"
+    seen = await output_of(user.shell(confined), line, network=HostFilter())
     for setting in ("registry=http://mirror.invalid/", "mirror.invalid/simple", "invalid/uv"):
         assert setting in seen
     assert "certificate" in seen and "private" not in seen and "PASSWORD" not in seen
-    assert "private" in await say(site.shell(confined, read=["~/.npmrc"]), "cat ~/.npmrc")
+    assert "private" in await output_of(user.shell(confined, read=["~/.npmrc"]), "cat ~/.npmrc")

@@ -9,7 +9,7 @@ from agentflow.core.network import HostFilter
 from agentflow.sandbox.backends import Seatbelt
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.sandbox.policy import Policy
-from tests.sandbox.site import say
+from tests.sandbox.user import output_of
 from tests.support.repos import write_files, write_program
 
 SERVE = "python -um http.server --bind 127.0.0.1"
@@ -30,14 +30,14 @@ def connect():
         yield ["bash", "-c", f": </dev/tcp/127.0.0.1/{server.getsockname()[1]}"]
 
 
-async def test_only_a_setting_opens_the_machines_loopback(site, confined, connect):
-    shell = site.shell(confined)
+async def test_only_a_setting_opens_the_machines_loopback(user, confined, connect):
+    shell = user.shell(confined)
     for network in (None, HostFilter()):
         assert not (await shell.run(connect, timeout=60, network=network)).ok
-    await say(site.shell(confined, network=True), connect)
+    await output_of(user.shell(confined, network=True), connect)
 
 
-async def test_landlock_leaves_no_other_protocol_open(site):
+async def test_landlock_leaves_no_other_protocol_open(user):
     with (
         socket.socket(type=socket.SOCK_DGRAM) as udp,
         socket.create_server(("127.0.0.1", 0)) as tcp,
@@ -49,66 +49,66 @@ async def test_landlock_leaves_no_other_protocol_open(site):
             f"socket().sendto(b'a', MSG_FASTOPEN, {tcp.getsockname()})",
             f"socket().sendmsg([b'a'], [], MSG_FASTOPEN, {tcp.getsockname()})",
         ]
-        shell = site.shell("landlock")
+        shell = user.shell("landlock")
         for attempt in attempts:
             argv = ["python", "-c", f"from socket import *; {attempt}"]
             assert "Protocol not supported" in (await shell.run(argv, timeout=60)).output
-    summary = create_sandbox(site.config(backend="landlock")).summary
+    summary = create_sandbox(user.config(backend="landlock")).summary
     assert "$PORT" in summary and "install bubblewrap" in summary
 
 
-async def test_under_landlock_a_command_cannot_take_the_port_of_a_users_service(site):
-    shell, bind = site.shell("landlock"), "from socket import *; socket().bind(('127.0.0.1', {}))"
+async def test_under_landlock_a_command_cannot_take_the_port_of_a_users_service(user):
+    shell, bind = user.shell("landlock"), "from socket import *; socket().bind(('127.0.0.1', {}))"
     with socket.create_server(("127.0.0.1", 0)) as service:
         argv = ["python", "-c", bind.format(service.getsockname()[1])]
         assert "Permission denied" in (await shell.run(argv, timeout=60)).output
-    await say(shell, ["python", "-c", bind.format(0)])
+    await output_of(shell, ["python", "-c", bind.format(0)])
 
 
-async def test_proxy_settings_reach_only_commands_with_network(site, confined):
-    site.env["https_proxy"] = "http://me:private@proxy.invalid:3128"
-    assert await say(site.shell(confined), "echo $https_proxy") == ""
-    online = site.shell(confined, network=True)
-    assert await say(online, "echo $https_proxy") == "http://proxy.invalid:3128"
+async def test_proxy_settings_reach_only_commands_with_network(user, confined):
+    user.env["https_proxy"] = "http://me:private@proxy.invalid:3128"
+    assert await output_of(user.shell(confined), "echo $https_proxy") == ""
+    online = user.shell(confined, network=True)
+    assert await output_of(online, "echo $https_proxy") == "http://proxy.invalid:3128"
 
 
 @pytest.mark.parametrize(
     ("backend", "port"), [("bubblewrap", "3000"), ("kernel", "3000"), ("landlock", "$PORT")]
 )
-async def test_two_tasks_each_reach_their_own_background_server(site, backend, port):
+async def test_two_tasks_each_reach_their_own_background_server(user, backend, port):
     async def serve_and_fetch(name):
-        folder = site.add_worktree(name)
+        folder = user.add_worktree(name)
         write_files(folder, {"page": name, "fetch.py": FETCH})
-        shell = site.shell(backend, folder)
+        shell = user.shell(backend, folder)
         assert (await shell.start(f"{SERVE} {port}")).code is None
-        return await say(shell, f"python fetch.py {port}")
+        return await output_of(shell, f"python fetch.py {port}")
 
     assert await asyncio.gather(serve_and_fetch("a"), serve_and_fetch("b")) == ["a", "b"]
 
 
-async def test_a_later_command_can_stop_a_background_one(site, worker):
-    shell = site.shell(worker)
-    await say(shell, "sleep 600 & echo $! >pid")
-    await say(shell, "kill $(cat pid); while kill -0 $(cat pid); do sleep 0.05; done")
+async def test_a_later_command_can_stop_a_background_one(user, worker):
+    shell = user.shell(worker)
+    await output_of(shell, "sleep 600 & echo $! >pid")
+    await output_of(shell, "kill $(cat pid); while kill -0 $(cat pid); do sleep 0.05; done")
 
 
 @pytest.mark.parametrize("network", [False, True])
-async def test_a_wrapped_program_talks_over_stdio_and_reaches_the_server(site, confined, network):
-    write_files(site.worktree, {"page": "served", "fetch.py": FETCH})
-    browser = site.config().paths.cache / "servers/browser"
+async def test_a_wrapped_program_talks_over_stdio_and_reaches_the_server(user, confined, network):
+    write_files(user.worktree, {"page": "served", "fetch.py": FETCH})
+    browser = user.config().paths.cache / "servers/browser"
     write_program(browser, 'read -r word; echo "$word $A"; python fetch.py $PORT; cat "$1"; exit 4')
-    shell = site.shell(confined, network=network)
-    await say(shell, f"{SERVE} $PORT &>/dev/null &")
+    shell = user.shell(confined, network=network)
+    await output_of(shell, f"{SERVE} $PORT &>/dev/null &")
     argv, env = await shell.wrap(
-        [str(browser), str(site.home / ".ssh/id")], env={"A": "there"}, readable=[browser.parent]
+        [str(browser), str(user.home / ".ssh/id")], env={"A": "there"}, readable=[browser.parent]
     )
     program = await asyncio.create_subprocess_exec(*argv, env=env, stdin=PIPE, stdout=PIPE)
     printed, _ = await program.communicate(b"hello\n")
     assert (program.returncode, printed) == (4, b"hello there\nserved\n")
 
 
-async def test_a_wrapped_program_has_no_network(site, confined, connect):
-    argv, env = await site.shell(confined).wrap(connect)
+async def test_a_wrapped_program_has_no_network(user, confined, connect):
+    argv, env = await user.shell(confined).wrap(connect)
     program = await asyncio.create_subprocess_exec(*argv, env=env, stderr=PIPE)
     assert b"connect: " in (await program.communicate())[1]
 

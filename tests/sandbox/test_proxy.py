@@ -18,7 +18,7 @@ from agentflow.sandbox.factory import create_sandbox
 from agentflow.sandbox.upstream import UserProxy, is_public
 from agentflow.settings.layers import read_layer
 from tests.sandbox.hosts import PUBLIC, relay
-from tests.sandbox.site import say
+from tests.sandbox.user import output_of
 from tests.support.repos import write_files
 
 CURL = "curl -sSf"
@@ -35,14 +35,14 @@ async def any_public(_):
     return "public"
 
 
-async def test_commands_reach_what_is_allowed_and_nothing_else(site, confined, hosts):
+async def test_commands_reach_what_is_allowed_and_nothing_else(user, confined, hosts):
     database, other = hosts.private("localhost"), hosts.private("localhost")
     named, stranger = hosts.private("git.corp.test"), hosts.public("stranger.test")
-    shell = site.shell(confined, allow=[database.name, "*.CORP.test"])
+    shell = user.shell(confined, allow=[database.name, "*.CORP.test"])
 
     for network in (None, HostFilter([Endpoint.parse(database.name)])):
-        assert await say(shell, raw(database), network=network) == "hello"
-    assert await say(shell, f"{CURL} {named.url}; {TUNNEL} {named.url}") == "hellohello"
+        assert await output_of(shell, raw(database), network=network) == "hello"
+    assert await output_of(shell, f"{CURL} {named.url}; {TUNNEL} {named.url}") == "hellohello"
     for command in (raw(other), f"{CURL} {other.url}", f"{CURL} --noproxy '' {other.url}"):
         assert not (await shell.run(command, timeout=60)).ok
     for client in (CURL, TUNNEL):
@@ -53,31 +53,31 @@ async def test_commands_reach_what_is_allowed_and_nothing_else(site, confined, h
     assert "stranger.test" not in hosts.lookups
 
 
-async def test_a_client_that_ignores_proxies_reaches_a_name_or_an_address(site, namespaced, hosts):
+async def test_a_client_that_ignores_proxies_reaches_a_name_or_an_address(user, namespaced, hosts):
     named, numbered = hosts.private("db.corp.test"), hosts.private("127.0.0.3", "127.0.0.3")
-    shell = site.shell(namespaced, allow=[named.name, numbered.name])
+    shell = user.shell(namespaced, allow=[named.name, numbered.name])
 
-    assert await say(shell, f"{raw(named)}; {raw(numbered)}") == "hello\nhello"
+    assert await output_of(shell, f"{raw(named)}; {raw(numbered)}") == "hello\nhello"
     assert (
         "refused secret.test" in (await shell.run("getent ahosts secret.test", timeout=60)).output
     )
     argv, env = await shell.wrap(["bash", "-c", raw(named)])
-    assert await say(site.shell("open"), argv, env=env) == "hello"
+    assert await output_of(user.shell("open"), argv, env=env) == "hello"
 
 
-async def test_the_machines_name_resolves_and_its_domain_is_added_to_no_other(site, monkeypatch):
+async def test_the_machines_name_resolves_and_its_domain_is_added_to_no_other(user, monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "box.corp.test")
-    shell = site.shell("kernel", allow=["db:5432"])
+    shell = user.shell("kernel", allow=["db:5432"])
 
-    assert "127.0.0.1" in await say(shell, "getent ahosts box.corp.test")
-    assert "search ." in await say(shell, "cat /etc/resolv.conf")
+    assert "127.0.0.1" in await output_of(shell, "getent ahosts box.corp.test")
+    assert "search ." in await output_of(shell, "cat /etc/resolv.conf")
 
 
-async def test_a_public_name_may_not_lead_to_a_private_address(site, confined, hosts):
+async def test_a_public_name_may_not_lead_to_a_private_address(user, confined, hosts):
     public, disguised, local = hosts.public("a.test"), hosts.private("b.test"), hosts.private()
-    shell, network = site.shell(confined), HostFilter(others=any_public)
+    shell, network = user.shell(confined), HostFilter(others=any_public)
 
-    assert await say(shell, f"{CURL} -d text {public.url}", network=network) == "hello"
+    assert await output_of(shell, f"{CURL} -d text {public.url}", network=network) == "hello"
     line = f"{TUNNEL} {disguised.url} || {CURL} {local.url} || {raw(local)}"
     assert not (await shell.run(line, timeout=60, network=network)).ok
 
@@ -86,11 +86,11 @@ async def test_a_public_name_may_not_lead_to_a_private_address(site, confined, h
     assert list(map(str, network.refused)) == [disguised.name, local.name]
 
 
-async def test_a_tunnel_to_one_site_cannot_ask_for_another_at_the_same_address(site, hosts):
+async def test_a_tunnel_to_one_site_cannot_ask_for_another_at_the_same_address(user, hosts):
     hosts.public("a.test")
     with socket.create_server((PUBLIC, 0)) as server:
         port, network = server.getsockname()[1], HostFilter([Endpoint("a.test")])
-        loop, shell = asyncio.get_running_loop(), site.shell("kernel")
+        loop, shell = asyncio.get_running_loop(), user.shell("kernel")
         server.setblocking(False)
         for name in ("b.test", "a.test"):
             line = f"{CURL} --connect-to ::a.test https://{name}:{port}"
@@ -102,41 +102,41 @@ async def test_a_tunnel_to_one_site_cannot_ask_for_another_at_the_same_address(s
     assert network.refused == [Endpoint("b.test", port)]
 
 
-async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(site, confined, hosts):
+async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(user, confined, hosts):
     proxy, near = hosts.private(), hosts.private("near.test")
     proxy.behind = hosts.private()
     url = f"http://me:pri%40vate@{proxy.name}"
-    site.env.update(http_proxy=url, HTTPS_PROXY=url, no_proxy=".near.test")
-    shell, network = site.shell(confined), HostFilter([Endpoint("far.test"), Endpoint("near.test")])
+    user.env.update(http_proxy=url, HTTPS_PROXY=url, no_proxy=".near.test")
+    shell, network = user.shell(confined), HostFilter([Endpoint("far.test"), Endpoint("near.test")])
     # A second request on an admitted connection must not slip through to the user's proxy.
     both = f"{CURL} -i http://far.test/a http://stranger.test/b"
 
-    assert "private" not in (await say(shell, "env", network=network)).replace("%40", "")
+    assert "private" not in (await output_of(shell, "env", network=network)).replace("%40", "")
     printed = (await shell.run(both, timeout=60, network=network)).output
     assert "Connection: close" in printed and "hello" in printed and "403" in printed
     line = f"{TUNNEL} http://far.test:8443; {CURL} {near.url}"
-    assert await say(shell, line, network=network) == "hellohello"
+    assert await output_of(shell, line, network=network) == "hellohello"
 
     login = f"Basic {b64encode(b'me:pri@vate').decode()}"
     asked = [(one.path, one.headers["proxy-authorization"]) for one in proxy.requests]
     assert asked == [("http://far.test/a", login), ("far.test:8443", login)]
 
 
-async def test_a_proxy_that_sandbox_env_takes_from_the_env_file_is_the_users_own(site, hosts):
-    proxy, config = hosts.private(), site.config(env=["http_proxy"], allow=["far.test"])
+async def test_a_proxy_that_sandbox_env_takes_from_the_env_file_is_the_users_own(user, hosts):
+    proxy, config = hosts.private(), user.config(env=["http_proxy"], allow=["far.test"])
     config = replace(config, env={**config.env, "http_proxy": proxy.url})
-    site.shells.append(shell := create_sandbox(config).shell(site.worktree))
+    user.shells.append(shell := create_sandbox(config).shell(user.worktree))
 
-    assert await say(shell, f"{CURL} http://far.test") == "hello"
+    assert await output_of(shell, f"{CURL} http://far.test") == "hello"
 
 
-async def test_a_set_up_can_call_its_own_server_past_the_filter(site, confined):
+async def test_a_set_up_can_call_its_own_server_past_the_filter(user, confined):
     serve = "python -m http.server --bind 127.0.0.1 $PORT &>/dev/null &"
     call = f"no_proxy=localhost {CURL} --retry 60 --retry-delay 1 --retry-connrefused"
-    await say(site.shell(confined), f"{serve} {call} localhost:$PORT", network=HostFilter())
+    await output_of(user.shell(confined), f"{serve} {call} localhost:$PORT", network=HostFilter())
 
 
-async def test_a_socks_proxy_in_npms_settings_serves_a_client_that_ignores_it(site, hosts):
+async def test_a_socks_proxy_in_npms_settings_serves_a_client_that_ignores_it(user, hosts):
     behind, heard = hosts.private(), []
 
     def serve():
@@ -149,18 +149,18 @@ async def test_a_socks_proxy_in_npms_settings_serves_a_client_that_ignores_it(si
     with socket.create_server(("127.0.0.1", 0)) as server:
         threading.Thread(target=serve, daemon=True).start()
         port = server.getsockname()[1]
-        write_files(site.home, {".npmrc": f"proxy=socks5://me:word@127.0.0.1:{port}\n"})
+        write_files(user.home, {".npmrc": f"proxy=socks5://me:word@127.0.0.1:{port}\n"})
         line = f"{CURL} --noproxy '*' http://far.test"
         network = HostFilter(others=any_public)
-        assert await say(site.shell("kernel"), line, network=network) == "hello"
+        assert await output_of(user.shell("kernel"), line, network=network) == "hello"
     assert heard[1:] == [b"\1\2me\4word", b"\5\1\0\3\x08far.test\0\x50"]
 
 
-async def test_on_a_shared_loopback_the_proxy_serves_only_its_sandbox(site, hosts):
+async def test_on_a_shared_loopback_the_proxy_serves_only_its_sandbox(user, hosts):
     named = hosts.private("a.test")
-    url = urlsplit(await say(site.shell("landlock", allow=["a.test"]), "echo $http_proxy"))
+    url = urlsplit(await output_of(user.shell("landlock", allow=["a.test"]), "echo $http_proxy"))
     line = f"{CURL} --noproxy '' --proxy 127.0.0.1:{url.port} {named.url}"
-    assert "407" in (await site.shell("open").run(line, timeout=60)).output
+    assert "407" in (await user.shell("open").run(line, timeout=60)).output
     assert named.requests == []
 
 

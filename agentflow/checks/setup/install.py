@@ -2,36 +2,30 @@
 
 import asyncio
 import hashlib
-import re
-import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 
-from agentflow.checks import node, python
-from agentflow.checks.detect import MAKEFILES
-from agentflow.core.events import CheckFinished, CheckStarted, Emit
+from agentflow.checks.runner import finish_event
+from agentflow.core.events import CheckStarted, Emit
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles, scan
+from agentflow.ecosystems.manifests import MANIFESTS
+from agentflow.ecosystems.packages import InstallRequest
+from agentflow.ecosystems.registry import ecosystems
+from agentflow.prompts import render
 from agentflow.settings.config import Config
 
-MANIFESTS = (
-    *python.MANIFESTS,
-    *node.MANIFESTS,
-    *("*requirements*.txt", "*.lock", "Pipfile", "Gemfile", "composer.json"),
-    *("Cargo.toml", "go.mod", "go.sum", "go.work"),
-)
-MANIFEST_DEPTH = 2  # Reaches the members of a workspace, such as packages/api.
+MANIFEST_DEPTH = 2  # This reaches the members of a workspace, such as packages/api.
 MAX_OUTPUT_CHARS = 8_000
-# A way of starting Python or pytest that is not a path, and not an argument's name.
-RUNNER = re.compile(r"(?<![\w./$-])(?:(python3?)( -m pytest)?|pytest|\.venv/bin/\w+)(?![\w./=-])")
-HAS_PYTEST = "import importlib.util as u; raise SystemExit(not u.find_spec('pytest'))"
-BARE_PIP = re.compile(r"\bpip3? install\b")
 
 # Runs a set-up command for a folder with these files, with the network that it may have.
 Execute = Callable[[str, ProjectFiles], Awaitable[CommandResult]]
+# Shell lines that fail if a program is missing, each with the name of its ecosystem.
+Probes = dict[str, str]
 
 
 class Setup:
@@ -42,106 +36,75 @@ class Setup:
         self._shell = shell
         self._config = config
         self._emit = emit
-        self._task = task.id if task else None
-        self._listed = task.files if task else ()
-        self._turn = asyncio.Lock()
-        self._manifests: str | None = None  # Their digest when set-up was last considered.
-        self._runners: set[str] = set()
+        self._task = task
+        self._lock = asyncio.Lock()
+        self._digest: str | None = None  # That of the manifests, when `ensure` last looked.
+        self._probes: Probes = {}
         self._failure: CommandResult | None = None
 
     async def ensure(self, force: bool = False, check: str | None = None) -> CommandResult | None:
         """Install what the folder and `check` need. None means that there was nothing to do."""
-        if self._config.settings.setup is False:
+        given = self._config.settings.setup
+        if given is False:
             return None
-        async with self._turn:
-            tree, manifests = await in_thread(self._look)
-            runners = _runners(check or "", tree) - self._runners
-            if force or manifests != self._manifests:
-                runners |= self._runners
-            elif self._failure or self._config.settings.setup or not await self._lacks(runners):
-                self._runners |= runners
+        async with self._lock:
+            project, digest = await in_thread(self._scan)
+            probes = self._probes | _probes(check or "", project)
+            new = probes.keys() - self._probes.keys()
+            unchanged = digest == self._digest and not force
+            if unchanged and (self._failure or given or not await self._any_fails(new)):
+                self._probes = probes
                 return self._failure
-            command = await self._command(tree, runners | self._runners, force)
-            result = await self._run(command, tree) if command else None
-            self._runners |= runners
+            command = await self._command(project, probes, force)
+            result = await self._run(command, project) if command else None
+            self._probes = probes
             self._failure = result if result and not result.ok else None
             # The command may have brought a lock file up to date.
-            self._manifests = (await in_thread(self._look))[1] if command else manifests
+            self._digest = (await in_thread(self._scan))[1] if command else digest
             return result
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """Have the next `ensure` run the set-up again, though no manifest has changed."""
-        self._manifests = None
+        self._digest = None
 
-    def _look(self) -> tuple[ProjectFiles, str]:
-        tree = scan(self._shell.folder, MANIFEST_DEPTH)
-        paths = [*tree.named(*MANIFESTS), *python.requirement_files(tree)]
-        content = [(path, tree.read(path)) for path in paths]
-        return tree, hashlib.sha256(repr(content).encode()).hexdigest()
+    def _scan(self) -> tuple[ProjectFiles, str]:
+        project = scan(self._shell.folder, MANIFEST_DEPTH)
+        others = (path for one in ecosystems() for path in one.packages.other_manifests(project))
+        content = [(path, project.read(path)) for path in (*project.named(*MANIFESTS), *others)]
+        return project, hashlib.sha256(repr(content).encode()).hexdigest()
 
-    async def _command(self, tree: ProjectFiles, runners: set[str], force: bool) -> str:
-        uv = bool(shutil.which("uv", path=self._config.environ.get("PATH")))
+    async def _command(self, project: ProjectFiles, probes: Probes, force: bool) -> str:
+        listed = self._task.files if self._task else ()
+        request = InstallRequest(project, self._config.environ.get("PATH"), listed, force)
         if given := self._config.settings.setup:
-            if BARE_PIP.search(given) and "venv" not in given:
-                # Without an environment here, pip would write to the user's own.
-                create = "uv venv -q --seed .venv" if uv else "python3 -m venv .venv"
-                return (
-                    f'{{ [ -d .venv ] || {create}; }} && export VIRTUAL_ENV="$PWD/.venv"\n{given}'
-                )
+            for ecosystem in ecosystems():
+                given = ecosystem.packages.adapt_setup(given, request)
             return given
-        steps = [node.install_command(tree, self._listed), _cargo(tree), _go(tree)]
-        declared = any(name in tree.files for name in python.MANIFESTS)
-        if python.has_dependencies(tree) or (force and declared) or await self._lacks(runners):
-            project = force or python.has_dependencies(tree)
-            tested = project or "pytest" in " ".join(runners)
-            install = python.install_command(tree, uv=uv, pytest=tested, project=project)
-            # Half an environment would hide the machine's own, which may be enough.
-            steps.insert(0, f"({install} || ! rm -rf .venv)")
+        steps = []
+        for ecosystem in ecosystems():
+            own = [probe for probe, name in probes.items() if name == ecosystem.name]
+            probed = replace(request, probes=own, probe_failed=await self._any_fails(own))
+            steps.append(ecosystem.packages.install(probed))
         return " && ".join(filter(None, steps))
 
-    async def _lacks(self, runners: set[str]) -> bool:
-        probes = [
-            f'{runner.split()[0]} -c "{HAS_PYTEST}"' if " " in runner else f"command -v {runner}"
-            for runner in sorted(runners)
-        ]
+    async def _any_fails(self, probes: Collection[str]) -> bool:
         return bool(probes) and not (await self._shell.run(" && ".join(probes), timeout=60)).ok
 
-    async def _run(self, command: str, tree: ProjectFiles) -> CommandResult:
-        self._emit(CheckStarted(task=self._task, kind="setup", command=command))
-        limit = self._config.settings.check_timeout
-        result = await self._execute(command, tree)
-        late = f"\n[The set-up was ended after {limit:g} s.]" if result.code is None else ""
-        output = clip(result.output, MAX_OUTPUT_CHARS) + late
-        self._emit(
-            CheckFinished(
-                task=self._task,
-                kind="setup",
-                command=command,
-                passed=result.ok,
-                output=output,
-                seconds=result.seconds,
-            )
-        )
+    async def _run(self, command: str, project: ProjectFiles) -> CommandResult:
+        task = self._task.id if self._task else None
+        start = CheckStarted(task=task, kind="setup", command=command)
+        self._emit(start)
+        result = await self._execute(command, project)
+        output = clip(result.output, MAX_OUTPUT_CHARS)
+        if result.code is None:
+            limit = self._config.settings.check_timeout
+            output += "\n" + render("checks.timed_out", what="set-up", seconds=f"{limit:g}")
+        self._emit(finish_event(start, result.ok, output, result.seconds))
         return CommandResult(result.code, output, result.seconds)
 
 
-def _runners(check: str, tree: ProjectFiles) -> set[str]:
-    """The ways in which the check starts Python or pytest, directly or through Make."""
-    if re.search(r"\bmake\b", check):
-        check += "\n" + "\n".join(re.findall(r"^\t.*", tree.text(*MAKEFILES), re.M))
-    return {match[0] for match in RUNNER.finditer(check.replace("uv run ", ".venv/bin/"))}
-
-
-def _cargo(tree: ProjectFiles) -> str | None:
-    if not re.search(r"dependencies|\[workspace", tree.text("Cargo.toml")):
-        return None
-    return "cargo fetch" if "Cargo.lock" in tree.files else "cargo fetch && rm -f Cargo.lock"
-
-
-def _go(tree: ProjectFiles) -> str | None:
-    if tree.read("vendor/modules.txt") or "require" not in tree.text("go.mod"):
-        return None
-    if "go.work" in tree.files:
-        return "go mod download"
-    # Unlike `go mod tidy`, this adds to go.mod and go.sum only what the build lacks.
-    return "go mod download && go list -mod=mod -e -deps -test ./... >/dev/null"
+def _probes(check: str, project: ProjectFiles) -> Probes:
+    """The check may start a program directly, or through a task runner."""
+    readers = filter(None, (ecosystem.runner.recipes for ecosystem in ecosystems()))
+    lines = "\n".join([check, *(line for recipes in readers for line in recipes(check, project))])
+    return {probe: one.name for one in ecosystems() for probe in one.packages.probes(lines)}

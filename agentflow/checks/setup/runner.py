@@ -1,8 +1,8 @@
 """Runs the set-ups of one run's worktrees, and decides which hosts they may reach.
 
 A worker can change what a set-up runs through any file, installed package or shared cache. So no
-worktree's set-up is taken for the user's own. When one wants a host that is no index, the set-up
-of the user's commit is run apart, and the hosts which that reaches are admitted.
+worktree's set-up is trusted. When one wants a host that is not an index, the set-up of the user's
+own commit is run separately, and the hosts which that reaches are admitted.
 """
 
 import asyncio
@@ -12,9 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
-from agentflow.checks.indexes import settings_files
 from agentflow.checks.setup.index_hosts import IndexHosts
-from agentflow.checks.setup.install import MANIFESTS, Setup
+from agentflow.checks.setup.install import Setup
 from agentflow.checks.setup.trusted import TrustedSetup, own_commit
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import Emit, Remark
@@ -24,21 +23,20 @@ from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
+from agentflow.ecosystems.manifests import MANIFESTS, index_settings
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.git.worktree_paths import WorktreePaths
+from agentflow.prompts import render
 from agentflow.sandbox.factory import Sandbox
 from agentflow.settings.config import Config
 
 CLIENT_TIMEOUT_SECONDS = 5.0  # A program that is kept waiting for longer may have given up.
 # What a program prints when it was stopped before the filter could see its host, and our advice.
 _ADVICE = {
-    r"ECONNREFUSED|connection refused|connect:? (EACCES|permission)": (
-        "A set-up reaches other hosts and ports than an index's only with `sandbox.allow`."
-    ),
+    r"ECONNREFUSED|connection refused|connect:? (EACCES|permission)": "checks.port_closed",
     r"EAI_AGAIN|failure in name resolution|could not resolve host|UnknownHostException": (
-        "In this sandbox only programs that honour `https_proxy` reach other hosts, even those in "
-        "`sandbox.allow`. The user can install bubblewrap, or pass --network."
+        "checks.lookup_failed"
     ),
 }
 
@@ -51,7 +49,7 @@ class SetupRunner:
     sandbox: Sandbox
     run: str
     base: str  # The commit that the run started from.
-    name: str = "_setup"  # Of the worktree for the user's own commit. No task's id starts so.
+    name: str = "_setup"  # The trusted set-up's worktree. No task's id starts with an underscore.
     _shared: tuple[IndexHosts, TrustedSetup] | None = None
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -63,7 +61,7 @@ class SetupRunner:
             await part.close()
 
     async def _run(
-        self, shell: Shell, task: Task | None, command: str, tree: ProjectFiles
+        self, shell: Shell, task: Task | None, command: str, project: ProjectFiles
     ) -> CommandResult:
         run = partial(shell.run, command, timeout=self.config.settings.check_timeout)
         if not self.sandbox.offline:
@@ -71,7 +69,7 @@ class SetupRunner:
         async with self._lock:
             indexes, own = self._shared = self._shared or await in_thread(self._prepare)
         indexes.forget_failures()
-        downloads = await in_thread(indexes.downloads, tree, command)
+        downloads = await in_thread(indexes.downloads, project, command)
         delayed: set[Endpoint] = set()
         errors: list[Exception] = []
 
@@ -82,7 +80,7 @@ class SetupRunner:
             try:
                 found = await indexes.reach(endpoint, downloads)
                 return await own.reach(endpoint) if found == "none" else found
-            except (AgentflowError, OSError) as error:  # The proxy has nobody to tell.
+            except (AgentflowError, OSError) as error:  # The proxy cannot report it.
                 errors.append(error)
                 return "none"
             finally:
@@ -102,12 +100,12 @@ class SetupRunner:
         elif not result.ok:
             for sign, advice in _ADVICE.items():
                 if re.search(sign, result.output, re.I):
-                    return replace(result, output=f"{result.output}\n[{advice}]")
+                    return replace(result, output=f"{result.output}\n[{render(advice)}]")
         return result
 
     def _prepare(self) -> tuple[IndexHosts, TrustedSetup]:
         repo, commit = self.repo, own_commit(self.repo, self.base)
-        committed, copied = repo.files(commit), settings_files(repo.local_files())
+        committed, copied = repo.files(commit), index_settings(repo.local_files())
 
         def read(path: str) -> bytes | None:
             with suppress(OSError):
@@ -115,8 +113,8 @@ class SetupRunner:
                     return (repo.paths.root / path).read_bytes()
             return repo.read(commit, path)
 
-        tree = ProjectFiles({*committed, *copied}, cache(read))
-        indexes = IndexHosts(self.config, tree, partial(self.sandbox.shell, empty_cache=True))
-        manifests = [committed[path] for path in tree.named(*MANIFESTS) if path in committed]
+        project = ProjectFiles({*committed, *copied}, cache(read))
+        indexes = IndexHosts(self.config, project, partial(self.sandbox.shell, empty_cache=True))
+        manifests = [committed[path] for path in project.named(*MANIFESTS) if path in committed]
         folders = WorktreePaths.of(repo, self.run, self.name)
         return indexes, TrustedSetup(self.config, self.sandbox, indexes, folders, commit, manifests)

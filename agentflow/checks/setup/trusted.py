@@ -27,7 +27,7 @@ _BY_A_RUN = re.compile(r"^Agentflow-Run: ", re.M)
 
 
 def own_commit(repo: Repository, base: str) -> str:
-    """`base`, less the commits at its tip that a run made and the user has not taken on."""
+    """`base`, without the commits at its tip that a run made and the user has not merged."""
     head = repo.resolve("HEAD")
     log = ("rev-list", "--first-parent", "--no-commit-header", "--format=%P%n%B%x00", base)
     for entry in repo.git.run(*log, *([f"^{head}"] if head else []), "--").fields:
@@ -57,7 +57,7 @@ class TrustedSetup:
         self._folders = folders
         self._commit = commit
         self._running: asyncio.Task[None] | None = None
-        # Later runs are spared this set-up for as long as the manifests and the command last.
+        # Later runs reuse the hosts until the manifests or the command change.
         self._file = config.paths.cache / "setup-hosts" / f"{config.paths.project.name}.json"
         self._key = hashlib.sha256(repr([config.settings.setup, manifests]).encode()).hexdigest()
         self.hosts: set[Endpoint] = set()
@@ -82,7 +82,7 @@ class TrustedSetup:
             finally:
                 await shell.close()
         finally:
-            with suppress(AgentflowError, OSError):  # On a full disk, say. `clean` removes it.
+            with suppress(AgentflowError, OSError):  # If this fails, `clean` removes it.
                 await in_thread(self._folders.remove)
 
     def _open(self) -> Worktree:
@@ -92,8 +92,8 @@ class TrustedSetup:
             folders.repo, folders.files.parent.name, folders.files.name, self._commit
         )
 
-    async def _run(self, shell: Shell, command: str, tree: ProjectFiles) -> CommandResult:
-        downloads = await in_thread(self._indexes.downloads, tree, command)
+    async def _run(self, shell: Shell, command: str, project: ProjectFiles) -> CommandResult:
+        downloads = await in_thread(self._indexes.downloads, project, command)
 
         async def reach(endpoint: Endpoint) -> Reach:
             return "any" if await self._indexes.reach(endpoint, downloads) == "any" else "public"

@@ -1,4 +1,4 @@
-"""The shell whose commands run in a sandbox that lasts as long as it does."""
+"""The shell whose commands run in a sandbox, which lasts until the shell is closed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -10,35 +10,35 @@ from agentflow.core.network import Endpoint, HostFilter, refusal
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.threads import in_thread
 from agentflow.process import Process
-from agentflow.sandbox.backends import Backend
+from agentflow.sandbox.backends import SandboxBackend
 from agentflow.sandbox.environment import (
     command_proxy_variables,
     network_variables,
     setup_proxy_variables,
 )
-from agentflow.sandbox.layout import Layout
 from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.running import RunningSandbox
-from agentflow.sandbox.shell import OpenShell
+from agentflow.sandbox.shell import UnsandboxedShell
+from agentflow.sandbox.spec import SandboxSpec
 
 
-class ConfinedShell(OpenShell):
-    """Commands are children of a keeper inside the sandbox, so they share its loopback.
+class SandboxedShell(UnsandboxedShell):
+    """Commands are children of a reaper inside the sandbox, so they share its loopback.
 
-    What needs more than that sandbox has (other hosts, more files) gets one of its own.
+    A program that needs other hosts or more files gets a sandbox of its own.
     """
 
     def __init__(
-        self, layout: Layout, backend: Backend, folder: Path, *, empty_cache: bool = False
+        self, spec: SandboxSpec, backend: SandboxBackend, folder: Path, *, empty_cache: bool = False
     ) -> None:
-        super().__init__(layout.config, folder, lambda _: self._furnished)
-        self._layout = layout
+        super().__init__(spec.config, folder, lambda _: self._sandbox_variables)
+        self._spec = spec
         self._backend = backend
         self._empty_cache = empty_cache
-        self._online = layout.config.settings.sandbox.network
-        self._hosts = HostFilter(layout.config.settings.sandbox.endpoints)
+        self._online = spec.config.settings.sandbox.network
+        self._hosts = HostFilter(spec.config.settings.sandbox.endpoints)
         self._policy: Policy | None = None
-        self._furnished: dict[str, str] = {}
+        self._sandbox_variables: dict[str, str] = {}
         self._sandbox: RunningSandbox | None = None
         self._lock = asyncio.Lock()
 
@@ -65,12 +65,12 @@ class ConfinedShell(OpenShell):
         env: Mapping[str, str] | None = None,
         readable: Sequence[Path] = (),
     ) -> tuple[list[str], dict[str, str]]:
-        sandbox = await self._lasting_sandbox()
-        beside = await sandbox.inner_pid()
-        policy = await in_thread(self._layout.widen, sandbox.policy, readable)
-        prefix = self._backend.confine(policy, network=self._online, beside=beside)
+        sandbox = await self._task_sandbox()
+        network_of = await sandbox.inner_pid()
+        policy = await in_thread(self._spec.widen, sandbox.policy, readable)
+        prefix = self._backend.confine(policy, network=self._online, network_of=network_of)
         whole = {**self._variables(sandbox), **(env or {})}
-        return self._tethered([*prefix, *self._in_folder(argv)]), whole
+        return self._with_shell_lifetime([*prefix, *self._in_folder(argv)]), whole
 
     async def stop_processes(self) -> None:
         async with self._lock:
@@ -86,17 +86,17 @@ class ConfinedShell(OpenShell):
         network: HostFilter | None,
     ) -> AsyncIterator[None]:
         if network is None or self._online:
-            sandbox = await self._lasting_sandbox()
+            sandbox = await self._task_sandbox()
             self._track(process)
             whole = {**self._variables(sandbox), **env}
-            await process.start(argv, cwd=self.folder, env=whole, keeper=sandbox.keeper)
+            await process.start(argv, cwd=self.folder, env=whole, reaper=sandbox.reaper)
             yield
             return
         sandbox = await self._start_sandbox(await self._prepare(), network, "setup-network")
         try:
             self._track(process)
             whole = {**self._environment, **setup_proxy_variables(str(sandbox.proxy_url)), **env}
-            await process.start(argv, cwd=self.folder, env=whole, keeper=sandbox.keeper)
+            await process.start(argv, cwd=self.folder, env=whole, reaper=sandbox.reaper)
             yield
         finally:
             try:
@@ -121,20 +121,20 @@ class ConfinedShell(OpenShell):
     async def _prepare(self) -> Policy:
         async with self._lock:
             if self._policy is None:
-                await in_thread(self._furnish)
+                await in_thread(self._fill_private_folder)
             assert self._policy
             return self._policy
 
-    def _furnish(self) -> None:
-        self._policy, self._furnished = self._layout.furnish(
+    def _fill_private_folder(self) -> None:
+        self._policy, self._sandbox_variables = self._spec.prepare(
             self.folder, self.scratch, self.private, empty_cache=self._empty_cache
         )
 
-    async def _lasting_sandbox(self) -> RunningSandbox:
+    async def _task_sandbox(self) -> RunningSandbox:
         policy = await self._prepare()
         async with self._lock:
             self._require_open()
-            if not (self._sandbox and self._sandbox.keeper.alive):
+            if not (self._sandbox and self._sandbox.reaper.alive):
                 await self._end_sandbox()
                 hosts = self._hosts if self._hosts.allowed and not self._online else None
                 self._sandbox = await self._start_sandbox(policy, hosts, "network")
@@ -149,7 +149,7 @@ class ConfinedShell(OpenShell):
         sandbox = RunningSandbox(self._backend, policy, self._config.secrets)
         try:
             if hosts:
-                proxies = self._layout.user_proxies
+                proxies = self._spec.user_proxies
                 await sandbox.start_filtered(hosts, proxies, self.private / folder)
             else:
                 await sandbox.start(online=self._online)

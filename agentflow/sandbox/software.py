@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from agentflow.ecosystems.generated import Trait, has_marker
+from agentflow.ecosystems.registry import ecosystems
+from agentflow.ecosystems.user import UserEnvironment
 from agentflow.sandbox.policy import Policy
 
 SYSTEM = """
@@ -15,30 +17,20 @@ SYSTEM = """
     /System/Library /System/Cryptexes /Library/Apple /Library/Developer /Library/Frameworks
     /Library/Java /Applications /private/var/db/timezone /private/var/select
 """
-# Managers look for these under HOME, which in the sandbox is another folder.
-MANAGERS = {
-    "PYENV_ROOT": ".pyenv",
-    "RBENV_ROOT": ".rbenv",
-    "RUSTUP_HOME": ".rustup",
-    "NVM_DIR": ".nvm",
-    "VOLTA_HOME": ".volta",
-    "ASDF_DATA_DIR": ".asdf",
-    "MISE_DATA_DIR": ".local/share/mise",
-    "PLAYWRIGHT_BROWSERS_PATH": ".cache/ms-playwright",
-}
-_INSTALLATION_MARKS = ("lib", "libexec", "pkg/tool")
-_SECRET_FILES = ".env .env.* .git .npmrc etc/npmrc pip.conf .condarc credentials.toml"
+TOOLCHAINS = [ecosystem.toolchain for ecosystem in ecosystems()]
+_INSTALLATION_MARKERS = ["lib", "libexec", *(m for t in TOOLCHAINS for m in t.installation_markers)]
+_SECRET_FILES = [".env", ".env.*", ".git", *(name for t in TOOLCHAINS for name in t.secret_files)]
+_PACKAGE_FOLDERS = {name for toolchain in TOOLCHAINS for name in toolchain.package_folders}
 
 
-def is_environment(folder: Path) -> bool:
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
-
-
-def managers(environ: Mapping[str, str], home: Path) -> dict[str, Path]:
-    found = {name: Path(environ.get(name) or home / usual) for name, usual in MANAGERS.items()}
-    return {
-        name: path for name, path in found.items() if path.is_absolute() and os.path.isdir(path)
+def version_managers(user: UserEnvironment) -> dict[str, str]:
+    """Version managers look for their files under HOME, which in the sandbox is another folder."""
+    found = {
+        name: Path(user.variables.get(name) or user.home / usual)
+        for toolchain in TOOLCHAINS
+        for name, usual in toolchain.version_managers.items()
     }
+    return {name: str(p) for name, p in found.items() if p.is_absolute() and os.path.isdir(p)}
 
 
 def allow_system(policy: Policy) -> None:
@@ -64,7 +56,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         return []
 
 
-class Toolchains:
+class SoftwareAccess:
     """Adds software to a policy. `private` folders are never opened whole, nor any above them."""
 
     def __init__(self, policy: Policy, private: Iterable[Path]) -> None:
@@ -73,7 +65,7 @@ class Toolchains:
         self._seen: set[Path] = set()
 
     def allow_programs(self, folder: Path) -> None:
-        """A folder of PATH, its installation, and those that its links lead to."""
+        """Allow a folder of PATH, its installation, and the installations that it links to."""
         if folder.resolve() in self._private:
             return
         self._allow_bin(folder)
@@ -87,25 +79,18 @@ class Toolchains:
             return
         real = path.resolve()
         self._policy.set("read", [path])
-        if packages := [up for up in real.parents if up.name == "node_modules"]:
+        if packages := [up for up in real.parents if up.name in _PACKAGE_FOLDERS]:
             self.allow(packages[-1])
         elif real.parent.name == "bin":
             self._allow_bin(real.parent)
 
     def allow(self, path: Path) -> None:
-        """A file, or a folder less the files in which its tools keep credentials."""
+        """Allow a file, or a folder without the files in which its tools keep credentials."""
         if os.path.exists(path) and path.resolve() not in self._private:
             self._policy.set("read", [path])
+            secrets = (file for name in _SECRET_FILES for file in path.glob(name))
             with contextlib.suppress(OSError):
-                self._policy.set(
-                    "none",
-                    (
-                        file
-                        for name in _SECRET_FILES.split()
-                        for file in path.glob(name)
-                        if not file.is_symlink()
-                    ),
-                )
+                self._policy.set("none", (file for file in secrets if not file.is_symlink()))
 
     def _allow_bin(self, folder: Path) -> None:
         if folder in self._seen or not os.path.isdir(folder):
@@ -116,17 +101,12 @@ class Toolchains:
         if real.name not in ("bin", "sbin", "shims") or real.is_relative_to("/usr"):
             return
         prefix = real.parent
-        if is_environment(prefix):
+        if has_marker(prefix, Trait.ENVIRONMENT):
             self.allow(prefix)
-            self._allow_base_python(prefix)
+            for base in filter(None, (one.base_programs(prefix) for one in TOOLCHAINS)):
+                self._allow_bin(base)
         elif prefix in self._private or os.path.exists(prefix / ".git"):
             self.allow(prefix / "lib")
             self.allow(prefix / "libexec")
-        elif any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS):
+        elif any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKERS):
             self.allow(prefix)
-
-    def _allow_base_python(self, environment: Path) -> None:
-        with contextlib.suppress(OSError):
-            settings = (environment / "pyvenv.cfg").read_text(errors="replace")
-            if base := re.search(r"^home *= *(/.*)", settings, re.MULTILINE):
-                self._allow_bin(Path(base[1].strip()))

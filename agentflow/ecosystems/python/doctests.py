@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from agentflow.git.symbols import parse
+from agentflow.ecosystems.parser import parse
 
+GRAMMAR = "python.language"
 _EXAMPLE = re.compile(rb"^[ \t]*>>>.*(?:\n(?![ \t]*(?:>>>|\r?$)).*)*", re.MULTILINE)
 _DEFINITIONS = ("function_definition", "class_definition")
 
@@ -22,9 +23,8 @@ def with_old_doctests(new: bytes, old: bytes) -> bytes:
 
 
 def _docstrings(source: bytes) -> dict[bytes, Node]:
-    """By the dotted name of the function or class. The module's name is empty."""
-    root = parse("file.py", source)
-    assert root
+    """The key is the dotted name of the function or class, and is empty for the module."""
+    root = parse(GRAMMAR, source)
     found = {}
     for name, body in [(b"", root), *_bodies(root, b"")]:
         first = next((node for node in body.named_children if node.type != "comment"), None)

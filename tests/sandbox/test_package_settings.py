@@ -1,6 +1,7 @@
 import pytest
 
-from agentflow.sandbox.registries import settings_files
+from agentflow.ecosystems.user import UserEnvironment
+from agentflow.sandbox.package_settings import settings_files
 
 CASES = {
     "npm": (
@@ -25,7 +26,8 @@ CASES = {
 
 def copied(home, data):
     (home / ".yarnrc").write_bytes(data)
-    return next(file.text for file in settings_files({}, home, []) if file.place == ".yarnrc")
+    files = settings_files(UserEnvironment({"HOME": str(home)}), [])
+    return next(file.text for file in files if file.place == ".yarnrc")
 
 
 @pytest.mark.parametrize(("text", "expected"), CASES.values(), ids=CASES)

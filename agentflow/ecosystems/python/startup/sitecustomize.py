@@ -3,6 +3,8 @@
 It has to run on the oldest Python 3 that a project may use.
 """
 
+# Importing pathlib would slow the start of every Python.
+# ruff: noqa: PTH110, PTH112, PTH119, PTH120
 import os
 import sys
 

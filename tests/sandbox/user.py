@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from agentflow.core.errors import InputError
-from agentflow.sandbox.factory import create_sandbox, open_shell
+from agentflow.sandbox.factory import create_sandbox, create_unsandboxed_shell
 from tests.support import needs
 from tests.support.repos import git, make_config, make_repo, write_files
 
@@ -21,7 +21,7 @@ FILES = {
 }
 
 
-class Site:
+class FakeUser:
     def __init__(self, folder):
         self.home = folder / "home"
         self.root = make_repo(self.home / "my project", FILES)
@@ -47,7 +47,7 @@ class Site:
     def shell(self, kind, folder=None, **sandbox):
         folder = folder or self.worktree
         if kind == "open":
-            shell = open_shell(self.config(), folder)
+            shell = create_unsandboxed_shell(self.config(), folder)
         else:
             choice = {"enabled": False} if kind == "none" else {"backend": kind}
             try:
@@ -61,7 +61,7 @@ class Site:
         self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 
 
-async def say(shell, command, **options):
+async def output_of(shell, command, **options):
     """What a command that has to succeed prints."""
     result = await shell.run(command, timeout=120, **options)
     assert result.ok, result.output
@@ -74,7 +74,7 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
-class Family:
+class Sleepers:
     """Three sleepers: a child, a child that ignores SIGTERM if `stubborn`, and a daemon."""
 
     def __init__(self, stubborn=False):
@@ -84,11 +84,11 @@ class Family:
         daemon = "setsid" if sys.platform == "linux" else ""
         self.command = f"({daemon} env -i {sleep} >/dev/null 2>&1 &); ({trap} {sleep}) & {sleep}"
 
-    def living(self):
+    def running(self):
         return sum(p.info["cmdline"] == self._argv for p in psutil.process_iter(["cmdline"]))
 
-    async def born(self):
-        await until(lambda: self.living() == 3)
+    async def started(self):
+        await until(lambda: self.running() == 3)
 
-    async def dead(self):
-        await until(lambda: self.living() == 0)
+    async def ended(self):
+        await until(lambda: self.running() == 0)

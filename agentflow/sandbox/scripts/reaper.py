@@ -4,8 +4,8 @@ Every program gets a monitor: a fork of this process that adopts the program's o
 socket to agentflow. The kernel closes that socket however agentflow dies. The monitor writes two
 lines to it: the program's process id, then its exit status.
 
-    keeper.py serve [FOLDER]              take requests on standard input; remove FOLDER at the end
-    keeper.py tether OWNER PATH ARGV...   run one program while process OWNER and PATH exist
+    reaper.py serve [FOLDER]              take requests on standard input; remove FOLDER at the end
+    reaper.py watch OWNER PATH ARGV...    run one program while process OWNER and PATH exist
 """
 
 import contextlib
@@ -47,8 +47,10 @@ def descendants() -> list[int]:
     return found
 
 
-class Tree:
-    """All that descends from this process. Without Linux's adoption, the leader's group."""
+class ProcessTree:
+    """All descendants of this process. Only Linux can adopt orphans, so elsewhere this is the
+    leader's process group.
+    """
 
     def __init__(self, leader: int | None = None) -> None:
         self.leader = leader
@@ -71,7 +73,7 @@ class Tree:
                 reached = True
         return reached
 
-    def lasts(self, seconds: float) -> bool:
+    def outlasts(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while (alive := self.alive()) and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -81,7 +83,7 @@ class Tree:
         if self.alive():
             self.send(signal.SIGTERM)
         wait = GRACE_SECONDS
-        while self.lasts(wait) and self.send(signal.SIGKILL):
+        while self.outlasts(wait) and self.send(signal.SIGKILL):
             wait = 0.05
 
 
@@ -106,53 +108,55 @@ class Monitor:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def run(self, line: socket.socket, request: Request, streams: list[int]) -> None:
+    def run(self, channel: socket.socket, request: Request, streams: list[int]) -> None:
         try:
-            tree = Tree(launch(request, streams))
+            tree = ProcessTree(launch(request, streams))
         except (OSError, ValueError) as error:
-            os.write(streams[2], explain(error, request[0][0]))
-            line.sendall(b"0\n%d\n" % (127 if isinstance(error, FileNotFoundError) else 126))
+            os.write(streams[2], error_message(error, request[0][0]))
+            channel.sendall(b"0\n%d\n" % (127 if isinstance(error, FileNotFoundError) else 126))
             return
         finally:
             close_all(streams)
         try:
-            line.sendall(b"%d\n" % (tree.leader or 0))
-            self._watch(tree, line)
+            channel.sendall(b"%d\n" % (tree.leader or 0))
+            self._watch(tree, channel)
         finally:
             tree.end()
 
-    def serve(self, keeper: socket.socket) -> None:
-        while descriptors := receive(keeper):
-            with socket.socket(fileno=descriptors[0]) as line:
-                size = int.from_bytes(line.recv(4, socket.MSG_WAITALL))
-                self.run(line, marshal.loads(line.recv(size, socket.MSG_WAITALL)), descriptors[1:])
+    def serve(self, reaper: socket.socket) -> None:
+        while descriptors := receive(reaper):
+            with socket.socket(fileno=descriptors[0]) as channel:
+                size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL))
+                self.run(
+                    channel, marshal.loads(channel.recv(size, socket.MSG_WAITALL)), descriptors[1:]
+                )
             os.chdir("/")
-            keeper.sendall(IDLE)
+            reaper.sendall(IDLE)
 
-    def _watch(self, tree: Tree, line: socket.socket) -> None:
+    def _watch(self, tree: ProcessTree, channel: socket.socket) -> None:
         """Report the leader's end, and return when nothing is left or agentflow hangs up."""
         reported = False
         while True:
             alive = tree.alive()
             if tree.code is not None and not reported:
-                line.sendall(b"%d\n" % tree.code)
+                channel.sendall(b"%d\n" % tree.code)
                 reported = True
             if not alive:
                 return
-            ready = select.select([line.fileno(), self._woken], [], [], None if prctl else 1)[0]
-            if line.fileno() in ready:
+            ready = select.select([channel.fileno(), self._woken], [], [], None if prctl else 1)[0]
+            if channel.fileno() in ready:
                 return
             if ready:
                 os.read(self._woken, 4096)
 
 
-def explain(error: Exception, program: bytes) -> bytes:
+def error_message(error: Exception, program: bytes) -> bytes:
     subject = os.fsdecode(getattr(error, "filename", None) or program)
     return os.fsencode(f"{subject}: {getattr(error, 'strerror', error)}\n")
 
 
 def receive(source: socket.socket) -> list[int]:
-    """A request's line and its three standard streams, or nothing at the end."""
+    """Receive a request's channel and its three standard streams, or nothing at the end."""
     descriptors = socket.recv_fds(source, 1, 4)[1]
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
@@ -169,8 +173,8 @@ def ignore_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def hand_over(descriptors: list[int], monitors: list[socket.socket]) -> None:
-    """To an idle monitor if there is one, since a fork costs more than a short command."""
+def dispatch(descriptors: list[int], monitors: list[socket.socket]) -> None:
+    """Use an idle monitor if there is one, since a fork costs more than a short command."""
     for monitor in monitors:
         with contextlib.suppress(OSError):
             if monitor.recv(1, socket.MSG_DONTWAIT) == IDLE:
@@ -179,7 +183,7 @@ def hand_over(descriptors: list[int], monitors: list[socket.socket]) -> None:
     ours, theirs = socket.socketpair()
     if os.fork() == 0:
         try:
-            os.dup2(2, 0)  # If the keeper dies, agentflow must find its socket closed.
+            os.dup2(2, 0)  # If the reaper dies, agentflow must find its socket closed.
             close_all([*descriptors, *(other.detach() for other in (ours, *monitors))])
             Monitor().serve(theirs)
         finally:
@@ -199,24 +203,24 @@ def serve(folder: str | None = None) -> None:
     monitors: list[socket.socket] = []
     while descriptors := receive(control):
         with contextlib.suppress(OSError):  # With no process to spare, only this request fails.
-            hand_over(descriptors, monitors)
+            dispatch(descriptors, monitors)
         close_all(descriptors)
     close_all([monitor.detach() for monitor in monitors])
-    if Tree().lasts(0.05):
-        Tree().end()
+    if ProcessTree().outlasts(0.05):
+        ProcessTree().end()
     if folder:
         import shutil
 
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def tether(owner: str, path: str, *argv: str) -> int:
+def watch(owner: str, path: str, *argv: str) -> int:
     parent = os.getppid()
     ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
         try:
             ours.close()
-            # Out of the tether's group, so that it is there to clean up when that is killed.
+            # It leaves its parent's group, so that it can clean up when that group is killed.
             os.setsid()
             ignore_signals()
             request = (list(map(os.fsencode, argv)), dict(os.environb), b".")
@@ -241,6 +245,6 @@ def tether(owner: str, path: str, *argv: str) -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "tether":
-        sys.exit(tether(*sys.argv[2:]))
+    if sys.argv[1] == "watch":
+        sys.exit(watch(*sys.argv[2:]))
     serve(*sys.argv[2:])

@@ -48,7 +48,7 @@ def allow_git(policy: Policy, folder: Path, root: Path, view: Path) -> bool:
     policy.set("read", [own / "index" if own == common else own])
     view.mkdir()
     (view / "config").write_text(_plain_settings((common / "config").read_text(errors="replace")))
-    policy.stand_ins[common / "config"] = view / "config"
+    policy.replacements[common / "config"] = view / "config"
     for name in _SHARED:
         if (common / name).exists() and "/" not in name:
             (view / name).symlink_to(common / name)
