@@ -1,7 +1,7 @@
 """Starts programs, with bounded output, so that none outlives agentflow.
 
-They are children of a keeper (`sandbox/scripts/keeper.py`) in another session. So Ctrl-C reaches
-only us, and there is someone left to end them if we are killed.
+They are children of a reaper (`sandbox/scripts/keeper.py`) in another session. So Ctrl-C reaches
+only us, and the reaper is left to end them if we are killed.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ LOST = 137  # The status of a program whose monitor was killed.
 _CHUNK_BYTES = 2**16
 _LINGER_SECONDS = 0.2
 _STOP_SECONDS = 10
-# Nobody writes to this pipe. Its end shows that we have gone, and so have the programs that we ran.
+# Nothing is written to this pipe. It closes once we and all the programs that we ran have exited.
 _ALL_ENDED, STILL_RUNNING = os.pipe()
 
 
@@ -42,17 +42,17 @@ def script(name: str, *arguments: object) -> list[str]:
 
 
 def script_environment() -> dict[str, str]:
-    """All that our scripts get of our environment: some builds of Python cannot start without."""
+    """Our scripts get only LD_LIBRARY_PATH, without which some builds of Python cannot start."""
     folders = [path for path in os.getenv("LD_LIBRARY_PATH", "").split(":") if path[:1] == "/"]
     return {"LD_LIBRARY_PATH": ":".join(folders)} if folders else {}
 
 
-def tethered(argv: Sequence[str], *, lasting: Path = Path("/")) -> list[str]:
-    """An argv for someone else to start, whose whole tree ends when we, or `lasting`, are gone."""
+def with_parent_lifetime(argv: Sequence[str], *, lasting: Path = Path("/")) -> list[str]:
+    """Wrap an argv so that its process tree ends when we exit, or when `lasting` is deleted."""
     return script("keeper", "tether", os.getpid(), lasting, *argv)
 
 
-class Output:
+class BoundedOutput:
     """The head and the tail of a stream."""
 
     def __init__(self, limit: int = MAX_OUTPUT_BYTES) -> None:
@@ -79,15 +79,15 @@ class Output:
         return f"{head[: -margin or None]}\n[… about {missing:,} bytes left out …]\n{tail[margin:]}"
 
 
-class Keeper:
-    """Our end of the socket on which a keeper takes requests. It exits when this is closed."""
+class Reaper:
+    """Our end of the socket on which a reaper takes requests. It exits when this is closed."""
 
     def __init__(self) -> None:
         self.control, self.far_end = socket.socketpair()
 
     @property
     def alive(self) -> bool:
-        """A keeper never writes, so all there can be to read is the end."""
+        """A reaper never writes, so its socket is readable only once it has closed."""
         with contextlib.suppress(BlockingIOError):
             with contextlib.suppress(ConnectionError):
                 self.control.recv(1, socket.MSG_DONTWAIT)
@@ -99,7 +99,7 @@ class Keeper:
         self.far_end.close()
 
 
-class _HostKeeper(Keeper):
+class _HostReaper(Reaper):
     def __init__(self) -> None:
         super().__init__()
         self.folder = Path(tempfile.mkdtemp(prefix="agentflow-")).resolve()
@@ -121,34 +121,34 @@ class _HostKeeper(Keeper):
             self.process.wait(_STOP_SECONDS)
 
 
-_host: _HostKeeper | None = None
+_host: _HostReaper | None = None
 _host_lock = threading.Lock()
 
 
-def _host_keeper() -> _HostKeeper:
+def _host_reaper() -> _HostReaper:
     global _host
     with _host_lock:
         if _host is None or not _host.alive:
-            _host = _HostKeeper()
+            _host = _HostReaper()
         return _host
 
 
 def temporary_folder() -> tempfile.TemporaryDirectory[str]:
     """A private folder that is removed even if we are killed."""
-    return tempfile.TemporaryDirectory(dir=_host_keeper().folder, ignore_cleanup_errors=True)
+    return tempfile.TemporaryDirectory(dir=_host_reaper().folder, ignore_cleanup_errors=True)
 
 
 class Process:
     """A program and its descendants. Those that outlast it go on until `stop`."""
 
     def __init__(self, *, errors_apart: bool = False) -> None:
-        self.output = Output(MAX_DATA_BYTES if errors_apart else MAX_OUTPUT_BYTES)
-        self.errors = Output() if errors_apart else None
+        self.output = BoundedOutput(MAX_DATA_BYTES if errors_apart else MAX_OUTPUT_BYTES)
+        self.errors = BoundedOutput() if errors_apart else None
         self.lost = False
         self._loop = asyncio.get_running_loop()
         self._started = time.monotonic()
         self._report = b""
-        self._pipes: dict[int, Output] = {}
+        self._pipes: dict[int, BoundedOutput] = {}
         self._reported, self._exited = asyncio.Event(), asyncio.Event()
         self._drained, self._gone = asyncio.Event(), asyncio.Event()
         self._gone.set()  # Until it starts, there is nothing to stop.
@@ -159,24 +159,24 @@ class Process:
         *,
         cwd: Path,
         env: Mapping[str, str],
-        keeper: Keeper | None = None,
+        reaper: Reaper | None = None,
         stdin: socket.socket | None = None,
     ) -> None:
         encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
         request = marshal.dumps((list(map(os.fsencode, argv)), encoded, bytes(cwd)))
-        control = (keeper or _host_keeper()).control
-        self._line, far_end = socket.socketpair()
+        control = (reaper or _host_reaper()).control
+        self._monitor, far_end = socket.socketpair()
         self._gone.clear()
-        self._line.setblocking(False)
-        self._loop.add_reader(self._line, self._read_report)
-        # A keeper that has died shows as a line that closes with no report.
+        self._monitor.setblocking(False)
+        self._loop.add_reader(self._monitor, self._read_report)
+        # If the reaper has died, the socket closes with no report, and the program is `lost`.
         with contextlib.suppress(ConnectionError):
             with far_end, contextlib.ExitStack() as sent:
                 source = stdin or sent.enter_context(Path(os.devnull).open("rb"))
                 out = self._pipe(self.output, sent)
                 errors = self._pipe(self.errors, sent) if self.errors else out
                 socket.send_fds(control, [b"!"], [far_end.fileno(), source.fileno(), out, errors])
-            await self._loop.sock_sendall(self._line, len(request).to_bytes(4) + request)
+            await self._loop.sock_sendall(self._monitor, len(request).to_bytes(4) + request)
 
     async def pid(self) -> int:
         await self._reported.wait()
@@ -193,28 +193,28 @@ class Process:
 
     async def wait(self, timeout: float | None) -> bool:
         """Whether the program ended in time. A child that holds its output delays this briefly."""
-        if not await _happens(self._exited, timeout):
+        if not await _wait_for(self._exited, timeout):
             return False
-        await _happens(self._drained, _LINGER_SECONDS)
+        await _wait_for(self._drained, _LINGER_SECONDS)
         return True
 
     async def stop(self) -> None:
-        """End the whole tree: politely, then by force."""
+        """End the whole process tree, with SIGTERM and then SIGKILL."""
         if self.gone:
             return
         try:
             with contextlib.suppress(OSError):
-                self._line.shutdown(socket.SHUT_WR)
-            await _happens(self._gone, _STOP_SECONDS)
+                self._monitor.shutdown(socket.SHUT_WR)
+            await _wait_for(self._gone, _STOP_SECONDS)
         finally:
-            self._hang_up()
+            self._disconnect()
 
     def result(self, secrets: Secrets) -> CommandResult:
         errors = self.errors.text(secrets) if self.errors else ""
         seconds = time.monotonic() - self._started
         return CommandResult(self.code, self.output.text(secrets), seconds, errors)
 
-    def _pipe(self, output: Output, sent: contextlib.ExitStack) -> int:
+    def _pipe(self, output: BoundedOutput, sent: contextlib.ExitStack) -> int:
         ours, theirs = os.pipe()
         sent.callback(os.close, theirs)
         os.set_blocking(ours, False)
@@ -239,32 +239,32 @@ class Process:
     def _read_report(self) -> None:
         data = b""
         with contextlib.suppress(ConnectionError):
-            data = self._line.recv(64)
+            data = self._monitor.recv(64)
         self._report += data
         self._reported.set()
         if not data:
             self.lost = self.code is None
-            self._hang_up()
+            self._disconnect()
         elif self.code is not None:
             self._exited.set()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self.gone:
             return
-        self._loop.remove_reader(self._line)
-        self._line.close()
+        self._loop.remove_reader(self._monitor)
+        self._monitor.close()
         for pipe in list(self._pipes):
-            # No more than a pipe can hold, since a writer that we could not end may still be there.
+            # Read only what a pipe can hold, since a writer that we could not end may go on.
             for _ in range(2**20 // _CHUNK_BYTES):
                 if pipe in self._pipes:
                     self._read_pipe(pipe)
-        for pipe in list(self._pipes):
-            self._close_pipe(pipe)
+            if pipe in self._pipes:
+                self._close_pipe(pipe)
         self._exited.set()
         self._gone.set()
 
 
-async def _happens(event: asyncio.Event, timeout: float | None) -> bool:
+async def _wait_for(event: asyncio.Event, timeout: float | None) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await event.wait()
@@ -308,10 +308,10 @@ def run_sync(
 ) -> CommandResult:
     """Run a program to its end, with no event loop. `env` is its whole environment."""
     started = time.monotonic()
-    code, output = None, Output()
+    code, output = None, BoundedOutput()
     with tempfile.TemporaryFile() as printed:
         with subprocess.Popen(
-            tethered(argv),
+            with_parent_lifetime(argv),
             stdin=subprocess.PIPE,
             stdout=printed,
             stderr=printed,

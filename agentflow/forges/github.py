@@ -18,30 +18,33 @@ _PULL_REQUEST = re.compile(r"https?://\S+/pull/\d+")
 
 def preflight(repo: Repository) -> None:
     """Find out before the run what would stop a pull request after it."""
-    if not repo.resolve("HEAD"):
-        cure = "Commit and push something first."
-        raise InputError("A pull request needs a branch to go into, and there is no commit.", cure)
+    if not repo.rev_parse("HEAD"):
+        cause = "A pull request needs a branch to go into, and there is no commit."
+        raise InputError(cause, "Commit and push something first.", code="no_commit")
     _remote(repo)
     login = _gh(repo, "auth", "status")
-    # The status is a failure if any one account is stale, though another may serve.
+    # This fails if any account's login has expired, even when another one works.
     if not login.ok and "Logged in to" not in login.output:
-        raise InputError(f"gh is not logged in: {headline(login.output)}", "Run `gh auth login`.")
+        cause = f"gh is not logged in: {headline(login.output)}"
+        raise InputError(cause, "Run `gh auth login`.", code="gh_not_logged_in")
 
 
 def open_pull_request(repo: Repository, branch: str, title: str, body: str) -> str:
-    """Returns its address. If the branch already has one, that one gets the new commits."""
+    """Return its address. If the branch already has one, that one gets the new commits."""
     remote = _remote(repo)
     tip = repo.require_tip(branch)
-    # With the user's hooks, since the pre-push hook is what uploads LFS files.
+    # The user's hooks run, since the pre-push hook is what uploads LFS files.
     push = ("push", "--no-follow-tags", "--", remote, f"{tip}:refs/heads/{branch}")
     pushed = repo.git.run(*push, accept=ANY_STATUS, as_user=True)
     if not pushed.ok:
         reason = clip(repo.secrets.redact(pushed.errors), 2000)
-        raise AgentflowError(f"{branch} could not be pushed to {remote}: {reason}")
+        raise AgentflowError(
+            f"{branch} could not be pushed to {remote}: {reason}", code="push_failed"
+        )
     title = headline(repo.secrets.redact(title), _MAX_TITLE)
     arguments = ["pr", "create", "--head", branch, "--title", title, "--body-file", "-"]
     current = repo.current_branch()
-    if current != branch and repo.resolve(f"refs/remotes/{remote}/{current}"):
+    if current != branch and repo.rev_parse(f"refs/remotes/{remote}/{current}"):
         arguments += ["--base", current]
     created = _gh(repo, *arguments, text=clip(repo.secrets.redact(body), _MAX_BODY))
     addresses: list[str] = _PULL_REQUEST.findall(created.output)
@@ -49,7 +52,7 @@ def open_pull_request(repo: Repository, branch: str, title: str, body: str) -> s
         return addresses[-1]
     reason = clip(repo.secrets.redact(created.output.strip()), 2000)
     cause = f"{branch} was pushed to {remote}, but gh opened no pull request: {reason}"
-    raise AgentflowError(cause, f"Try `gh pr create --head {branch}`.")
+    raise AgentflowError(cause, f"Try `gh pr create --head {branch}`.", code="pull_request_failed")
 
 
 def _remote(repo: Repository) -> str:
@@ -64,17 +67,18 @@ def _remote(repo: Repository) -> str:
     if len(remotes) == 1:
         return remotes[0]
     if remotes:
+        cause = "The repository has several remotes, and none is origin."
         cure = "Choose one with `git config remote.pushDefault NAME`."
-        raise InputError("The repository has several remotes, and none is origin.", cure)
+        raise InputError(cause, cure, code="no_remote")
     cure = "Add one with `git remote add origin URL`."
-    raise InputError("The repository has no remote to push to.", cure)
+    raise InputError("The repository has no remote to push to.", cure, code="no_remote")
 
 
 def _gh(repo: Repository, *arguments: str, text: str | None = None) -> CommandResult:
     program = shutil.which("gh", path=repo.environ.get("PATH"))
     if not program:
-        cure = "Install it, then run `gh auth login`."
-        raise InputError("A pull request needs the GitHub CLI, gh, which is not on PATH.", cure)
+        cause = "A pull request needs the GitHub CLI, gh, which is not on PATH."
+        raise InputError(cause, "Install it, then run `gh auth login`.", code="gh_missing")
     env = {**without_repository(repo.environ), "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
     command = [program, *arguments]
     return run_sync(command, cwd=repo.paths.root, env=env, input=text, timeout=_GH_SECONDS)

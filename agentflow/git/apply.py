@@ -6,22 +6,23 @@ from agentflow.core.errors import AgentflowError
 from agentflow.core.signals import deferring_signals
 from agentflow.core.text import listing
 from agentflow.git import changes
-from agentflow.git.changes import Change
-from agentflow.git.checkout import UNCHANGED, Checkout, Move, find_occupants
+from agentflow.git.changes import FileChange
+from agentflow.git.checkout import UNCHANGED, Checkout, CheckoutMove, files_in_the_way
 from agentflow.git.merge_plan import (
-    MOST_NAMES,
+    MAX_NAMES,
     MergePlan,
     NothingToMerge,
     RunResult,
     plan_merge,
 )
 from agentflow.git.repository import Repository
+from agentflow.git.trees import ABSENT, GITLINK, tree_changes
 from agentflow.git.worktree_paths import unfinished_operations
 
 # Takes the user's commit and the merged one, and raises if the second must not land.
 Check = Callable[[str, str], None]
 
-_MOST_CHECKS = 3
+_MAX_CHECKS = 3
 
 
 def apply(
@@ -30,76 +31,83 @@ def apply(
     """Merge the result into the current branch, and say what happened."""
     repo = checkout.repo
     plan = plan_merge(repo, result)
-    for _ in range(_MOST_CHECKS):
+    for _ in range(_MAX_CHECKS):
         if isinstance(plan, NothingToMerge):
             return plan.why
         _require_possible(checkout, plan)
         if check:
-            check(plan.start, _target(repo, plan))
+            check(plan.start, _merge_commit(repo, plan))
         with deferring_signals() as signals, checkout.locked():
             # The user is free to work while the check runs.
             checked, plan = plan, plan_merge(repo, result)
             if isinstance(plan, NothingToMerge):
                 return plan.why
-            if plan.here != checked.here:
-                cause = f"You switched from {checked.here} to {plan.here} during the check."
-                raise AgentflowError(cause, f"{UNCHANGED} Apply again where you want the result.")
+            if (now := plan.current_branch) != (was := checked.current_branch):
+                cause = f"You switched from {was} to {now} during the check."
+                cure = f"{UNCHANGED} Apply again where you want the result."
+                raise AgentflowError(cause, cure, code="branch_switched")
             if plan.merged == checked.merged:
                 outcome = _move(checkout, plan)
-                if signals:  # The caller will not get to say it.
+                if signals:  # The signal will end the caller before it can print this.
                     tell(outcome)
                 return outcome
-        tell(f"{plan.here} or {plan.branch} has moved meanwhile, so they are merged again.")
-    cause = f"The branches moved during each of {_MOST_CHECKS} checks."
-    raise AgentflowError(cause, f"{UNCHANGED} Apply again when they are at rest.")
+        tell(f"{now} or {plan.branch} has moved meanwhile, so they are merged again.")
+    cause = f"The branches moved during each of {_MAX_CHECKS} checks."
+    raise AgentflowError(
+        cause, f"{UNCHANGED} Apply again when they are at rest.", code="branch_moved"
+    )
 
 
 def _move(checkout: Checkout, plan: MergePlan) -> str:
     touched = _require_possible(checkout, plan)
-    checkout.move(Move(plan.status.head, plan.start, _target(checkout.repo, plan)))
+    checkout.move(CheckoutMove(plan.status.head, plan.start, _merge_commit(checkout.repo, plan)))
     count = f"{touched} file{'' if touched == 1 else 's'}"
-    return f"Applied {plan.branch} to {plan.here}: {count} changed."
+    return f"Applied {plan.branch} to {plan.current_branch}: {count} changed."
 
 
-def _target(repo: Repository, plan: MergePlan) -> str:
+def _merge_commit(repo: Repository, plan: MergePlan) -> str:
     if plan.merged.tree == repo.tree(plan.tip) and repo.contains(plan.tip, plan.head):
         return plan.tip
-    return repo.commit(plan.merged.tree, [plan.head, plan.tip], f"Merge branch '{plan.branch}'")
+    message = f"Merge branch '{plan.branch}'"
+    return repo.commit_tree(plan.merged.tree, [plan.head, plan.tip], message)
 
 
 def _require_possible(checkout: Checkout, plan: MergePlan) -> int:
-    """Refuse, or give the number of files that would change."""
+    """Raise if the merge cannot be applied. Return the number of files that would change."""
     if unmerged := plan.status.unmerged:
-        cause = f"You have unresolved conflicts in {listing(unmerged, MOST_NAMES)}."
-        raise AgentflowError(cause, "Resolve them, then apply again.")
+        cause = f"You have unresolved conflicts in {listing(unmerged, MAX_NAMES)}."
+        raise AgentflowError(cause, "Resolve them, then apply again.", code="unfinished_merge")
     if unfinished_operations(checkout.git_dir):
         cause = "A merge, rebase, cherry-pick or revert is in progress in your checkout."
-        raise AgentflowError(cause, "Finish or abort it, then apply again.")
+        raise AgentflowError(
+            cause, "Finish or abort it, then apply again.", code="unfinished_merge"
+        )
     if plan.conflict:
         cure = f"{UNCHANGED} To resolve them yourself, run `git merge {plan.tip[:12]}`."
-        raise AgentflowError(plan.conflict, cure)
-    touched = changes.tree_changes(checkout.repo.git, plan.start, plan.merged.tree)
-    if blocked := _in_the_way(checkout.repo, plan, touched):
-        cause = f"Applying would overwrite your own files: {listing(blocked, MOST_NAMES)}."
-        raise AgentflowError(cause, f"{UNCHANGED} Commit, stash or move them, then apply again.")
+        raise AgentflowError(plan.conflict, cure, code="merge_conflict")
+    touched = tree_changes(checkout.repo.git, plan.start, plan.merged.tree)
+    if blocked := _blocking_files(checkout.repo, plan, touched):
+        cause = f"Applying would overwrite your own files: {listing(blocked, MAX_NAMES)}."
+        cure = f"{UNCHANGED} Commit, stash or move them, then apply again."
+        raise AgentflowError(cause, cure, code="would_overwrite")
     return len(touched)
 
 
-def _in_the_way(
+def _blocking_files(
     repo: Repository, plan: MergePlan, touched: dict[str, tuple[str, str]]
 ) -> list[str]:
     """Files of the user's, ignored ones too, that exist in no commit and would be replaced."""
-    dirty, carried = plan.status.changes, plan.carried
-    blocked = (touched.keys() & dirty.keys()) - carried.keys()
-    if carried:
-        still_dirty = {path: dirty.get(path, Change()) for path in carried}
+    dirty, included = plan.status.changes, plan.included
+    blocked = (touched.keys() & dirty.keys()) - included.keys()
+    if included:
+        still_dirty = {path: dirty.get(path, FileChange()) for path in included}
         on_disk = changes.write_tree(repo.git, plan.start, still_dirty)
         blocked |= touched.keys() & repo.changed_files(plan.start, on_disk)
-        blocked |= carried.keys() & _staged(repo, plan.head) & _staged(repo, plan.start)
-    removed = {path for path, (_, after) in touched.items() if after == changes.ABSENT}
+        blocked |= included.keys() & _staged(repo, plan.head) & _staged(repo, plan.start)
+    removed = {path for path, (_, after) in touched.items() if after == ABSENT}
     for path, (before, after) in touched.items():
-        if before == changes.ABSENT and after != changes.GITLINK:
-            blocked.update(find_occupants(repo.paths.root, path, removed))
+        if before == ABSENT and after != GITLINK:
+            blocked.update(files_in_the_way(repo.paths.root, path, removed))
     return sorted(blocked)
 
 

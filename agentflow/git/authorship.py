@@ -14,9 +14,11 @@ from agentflow.core import events as ev
 from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import AgentflowError
 from agentflow.git.artifacts import Origin, is_cache
-from agentflow.git.changes import signature
+from agentflow.git.command import os_errors_halt_run
+from agentflow.git.files import signature
 from agentflow.git.untracked import Untracked
 from agentflow.git.worktree_paths import WorktreePaths
+from agentflow.store.codec import validate
 from agentflow.store.lines import replace_text
 from agentflow.store.runs import StoredRun
 
@@ -25,12 +27,12 @@ _UP_TO_WILDCARD = re.compile(r"(^|/)[^/]*[*?[].*")
 
 @dataclass
 class Authorship:
-    """It is kept in a file beside the worktree, for `resume` and `clean`."""
+    """Who wrote which file. It is stored beside the worktree, for `resume` and `clean`."""
 
     listed: list[str] = field(default_factory=list)  # The task's files, folders and globs.
     # What a file tool wrote, with its signature, by which it is found if a command moves it.
     written: dict[str, list[int]] = field(default_factory=dict)
-    detected: set[str] = field(default_factory=set)  # By a program that did not name them.
+    detected: set[str] = field(default_factory=set)  # Written by a program, without saying so.
     # The signature of each file that is as we copied it, or as a set-up or a check left it.
     provided: dict[str, list[int]] = field(default_factory=dict)
     # Files and folders that look like source or output, and that a set-up or a check created.
@@ -41,39 +43,38 @@ class Authorship:
     writing_since: int | None = None
 
     @classmethod
-    def load(cls, folders: WorktreePaths) -> "Authorship | None":
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            fields = json.loads(folders.authorship_file.read_bytes())
-            return cls(**fields | {"detected": set(fields["detected"])})
+    def load(cls, paths: WorktreePaths) -> "Authorship | None":
+        with suppress(OSError, ValueError):
+            return validate(cls, json.loads(paths.authorship_file.read_bytes()))
         return None
 
     @classmethod
     def from_journal(
-        cls, events: list[ev.Event], task: str, folders: WorktreePaths, copied: Collection[str]
+        cls, events: list[ev.Event], task: str, paths: WorktreePaths, copied: Collection[str]
     ) -> "Authorship":
-        """For a worktree whose own record is missing, where any ignored file may be work."""
+        """Rebuild a missing record. Without one, any ignored file has to count as work."""
         found = cls(listed=["."])
         for event in events:
             if isinstance(event, ev.TasksAdded):
-                found.listed += [
-                    path for one in event.tasks if one.id == task for path in one.files
-                ]
+                found.listed += [p for one in event.tasks if one.id == task for p in one.files]
             elif isinstance(event, ev.ToolStarted) and event.task == task:
                 with suppress(ValueError, KeyError, TypeError):
-                    file = folders.files / json.loads(event.arguments)["path"]
+                    file = paths.files / json.loads(event.arguments)["path"]
                     if re.search("write|edit", event.name):
-                        found.written[os.path.relpath(file, folders.files)] = []
+                        found.written[os.path.relpath(file, paths.files)] = []
         for path in copied:
             with suppress(OSError):
-                if _is_copy(folders.files / path, folders.repo.paths.root / path):
-                    found.provide(folders.files, [path])
+                if _is_copy(paths.files / path, paths.repo.paths.root / path):
+                    found.provide(paths.files, [path])
         return found
 
-    def store(self, folders: WorktreePaths) -> None:
-        folders.authorship_file.parent.mkdir(parents=True, exist_ok=True)
-        replace_text(folders.authorship_file, json.dumps(vars(self), default=sorted))
+    @os_errors_halt_run()
+    def store(self, paths: WorktreePaths) -> None:
+        paths.authorship_file.parent.mkdir(parents=True, exist_ok=True)
+        replace_text(paths.authorship_file, json.dumps(vars(self), default=sorted))
 
     def provide(self, root: Path, paths: Collection[str]) -> None:
+        """Record that these files, as they are now, are not the agent's work."""
         self.provided.update({path: signature(root / path) for path in paths})
 
     def names(self, path: str) -> bool:

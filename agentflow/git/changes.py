@@ -1,17 +1,15 @@
 """How the files in a folder differ from a commit, and which of them belong in the next one."""
 
-import os
-import stat
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentflow.git.artifacts import Artifacts, Origin, is_env_file
 from agentflow.git.command import Git, nul_joined
+from agentflow.git.files import files_under, is_folder
+from agentflow.git.trees import ABSENT, GITLINK, empty_tree, tree_changes
+from agentflow.prompts import render
 
-GITLINK = "160000"
-ABSENT = "000000"
 STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
     # Looking further into a submodule would run git with settings that a worker can write.
@@ -20,7 +18,7 @@ STATUS = (
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     new: bool = False
     deleted: bool = False
 
@@ -29,94 +27,89 @@ class Change:
 class Status:
     head: str | None = None  # None on a branch with no commit.
     branch: str | None = None
-    changes: dict[str, Change] = field(default_factory=dict)
+    changes: dict[str, FileChange] = field(default_factory=dict)
     submodules: list[str] = field(default_factory=list)  # Those moved to another commit, or gone.
     ignored: list[str] = field(default_factory=list)
     staged: bool = False
     unmerged: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_headers(cls, records: list[str]) -> "Status":
+        """`records` is the output of the command `STATUS`."""
+        headers = dict(line[2:].split(" ", 1) for line in records if line.startswith("# "))
+        head, branch = headers["branch.oid"], headers["branch.head"]
+        return cls(
+            None if head == "(initial)" else head, None if branch == "(detached)" else branch
+        )
+
+    def with_entries(self, records: list[str]) -> "Status":
+        for record in records:
+            if record.startswith("1 "):
+                _, state, _, in_head, _, on_disk, _, _, path = record.split(" ", 8)
+                self.staged |= state[0] != "." or state[1] == "A"
+                self.record(path, in_head, on_disk)
+            elif record.startswith("u "):
+                _, _, _, _, ours, _, on_disk, _, _, _, path = record.split(" ", 10)
+                self.staged = True
+                self.unmerged.append(path)
+                self.record(path, ours, on_disk)
+            elif record.startswith("? "):
+                self.record(record[2:].removesuffix("/"), ABSENT, "untracked")
+            elif record.startswith("! "):
+                self.ignored.append(record[2:].removesuffix("/"))
+        return self
 
     def record(self, path: str, mode_before: str, mode_now: str) -> None:
         if mode_before == GITLINK and path not in self.changes:
             self.submodules.append(path)
         else:
             new = self.changes[path].new if path in self.changes else mode_before == ABSENT
-            self.changes[path] = Change(new, deleted=mode_now == ABSENT)
+            self.changes[path] = FileChange(new, deleted=mode_now == ABSENT)
 
 
 @dataclass
 class Selection:
-    kept: dict[str, Change] = field(default_factory=dict)
-    uncommittable: dict[str, str] = field(default_factory=dict)  # Work that cannot be committed.
-    excluded: dict[str, str] = field(default_factory=dict)  # Probably not meant to be.
+    """What becomes of each changed file. The texts are the reasons that the worker is given."""
+
+    kept: dict[str, FileChange] = field(default_factory=dict)  # These go into the commit.
+    uncommittable: dict[str, str] = field(default_factory=dict)  # The worker must fix these.
+    excluded: dict[str, str] = field(default_factory=dict)  # These are probably not work.
     saved: dict[str, str] = field(default_factory=dict)  # Work that is kept apart from the commit.
     probably_built: set[str] = field(default_factory=set)  # Saved only in case it is work.
     large: set[str] = field(default_factory=set)  # Work that waits for the task's last commit.
+
+    @property
+    def present(self) -> list[str]:
+        """The kept files that are not deletions."""
+        return [path for path, change in self.kept.items() if not change.deleted]
 
     @property
     def uncommitted(self) -> list[str]:
         """All the work that a commit of `kept` lacks."""
         return sorted({*self.uncommittable, *self.saved, *self.large})
 
+    def withhold(self, path: str, reason: str) -> None:
+        del self.kept[path]
+        self.uncommittable[path] = reason
+
 
 def scan(git: Git, base: str | None = None) -> Status:
     """Compare the files with `base`, by default HEAD, whatever has been staged or committed."""
     records = git.run(*STATUS).fields
-    status = _read_headers(records)
+    status = Status.from_headers(records)
     if base and base != status.head:
-        committed = tree_changes(git, base, status.head or empty_tree(git))
-        for path, modes in committed.items():
+        for path, modes in tree_changes(git, base, status.head or empty_tree(git)).items():
             status.record(path, *modes)
-    return _read_entries(status, records)
-
-
-def parse_status(records: list[str]) -> Status:
-    """The output of the command `STATUS`."""
-    return _read_entries(_read_headers(records), records)
-
-
-def _read_headers(records: list[str]) -> Status:
-    headers = dict(line[2:].split(" ", 1) for line in records if line.startswith("# "))
-    head, branch = headers["branch.oid"], headers["branch.head"]
-    return Status(None if head == "(initial)" else head, None if branch == "(detached)" else branch)
-
-
-def _read_entries(status: Status, records: list[str]) -> Status:
-    for record in records:
-        if record.startswith("1 "):
-            _, state, _, in_head, _, on_disk, _, _, path = record.split(" ", 8)
-            status.staged |= state[0] != "." or state[1] == "A"
-            status.record(path, in_head, on_disk)
-        elif record.startswith("u "):
-            _, _, _, _, ours, _, on_disk, _, _, _, path = record.split(" ", 10)
-            status.staged = True
-            status.unmerged.append(path)
-            status.record(path, ours, on_disk)
-        elif record.startswith("? "):
-            status.record(record[2:].removesuffix("/"), ABSENT, "untracked")
-        elif record.startswith("! "):
-            status.ignored.append(record[2:].removesuffix("/"))
-    return status
-
-
-def tree_changes(git: Git, before: str, after: str) -> dict[str, tuple[str, str]]:
-    """For each path that differs, its mode before and after."""
-    command = ("diff-tree", "-r", "-z", "--ignore-submodules=none", "--end-of-options")
-    fields = git.run(*command, before, after, "--").fields
-    pairs = zip(fields[::2], fields[1::2], strict=True)
-    return {path: (entry[1:7], entry[8:14]) for entry, path in pairs}
-
-
-def empty_tree(git: Git) -> str:
-    return git.run("mktree").line
+    return status.with_entries(records)
 
 
 def select(
-    git: Git, base: str, changes: Mapping[str, Change], copied: Collection[str]
+    git: Git, base: str, changes: Mapping[str, FileChange], copied: Collection[str]
 ) -> Selection:
-    """Sort out what was written from dependencies, build output and local settings."""
+    """Tell what was written from dependencies, build output and local settings."""
 
     def tracked(path: str) -> bool:
-        return git.run("rev-parse", "-q", "--verify", f"{base}:{path}", accept=(0, 1)).ok
+        return git.rev_parse(f"{base}:{path}") is not None
 
     artifacts = Artifacts(git.folder, tracked)
     selection = Selection({path: change for path, change in changes.items() if not change.new})
@@ -127,86 +120,29 @@ def select(
         if origin is Origin.PRODUCED or path in copied:
             continue
         if origin is Origin.GUESSED:
-            cure = f"put `!{Path(decider).name}` in a .gitignore beside it if it is source"
-            selection.excluded[decider] = f"looks like build output; {cure}"
+            selection.excluded[decider] = render("git.build_output", name=Path(decider).name)
         elif is_folder(git.folder / path):
             pending += _nested_repository_files(git, path)
         elif is_env_file(path):
-            selection.excluded[path] = "is a new environment file; describe it in .env.example"
+            selection.excluded[path] = render("git.new_env_file")
         else:
-            selection.kept[path] = Change(new=True)
+            selection.kept[path] = FileChange(new=True)
     return selection
 
 
-def withhold_unreadable(root: Path, selection: Selection) -> None:
-    for path in list(selection.kept):
-        file = root / path
-        if not os.access(file, os.R_OK) and file.is_file() and not file.is_symlink():
-            del selection.kept[path]
-            selection.uncommittable[path] = "has no read permission"
-
-
-def stage(git: Git, changes: Mapping[str, Change]) -> None:
-    deleted = [path for path, change in changes.items() if change.deleted]
-    present = [path for path, change in changes.items() if not change.deleted]
-    if deleted:
+def stage(git: Git, changes: Mapping[str, FileChange]) -> None:
+    if deleted := [path for path, change in changes.items() if change.deleted]:
         git.run("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(deleted))
-    if present:
+    if present := [path for path, change in changes.items() if not change.deleted]:
         add = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
         git.run(*add, stdin=nul_joined(present))
 
 
-def write_tree(git: Git, base: str, changes: Mapping[str, Change]) -> str:
+def write_tree(git: Git, base: str, changes: Mapping[str, FileChange]) -> str:
     """The tree of `base` with these files as they are on disk. The real index is not touched."""
-    with git.scratch_index() as scratch:
-        scratch.run("read-tree", base)
+    with git.scratch_index(base) as scratch:
         stage(scratch, changes)
         return scratch.run("write-tree").line
-
-
-def is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not path.is_symlink()  # noqa: PTH112
-
-
-def is_inside(root: Path, path: str) -> bool:
-    """Whether the path stays below `root`, with no link among its folders."""
-    name = Path(path)
-    plain = bool(name.parts) and not name.is_absolute() and {"..", ".git"}.isdisjoint(name.parts)
-    return plain and os.path.realpath(root / name.parent) == str(root.resolve() / name.parent)
-
-
-def is_file(root: Path, path: str) -> bool:
-    """Whether it is a file or a link, and inside `root`."""
-    file = root / path
-    return (os.path.islink(file) or os.path.isfile(file)) and is_inside(root, path)  # noqa: PTH113, PTH114
-
-
-def is_readable_file(root: Path, path: str) -> bool:
-    return is_file(root, path) and ((root / path).is_symlink() or os.access(root / path, os.R_OK))
-
-
-def signature(file: Path) -> list[int]:
-    """What changes when the file is written. It is empty if there is no such file."""
-    with suppress(OSError):
-        found = file.lstat()
-        return [found.st_size, found.st_mtime_ns, found.st_mode]
-    return []
-
-
-def make_readable(root: Path, path: str) -> None:
-    if is_file(root, path) and not is_readable_file(root, path):
-        (root / path).chmod((root / path).stat().st_mode | stat.S_IRUSR)
-
-
-def files_under(root: Path, folder: str) -> Iterator[str]:
-    """Files and links at any depth, relative to `root`, without git's own."""
-    for entry in (root / folder).iterdir():
-        if entry.name == ".git":
-            continue
-        if is_folder(entry):
-            yield from files_under(root, f"{folder}/{entry.name}")
-        elif entry.is_symlink() or entry.is_file():
-            yield f"{folder}/{entry.name}"
 
 
 def _nested_repository_files(git: Git, folder: str) -> set[str]:

@@ -1,7 +1,7 @@
-"""Moves the user's files, index and HEAD together, so that a kill at any moment can be mended.
+"""Moves the user's files, index and HEAD together, in a way that survives a kill.
 
 It holds git's index lock, works on a copy of the index, and records the move before it writes a
-file. The move counts from when HEAD has moved. Before that it is undone, and after it finished.
+file. A move that was killed before HEAD moved is undone, and one killed later is finished.
 """
 
 import fcntl
@@ -17,31 +17,37 @@ from typing import BinaryIO
 
 from agentflow.core.errors import AgentflowError, RunHalted
 from agentflow.core.signals import deferring_signals
-from agentflow.git import changes
-from agentflow.git.changes import ABSENT, GITLINK
-from agentflow.git.command import ANY_STATUS, Git, Output, nul_joined, os_errors_halt_run
+from agentflow.git.command import (
+    ANY_STATUS,
+    Git,
+    GitFailed,
+    GitOutput,
+    nul_joined,
+    os_errors_halt_run,
+)
+from agentflow.git.files import delete_with_parents, files_under, is_folder
 from agentflow.git.repository import Repository
-from agentflow.git.worktree_paths import delete_with_parents
+from agentflow.git.trees import ABSENT, GITLINK, tree_changes
 from agentflow.store.codec import validate
 from agentflow.store.lines import replace_text
 
 UNCHANGED = "Nothing was changed."
-_OUR_LOCK = b"Held by `agentflow apply`. If that was killed, run it again.\n"
+_OUR_INDEX_LOCK = b"Held by `agentflow apply`. If that was killed, run it again.\n"
 _LOCK_TRIES = 20
 
 
 @dataclass(frozen=True)
-class Move:
+class CheckoutMove:
     head: str | None  # None on a branch with no commit.
     start: str  # The commit that has the files as they are on disk.
     target: str
 
 
 class Checkout:
-    def __init__(self, repo: Repository, git_dir: Path, turn: BinaryIO) -> None:
+    def __init__(self, repo: Repository, git_dir: Path, apply_lock: BinaryIO) -> None:
         self.repo = repo
         self.git_dir = git_dir
-        self._turn = turn
+        self._apply_lock = apply_lock
         self._root = repo.paths.root
         self._index = git_dir / "index"
         self._index_lock = git_dir / "index.lock"
@@ -52,15 +58,15 @@ class Checkout:
     @classmethod
     @contextmanager
     def open(cls, repo: Repository, tell: Callable[[str], None]) -> Iterator["Checkout"]:
-        """Wait until no other process applies here, and mend what a killed one left."""
+        """Wait until no other process applies here, and repair what a killed one left."""
         git_dir = Path(repo.git.run("rev-parse", "--absolute-git-dir").line)
-        with os_errors_halt_run(), (git_dir / "agentflow-apply").open("a+b") as turn:
+        with os_errors_halt_run(), (git_dir / "agentflow-apply").open("a+b") as apply_lock:
             try:
-                fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(apply_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 tell("Waiting for another `apply` in this checkout.")
-                fcntl.flock(turn, fcntl.LOCK_EX)
-            checkout = cls(repo, git_dir, turn)
+                fcntl.flock(apply_lock, fcntl.LOCK_EX)
+            checkout = cls(repo, git_dir, apply_lock)
             if outcome := checkout._recover():
                 tell(f"An earlier `apply` was cut short, and is now {outcome}.")
             yield checkout
@@ -68,8 +74,8 @@ class Checkout:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other gits from committing, staging and switching."""
-        if not self._holds_lock():
-            self._take_lock()
+        if not self._holds_index_lock():
+            self._take_index_lock()
         try:
             self._new_index.with_suffix(".lock").unlink(missing_ok=True)
             yield
@@ -78,7 +84,7 @@ class Checkout:
                 self._new_index.unlink(missing_ok=True)
                 self._index_lock.unlink(missing_ok=True)
 
-    def move(self, move: Move) -> None:
+    def move(self, move: CheckoutMove) -> None:
         """Call it while `locked`. If git fails on the way, what it did is undone."""
         try:
             self._copy_index()
@@ -90,28 +96,27 @@ class Checkout:
             written = self._write(self._git, "read-tree", "-m", "-u", move.start, move.target)
             # Git reports a file that it cannot delete, and carries on.
             if "unable to unlink" in written.errors:
-                raise RunHalted(written.errors)
+                raise GitFailed(written.errors)
             update = ("update-ref", "-m", "agentflow apply", "HEAD", move.target, move.head or "")
             self._write(self._git, *update)
         except RunHalted as error:
             if self._record.exists():
                 self._undo(move)
-            raise AgentflowError(
-                error.cause, f"{UNCHANGED} Mend that, then apply again."
-            ) from error
+            cure = f"{UNCHANGED} Mend that, then apply again."
+            raise AgentflowError(error.cause, cure, code=error.code) from error
         self._finish(move)
 
     def _recover(self) -> str | None:
         try:
-            move = validate(Move, json.loads(self._record.read_bytes()))
+            move = validate(CheckoutMove, json.loads(self._record.read_bytes()))
         except (FileNotFoundError, ValueError):
             self._record.unlink(missing_ok=True)
-            if self._holds_lock():
+            if self._holds_index_lock():
                 self._index_lock.unlink()
             return None
-        index_is_as_we_left_it = self._holds_lock()
+        index_is_as_we_left_it = self._holds_index_lock()
         with deferring_signals(), self.locked():
-            if self.repo.resolve("HEAD") != move.target:
+            if self.repo.rev_parse("HEAD") != move.target:
                 self._undo(move)
                 return "undone"
             if not index_is_as_we_left_it:
@@ -119,39 +124,39 @@ class Checkout:
             self._finish(move)
             return "finished"
 
-    def _finish(self, move: Move) -> None:
+    def _finish(self, move: CheckoutMove) -> None:
         with suppress(FileNotFoundError):
             self._new_index.replace(self._index)
         if move.head:
             self._write(self.repo.git, "update-ref", "ORIG_HEAD", move.head, accept=ANY_STATUS)
         self._record.unlink()
 
-    def _restage(self, move: Move) -> None:
+    def _restage(self, move: CheckoutMove) -> None:
         self._copy_index()
         paths = self.repo.changed_files(move.head or self.repo.empty_root(), move.target)
         reset = ("reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", move.target)
         self._write(self._git.with_env(GIT_LITERAL_PATHSPECS="1"), *reset, names=paths)
 
-    def _undo(self, move: Move) -> None:
+    def _undo(self, move: CheckoutMove) -> None:
         """Put back the files that the move wrote, but none that the user has changed since."""
         repo = self.repo
         committed = repo.changed_files(move.head or repo.empty_root(), repo.head())
         sparse = [entry[2:] for entry in repo.git.run("ls-files", "-tz").fields if entry[0] == "S"]
-        touched = changes.tree_changes(repo.git, move.start, move.target)
+        touched = tree_changes(repo.git, move.start, move.target)
         for path in (*committed, *sparse):
             touched.pop(path, None)
         with self._index_of(move.target) as git:
             unlike_target = set(git.run("diff-files", "-z", "--name-only").fields)
 
         def is_ours(path: str) -> bool:
-            occupants = find_occupants(self._root, path, ())
-            if occupants != [path]:
-                return not occupants
+            found = files_in_the_way(self._root, path, ())
+            if found != [path]:
+                return not found
             whole = touched[path][1] != ABSENT and path not in unlike_target
             return whole or self._is_half_written(path, move)
 
         for path, (before, _) in touched.items():
-            if before == ABSENT and find_occupants(self._root, path, ()) and is_ours(path):
+            if before == ABSENT and files_in_the_way(self._root, path, ()) and is_ours(path):
                 delete_with_parents(self._root / path)
         with self._index_of(move.start) as git:
             unlike_start = git.run("diff-files", "-z", "--name-only").fields
@@ -159,7 +164,7 @@ class Checkout:
             self._write(git, "checkout-index", "-f", "-z", "--stdin", names=filter(is_ours, lost))
         self._record.unlink()
 
-    def _is_half_written(self, path: str, move: Move) -> bool:
+    def _is_half_written(self, path: str, move: CheckoutMove) -> bool:
         file = self._root / path
         if file.is_symlink() or not file.is_file():
             return False
@@ -172,47 +177,46 @@ class Checkout:
 
     @contextmanager
     def _index_of(self, commit: str) -> Iterator[Git]:
-        with self.repo.git.scratch_index() as scratch:
-            scratch.run("read-tree", commit)
+        with self.repo.git.scratch_index(commit) as scratch:
             scratch.run("update-index", "--refresh", accept=ANY_STATUS)
             yield scratch
 
     def _write(
         self, git: Git, *arguments: str, names: Iterable[str] = (), accept: Collection[int] = (0,)
-    ) -> Output:
-        """Git reads `names` from the locked file, so it keeps our turn if it outlives us."""
-        self._turn.truncate(0)
-        self._turn.write(nul_joined(names))
-        self._turn.flush()
-        os.lseek(self._turn.fileno(), 0, os.SEEK_SET)
-        return git.run(*arguments, stdin=self._turn, accept=accept)
+    ) -> GitOutput:
+        """Git reads `names` from the locked file, so it holds the lock if it outlives us."""
+        self._apply_lock.truncate(0)
+        self._apply_lock.write(nul_joined(names))
+        self._apply_lock.flush()
+        os.lseek(self._apply_lock.fileno(), 0, os.SEEK_SET)
+        return git.run(*arguments, stdin=self._apply_lock, accept=accept)
 
     def _copy_index(self) -> None:
         self._new_index.unlink(missing_ok=True)
         with suppress(FileNotFoundError):
-            # With its time, by which git knows the files that it must not assume unchanged.
+            # The copy keeps the index's time, by which git finds racily clean files.
             shutil.copy2(self._index, self._new_index)
 
-    def _holds_lock(self) -> bool:
+    def _holds_index_lock(self) -> bool:
         with suppress(FileNotFoundError), self._index_lock.open("rb") as lock:
-            return lock.read(len(_OUR_LOCK)) == _OUR_LOCK
+            return lock.read(len(_OUR_INDEX_LOCK)) == _OUR_INDEX_LOCK
         return False
 
-    def _take_lock(self) -> None:
+    def _take_index_lock(self) -> None:
         for _ in range(_LOCK_TRIES):  # An editor's `git status` holds it for a moment.
             with suppress(FileExistsError), self._index_lock.open("xb", buffering=0) as lock:
-                lock.write(_OUR_LOCK)
+                lock.write(_OUR_INDEX_LOCK)
                 return
             time.sleep(0.05)
         cure = f"{UNCHANGED} Let it end, or delete that file if no git is running."
-        raise AgentflowError(f"Another git holds {self._index_lock}.", cure)
+        raise AgentflowError(f"Another git holds {self._index_lock}.", cure, code="index_locked")
 
 
-def find_occupants(root: Path, path: str, removed: Collection[str]) -> list[str]:
-    """What stands where a file is to go: at its place, in a folder there, or above it."""
+def files_in_the_way(root: Path, path: str, removed: Collection[str]) -> list[str]:
+    """The files that block a new one: at its path, in a folder there, or in a parent's place."""
     for above in map(str, reversed(PurePosixPath(path).parents[:-1])):
-        if os.path.lexists(root / above) and not changes.is_folder(root / above):
+        if os.path.lexists(root / above) and not is_folder(root / above):
             return [] if above in removed else [above]
-    if changes.is_folder(root / path):
-        return [name for name in changes.files_under(root, path) if name not in removed]
+    if is_folder(root / path):
+        return [name for name in files_under(root, path) if name not in removed]
     return [path] if os.path.lexists(root / path) else []

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from agentflow.core.errors import RunHalted
 from agentflow.git.command import os_errors_halt_run
-from agentflow.git.merging import merge_trees
-from agentflow.git.recovery import rescue
+from agentflow.git.files import delete
+from agentflow.git.recovery import save_unfinished_work
 from agentflow.git.repository import SAVED, Repository, saved_ref
+from agentflow.git.trees import merge_trees
 from agentflow.git.worktree import Worktree, holds_work
-from agentflow.git.worktree_paths import WorktreePaths, delete, worktree_names
+from agentflow.git.worktree_paths import WorktreePaths, worktree_names
 
 _HEADS = "refs/heads/"
 
@@ -26,20 +27,20 @@ class Cleaned:
 
 @os_errors_halt_run()
 def clean(repo: Repository, run: str, branch: str, *, purge: bool) -> Cleaned:
-    """Every branch goes on as a ref under refs/agentflow/, unless `purge` drops those too."""
+    """Each branch becomes a ref under refs/agentflow/, unless `purge` drops those too."""
     cleaned = Cleaned()
-    tip = repo.tip(branch)
+    tip = repo.tip(branch) or repo.head()
     for name in worktree_names(repo, run):
-        folders = WorktreePaths.of(repo, run, name)
+        paths = WorktreePaths.of(repo, run, name)
         try:
             if not purge and holds_work(name):
-                rescue(Worktree(repo, run, name, tip or repo.head(), f"{branch}-{name}"))
+                save_unfinished_work(Worktree(repo, run, name, tip, f"{branch}-{name}"))
             with os_errors_halt_run():
-                folders.remove()
+                paths.remove()
         except RunHalted as error:
-            cleaned.failures.append(f"Kept {folders.files}. {error.cause}")
+            cleaned.failures.append(f"Kept {paths.files}. {error.cause}")
         else:
-            cleaned.worktrees.append(str(folders.files))
+            cleaned.worktrees.append(str(paths.files))
     if cleaned.failures:  # A worktree that stays needs its branch.
         return cleaned
     delete(repo.paths.worktrees / run)
@@ -50,7 +51,7 @@ def clean(repo: Repository, run: str, branch: str, *, purge: bool) -> Cleaned:
         cleaned.dropped = list(refs)
         delete(repo.saved_folder / run)
     else:
-        cleaned.saved = _worth_naming(repo, refs, saved_ref(branch))
+        cleaned.saved = _unmerged_refs(repo, refs, saved_ref(branch))
         cleaned.folders = sorted(map(str, (repo.saved_folder / run).glob("[!.]*")))
     return cleaned
 
@@ -64,12 +65,12 @@ def _refs(repo: Repository, stem: str, *filters: str) -> dict[str, str]:
 
 
 def _remove_branches(repo: Repository, run_branch: str, cleaned: Cleaned) -> None:
-    in_use = repo.checked_out()
-    doomed = {}
+    in_use = repo.checked_out_branches()
+    tips = {}
     saved = _refs(repo, saved_ref(run_branch))
     for ref, commit in _refs(repo, _HEADS + run_branch).items():
         branch = ref.removeprefix(_HEADS)
-        if branch != run_branch and not repo.claim_file(branch).exists():
+        if branch != run_branch and not repo.branch_marker(branch).exists():
             continue
         if branch in in_use:
             cleaned.kept.append(branch)
@@ -77,36 +78,36 @@ def _remove_branches(repo: Repository, run_branch: str, cleaned: Cleaned) -> Non
         # An earlier clean may have saved a commit that a resumed task then left behind.
         earlier = saved.get(saved_ref(branch))
         if earlier and not repo.contains(commit, earlier):
-            repo.rescue_from(branch, earlier)
-        doomed[branch] = commit
-    _change_refs(repo, "update", {saved_ref(branch): tip for branch, tip in doomed.items()})
-    _change_refs(repo, "delete", {_HEADS + branch: tip for branch, tip in doomed.items()})
-    cleaned.branches = list(doomed)
+            repo.save_commit(branch, earlier)
+        tips[branch] = commit
+    _change_refs(repo, "update", {saved_ref(branch): tip for branch, tip in tips.items()})
+    _change_refs(repo, "delete", {_HEADS + branch: tip for branch, tip in tips.items()})
+    cleaned.branches = list(tips)
     for branch in cleaned.branches:
-        repo.claim_file(branch).unlink(missing_ok=True)
+        repo.branch_marker(branch).unlink(missing_ok=True)
 
 
 def _change_refs(repo: Repository, verb: str, refs: dict[str, str]) -> None:
     for ref in refs:
-        repo.unlock(ref)
+        repo.remove_ref_lock(ref)
     commands = "".join(f"{verb} {ref} {commit}\n" for ref, commit in refs.items())
     repo.git.run("update-ref", "--stdin", stdin=commands.encode())
 
 
-def _worth_naming(repo: Repository, refs: dict[str, str], run_ref: str) -> dict[str, str]:
-    """Without what the user's branches hold, and tasks that add nothing to the run's result."""
+def _unmerged_refs(repo: Repository, refs: dict[str, str], run_ref: str) -> dict[str, str]:
+    """The refs with work that neither the user's branches nor the run's result holds."""
     ours = ("--exclude=agentflow/*", "--exclude=agentflow-*")
     commits = "".join(f"{commit}\n" for commit in refs.values()).encode()
     lacking = repo.git.run("rev-list", "--stdin", "--not", *ours, "--branches", stdin=commits)
-    unheld = set(lacking.line.split())
+    unmerged = set(lacking.line.split())
     result = refs.get(run_ref)
     result_tree = result and repo.tree(result)
 
-    def landed(commit: str) -> bool:
+    def is_merged(commit: str) -> bool:
         return result is not None and merge_trees(repo.git, result, commit).tree == result_tree
 
     return {
         ref: commit
         for ref, commit in refs.items()
-        if commit in unheld and (ref == run_ref or not landed(commit))
+        if commit in unmerged and (ref == run_ref or not is_merged(commit))
     }

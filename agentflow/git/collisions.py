@@ -14,10 +14,10 @@ from agentflow.core.text import clip
 from agentflow.git.hunks import Hunk, Lines, find_hunks, split
 from agentflow.git.repository import Repository
 
-# Where a crowd edits one spot, each is told of a few of the others and not of all.
-MAX_RIVALS = 4
+# If many tasks edit the same lines, each is told of only a few of the others.
+MAX_NOTICES = 4
 _MAX_DIFF_CHARS = 1500
-_END = -1  # The gap after a file's last line. Any other goes by the line that follows it.
+_END = -1  # The gap after a file's last line. Other gaps have the number of the next line.
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Collision:
 
 
 @dataclass(frozen=True, eq=False)
-class Edit:
+class LineEdit:
     """A hunk, in terms that mean the same whichever version of the file it was made on."""
 
     gaps: tuple[int, ...]
     added: Lines | None  # None if the file is deleted.
     diff: str
 
-    def agrees_with(self, other: "Edit") -> bool:
+    def agrees_with(self, other: "LineEdit") -> bool:
         return self.added == other.added and (self.added is None or self.gaps == other.gaps)
 
 
@@ -45,36 +45,36 @@ class SharedFile:
     # Each version that a task started from, and its gaps. A line keeps its number between them.
     versions: dict[Lines, list[int]] = field(default_factory=dict)
     bases: dict[str, Lines] = field(default_factory=dict)
-    edits: dict[str, list[Edit]] = field(default_factory=dict)
-    at_gap: defaultdict[int, dict[str, Edit]] = field(default_factory=lambda: defaultdict(dict))
-    told: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    edits: dict[str, list[LineEdit]] = field(default_factory=dict)
+    at_gap: defaultdict[int, dict[str, LineEdit]] = field(default_factory=lambda: defaultdict(dict))
+    notified: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def remove(self, task: str) -> None:
         for edit in self.edits.pop(task, ()):
             for gap in edit.gaps:
                 self.at_gap[gap].pop(task, None)
 
-    def put(self, task: str, edits: list[Edit]) -> None:
+    def put(self, task: str, edits: list[LineEdit]) -> None:
         self.remove(task)
         self.edits[task] = edits
         for edit in edits:
             for gap in edit.gaps:
                 self.at_gap[gap][task] = edit
 
-    def new_rivals(self, task: str) -> Iterator[tuple[str, str, str]]:
-        """Each task that conflicts with this one and was not told so, with both sides' lines."""
-        rivals: dict[str, list[tuple[Edit, Edit]]] = defaultdict(list)
+    def new_conflicts(self, task: str) -> Iterator[tuple[str, str, str]]:
+        """Each task that conflicts with this one and has not been told, with both sides' lines."""
+        conflicts: dict[str, list[tuple[LineEdit, LineEdit]]] = defaultdict(list)
         for edit in self.edits[task]:
             for gap in edit.gaps:
                 for other, theirs in self.at_gap[gap].items():
-                    if other not in self.told[task] and not edit.agrees_with(theirs):
-                        rivals[other].append((edit, theirs))
-        for other in sorted(rivals, key=lambda name: len(self.told[name])):
-            counts = len(self.told[task]), len(self.told[other])
-            if min(counts) == 0 or max(counts) < MAX_RIVALS:
-                self.told[task].add(other)
-                self.told[other].add(task)
-                ours, their_side = zip(*rivals[other], strict=True)
+                    if other not in self.notified[task] and not edit.agrees_with(theirs):
+                        conflicts[other].append((edit, theirs))
+        for other in sorted(conflicts, key=lambda name: len(self.notified[name])):
+            counts = len(self.notified[task]), len(self.notified[other])
+            if min(counts) == 0 or max(counts) < MAX_NOTICES:
+                self.notified[task].add(other)
+                self.notified[other].add(task)
+                ours, their_side = zip(*conflicts[other], strict=True)
                 yield other, _joined(ours), _joined(their_side)
 
 
@@ -118,22 +118,22 @@ class ConflictDetector:
         file = self._shared[path]
         for name in (*(tasks - file.edits.keys() - {task}), task):
             file.put(name, self._edits(file, name, path))
-        for other, ours, theirs in file.new_rivals(task):
+        for other, ours, theirs in file.new_conflicts(task):
             yield Collision(path, {task: ours, other: theirs})
 
-    def _edits(self, file: SharedFile, task: str, path: str) -> list[Edit]:
+    def _edits(self, file: SharedFile, task: str, path: str) -> list[LineEdit]:
         base, text = self._work[task][path]
         if base not in file.bases:
-            file.bases[base] = split(self._repo.read(base, path) or b"")
+            file.bases[base] = split(self._repo.cat_file(base, path) or b"")
         old = file.bases[base]
         gaps = self._gaps(file, old)
         new = self._renamed(task, old) if text is None else _lines(text)
         if new is None:
-            return [Edit(tuple(gaps), None, "(deletes the file)")] if old else []
+            return [LineEdit(tuple(gaps), None, "(deletes the file)")] if old else []
         if new != old and any(b"\0" in line for line in (*old, *new)):
-            return [Edit(tuple(gaps), new, "(changes this binary file)")]
+            return [LineEdit(tuple(gaps), new, "(changes this binary file)")]
         return [
-            Edit(tuple(gaps[hunk.start : hunk.end + 1]), hunk.added, _show(old, hunk))
+            LineEdit(tuple(gaps[hunk.start : hunk.end + 1]), hunk.added, _show(old, hunk))
             for hunk in find_hunks(self._repo.git, old, new)
         ]
 
@@ -147,17 +147,17 @@ class ConflictDetector:
         return file.versions[lines]
 
     def _renamed(self, task: str, old: Lines) -> Lines | None:
-        """What became of a file that is gone. Git follows it if half of it is in a new one."""
+        """The new text of a deleted file, if git would see a rename: half of it is in a new one."""
         for path, (base, text) in self._work[task].items():
             new = _lines(text or "")
             kept = sum(map(len, set(old) & set(new)))
             size = max(sum(map(len, set(lines))) for lines in (old, new))
-            if kept and 2 * kept >= size and self._repo.read(base, path) is None:
+            if kept and 2 * kept >= size and self._repo.cat_file(base, path) is None:
                 return new
         return None
 
 
-def _joined(edits: Iterable[Edit]) -> str:
+def _joined(edits: Iterable[LineEdit]) -> str:
     return "\n".join(edit.diff for edit in dict.fromkeys(edits))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.text import clip
@@ -47,9 +47,11 @@ _CURE = "Mend that, then try again."
 class GitFailed(RunHalted):
     """Git could not do as it was asked, for the reason that it gave."""
 
+    code = "git_failed"
+
 
 @dataclass(frozen=True)
-class Output:
+class GitOutput:
     code: int
     data: bytes
     errors: str
@@ -67,6 +69,10 @@ class Output:
         """The output of a `-z` command. Names keep their bytes, as those of `os.listdir` do."""
         return os.fsdecode(self.data).split("\0")[:-1]
 
+    def failure(self, command: str) -> GitFailed:
+        reason = clip(self.errors, 2000).rstrip(".") or f"exit status {self.code}"
+        return GitFailed(f"git {command} failed: {reason}.", _CURE)
+
 
 @dataclass(frozen=True)
 class Git:
@@ -82,16 +88,17 @@ class Git:
     def find(cls, folder: Path, environ: Mapping[str, str]) -> "Git":
         program = shutil.which("git", path=environ.get("PATH"))
         if not program or not shutil.which("git"):
-            raise InputError("git is not installed, or not on PATH.", "Install git 2.38 or newer.")
+            cure = "Install git 2.38 or newer."
+            raise InputError("git is not installed, or not on PATH.", cure, code="git_missing")
         env = without_repository(environ)
-        # GitPython lays what it is given over this process's environment, and cannot drop a name.
+        # GitPython can add to this process's environment but not remove from it, so `env` does.
         unset = [f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in env]
         changed = {name: value for name, value in env.items() if os.environ.get(name) != value}
         launcher = ("/usr/bin/env", *unset) if unset else ()
         return cls((*launcher, program), {**changed, "LC_ALL": "C"}, folder)
 
     def at(self, folder: Path, git_dir: Path) -> "Git":
-        """Git for other files. Naming `git_dir` means that no `.git` among them is believed."""
+        """Git in another folder. It uses `git_dir`, and not a `.git` that a worker could edit."""
         place = {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(folder)}
         return replace(self, folder=folder, env={**self.env, **place})
 
@@ -103,10 +110,14 @@ class Git:
         return replace(self, options=(*self.options, *options))
 
     @contextmanager
-    def scratch_index(self) -> Iterator["Git"]:
+    def scratch_index(self, tree: str | None = None) -> Iterator["Git"]:
+        """Git with a temporary index that holds this tree, or nothing."""
         with tempfile.TemporaryDirectory(prefix="agentflow-") as folder:
             git = self.with_env(GIT_INDEX_FILE=f"{folder}/index")
-            yield git.with_settings(["core.splitIndex=false", "core.sparseCheckout=false"])
+            git = git.with_settings(["core.splitIndex=false", "core.sparseCheckout=false"])
+            if tree:
+                git.run("read-tree", tree)
+            yield git
 
     def command(self, arguments: Sequence[str], *, as_user: bool = False) -> list[str]:
         ours = () if as_user else _OUR_OPTIONS
@@ -118,25 +129,22 @@ class Git:
         stdin: bytes | BinaryIO | None = None,
         accept: Container[int] = (0,),
         as_user: bool = False,
-    ) -> Output:
+    ) -> GitOutput:
         """Run a command. `as_user` leaves it the user's hooks and terminal, as a push needs."""
-        with self._start(arguments, stdin, as_user) as process:
+        with self.start(*arguments, stdin=stdin, as_user=as_user) as process:
             data, errors = process.communicate()
-        output = Output(process.returncode, data, errors.decode(errors="replace").strip())
+        output = GitOutput(process.returncode, data, errors.decode(errors="replace").strip())
         if output.code not in accept:
-            raise failure(arguments[0], output)
+            raise output.failure(arguments[0])
         return output
 
-    @contextmanager
-    def stream(self, *arguments: str, stdin: bytes) -> Iterator[IO[bytes]]:
-        """The output of a command, for when it is too large to hold."""
-        with self._start(arguments, stdin, as_user=False) as process:
-            assert process.stdout
-            yield process.stdout
+    def rev_parse(self, name: str) -> str | None:
+        found = self.run("rev-parse", "-q", "--verify", "--end-of-options", name, accept=(0, 1))
+        return found.line or None
 
     @contextmanager
-    def _start(
-        self, arguments: Sequence[str], stdin: bytes | BinaryIO | None, as_user: bool
+    def start(
+        self, *arguments: str, stdin: bytes | BinaryIO | None, as_user: bool = False
     ) -> Iterator["Popen[bytes]"]:
         from git import Git as GitPython  # Importing it fails where git is missing.
         from git import GitCommandNotFound
@@ -164,13 +172,8 @@ class Git:
 
 
 def without_repository(environ: Mapping[str, str]) -> dict[str, str]:
-    """Without what a hook or an alias sets to tie git to one repository, whatever the folder."""
+    """Drop the variables by which a hook or an alias ties git to one repository."""
     return {name: value for name, value in environ.items() if name not in _INHERITED}
-
-
-def failure(command: str, output: Output) -> GitFailed:
-    reason = clip(output.errors, 2000).rstrip(".") or f"exit status {output.code}"
-    return GitFailed(f"git {command} failed: {reason}.", _CURE)
 
 
 def nul_joined(names: Iterable[str]) -> bytes:
@@ -183,4 +186,5 @@ def os_errors_halt_run() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunHalted(f"A file could not be read or written: {error}.", _CURE) from error
+        cause = f"A file could not be read or written: {error}."
+        raise RunHalted(cause, _CURE, code="file_error") from error

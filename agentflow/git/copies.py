@@ -11,8 +11,7 @@ from agentflow.core.errors import InputError
 from agentflow.git.repository import Repository
 from agentflow.settings.env_files import file_secrets, read_assignments
 from agentflow.settings.files import MAX_FILE_CHARS
-from agentflow.settings.secret_sources import exempt_committed
-from agentflow.settings.secret_values import Assignment
+from agentflow.settings.secret_values import VariableAssignment
 
 
 def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
@@ -26,7 +25,7 @@ def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
         assignments = read_assignments(repo.paths.root, path)
         repo.secrets.extend(file_secrets(path, assignments))
         if os.path.lexists(copy):
-            repo.secrets.extend(file_secrets(path, _earlier(folder, path, assignments)))
+            repo.secrets.extend(file_secrets(path, _earlier_values(folder, path, assignments)))
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
         if assignments or _holds_own_key(repo, path):
@@ -36,7 +35,7 @@ def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
         else:
             shutil.copy2(source, copy, follow_symlinks=False)
     if repo.secrets.hidden != known:
-        exempt_committed(repo.secrets, repo.paths.root, repo.environ, "HEAD")
+        repo.exempt_committed_secrets("HEAD")
 
 
 def _holds_own_key(repo: Repository, path: str) -> bool:
@@ -47,11 +46,13 @@ def _holds_own_key(repo: Repository, path: str) -> bool:
     return any(secret.own and secret.is_in(data) for secret in repo.secrets.hidden)
 
 
-def _earlier(folder: Path, path: str, assignments: list[Assignment]) -> list[Assignment]:
+def _earlier_values(
+    folder: Path, path: str, assignments: list[VariableAssignment]
+) -> list[VariableAssignment]:
     """What a resumed task's copy has for the user's variables. Any others are the worker's."""
     names = {assignment.name for assignment in assignments}
     with suppress(InputError):
         found = read_assignments(folder, path)
-        # Runs of format 1 wrote this in the place of a key, and honest code holds it too.
+        # Runs of format 1 wrote this in the place of a key, and ordinary code holds it too.
         return [old for old in found if old.name in names and old.value != "[redacted]"]
     return []

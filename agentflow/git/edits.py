@@ -1,32 +1,29 @@
 """What the user changed in a task's worktree while no worker was there."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from agentflow.core.checkpoints import Saved
-from agentflow.core.errors import InputError
 from agentflow.git import changes
-from agentflow.git.blobs import list_tree
-from agentflow.git.changes import Change, Selection, Status
-from agentflow.git.command import Git, nul_joined
-from agentflow.git.merging import merge_trees
+from agentflow.git.changes import FileChange, Selection, Status
+from agentflow.git.command import Git
+from agentflow.git.files import changed_after, is_file, is_under
 from agentflow.git.repository import Repository
 from agentflow.git.selector import Selector
-from agentflow.git.stops import Stop
-from agentflow.git.untracked import Untracked, changed_after, is_under
-from agentflow.settings.env_files import file_secrets, has_env_name, read_assignments
-from agentflow.settings.secret_sources import exempt_committed
+from agentflow.git.stops import WorkerStop
+from agentflow.git.trees import list_tree, merge_trees, replace_files
+from agentflow.git.untracked import Untracked
+from agentflow.store.codec import validate
 from agentflow.store.lines import append_line, read_lines
 
 
 @dataclass(frozen=True)
 class FoundEdits:
     start: str  # The commit that the worker had left checked out.
-    to_commit: dict[str, Change]
+    to_commit: dict[str, FileChange]
     to_save: list[str]
     removed: list[str]  # Work that no commit held, and that the user deleted or undid.
 
@@ -36,7 +33,7 @@ class FoundEdits:
 
 
 @dataclass(frozen=True)
-class Edits:
+class UserEdits:
     """Edits that are safe outside the worktree, and wait for their task to be resumed."""
 
     start: str
@@ -45,22 +42,22 @@ class Edits:
     removed: list[str]
 
 
-def find_edits(selector: Selector, stop: Stop, head: str, *, damaged: bool) -> FoundEdits:
-    git, root, left = selector.git, selector.git.folder, stop.status
-    start = left.head if left and left.head else _head_at(git, head, stop.time)
+def find_edits(selector: Selector, stop: WorkerStop, head: str, *, damaged: bool) -> FoundEdits:
+    git, root, at_stop = selector.git, selector.git.folder, stop.status
+    start = at_stop.head if at_stop and at_stop.head else _head_at(git, head, stop.time)
     status = changes.scan(git, start)
     selection = selector.select(start, status)
 
     def by_user(path: str) -> bool:
         change = status.changes.get(path)
-        if change and change.deleted and left:
-            return not left.changes.get(path, Change()).deleted
+        if change and change.deleted and at_stop:
+            return not at_stop.changes.get(path, FileChange()).deleted
         if change and change.deleted and path in selector.authorship.deleted:
             return False
-        if change and left and not is_under(path, left.changes):
+        if change and at_stop and not is_under(path, at_stop.changes):
             return True
         # The files of a folder that was renamed keep their times.
-        places = [path, new_top(path)] if change and change.new and not left else [path]
+        places = [path, new_top(path)] if change and change.new and not at_stop else [path]
         return any(changed_after(root / place, stop.time) for place in places)
 
     def new_top(path: str) -> str:
@@ -70,7 +67,7 @@ def find_edits(selector: Selector, stop: Stop, head: str, *, damaged: bool) -> F
 
     @cache
     def is_tracked(path: str) -> bool:
-        return git.run("rev-parse", "-q", "--verify", f"{start}:{path}", accept=(0, 1)).ok
+        return git.rev_parse(f"{start}:{path}") is not None
 
     kept = {
         path: change
@@ -80,7 +77,7 @@ def find_edits(selector: Selector, stop: Stop, head: str, *, damaged: bool) -> F
     unwatched = Untracked(root, status, selection).changed_since(stop.time)
     to_save = {*filter(by_user, selection.uncommitted), *unwatched} - selection.kept.keys()
     removed = [] if damaged else _removed(selector, stop, status, selection)
-    present = [path for path in to_save if changes.is_file(root, path)]
+    present = [path for path in to_save if is_file(root, path)]
     return FoundEdits(start, kept, sorted(present), removed)
 
 
@@ -93,29 +90,11 @@ def is_damaged(git: Git, head: str, status: Status) -> bool:
     return 2 * (lost - sum(change.new for change in new)) > len(list_tree(git, head, "blob"))
 
 
-def learn_secrets(repo: Repository, root: Path, edited: Iterable[str]) -> None:
-    """Hide what the user has put in an environment file of a worktree."""
-    known = repo.secrets.hidden
-    for path in filter(has_env_name, edited):
-        with suppress(InputError):
-            repo.secrets.extend(file_secrets(path, read_assignments(root, path)))
-    if repo.secrets.hidden != known:
-        exempt_committed(repo.secrets, repo.paths.root, repo.environ, "HEAD")
-
-
-def merge_edits(repo: Repository, onto: str, edits: Edits) -> str:
+def merge_edits(repo: Repository, onto: str, edits: UserEdits) -> str:
     """The tree of `onto` with the edits. A file that cannot be merged is as the user left it."""
-    ours = repo.commit(repo.tree(onto), [edits.start], "Go back to the checkpoint")
+    ours = repo.commit_tree(repo.tree(onto), [edits.start], "Go back to the checkpoint")
     merged = merge_trees(repo.git, ours, edits.commit)
-    if not merged.conflicts:
-        return merged.tree
-    listed = repo.git.run("ls-tree", "-r", "-z", edits.commit).fields
-    theirs = [entry for entry in listed if entry.partition("\t")[2] in merged.conflicts]
-    with repo.git.scratch_index() as scratch:
-        scratch.run("read-tree", merged.tree)
-        changes.stage(scratch, dict.fromkeys(merged.conflicts, Change(deleted=True)))
-        scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(theirs))
-        return scratch.run("write-tree").line
+    return replace_files(repo.git, merged.tree, edits.commit, merged.conflicts)
 
 
 class PendingEdits:
@@ -124,16 +103,15 @@ class PendingEdits:
     def __init__(self, repo: Repository, run: str, name: str) -> None:
         self._path = repo.saved_folder / run / f".{name}.edits"
 
-    def add(self, edits: Edits) -> None:
+    def add(self, edits: UserEdits) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         append_line(self._path, json.dumps(asdict(edits)), read_lines(self._path)[1])
 
-    def all(self) -> list[Edits]:
+    def all(self) -> list[UserEdits]:
         found = []
         for line in read_lines(self._path)[0]:
-            with suppress(ValueError, TypeError, KeyError):  # A ref still holds the edits.
-                fields = json.loads(line)
-                found.append(Edits(**{**fields, "saved": Saved(**fields["saved"])}))
+            with suppress(ValueError):  # A ref still holds the edits of a damaged line.
+                found.append(validate(UserEdits, json.loads(line)))
         return found
 
     def clear(self) -> None:
@@ -145,12 +123,12 @@ def _head_at(git: Git, head: str, time: int) -> str:
     return git.run("rev-list", "-1", "--first-parent", before, head, "--").line or head
 
 
-def _removed(selector: Selector, stop: Stop, status: Status, now: Selection) -> list[str]:
-    root, left = selector.git.folder, stop.status
+def _removed(selector: Selector, stop: WorkerStop, status: Status, now: Selection) -> list[str]:
+    root, at_stop = selector.git.folder, stop.status
 
     def was_there(path: str) -> bool:
-        if left and not changes.is_file(root, path):
-            return is_under(path, {*left.changes, *left.ignored})
+        if at_stop and not is_file(root, path):
+            return is_under(path, {*at_stop.changes, *at_stop.ignored})
         return changed_after(root / path, stop.time)
 
     gone = set(selector.authorship.uncommitted) - {*now.uncommitted, *status.changes}

@@ -16,7 +16,7 @@ def file_sizes(root: Path, paths: Iterable[str]) -> dict[str, int]:
 
 
 def large_files(root: Path, paths: Iterable[str], spared: Iterable[str] = ()) -> set[str]:
-    """Each large file. A dump may also be a folder, so the others count if together they are large.
+    """The large files, and all the others if together they are large, as a dump in a folder is.
 
     Those in `spared` count only by their own size.
     """

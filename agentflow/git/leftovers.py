@@ -1,9 +1,7 @@
 """Which runs have left anything for `clean`, found with one git command for all of them."""
 
-import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,28 +19,25 @@ def find_leftovers(repo: Repository, runs: Iterable[str]) -> Leftovers:
     known = set(runs)
 
     def owners(names: Iterable[str]) -> set[str]:
-        """The names begin with a run's id, and go on after a hyphen."""
+        """The runs whose id is one of the names, or begins one before a hyphen."""
         starts = (name[: end.start()] for name in names for end in re.finditer("-|$", name))
         return known.intersection(starts)
 
     def after(prefix: str, names: list[str]) -> set[str]:
         return owners(name.removeprefix(prefix) for name in names if name.startswith(prefix))
 
+    def names_in(folder: Path) -> list[str]:
+        return [entry.name for entry in folder.glob("*")]
+
     patterns = ("refs/heads/agentflow/", "refs/heads/agentflow-*", SAVED)
     refs = repo.git.run("for-each-ref", "--format=%(refname)", *patterns).line.splitlines()
-    registered = after(OUR_WORKTREES, _names(repo.common_dir / "worktrees"))
+    registered = after(OUR_WORKTREES, names_in(repo.common_dir / "worktrees"))
     return Leftovers(
-        with_worktrees=registered | owners(_names(repo.paths.worktrees)),
+        with_worktrees=registered | owners(names_in(repo.paths.worktrees)),
         branches={
             run: prefix + run
             for prefix in ("agentflow-", "agentflow/")
             for run in after(f"refs/heads/{prefix}", refs)
         },
-        with_saved_work=after(SAVED, refs) | owners(_names(repo.saved_folder)),
+        with_saved_work=after(SAVED, refs) | owners(names_in(repo.saved_folder)),
     )
-
-
-def _names(folder: Path) -> list[str]:
-    with suppress(FileNotFoundError):
-        return os.listdir(folder)  # noqa: PTH208
-    return []

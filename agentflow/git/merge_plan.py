@@ -1,6 +1,5 @@
 """What merging a run's branch into the user's would add. `diff` shows it, and `apply` does it."""
 
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,20 +7,27 @@ from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.state import base_and_branch
 from agentflow.core.text import listing
 from agentflow.git import changes
-from agentflow.git.changes import Change, Status
-from agentflow.git.command import nul_joined, os_errors_halt_run
-from agentflow.git.merging import MergedTree, merge_trees
+from agentflow.git.changes import FileChange, Status
+from agentflow.git.command import os_errors_halt_run
 from agentflow.git.repository import UNCOMMITTED_TRAILER, Repository
+from agentflow.git.trees import (
+    ABSENT,
+    MergedTree,
+    empty_tree,
+    merge_trees,
+    replace_files,
+    tree_changes,
+)
 from agentflow.store.runs import RunStore, StoredRun
 
-MOST_NAMES = 50
+MAX_NAMES = 50
 
 
 @dataclass(frozen=True)
 class RunResult:
     branch: str
     base: str | None  # For a follow-up, where the first of the runs started.
-    has_work: bool = True  # If not, a missing branch is no loss.
+    has_work: bool = True  # If no task merged, a missing branch is not an error.
 
 
 @dataclass(frozen=True)
@@ -36,17 +42,17 @@ class MergePlan:
     status: Status
     head: str
     start: str  # HEAD, with those uncommitted files that the run took along.
-    carried: dict[str, Change]  # Those files.
+    included: dict[str, FileChange]  # Those files.
     merged: MergedTree
 
     @property
-    def here(self) -> str:
+    def current_branch(self) -> str:
         return self.status.branch or "HEAD"
 
     @property
     def conflict(self) -> str:
-        files = listing(list(self.merged.conflicts), MOST_NAMES)
-        return files and f"{self.branch} conflicts with {self.here} in: {files}."
+        files = listing(list(self.merged.conflicts), MAX_NAMES)
+        return files and f"{self.branch} conflicts with {self.current_branch} in: {files}."
 
 
 @dataclass(frozen=True)
@@ -70,45 +76,48 @@ def run_result(runs: RunStore, run: StoredRun) -> RunResult:
 
 @os_errors_halt_run()
 def plan_merge(repo: Repository, result: RunResult) -> MergePlan | NothingToMerge:
-    """No ref or file changes."""
+    """Work the merge out, without changing a ref or a file."""
     branch = result.branch
     tip = repo.require_tip(branch) if result.has_work else repo.tip(branch)
     if not tip or tip == result.base:
         return NothingToMerge("The run has changed nothing.")
     status = changes.scan(repo.git)
-    head, here = status.head or repo.empty_root(), status.branch or "HEAD"
-    applied = NothingToMerge(f"{here} already has the changes of {branch}.")
+    head, current_branch = status.head or repo.empty_root(), status.branch or "HEAD"
+    applied = NothingToMerge(f"{current_branch} already has the changes of {branch}.")
     common = repo.merge_base(head, tip)
     if common == tip:
         return applied
     if not common and not repo.contains(tip, repo.empty_root()):
+        cause = f"{current_branch} has no history in common with {branch}."
         cure = "Switch to the branch that the run started from."
-        raise AgentflowError(f"{here} has no history in common with {branch}.", cure)
-    start, carried = _start(repo, head, tip, status)
+        raise AgentflowError(cause, cure, code="unrelated_history")
+    start, included = _with_included_files(repo, head, tip, status)
     merged = merge_trees(repo.git, start, tip)
-    if merged.tree == repo.tree(head) and not (merged.conflicts or carried):
+    if merged.tree == repo.tree(head) and not (merged.conflicts or included):
         return applied  # They were squashed or cherry-picked.
-    return MergePlan(branch, tip, status, head, start, carried, merged)
+    return MergePlan(branch, tip, status, head, start, included, merged)
 
 
 def preview(repo: Repository, result: RunResult) -> Preview:
     plan = plan_merge(repo, result)
     if isinstance(plan, NothingToMerge):
-        empty = changes.empty_tree(repo.git)
+        empty = empty_tree(repo.git)
         return Preview(empty, empty, plan.why)
     if conflicts := plan.merged.conflicts:
         # Without markers, so that `git apply` refuses this patch as `apply` refuses the merge.
         common = repo.merge_base(plan.start, plan.tip) or repo.empty_root()
-        before = _with_files(repo, plan.start, common, conflicts)
-        after = _with_files(repo, plan.merged.tree, plan.tip, conflicts)
+        before = replace_files(repo.git, plan.start, common, conflicts)
+        after = replace_files(repo.git, plan.merged.tree, plan.tip, conflicts)
         note = f"{plan.conflict} So `apply` would refuse. For those, the run's own change is shown."
         return Preview(before, after, note)
-    files = listing(sorted(plan.carried), MOST_NAMES)
+    files = listing(sorted(plan.included), MAX_NAMES)
     note = files and f"`apply` also commits your changes that the run took along: {files}."
     return Preview(plan.start, plan.merged.tree, note)
 
 
-def _start(repo: Repository, head: str, tip: str, status: Status) -> tuple[str, dict[str, Change]]:
+def _with_included_files(
+    repo: Repository, head: str, tip: str, status: Status
+) -> tuple[str, dict[str, FileChange]]:
     """After --include-uncommitted, only what the run did on top of those changes is merged.
 
     The user may since have committed them, gone on with them or dropped them. So HEAD, plus those
@@ -118,21 +127,12 @@ def _start(repo: Repository, head: str, tip: str, status: Status) -> tuple[str, 
     taken, _, parent = repo.git.run(*search, tip, f"^{head}", "--").line.partition(" ")
     if not taken or not (repo.contains(head, parent) or parent == repo.empty_root()):
         return head, {}
-    committed_since = changes.tree_changes(repo.git, parent, head)
+    committed_since = tree_changes(repo.git, parent, head)
     dirty = {*status.changes, *status.submodules}
-    carried = {
-        path: Change(deleted=after == changes.ABSENT)
-        for path, (_, after) in changes.tree_changes(repo.git, parent, taken).items()
+    included = {
+        path: FileChange(deleted=after == ABSENT)
+        for path, (_, after) in tree_changes(repo.git, parent, taken).items()
         if path in dirty and path not in committed_since
     }
-    return repo.commit(_with_files(repo, head, taken, carried), [taken], "Your files"), carried
-
-
-def _with_files(repo: Repository, tree: str, source: str, paths: Collection[str]) -> str:
-    """The tree, with these files as `source` has them."""
-    with repo.git.scratch_index() as scratch:
-        scratch.run("read-tree", tree)
-        if paths:
-            reset = ("reset", "-q", "--pathspec-from-file=-", "--pathspec-file-nul", source)
-            scratch.with_env(GIT_LITERAL_PATHSPECS="1").run(*reset, stdin=nul_joined(paths))
-        return scratch.run("write-tree").line
+    tree = replace_files(repo.git, head, taken, included)
+    return repo.commit_tree(tree, [taken], "Your files"), included

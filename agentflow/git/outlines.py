@@ -6,9 +6,9 @@ from contextlib import suppress
 from posixpath import splitext
 
 from agentflow import __version__
-from agentflow.git.blobs import Blob
 from agentflow.git.repository import Repository
 from agentflow.git.symbols import Outline, outline
+from agentflow.git.trees import Blob
 from agentflow.store.lines import replace_text
 
 # Parsing runs at a few MB a second, so a large repository is outlined only in part.
@@ -19,7 +19,7 @@ MAX_FILE_BYTES = 300_000
 def outlines(
     repo: Repository, blobs: Mapping[str, Blob], sources: Iterable[str]
 ) -> dict[str, Outline]:
-    """Those of as many of `sources` as the limits allow, earlier ones first."""
+    """Outline as many of `sources` as the limits allow, in their order."""
 
     def key(path: str) -> str:
         return blobs[path].id + splitext(path)[1]

@@ -1,5 +1,6 @@
 """Saves what an earlier worker, or the user, left in a task's worktree."""
 
+import stat
 from dataclasses import dataclass, field
 
 from agentflow.core.events import RunResumed
@@ -7,71 +8,61 @@ from agentflow.git import changes
 from agentflow.git.authorship import Authorship, journal_events, stop_time
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.copies import copy_in
-from agentflow.git.edits import (
-    Edits,
-    FoundEdits,
-    PendingEdits,
-    find_edits,
-    is_damaged,
-    learn_secrets,
-)
-from agentflow.git.stops import Stop, read_stop
-from agentflow.git.untracked import changed_after
+from agentflow.git.edits import FoundEdits, PendingEdits, UserEdits, find_edits, is_damaged
+from agentflow.git.files import changed_after, is_file, is_unreadable
+from agentflow.git.stops import WorkerStop, read_stop
 from agentflow.git.worktree import Worktree
 
 
 @dataclass
-class Rescued:
+class UnfinishedWork:
     damaged: bool = False
     uncommitted: list[str] = field(default_factory=list)  # The work that no commit could take.
     places: list[str] = field(default_factory=list)  # The refs and folders that hold it all now.
 
 
 @os_errors_halt_run()
-def rescue(worktree: Worktree, *, resuming: bool = False) -> Rescued:
-    """Save all that the worktree holds beyond its `head` and its branch. No file changes."""
-    worktree.saved_files.recall_secrets()
-    if not worktree.folders.exist:
-        return Rescued()
+def save_unfinished_work(worktree: Worktree, *, resuming: bool = False) -> UnfinishedWork:
+    """Save all that the worktree holds beyond its `head` and its branch. No file's text changes."""
+    repo, root, saved_files = worktree.repo, worktree.path, worktree.saved_files
+    saved_files.recall_secrets()
+    if not worktree.paths.exist:
+        return UnfinishedWork()
     stop = _load_records(worktree, resuming=resuming)
-    found, had_files = worktree.mend()
+    found, intact = worktree.repair()
     status = changes.scan(worktree.git, found)
-    damaged = not had_files or is_damaged(worktree.git, found, status)
+    damaged = not intact or is_damaged(worktree.git, found, status)
     if damaged:  # Nobody meant to delete these.
         status.changes = {path: one for path, one in status.changes.items() if not one.deleted}
     # The user may have changed a local file since it was copied, here or in the checkout.
-    repo, root = worktree.folders.repo, worktree.path
-    copy_in(repo, root, [path for path in worktree.copied if changes.is_file(root, path)])
+    copy_in(repo, root, [path for path in worktree.copied if is_file(root, path)])
     if stop:
         present = {*worktree.copied, *status.changes, *status.ignored}
-        learn_secrets(repo, root, [p for p in present if changed_after(root / p, stop.time)])
-        _set_aside(worktree, find_edits(worktree.selector, stop, found, damaged=damaged))
+        repo.hide_env_secrets(root, [p for p in present if changed_after(root / p, stop.time)])
+        _save_user_edits(worktree, find_edits(worktree.selector, stop, found, damaged=damaged))
     # From here on, what changes in the worktree is our doing.
     worktree.store_authorship()
-    worktree.folders.stop_file.unlink(missing_ok=True)
+    worktree.paths.stop_file.unlink(missing_ok=True)
     for path in status.changes:
-        changes.make_readable(worktree.path, path)
+        if is_unreadable(root, path):
+            (root / path).chmod((root / path).stat().st_mode | stat.S_IRUSR)
     selection = worktree.selector.select(found, status)
-    work = worktree.commit_on(found, selection.kept, "Save unfinished work")
-    places = [ref] if (ref := worktree.rescue_commit(work)) else []
-    store, excluded = (
-        worktree.saved_files,
-        worktree.selector.excluded_files(status, selection),
-    )
-    places += store.places(store.save(found, selection.uncommitted))
-    places += store.places(store.save(found, excluded, label="left"))
-    if had_files:
-        worktree.rescue_submodules(found)
-    return Rescued(damaged, selection.uncommitted, places)
+    work = worktree.commit_files(found, selection.kept, "Save unfinished work")
+    is_safe = work == worktree.branch_tip() or repo.contains(worktree.head, work)
+    places = [] if is_safe else [worktree.save_commit(work)]
+    excluded = worktree.selector.excluded_files(status, selection)
+    places += saved_files.places(saved_files.save(found, selection.uncommitted))
+    places += saved_files.places(saved_files.save(found, excluded, label="left"))
+    if intact:
+        worktree.save_submodule_edits(found, worktree.submodules_at(found))
+    return UnfinishedWork(damaged, selection.uncommitted, places)
 
 
 @os_errors_halt_run()
 def edited_files(worktree: Worktree) -> list[str]:
     """What the user has changed since the worker stopped. Nothing is saved or changed."""
-    if (
-        not (stop := _load_records(worktree, resuming=True))
-        or not (worktree.path / ".git").exists()
-    ):
+    stop = _load_records(worktree, resuming=True)
+    if not stop or not (worktree.path / ".git").exists():
         return []
     status = changes.scan(worktree.git)
     head = status.head or worktree.head
@@ -79,27 +70,27 @@ def edited_files(worktree: Worktree) -> list[str]:
     return find_edits(worktree.selector, stop, head, damaged=damaged).paths
 
 
-def _load_records(worktree: Worktree, *, resuming: bool) -> Stop | None:
-    folders = worktree.folders
-    stop = read_stop(folders)
-    if not (authorship := Authorship.load(folders)):
-        events = journal_events(folders.repo.paths.runs / worktree.run)
+def _load_records(worktree: Worktree, *, resuming: bool) -> WorkerStop | None:
+    """Load the worktree's authorship and its stop. The journal stands in for what is missing."""
+    stop = read_stop(worktree.paths)
+    if not (authorship := Authorship.load(worktree.paths)):
+        events = journal_events(worktree.repo.paths.runs / worktree.run)
         while resuming and events and not isinstance(events.pop(), RunResumed):
-            pass  # These happened after whatever left the worktree.
+            pass  # These events belong to the present resume.
         task = worktree.name.partition(".")[0]
-        authorship = Authorship.from_journal(events, task, folders, worktree.copied)
+        authorship = Authorship.from_journal(events, task, worktree.paths, worktree.copied)
         if not stop and (time := stop_time(events, task)):
-            stop = Stop(time)
+            stop = WorkerStop(time)
     worktree.selector.authorship = authorship
     return stop
 
 
-def _set_aside(worktree: Worktree, found: FoundEdits) -> None:
+def _save_user_edits(worktree: Worktree, found: FoundEdits) -> None:
     if not found.paths:
         return
-    repo, run, name = worktree.folders.repo, worktree.run, worktree.name
-    commit = worktree.commit_on(found.start, found.to_commit, "Add the user's edits")
+    repo, run, name = worktree.repo, worktree.run, worktree.name
+    commit = worktree.commit_files(found.start, found.to_commit, "Add the user's edits")
     if commit != found.start:
-        repo.rescue(f"{run}-{name}.edits", commit)
+        repo.save_commit(f"{run}-{name}.edits", commit)
     saved = worktree.saved_files.save(found.start, found.to_save, label="edits")
-    PendingEdits(repo, run, name).add(Edits(found.start, commit, saved, found.removed))
+    PendingEdits(repo, run, name).add(UserEdits(found.start, commit, saved, found.removed))

@@ -10,11 +10,12 @@ from posixpath import basename, dirname, splitext
 
 from agentflow.core.dependencies import in_dependency
 from agentflow.core.text import headline, listing
-from agentflow.git.blobs import list_blobs
 from agentflow.git.imports import Modules
 from agentflow.git.outlines import MAX_BYTES, outlines
 from agentflow.git.repository import Repository
 from agentflow.git.symbols import is_source
+from agentflow.git.trees import list_blobs
+from agentflow.prompts import render
 
 _CHARS_PER_TOKEN = 3  # Paths and names take more tokens than prose does.
 _MAX_SYMBOL_CHARS = 300
@@ -22,14 +23,13 @@ _MAX_GOAL_NAMES = 8
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\x00-\x7f]+")
 _CODE_NAME = re.compile(r"\b\w*?(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z])\w*")
 _FILLER = "add all and for from in is it not of on that the this to with"
-_FILES_HEADING = "Files that matter most:"
 
 
 def repository_map(repo: Repository, commit: str, goal: str, max_tokens: int) -> str:
-    """Where not every file fits: the folders, then the files that matter most to the goal."""
+    """If not every file fits, it lists the folders and the files that matter most to the goal."""
     blobs = {p: blob for p, blob in list_blobs(repo.git, commit).items() if not in_dependency(p)}
     if not blobs:
-        return "The repository has no files."
+        return render("git.no_files")
     wanted = _words(goal) - _words(_FILLER)
     scores = _relevance({path: _path_words(path) & wanted for path in blobs}, len(blobs))
     for path in blobs:
@@ -47,9 +47,8 @@ def repository_map(repo: Repository, commit: str, goal: str, max_tokens: int) ->
         scores[path] += score
     modules = Modules(sources)
     imports = {path: modules.imported_by(path, found.imports) for path, found in outlined.items()}
-    ranked = _best_first(blobs, _spread(scores, imports))
-
     importers = Counter(target for targets in imports.values() for target in targets)
+    ranked = _best_first(blobs, _with_neighbours(scores, imports, importers))
     lines = (
         _describe(path, symbols.get(path, []), imports.get(path, []), importers[path], wanted)
         for path in ranked
@@ -58,7 +57,7 @@ def repository_map(repo: Repository, commit: str, goal: str, max_tokens: int) ->
 
 
 def _words(text: str) -> frozenset[str]:
-    """In one form for Order, orders and ORDER_ID alike."""
+    """Word stems, so that Order, orders and ORDER_ID match each other."""
     words = (word.lower() for word in set(_WORD.findall(text)) if len(word) > 1)
     return frozenset(re.sub(r"(?<=...)(ies|ing|ed|es|[ey]|(?<!s)s)$", "", word) for word in words)
 
@@ -89,12 +88,12 @@ def _mentions(repo: Repository, commit: str, goal: str) -> dict[str, set[str]]:
     return found
 
 
-def _spread(scores: Mapping[str, float], imports: Mapping[str, list[str]]) -> dict[str, float]:
+def _with_neighbours(
+    scores: Mapping[str, float], imports: Mapping[str, list[str]], importers: Counter[str]
+) -> dict[str, float]:
     """A file also matters for being imported often, or for being next to one that matters."""
     neighbour: dict[str, float] = defaultdict(float)
-    importers: Counter[str] = Counter()
     for path, targets in imports.items():
-        importers.update(targets)
         for target in targets:
             neighbour[target] = max(neighbour[target], scores[path] / 3)
             neighbour[path] = max(neighbour[path], scores.get(target, 0) / 5)
@@ -130,8 +129,9 @@ def _render(ranked: list[str], lines: Iterable[str], room: int) -> str:
     if len(described) == len(ranked):
         return _printable(sorted(described))
     folders = _fitting(_folders(ranked), room // 4)
-    head = [f"{len(ranked):,} files. Largest folders:", *sorted(folders)] if folders else []
-    head = _fitting([*head, _FILES_HEADING], room)
+    heading = render("git.folders_heading", count=f"{len(ranked):,}")
+    head = [heading, *sorted(folders)] if folders else []
+    head = _fitting([*head, render("git.files_heading")], room)
     room -= _size(head)
     # The rest of the room names more files, without their symbols.
     described = _fitting(described, room * 3 // 4)

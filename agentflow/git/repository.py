@@ -2,27 +2,33 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentflow.core.errors import AgentflowError, RunHalted
 from agentflow.core.secrets import Secrets
-from agentflow.git import changes
+from agentflow.git import changes, trees
 from agentflow.git.artifacts import is_env_file
-from agentflow.git.blobs import list_tree
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
-from agentflow.git.merging import merge_trees
 from agentflow.git.preflight import require_usable
-from agentflow.git.secrets import withhold_keys
+from agentflow.git.secrets import withhold_secrets
+from agentflow.settings.env_files import env_file_secrets
 from agentflow.settings.paths import Paths
+from agentflow.settings.secret_sources import exempt_committed
 
-# One level down, or git would take refs/agentflow/RUN for the branch agentflow/RUN.
+# It is one level down, or git would take refs/agentflow/RUN for the branch agentflow/RUN.
 SAVED = "refs/agentflow/saved/"
 OUR_WORKTREES = "agentflow-"  # How their folders under `.git/worktrees` begin.
 UNCOMMITTED_TRAILER = "Agentflow-Base: uncommitted"
 _IDENTITY = {"name": "agentflow", "email": "agentflow@localhost"}
-_MARKER = "^(<{7}|>{7}) |^<{8,} HEAD"
+_EMPTY_ROOT_ENV = {
+    f"GIT_{role}_{part.upper()}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in {**_IDENTITY, "date": "2000-01-01T00:00:00Z"}.items()
+}
+_CONFLICT_MARKER = "^(<{7}|>{7}) |^<{8,} HEAD"
 
 
 @dataclass(frozen=True)
@@ -31,12 +37,9 @@ class Merge:
     conflicts: list[str]
 
 
-def saved_ref(branch: str) -> str:
-    return SAVED + re.sub("^agentflow[/-]", "", branch)
-
-
-def rescue_ref(name: str, commit: str) -> str:
-    return f"{SAVED}{name}-at-{commit[:10]}"
+def saved_ref(name: str, commit: str = "") -> str:
+    """The ref for a branch after `clean`, or for one commit of it. `agentflow/` is optional."""
+    return SAVED + re.sub("^agentflow[/-]", "", name) + (commit and f"-at-{commit[:10]}")
 
 
 class Repository:
@@ -50,11 +53,8 @@ class Repository:
         self.common_dir = common_dir
         self.reftable = (common_dir / "reftable").is_dir()
         self._trees: dict[str, str] = {}
-
-    @property
-    def saved_folder(self) -> Path:
-        """For work that must not go into git."""
-        return self.paths.project / "saved"
+        self._contents: dict[str, tuple[frozenset[str], bool]] = {}
+        self._contents_lock = threading.Lock()
 
     @classmethod
     def open(
@@ -65,10 +65,15 @@ class Repository:
         git = git.with_settings(_missing_identity(git, environ))
         return cls(git, paths, environ, secrets or Secrets(), common_dir)
 
+    @property
+    def saved_folder(self) -> Path:
+        """The folder for work that must not go into git."""
+        return self.paths.project / "saved"
+
     # The user's checkout
 
     def head(self) -> str:
-        return self.resolve("HEAD") or self.empty_root()
+        return self.rev_parse("HEAD") or self.empty_root()
 
     def current_branch(self) -> str:
         """Empty if HEAD is detached."""
@@ -76,33 +81,28 @@ class Repository:
 
     def empty_root(self) -> str:
         """The commit that stands for a repository with none. It is the same every time."""
-        fixed = {**_IDENTITY, "date": "2000-01-01T00:00:00Z"}
-        git = self.git.with_env(
-            **{
-                f"GIT_{role}_{part.upper()}": value
-                for role in ("AUTHOR", "COMMITTER")
-                for part, value in fixed.items()
-            }
-        )
-        return git.run("commit-tree", "-m", "Start", changes.empty_tree(git)).line
+        git = self.git.with_env(**_EMPTY_ROOT_ENV)
+        return git.run("commit-tree", "-m", "Start", trees.empty_tree(git)).line
 
-    def uncommitted(self) -> list[str]:
+    def uncommitted_files(self) -> list[str]:
         return sorted(self._uncommitted(self.head()).kept)
 
     @os_errors_halt_run()
     def commit_uncommitted(self) -> str:
+        """A commit on HEAD with the user's changes, except secrets. No ref or file changes."""
         head = self.head()
         selection = self._uncommitted(head)
-        withhold_keys(self.git, head, selection, self.secrets)
+        self.hide_env_secrets(self.paths.root, selection.kept)
+        withhold_secrets(self, self.paths.root, head, selection)
         tree = changes.write_tree(self.git, head, selection.kept)
         if tree == self.tree(head):
             return head
-        return self.commit(tree, [head], f"Add uncommitted changes\n\n{UNCOMMITTED_TRAILER}")
+        return self.commit_tree(tree, [head], f"Add uncommitted changes\n\n{UNCOMMITTED_TRAILER}")
 
     def _uncommitted(self, head: str) -> changes.Selection:
         status = changes.scan(self.git)
         found = {path: change for path, change in status.changes.items() if not is_env_file(path)}
-        found |= dict.fromkeys(status.submodules, changes.Change())
+        found |= dict.fromkeys(status.submodules, changes.FileChange())
         return changes.select(self.git, head, found, self.local_files())
 
     def local_files(self) -> frozenset[str]:
@@ -113,55 +113,78 @@ class Repository:
         listed = self.git.run("ls-files", "-z", "-o", "-i", f"--exclude-from={patterns}").fields
         return frozenset(path for path in listed if not path.endswith("/"))
 
+    def worktree_contents(self, run: str, commit: str) -> tuple[frozenset[str], bool]:
+        """The local files, and whether there are submodules. Neither changes during a run."""
+        with self._contents_lock:
+            if run not in self._contents:
+                submodules = trees.list_tree(self.git, commit, "commit")
+                self._contents[run] = self.local_files(), bool(submodules)
+            return self._contents[run]
+
     def pre_commit_hook(self) -> Path | None:
         hooks = self.git.run("rev-parse", "--git-path", "hooks", as_user=True).line
         hook = self.paths.root / hooks / "pre-commit"
         return hook if hook.is_file() and os.access(hook, os.X_OK) else None
 
+    def hide_env_secrets(self, folder: Path, paths: Iterable[str]) -> None:
+        """Hide the values in those of the folder's paths that are environment files."""
+        known = self.secrets.hidden
+        self.secrets.extend(env_file_secrets(folder, paths))
+        if self.secrets.hidden != known:
+            self.exempt_committed_secrets("HEAD")
+
+    def exempt_committed_secrets(self, commit: str) -> None:
+        exempt_committed(self.secrets, self.paths.root, self.environ, commit)
+
     # Branches and refs
 
     def branch_name(self, run: str) -> str:
-        return f"agentflow-{run}" if self.resolve("refs/heads/agentflow") else f"agentflow/{run}"
+        """A branch named `agentflow` would block every `agentflow/...`."""
+        return f"agentflow-{run}" if self.rev_parse("refs/heads/agentflow") else f"agentflow/{run}"
 
     def tip(self, branch: str) -> str | None:
-        return self.resolve(f"refs/heads/{branch}") or self.resolve(saved_ref(branch))
+        return self.rev_parse(f"refs/heads/{branch}") or self.rev_parse(saved_ref(branch))
 
     def require_tip(self, branch: str) -> str:
         if tip := self.tip(branch):
             return tip
-        raise AgentflowError(f"The branch {branch} is gone, and no saved ref holds it.")
+        cause = f"The branch {branch} is gone, and no saved ref holds it."
+        raise AgentflowError(cause, code="branch_gone")
 
     def ensure_branch(self, branch: str, start: str) -> str:
-        self.claim(branch)
-        self.unlock(f"refs/heads/{branch}")
-        if tip := self.resolve(f"refs/heads/{branch}"):
+        """Return its tip. A missing branch is created from its saved ref, or else at `start`."""
+        self.mark_branch(branch)
+        self.remove_ref_lock(f"refs/heads/{branch}")
+        if tip := self.rev_parse(f"refs/heads/{branch}"):
             return tip
-        tip = self.resolve(saved_ref(branch)) or start
+        tip = self.rev_parse(saved_ref(branch)) or start
         self.git.run("update-ref", "--", f"refs/heads/{branch}", tip, "")
         return tip
 
-    def move_branch(self, branch: str, new: str, old: str) -> None:
-        self.require_unused(branch)
+    def update_branch(self, branch: str, new: str, old: str) -> None:
+        self.require_not_checked_out(branch)
         try:
             self.git.run("update-ref", "--", f"refs/heads/{branch}", new, old)
         except GitFailed as error:
-            if self.resolve(f"refs/heads/{branch}") == old:
+            if self.rev_parse(f"refs/heads/{branch}") == old:
                 raise
+            cause = f"Something else has moved the branch {branch}."
             cure = "Run `agentflow resume` to go on from where it is now."
-            raise RunHalted(f"Something else has moved the branch {branch}.", cure) from error
+            raise RunHalted(cause, cure, code="branch_moved") from error
 
-    def require_unused(self, branch: str) -> None:
+    def require_not_checked_out(self, branch: str) -> None:
         """Moving a branch that is checked out would make its checkout look full of changes."""
-        if branch in self.checked_out():
+        if branch in self.checked_out_branches():
+            cause = f"You have the branch {branch} checked out."
             cure = "Switch to another branch there, then run `agentflow resume`."
-            raise RunHalted(f"You have the branch {branch} checked out.", cure)
+            raise RunHalted(cause, cure, code="branch_checked_out")
 
-    def checked_out(self) -> set[str]:
-        """The branches of the user's checkouts. `git worktree list` would read all of ours too."""
+    def checked_out_branches(self) -> set[str]:
+        """Only the user's checkouts count. `git worktree list` would read all of ours too."""
         linked = self.common_dir / "worktrees"
         names = os.listdir(linked) if linked.is_dir() else []  # noqa: PTH208
         theirs = [linked / name for name in names if not name.startswith(OUR_WORKTREES)]
-        heads = [self._head_ref(git_dir) for git_dir in (self.common_dir, *theirs)]
+        heads = map(self._head_ref, (self.common_dir, *theirs))
         return {head.removeprefix("refs/heads/") for head in heads}
 
     def _head_ref(self, git_dir: Path) -> str:
@@ -171,42 +194,31 @@ class Repository:
         head = git_dir / "HEAD"
         return os.fsdecode(head.read_bytes()).removeprefix("ref:").strip() if head.is_file() else ""
 
-    def claim_file(self, branch: str) -> Path:
-        """Exists for each branch that agentflow made, so that `clean` spares look-alikes."""
+    def branch_marker(self, branch: str) -> Path:
+        """This file exists for each branch of ours, so that `clean` spares look-alikes."""
         return self.paths.project / "branches" / branch.replace("/", "-")
 
     @os_errors_halt_run()
-    def claim(self, branch: str) -> None:
-        self.claim_file(branch).parent.mkdir(parents=True, exist_ok=True)
-        self.claim_file(branch).touch()
+    def mark_branch(self, branch: str) -> None:
+        self.branch_marker(branch).parent.mkdir(parents=True, exist_ok=True)
+        self.branch_marker(branch).touch()
 
-    def unlock(self, ref: str) -> None:
-        """Clear what a kill left. Only for the refs of a run that this process holds."""
-        lock = self.common_dir / f"{ref}.lock"
-        if lock.exists():
+    def remove_ref_lock(self, ref: str) -> None:
+        """A kill can leave one. Call this only for the refs of a run that this process holds."""
+        if (lock := self.common_dir / f"{ref}.lock").exists():
             lock.unlink()
 
-    def rescue(self, name: str, commit: str) -> str:
+    def save_commit(self, name: str, commit: str) -> str:
         """Keep work that no branch will hold any more, under a ref that is never overwritten."""
-        ref = rescue_ref(name, commit)
-        self.unlock(ref)
+        ref = saved_ref(name, commit)
+        self.remove_ref_lock(ref)
         self.git.run("update-ref", "--", ref, commit)
         return ref
 
-    def drop_rescued(self, ref: str) -> None:
-        if ref.startswith(SAVED):
-            # Deleting needs a lock that all refs share. If another has it, the ref just stays.
-            self.git.run("update-ref", "-d", "--", ref, accept=ANY_STATUS)
-
-    def rescue_from(self, branch: str, commit: str) -> None:
-        """Keep a commit that this branch is about to leave behind."""
-        self.rescue(saved_ref(branch).removeprefix(SAVED), commit)
-
     # Commits
 
-    def resolve(self, name: str) -> str | None:
-        found = self.git.run("rev-parse", "-q", "--verify", "--end-of-options", name, accept=(0, 1))
-        return found.line or None
+    def rev_parse(self, name: str) -> str | None:
+        return self.git.rev_parse(name)
 
     def tree(self, commit: str) -> str:
         if commit in self._trees:
@@ -214,31 +226,39 @@ class Repository:
         return self.git.run("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").line
 
     def merge_base(self, one: str, other: str) -> str | None:
-        return (
-            self.git.run("merge-base", "--end-of-options", one, other, accept=(0, 1)).line or None
-        )
+        found = self.git.run("merge-base", "--end-of-options", one, other, accept=(0, 1))
+        return found.line or None
 
     def contains(self, commit: str, ancestor: str) -> bool:
         return commit == ancestor or self.merge_base(commit, ancestor) == ancestor
 
-    def commit(self, tree: str, parents: Sequence[str], message: str) -> str:
+    def commit_tree(self, tree: str, parents: Sequence[str], message: str) -> str:
         options = [part for parent in parents for part in ("-p", parent)]
-        commit = self.git.run("commit-tree", *options, tree, stdin=self.message(message)).line
+        commit = self.git.run(
+            "commit-tree", *options, tree, stdin=self.commit_message(message)
+        ).line
         self._trees[commit] = tree
         return commit
 
-    def message(self, text: str) -> bytes:
+    def commit_message(self, text: str) -> bytes:
         return self.secrets.redact(text.replace("\0", "")).strip().encode(errors="replace") + b"\n"
 
-    def merge(self, onto: str, commit: str, *, message: str, run: str, task: str) -> Merge:
+    def commit_with(
+        self, commit: str, source: str, paths: Collection[str], written: Mapping[str, bytes]
+    ) -> str:
+        """A commit for a check to run on. `trees.replace_files` explains the arguments."""
+        tree = trees.replace_files(self.git, commit, source, paths, written)
+        return self.commit_tree(tree, [commit], "A tree to run a check on")
+
+    def squash_merge(self, onto: str, commit: str, *, message: str, run: str, task: str) -> Merge:
         """One commit on `onto` with all that `commit` changed. No ref moves."""
-        merged = merge_trees(self.git, onto, commit)
+        merged = trees.merge_trees(self.git, onto, commit)
         if merged.conflicts:
             return Merge(None, list(merged.conflicts))
         if merged.tree == self.tree(onto):
             return Merge(onto, [])
         text = f"{message.strip() or task}\n\nAgentflow-Run: {run}\nAgentflow-Task: {task}"
-        return Merge(self.commit(merged.tree, [onto], text), [])
+        return Merge(self.commit_tree(merged.tree, [onto], text), [])
 
     def merged_tasks(self, branch: str, base: str, run: str) -> dict[str, str]:
         """The commit of each task. Only a message's last lines count: a model wrote the rest."""
@@ -252,7 +272,7 @@ class Repository:
     # Contents
 
     def changed_files(self, before: str, after: str) -> list[str]:
-        return list(changes.tree_changes(self.git, before, after))
+        return list(trees.tree_changes(self.git, before, after))
 
     def diff(
         self, before: str, after: str, paths: Sequence[str] = (), *, stat: bool = False
@@ -263,10 +283,13 @@ class Repository:
         return self.git.run(*command, before, after, "--", *literal).data.decode(errors="replace")
 
     def conflict_markers(self, before: str, after: str) -> list[str]:
-        def markers(commit: str, path: str) -> int:
-            return len(re.findall(_MARKER.encode(), self.read(commit, path) or b"", re.MULTILINE))
+        """The files that have more conflict markers than they had before."""
 
-        search = ("diff-tree", "-r", "-z", "-M", "--text", "--name-status", f"-G{_MARKER}")
+        def markers(commit: str, path: str) -> int:
+            content = self.cat_file(commit, path) or b""
+            return len(re.findall(_CONFLICT_MARKER.encode(), content, re.MULTILINE))
+
+        search = ("diff-tree", "-r", "-z", "-M", "--text", "--name-status", f"-G{_CONFLICT_MARKER}")
         fields = iter(self.git.run(*search, "--end-of-options", before, after, "--").fields)
         marked = []
         for kind in fields:
@@ -276,10 +299,11 @@ class Repository:
                 marked.append(new)
         return marked
 
-    def files(self, commit: str) -> dict[str, str]:
-        return list_tree(self.git, commit, "blob")
+    def ls_tree(self, commit: str) -> dict[str, str]:
+        """The blob id of each file, by path."""
+        return trees.list_tree(self.git, commit, "blob")
 
-    def read(self, commit: str, path: str) -> bytes | None:
+    def cat_file(self, commit: str, path: str) -> bytes | None:
         if "\0" in path:
             return None
         command = ("cat-file", "blob", "--end-of-options", f"{commit}:{path}")
@@ -287,13 +311,16 @@ class Repository:
         return blob.data if blob.ok else None
 
     def read_blobs(self, ids: Iterable[str]) -> Iterator[bytes]:
+        """One at a time, since together they may be too large to hold."""
         wanted = "".join(f"{blob}\n" for blob in ids).encode()
-        with self.git.stream("cat-file", "--batch", "--buffer", stdin=wanted) as output:
+        with self.git.start("cat-file", "--batch", "--buffer", stdin=wanted) as process:
+            assert process.stdout
             for _ in range(wanted.count(b"\n")):
-                size = output.readline().rpartition(b" ")[2].strip()
+                size = process.stdout.readline().rpartition(b" ")[2].strip()
                 if not size.isdigit():
-                    raise GitFailed("The repository lacks a file's contents.", "Run `git fsck`.")
-                yield output.read(int(size) + 1)[:-1]
+                    cause = "The repository lacks a file's contents."
+                    raise GitFailed(cause, "Run `git fsck`.", code="git_object_missing")
+                yield process.stdout.read(int(size) + 1)[:-1]
 
 
 def _missing_identity(git: Git, environ: Mapping[str, str]) -> list[str]:

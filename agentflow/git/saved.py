@@ -13,12 +13,13 @@ from pathlib import Path
 from agentflow.core.checkpoints import Saved
 from agentflow.core.secrets import Secret
 from agentflow.git import changes
-from agentflow.git.changes import Change, Selection, signature
-from agentflow.git.command import nul_joined, os_errors_halt_run
+from agentflow.git.changes import FileChange, Selection
+from agentflow.git.command import ANY_STATUS, nul_joined, os_errors_halt_run
+from agentflow.git.files import delete, is_inside, is_readable_file, signature
 from agentflow.git.large import large_files
-from agentflow.git.secrets import secrets_held, withhold_keys
+from agentflow.git.repository import SAVED
+from agentflow.git.secrets import secrets_held, withhold_secrets
 from agentflow.git.selector import Selector
-from agentflow.git.worktree_paths import delete
 
 _ENVIRONMENT_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
 
@@ -37,15 +38,15 @@ class SavedFiles:
     def save(self, parent: str, paths: Iterable[str], *, label: str = "") -> Saved:
         """`label` goes into the names of the ref and the folder."""
         root = self._git.folder
-        readable = sorted(path for path in paths if changes.is_readable_file(root, path))
+        readable = sorted(path for path in paths if is_readable_file(root, path))
         large = large_files(root, readable, self._selector.authorship.written)
         public = [path for path in readable if path not in large and not self._is_private(path)]
-        selection = Selection(dict.fromkeys(public, Change(new=True)))
-        withhold_keys(self._git, parent, selection, self._repo.secrets)
+        selection = Selection(dict.fromkeys(public, FileChange(new=True)))
+        withhold_secrets(self._repo, root, parent, selection)
         in_folder = [path for path in readable if path not in selection.kept]
         name = f"{self._name}.{label}" if label else self._name
         commit = self._commit(parent, selection) if selection.kept else None
-        ref = self._repo.rescue(f"{self._run}-{name}", commit) if commit else None
+        ref = self._repo.save_commit(f"{self._run}-{name}", commit) if commit else None
         folder = self._copy_out(name, in_folder) if in_folder else None
         return Saved(commit, ref, list(selection.kept), folder, in_folder)
 
@@ -53,9 +54,8 @@ class SavedFiles:
     def restore(self, saved: Saved, only: Collection[str] | None = None) -> None:
         """Put back the files whose copies still exist."""
         wanted = [path for path in saved.in_commit if only is None or path in only]
-        if wanted and self._repo.resolve(f"{saved.commit}^{{commit}}"):
-            with self._git.scratch_index() as scratch:
-                scratch.run("read-tree", str(saved.commit))
+        if wanted and self._repo.rev_parse(f"{saved.commit}^{{commit}}"):
+            with self._git.scratch_index(saved.commit) as scratch:
                 scratch.run("checkout-index", "-f", "-z", "--stdin", stdin=nul_joined(wanted))
         folder = self.folder_of(saved)
         for path in saved.in_folder:
@@ -65,8 +65,9 @@ class SavedFiles:
     @os_errors_halt_run()
     def drop(self, saved: Saved, *, but: Saved) -> None:
         """Delete copies that later ones have replaced."""
-        if saved.ref and saved.ref != but.ref:
-            self._repo.drop_rescued(saved.ref)
+        if saved.ref and saved.ref != but.ref and saved.ref.startswith(SAVED):
+            # Deleting needs a lock that all refs share. If another has it, the ref just stays.
+            self._repo.git.run("update-ref", "-d", "--", saved.ref, accept=ANY_STATUS)
         if saved.folder != but.folder and (folder := self.folder_of(saved)):
             delete(folder)
             delete(_secrets_file(folder))
@@ -78,7 +79,7 @@ class SavedFiles:
                 self._repo.secrets.extend(Secret(**one) for one in json.loads(file.read_bytes()))
 
     def places(self, saved: Saved) -> dict[str, list[str]]:
-        """The ref and the folder, as the user is told them, each with its files."""
+        """The files under the ref and in the folder, by the name that the user is shown."""
         places = {saved.ref: saved.in_commit, self.folder_of(saved): saved.in_folder}
         return {str(place): paths for place, paths in places.items() if place}
 
@@ -115,9 +116,7 @@ class SavedFiles:
 
     def _copy_back(self, folder: Path, path: str) -> None:
         file = self._git.folder / path
-        if not changes.is_readable_file(folder, path) or not changes.is_inside(
-            self._git.folder, path
-        ):
+        if not is_readable_file(folder, path) or not is_inside(self._git.folder, path):
             return
         if signature(file) != signature(folder / path):
             with suppress(FileExistsError, NotADirectoryError):  # A file has a folder's place.
@@ -126,11 +125,9 @@ class SavedFiles:
                 shutil.copy2(folder / path, file, follow_symlinks=False)
 
     def folder_of(self, saved: Saved) -> Path | None:
-        """A remote worker is given the name by another machine, so it is not taken on trust."""
+        """On a remote worker the name comes from another machine, so it is checked."""
         home = self._repo.saved_folder
-        return (
-            home / saved.folder if saved.folder and changes.is_inside(home, saved.folder) else None
-        )
+        return home / saved.folder if saved.folder and is_inside(home, saved.folder) else None
 
 
 def _secrets_file(folder: Path) -> Path:
@@ -138,7 +135,7 @@ def _secrets_file(folder: Path) -> Path:
 
 
 def _copy(source: Path, target: Path, earlier_copy: Path | None) -> None:
-    """A link to an earlier copy takes no room, where the file system has links."""
+    """A hard link to an earlier copy takes no room, where the file system allows one."""
     if earlier_copy:
         with suppress(OSError):
             os.link(earlier_copy, target, follow_symlinks=False)

@@ -1,22 +1,20 @@
 """Decides, for each changed file of a worktree, whether it is committed, saved apart or dropped."""
 
-from collections.abc import Collection, Iterator, Mapping
+import os
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from agentflow.git import changes
 from agentflow.git.artifacts import Origin, is_env_file
 from agentflow.git.authorship import Authorship
-from agentflow.git.changes import Change, Selection, Status
+from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import Git
+from agentflow.git.files import is_under, is_unreadable
 from agentflow.git.large import large_files
 from agentflow.git.repository import Repository
-from agentflow.git.secrets import withhold_keys
-from agentflow.git.untracked import Untracked, is_under
-
-_COPY = "is a copy of a local file of the user's"
-_IGNORED = "is ignored by git; change .gitignore if it belongs in the result"
-_PRODUCED = "is in a folder that a tool produces, and a fresh clone will not have it"
-_IGNORED_SOURCE = "is ignored by git, and looks like source; change .gitignore if it is"
+from agentflow.git.secrets import withhold_secrets
+from agentflow.git.untracked import Untracked
+from agentflow.prompts import render
 
 
 @dataclass
@@ -38,53 +36,60 @@ class Selector:
             if origin is not Origin.WRITTEN and path not in named:
                 selection.probably_built.add(path)
             if path in self.copied:
-                selection.saved[path] = _COPY
+                selection.saved[path] = render("git.local_copy")
             elif origin is Origin.PRODUCED:
-                selection.saved[path] = _PRODUCED
+                selection.saved[path] = render("git.produced")
             elif is_under(path, ignored) or decider not in selection.excluded:
-                selection.saved[path] = _IGNORED
+                selection.saved[path] = render("git.ignored")
             elif is_env_file(path) or path not in named:
                 selection.saved[path] = selection.excluded[decider]
             else:  # It only looked like build output.
-                selection.kept[path] = Change(new=True)
-        selection.excluded |= dict.fromkeys(untracked.ignored_source(), _IGNORED_SOURCE)
+                selection.kept[path] = FileChange(new=True)
+        selection.excluded |= dict.fromkeys(
+            untracked.ignored_source(), render("git.ignored_source")
+        )
         selection.excluded = {
             entry: why
             for entry, why in selection.excluded.items()
             if entry not in self.authorship.generated
-            and any(self._others(untracked, entry, selection))
+            and any(self._unaccounted(untracked, entry, selection))
         }
         self._withhold(parent, selection)
         if hold_large:
-            present = [path for path, change in selection.kept.items() if not change.deleted]
-            edits = [path for path in present if not selection.kept[path].new]
+            edits = [path for path, change in selection.kept.items() if not change.new]
             spared = [*edits, *self.authorship.written]
-            selection.large = large_files(self.git.folder, present, spared)
+            selection.large = large_files(self.git.folder, selection.present, spared)
             for path in selection.large:
                 del selection.kept[path]
         return selection
 
-    def committable(self, parent: str, found: Mapping[str, Change]) -> Selection:
+    def select_files(self, parent: str, paths: Iterable[str]) -> Selection:
+        """Select among files that `git status` does not see, such as those in a submodule."""
+        exists = {path: os.path.lexists(self.git.folder / path) for path in paths}
+        found = {path: FileChange(new=there, deleted=not there) for path, there in exists.items()}
         selection = changes.select(self.git, parent, found, self.copied)
         written = found.keys() & self.authorship.written.keys()
         selection.kept |= {path: found[path] for path in written if not is_env_file(path)}
-        selection.uncommittable |= dict.fromkeys(
-            filter(is_env_file, written), "is an environment file"
-        )
+        for path in filter(is_env_file, written):
+            selection.uncommittable[path] = render("git.env_file")
         self._withhold(parent, selection)
         return selection
 
     def excluded_files(self, status: Status, selection: Selection) -> list[str]:
         untracked = Untracked(self.git.folder, status, selection)
         entries = selection.excluded
-        return [path for entry in entries for path in self._others(untracked, entry, selection)]
+        return [
+            path for entry in entries for path in self._unaccounted(untracked, entry, selection)
+        ]
 
-    def _others(self, untracked: Untracked, entry: str, selection: Selection) -> Iterator[str]:
+    def _unaccounted(self, untracked: Untracked, entry: str, selection: Selection) -> Iterator[str]:
         """The files at or under `entry` that nothing else accounts for."""
         files = untracked.files(lambda p: untracked.origin(p)[0] is not Origin.PRODUCED, [entry])
         taken = (selection.kept, selection.saved, selection.large, self.copied)
         return (path for path in files if not any(path in some for some in taken))
 
     def _withhold(self, parent: str, selection: Selection) -> None:
-        changes.withhold_unreadable(self.git.folder, selection)
-        withhold_keys(self.git, parent, selection, self.repo.secrets)
+        for path in selection.present:
+            if is_unreadable(self.git.folder, path):
+                selection.withhold(path, render("git.unreadable"))
+        withhold_secrets(self.repo, self.git.folder, parent, selection)

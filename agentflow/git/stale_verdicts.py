@@ -52,7 +52,7 @@ def withdraw_stale_verdicts(
 def _refs(report: Report) -> Iterator[str]:
     """Where the result is, before and after `clean`."""
     yield f"refs/heads/{report['branch']}"
-    from agentflow.git.repository import saved_ref  # It would slow every `status`.
+    from agentflow.git.repository import saved_ref  # At the top, it would slow `status`.
 
     yield saved_ref(report["branch"])
 

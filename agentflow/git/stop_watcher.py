@@ -64,7 +64,7 @@ def main(all_ended: int) -> None:
     for file, command in watched:
         with contextlib.suppress(OSError):
             record(file, command)
-    # Whoever waits for us to end gets a later time for the next file that they write.
+    # A file that is written after this script ends must get a later time than the stop.
     time.sleep(CLOCK_TICK_SECONDS)
 
 

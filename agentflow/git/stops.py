@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 
 from agentflow.git import changes
 from agentflow.git.command import Git, os_errors_halt_run
-from agentflow.git.worktree_paths import WorktreePaths, filesystem_time
+from agentflow.git.files import filesystem_time
+from agentflow.git.worktree_paths import WorktreePaths
 from agentflow.process import start_watcher
 
 if TYPE_CHECKING:
@@ -27,20 +28,20 @@ _HEARTBEAT_MARGIN_NS = 10**9
 
 
 @dataclass(frozen=True)
-class Stop:
+class WorkerStop:
     time: int  # In nanoseconds, by the file system's clock.
     status: changes.Status | None = None
 
 
-def read_stop(folders: WorktreePaths) -> Stop | None:
-    if not folders.stop_file.exists():
+def read_stop(paths: WorktreePaths) -> WorkerStop | None:
+    if not paths.stop_file.exists():
         return None
-    with folders.stop_file.open("rb") as file:
+    with paths.stop_file.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH)  # The watcher of a killed run may still be at work.
         with suppress(ValueError, KeyError):
             time, *records = os.fsdecode(file.read()).split("\0")[:-1]
-            return Stop(int(time), changes.parse_status(records))
-        return Stop(os.fstat(file.fileno()).st_mtime_ns + _HEARTBEAT_MARGIN_NS)
+            return WorkerStop(int(time), changes.Status.from_headers(records).with_entries(records))
+        return WorkerStop(os.fstat(file.fileno()).st_mtime_ns + _HEARTBEAT_MARGIN_NS)
 
 
 class StopRecorder:
@@ -49,29 +50,29 @@ class StopRecorder:
         self._lock = threading.Lock()
 
     @os_errors_halt_run()
-    def watch(self, folders: WorktreePaths, git: Git) -> None:
-        folders.stop_file.write_bytes(b"")
+    def watch(self, paths: WorktreePaths, git: Git) -> None:
+        paths.stop_file.write_bytes(b"")
         with self._lock:
             self._watcher = self._watcher or start_watcher(_WATCHER)
-        self._send(folders, (git.command(changes.STATUS), {**os.environ, **git.env}))
+        self._send(paths, (git.command(changes.STATUS), {**os.environ, **git.env}))
 
-    def unwatch(self, folders: WorktreePaths) -> None:
-        self._send(folders, None)
+    def unwatch(self, paths: WorktreePaths) -> None:
+        self._send(paths, None)
 
     def close(self) -> None:
         if watcher := self._watcher:
             with watcher:
                 watcher.kill()
 
-    def _send(self, folders: WorktreePaths, command: object) -> None:
+    def _send(self, paths: WorktreePaths, command: object) -> None:
         if self._watcher and self._watcher.stdin:
             with self._lock, suppress(BrokenPipeError):
-                line = json.dumps([str(folders.stop_file), command]) + "\n"
+                line = json.dumps([str(paths.stop_file), command]) + "\n"
                 self._watcher.stdin.write(line.encode())
 
 
 @os_errors_halt_run()
-def record_stop(folders: WorktreePaths, git: Git) -> None:
+def record_stop(paths: WorktreePaths, git: Git) -> None:
     """Call this once the worker's commands have ended."""
     status = git.run(*changes.STATUS).data
-    folders.stop_file.write_bytes(b"%d\0%s" % (filesystem_time(folders.files.parent), status))
+    paths.stop_file.write_bytes(b"%d\0%s" % (filesystem_time(paths.files.parent), status))

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentflow.git.blobs import list_tree
-from agentflow.git.changes import Change, Selection, files_under, is_folder
 from agentflow.git.command import ANY_STATUS, Git
-from agentflow.git.repository import Repository
-from agentflow.git.selector import Selector
+from agentflow.git.files import files_under, is_folder
+from agentflow.git.trees import list_tree
 from agentflow.git.worktree_paths import WorktreePaths
 
 
@@ -26,53 +24,23 @@ class Submodule:
             self.git.folder.mkdir(parents=True, exist_ok=True)
             self.git.run("read-tree", "--reset", "-u", self.commit)
 
-    def edits(self, written: Iterable[str]) -> list[str]:
-        """Of the files that it ignores, those in `written` count."""
+    def edited_files(self, written: Iterable[str]) -> list[str]:
+        """A file that the submodule ignores counts only if it is in `written`."""
         if not is_folder(self.root / self.path):
             return []
         if not self.git:
             return list(files_under(self.root, self.path))
         listed = self.git.run("ls-files", "-z", "-m", "-o", "--exclude-standard").fields
         prefix = f"{self.path}/"
-        if names := [
-            f":(literal){p.removeprefix(prefix)}" for p in written if p.startswith(prefix)
-        ]:
+        names = [f":(literal){p.removeprefix(prefix)}" for p in written if p.startswith(prefix)]
+        if names:
             listed += self.git.run("ls-files", "-z", "-o", "--", *names).fields
-        return [f"{self.path}/{name.removesuffix('/')}" for name in listed]
+        return [prefix + name.removesuffix("/") for name in listed]
 
 
-class Submodules:
-    """All those of one worktree."""
-
-    def __init__(self, folders: WorktreePaths, selector: Selector, *, present: bool) -> None:
-        self.present = present
-        self._folders = folders
-        self._selector = selector
-        self._found: list[Submodule] = []
-
-    def find(self, commit: str | None) -> None:
-        """Go by the submodules of this commit from now on, or with None by none."""
-        folders, self._found = self._folders, []
-        if self.present and commit:
-            self._found = _find(folders.repo, folders.files, folders.git_dir, commit)
-
-    def populate(self, commit: str) -> None:
-        self.find(commit)
-        for submodule in self._found:
-            submodule.populate()
-
-    def edits(self, parent: str) -> Selection:
-        root, written = self._folders.files, self._selector.authorship.written
-        edits = {
-            path: Change(new=True) if os.path.lexists(root / path) else Change(deleted=True)
-            for submodule in self._found
-            for path in submodule.edits(written)
-        }
-        return self._selector.committable(parent, edits)
-
-
-def _find(repo: Repository, root: Path, git_dir: Path, commit: str) -> list[Submodule]:
-    """Those of `commit`, and theirs in turn, outermost first. Their indexes go in `git_dir`."""
+def find_submodules(paths: WorktreePaths, commit: str) -> list[Submodule]:
+    """The submodules of `commit`, nested ones too, outermost first."""
+    repo, root = paths.repo, paths.files
 
     def within(parent: Git, parent_commit: str, prefix: str) -> Iterator[Submodule]:
         for name, pinned in list_tree(parent, parent_commit, "commit").items():
@@ -83,7 +51,7 @@ def _find(repo: Repository, root: Path, git_dir: Path, commit: str) -> list[Subm
             if not present or (root / path).resolve() != root.resolve() / path:
                 yield Submodule(root, path, pinned, None)
                 continue
-            index = git_dir / f"index-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+            index = paths.git_dir / f"index-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
             git = source.at(root / path, repo.paths.root / path / ".git")
             git = git.with_env(GIT_INDEX_FILE=str(index))
             yield Submodule(root, path, pinned, git.with_settings(["core.sparseCheckout=false"]))

@@ -1,27 +1,95 @@
-"""Commits that mix the files of two others. No ref holds them."""
+"""Lists, compares, mixes and merges git's trees, with no checkout."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
-from agentflow.git.command import nul_joined
-from agentflow.git.repository import Repository
+from agentflow.git.command import Git, nul_joined
+
+GITLINK = "160000"  # The mode of a submodule.
+ABSENT = "000000"
+MARKED = "contents"  # Git's name for the kind of conflict that leaves markers in the file.
 
 
-def commit_with(
-    repo: Repository, commit: str, donor: str, taken: Collection[str], written: Mapping[str, bytes]
+class Blob(NamedTuple):
+    id: str
+    size: int
+    is_link: bool
+
+
+@dataclass(frozen=True)
+class MergedTree:
+    tree: str  # Where there are conflicts, its files hold markers.
+    conflicts: dict[str, str]  # The kind of conflict, by path.
+
+
+def empty_tree(git: Git) -> str:
+    return git.run("mktree").line
+
+
+def list_tree(git: Git, commit: str, kind: str) -> dict[str, str]:
+    """The id of each "blob" (a file) or each "commit" (a submodule), by path."""
+    listed = git.run("ls-tree", "-r", "-z", "--end-of-options", commit).fields
+    entries = (entry[7:].partition("\t") for entry in listed if entry.startswith(kind, 7))
+    return {path: about[len(kind) + 1 :] for about, _, path in entries}
+
+
+def list_blobs(git: Git, commit: str) -> dict[str, Blob]:
+    """This is slower than `list_tree`, and lets the caller avoid reading a huge file."""
+    blobs = {}
+    for entry in git.run("ls-tree", "-r", "-z", "--long", "--end-of-options", commit).fields:
+        about, _, path = entry.partition("\t")
+        mode, kind, blob, size = about.split()
+        if kind == "blob":
+            blobs[path] = Blob(blob, int(size), mode == "120000")
+    return blobs
+
+
+def tree_changes(git: Git, before: str, after: str) -> dict[str, tuple[str, str]]:
+    """For each path that differs, its mode before and after."""
+    return {path: (old, new) for path, (old, new, *_) in _diff_tree(git, before, after).items()}
+
+
+def replace_files(
+    git: Git, tree: str, source: str, paths: Collection[str], written: Mapping[str, bytes] = {}
 ) -> str:
-    """`commit` with the `taken` paths as `donor` has or lacks them, and the `written` ones new."""
-    wanted = set(taken)
-    fields = repo.git.run("diff-tree", "-r", "-z", commit, donor, "--").fields
+    """The tree with `paths` as `source` has or lacks them, and with the `written` files."""
+    wanted = set(paths)
     entries = [
-        f"{about.split()[1]} {about.split()[3]}\t{path}"
-        for about, path in zip(fields[::2], fields[1::2], strict=True)
+        f"{mode} {blob}\t{path}"
+        for path, (_, mode, _, blob, _) in _diff_tree(git, tree, source).items()
         if path in wanted
     ]
     for path, content in written.items():
-        blob = repo.git.run("hash-object", "-w", "--stdin", stdin=content).line
+        blob = git.run("hash-object", "-w", "--stdin", stdin=content).line
         entries.append(f"100644 {blob}\t{path}")
-    with repo.git.scratch_index() as scratch:
-        scratch.run("read-tree", commit)
+    with git.scratch_index(tree) as scratch:
         scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(entries))
-        tree = scratch.run("write-tree").line
-    return repo.commit(tree, [commit], "A tree to run a check on")
+        return scratch.run("write-tree").line
+
+
+def merge_trees(git: Git, ours: str, theirs: str) -> MergedTree:
+    options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
+    output = git.run("merge-tree", *options, "--end-of-options", ours, theirs, accept=(0, 1))
+    if not output.data:  # Status 1 also stands for a commit that does not exist.
+        raise output.failure("merge-tree")
+    fields = iter(output.fields)
+    tree = next(fields)
+    if output.ok:
+        return MergedTree(tree, {})
+    unmerged = list(iter(lambda: next(fields, ""), ""))
+    kinds: dict[str, str] = {}
+    for count in fields:
+        *paths, kind, _message = islice(fields, int(count) + 2)
+        for path in paths if kind.startswith("CONFLICT") else ():
+            if kinds.get(path, MARKED) == MARKED:
+                kinds[path] = kind.removeprefix("CONFLICT").strip(" ()")
+    return MergedTree(tree, {path: kinds.get(path, MARKED) for path in unmerged or kinds})
+
+
+def _diff_tree(git: Git, before: str, after: str) -> dict[str, list[str]]:
+    """By path: the old mode, the new mode, the old id, the new id and a status letter."""
+    command = ("diff-tree", "-r", "-z", "--ignore-submodules=none", "--end-of-options")
+    fields = git.run(*command, before, after, "--").fields
+    return {path: about[1:].split() for about, path in zip(fields[::2], fields[1::2], strict=True)}

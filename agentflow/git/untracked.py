@@ -1,16 +1,18 @@
 """The files of a worktree that a commit would not take: ignored, produced, or guessed to be."""
 
 import os
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from agentflow.core.dependencies import in_dependency
 from agentflow.git.artifacts import Artifacts, Origin, is_cache, is_code, is_output_name
-from agentflow.git.changes import Selection, Status, is_file, is_folder
+from agentflow.git.changes import Selection, Status
+from agentflow.git.files import changed_after, is_file, is_folder, is_under
 
 # An install or a build writes many files at once, and an agent that patches one writes few.
-_MOST_PATCHED = 20
+_MAX_PATCHED = 20
 _PACKAGE_RECORDS = {"package.json", "RECORD"}  # Installing even one small package writes one.
 _FILES_SAMPLED = 50
 
@@ -45,9 +47,6 @@ class Untracked:
             elif path in self:
                 yield path
 
-    def by_hand(self, path: str) -> bool:
-        return self.origin(path)[0] is Origin.WRITTEN
-
     def may_be_written(self, path: str) -> bool:
         name, (origin, decider) = path.rpartition("/")[2], self.origin(path)
         # Hidden files in a dependency folder are a tool's own records.
@@ -55,7 +54,7 @@ class Untracked:
         return not (hidden or is_cache(name))
 
     def changed_since(self, time: int) -> list[str]:
-        """What somebody wrote after that time, by a way that we could not watch."""
+        """The files that changed after that time, except what an install or a build wrote."""
         written: list[str] = []
         patched: dict[str, list[str]] = {}
         for path in self.files(self.may_be_written):
@@ -79,26 +78,13 @@ class Untracked:
     def _is_patch(self, folder: str, paths: list[str]) -> bool:
         names = (path.rpartition("/")[2] for path in paths)
         installed = in_dependency(folder) and not _PACKAGE_RECORDS.isdisjoint(names)
-        return len(paths) <= _MOST_PATCHED and not installed
+        return len(paths) <= _MAX_PATCHED and not installed
 
     def ignored_source(self) -> list[str]:
         """Ignored files and folders with code, which a broad rule such as `lib/` has caught."""
 
         def holds_code(entry: str) -> bool:
-            inside = zip(self.files(self.by_hand, [entry]), range(_FILES_SAMPLED), strict=False)
-            return any(is_code(path) for path, _ in inside)
+            inside = self.files(lambda path: self.origin(path)[0] is Origin.WRITTEN, [entry])
+            return any(map(is_code, islice(inside, _FILES_SAMPLED)))
 
         return list(filter(holds_code, self.ignored))
-
-
-def is_under(path: str, entries: Container[str]) -> bool:
-    """Whether the path, or a folder above it, is one of `entries`."""
-    return path in entries or any(str(up) in entries for up in PurePosixPath(path).parents)
-
-
-def changed_after(file: Path, time: int) -> bool:
-    """By the status change time, which no tool can set back. A missing file goes by its folder."""
-    for place in (file, *file.parents):
-        with suppress(OSError):
-            return place.lstat().st_ctime_ns > time
-    return False

@@ -1,17 +1,13 @@
-"""A worktree's two folders, its files and its entry in the repository, and our records beside them.
+"""Where a worktree keeps its files, its entry in the repository, and our records of it.
 
 The entry is four small files, described in gitrepository-layout(5). `git worktree add` would write
 the same, but takes three processes, reads every other entry, and fails when run side by side.
 """
 
-import os
-import shutil
-import stat
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentflow.git.changes import is_folder
+from agentflow.git.files import delete, is_folder
 from agentflow.git.repository import OUR_WORKTREES, Repository
 
 _REMOVING = ".removing"
@@ -56,7 +52,7 @@ class WorktreePaths:
             (self.git_dir / "reftable").mkdir()
             git = self.repo.git.at(self.files, self.git_dir)
             git.run("update-ref", "--no-deref", "HEAD", head)
-        # Last, because git passes over an entry without it, and so never sees half of one.
+        # Git ignores an entry without this file. Writing it last hides a half-made one.
         (self.git_dir / "gitdir").write_bytes(bytes(self.files / ".git") + b"\n")
 
     def link(self) -> None:
@@ -68,18 +64,14 @@ class WorktreePaths:
         for lock in self.git_dir.rglob("*.lock"):
             lock.unlink()
 
-    def leftovers(self) -> list[Path]:
-        """What an agent's own git has left: the lock of one that was killed, or half a merge."""
-        return [*self.git_dir.glob("index.lock"), *unfinished_operations(self.git_dir)]
-
     def remove(self) -> None:
         # Moved aside first, so that a kill never leaves half of the files to be taken for work.
-        doomed = self.files.with_name(f".{self.files.name}{_REMOVING}")
-        delete(doomed)
+        trash = self.files.with_name(f".{self.files.name}{_REMOVING}")
+        delete(trash)
         if self.files.exists():
-            self.files.rename(doomed)
+            self.files.rename(trash)
         (self.git_dir / "gitdir").unlink(missing_ok=True)
-        for path in (self.git_dir, doomed, self.stop_file, self.authorship_file):
+        for path in (self.git_dir, trash, self.stop_file, self.authorship_file):
             delete(path)
 
 
@@ -94,30 +86,3 @@ def worktree_names(repo: Repository, run: str) -> list[str]:
 
 def unfinished_operations(git_dir: Path) -> list[Path]:
     return [git_dir / name for name in _UNFINISHED if (git_dir / name).exists()]
-
-
-def filesystem_time(folder: Path) -> int:
-    """The time that a file written now would get. It lags the system's clock by a tick."""
-    os.utime(folder)
-    return folder.stat().st_mtime_ns
-
-
-def delete(path: Path) -> None:
-    """Remove a file, a link or a folder, if it is there."""
-    if not is_folder(path):
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:  # Some tools, Go among them, leave read-only folders.
-        path.chmod(stat.S_IRWXU)
-        for child in path.iterdir():
-            delete(child)
-        path.rmdir()
-
-
-def delete_with_parents(path: Path) -> None:
-    """Remove it, and the folders that this leaves empty."""
-    delete(path)
-    with suppress(OSError):
-        os.removedirs(path.parent)

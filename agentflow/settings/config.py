@@ -1,4 +1,4 @@
-"""All that was decided before a run starts."""
+"""The settings, paths, environment and secrets that a run starts with."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ KeySource = Callable[[str], str | None]
 class Config:
     paths: Paths
     settings: Settings
-    environ: Mapping[str, str]  # The process's own.
-    env: Mapping[str, str]  # The same, laid over the repository's `.env`.
+    environ: Mapping[str, str]  # The process's own environment.
+    env: Mapping[str, str]  # That, together with the repository's `.env`.
     secrets: Secrets
-    sources: Mapping[str, str]  # For each top-level setting that was given, where.
+    sources: Mapping[str, str]  # Where each top-level setting was given.
     keys: KeySource | None = None
 
     def key(self, variable: str) -> str | None:

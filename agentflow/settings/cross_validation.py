@@ -1,8 +1,9 @@
-"""What the schema cannot say: how settings must fit together."""
+"""Checks how settings fit together, which the schema cannot express."""
 
 import graphlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from agentflow.settings.document import Where, dotted, suggest
@@ -24,7 +25,9 @@ def check_layers(weakest_first: Sequence[Layer]) -> None:
         for where, name in named_roles(layer):
             if name not in owners and name not in PRESETS:
                 cure = suggest(name, [*owners, *PRESETS])
-                raise layer.document.error(where, f"There is no role {name!r}.", cure)
+                raise layer.document.error(
+                    where, f"There is no role {name!r}.", cure, code="unknown_role"
+                )
     members = {
         name: [member for _, member in _members(layer["agents"][name])]
         for name, layer in owners.items()
@@ -34,23 +37,25 @@ def check_layers(weakest_first: Sequence[Layer]) -> None:
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         cause = f"A role is made of itself: {' -> '.join(cycle)}."
-        document = owners[cycle[0]].document
-        raise document.error(("agents", cycle[0]), cause, "Name another role.") from None
+        where, document = ("agents", cycle[0]), owners[cycle[0]].document
+        raise document.error(where, cause, "Name another role.", code="role_cycle") from None
 
 
 def check_in_place(flow: Layer, project: Layer, merged: Mapping[str, Any]) -> None:
     """A repository's command needs no trust only as long as it runs in the sandbox."""
     roles = merged.get("agents", {})
-    waiting = {name or merged.get("agent") for name in flow.in_place_agents}
-    while waiting := waiting & roles.keys():
-        for name in waiting:
+    names = {name or merged.get("agent") for name in flow.in_place_agents}
+    while names := names & roles.keys():
+        for name in names:
             role = roles[name]
-            is_theirs = role is project.get("agents", {}).get(name)
-            if is_theirs and role.get("command") and role.get("sandbox", True):
+            from_repository = role is project.get("agents", {}).get(name)
+            if from_repository and role.get("command") and role.get("sandbox", True):
                 cause = f"A task in place would run the command of {name!r} with no sandbox."
                 cure = "Give the role `sandbox: false`, or define it in the flow."
-                raise project.document.error(("agents", name), cause, cure)
-        waiting = {member for name in waiting for _, member in _members(roles[name])}
+                raise project.document.error(
+                    ("agents", name), cause, cure, code="unsandboxed_command"
+                )
+        names = {member for name in names for _, member in _members(roles[name])}
 
 
 def named_roles(layer: Layer) -> Iterator[tuple[Where, str]]:
@@ -73,7 +78,7 @@ def _members(role: Mapping[str, Any]) -> Iterator[tuple[Where, str]]:
 
 
 def _check_role(layer: Layer, name: str, role: Mapping[str, Any]) -> None:
-    where, error = ("agents", name), layer.document.error
+    where, error = ("agents", name), partial(layer.document.error, code="bad_role")
     if not _ROLE_NAME.fullmatch(name):
         raise error(where, f"{name!r} cannot name a role.", "Use letters, digits, '-' and '_'.")
     kinds = [kind for kind in ROLE_KINDS if role.get(kind) is not None]
@@ -92,4 +97,4 @@ def _check_commands(layer: Layer) -> None:
         if isinstance(value := layer.get(key), str) and value.lower() in _SWITCH_WORDS:
             cause = f"`{key}` is a command, and {value!r} would be run as one."
             cure = "Write false for none, or leave it out to have it detected."
-            raise layer.document.error((key,), cause, cure)
+            raise layer.document.error((key,), cause, cure, code="bad_value")

@@ -19,15 +19,19 @@ class Document:
     # Numbers and booleans as they were typed: as a word of a command, 1.10 is not 1.1.
     spelling: dict[Where, str] = field(default_factory=dict)
 
-    def error(self, where: Where, cause: str, cure: str = "") -> InputError:
-        """A failure at the line of that value, or else of the nearest one that holds it."""
+    def error(
+        self, where: Where, cause: str, cure: str = "", *, code: str | None = None
+    ) -> InputError:
+        """An error at the line of that value, or else of the nearest value that contains it."""
         while where and where not in self.lines:
             where = where[:-1]
-        return error_at(self.name, self.lines.get(where), cause, cure)
+        return error_at(self.name, self.lines.get(where), cause, cure, code=code)
 
 
-def error_at(name: str, line: int | None, cause: str, cure: str = "") -> InputError:
-    return InputError(f"{name}:{line}: {cause}" if line else f"{name}: {cause}", cure)
+def error_at(
+    name: str, line: int | None, cause: str, cure: str = "", *, code: str | None = None
+) -> InputError:
+    return InputError(f"{name}:{line}: {cause}" if line else f"{name}: {cause}", cure, code=code)
 
 
 def dotted(where: Where) -> str:

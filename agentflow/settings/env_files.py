@@ -2,15 +2,17 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from agentflow.core.dependencies import in_dependency
+from agentflow.core.errors import InputError
 from agentflow.core.secrets import Secret
 from agentflow.settings.document import error_at
 from agentflow.settings.files import MAX_FILE_CHARS
 from agentflow.settings.key_files import key_assignments
-from agentflow.settings.secret_values import Assignment, variable_secrets
+from agentflow.settings.secret_values import VariableAssignment, variable_secrets
 
 _NAME = re.compile(
     r"(^|/)(\.env(rc)?([._-][^/]*)?|[^/]+\.env(\.\w+)?|\.flaskenv|\.dev\.vars[^/]*|\.envs/.+)$",
@@ -38,15 +40,16 @@ def has_env_name(path: str) -> bool:
     return bool(_NAME.search(path)) and not (_TEMPLATE.search(path) or _OTHER_KIND.search(path))
 
 
-def read_assignments(root: Path, path: str) -> list[Assignment]:
-    """Every value that the file may set. Of another kind of file, only those that are secret."""
+def read_assignments(root: Path, path: str) -> list[VariableAssignment]:
+    """Every value that an environment file may set, or the secret values of any other file."""
     file, named = root / path, has_env_name(path)
     try:
         if in_dependency(path) or not file.is_file():
             return []
         if file.stat().st_size > (MAX_FILE_CHARS if named else _MAX_UNNAMED_BYTES):
             if named:
-                raise error_at(path, None, f"The file is longer than {MAX_FILE_CHARS:,} bytes.")
+                cause = f"The file is longer than {MAX_FILE_CHARS:,} bytes."
+                raise error_at(path, None, cause, code="input_too_large")
             return []
         text = file.read_text("utf-8-sig", "replace")
     except OSError:
@@ -56,15 +59,22 @@ def read_assignments(root: Path, path: str) -> list[Assignment]:
     found = list(dict.fromkeys([*_assignments(text), *key_assignments(path, text)]))
     if "\0" in text or any("\ufffd" in assignment.value for assignment in found):
         cause = "This is not UTF-8 text, so its secrets cannot be hidden."
-        raise error_at(path, None, cause, "Save it as UTF-8.")
+        raise error_at(path, None, cause, "Save it as UTF-8.", code="not_utf8")
     return found
 
 
-def file_secrets(path: str, assignments: list[Assignment]) -> Iterator[Secret]:
+def file_secrets(path: str, assignments: list[VariableAssignment]) -> Iterator[Secret]:
     for each in assignments:
         own = bool((OWN_KEY_AT_TOP if path == ".env" else _OWN_KEY).fullmatch(each.name))
         source = f"the value of {each.name} in {path}"
         yield from variable_secrets(each.name, each.value, source, own=own, prefix=each.prefix)
+
+
+def env_file_secrets(root: Path, paths: Iterable[str]) -> Iterator[Secret]:
+    """The secrets in those paths that are named as environment files and can be read."""
+    for path in filter(has_env_name, paths):
+        with suppress(InputError):
+            yield from file_secrets(path, read_assignments(root, path))
 
 
 def _only_assigns(text: str) -> bool:
@@ -76,29 +86,29 @@ def _only_assigns(text: str) -> bool:
     return not any(binding.error for binding in parse_stream(io.StringIO(text)))
 
 
-def _assignments(text: str) -> Iterator[Assignment]:
+def _assignments(text: str) -> Iterator[VariableAssignment]:
     from dotenv.parser import parse_stream
 
     for name, value, original, _ in parse_stream(io.StringIO(text)):
         line = original.string.strip()
         if name and value and (start := re.search(rf"{re.escape(name)}'?\s*=\s*(['\"]?)", line)):
-            yield Assignment(name, value, start[0])
+            yield VariableAssignment(name, value, start[0])
             rest = line[start.end() :]
             if start[1]:  # Between quotes, the file's spelling may have escapes.
                 spelt = re.match(rf"(?s)(\\.|[^\\{start[1]}])*", rest)
-                yield Assignment(name, spelt[0] if spelt else rest, start[0])
+                yield VariableAssignment(name, spelt[0] if spelt else rest, start[0])
             if start[1] or not (value.startswith("`") or re.search(r"\s\w+=|;$", value)):
                 continue
         yield from _loose_assignments(line)
     # A value in backticks may span lines, which the parser above takes apart.
     for name, value in re.findall(r"\b(\w+)=`([^`]*\n[^`]*)`", text):
-        yield Assignment(name, value, f"{name}=`")
+        yield VariableAssignment(name, value, f"{name}=`")
 
 
-def _loose_assignments(line: str) -> Iterator[Assignment]:
+def _loose_assignments(line: str) -> Iterator[VariableAssignment]:
     for found in _LOOSE.finditer(line):
         assert found.lastindex
         # In a comment, "NOTE: words" and "size=large" are prose.
         if not line.startswith("#") or (found[1].isupper() and "=" in found[2]):
             prefix = line[found.start() : found.start(found.lastindex)]
-            yield Assignment(found[1], found[found.lastindex], prefix)
+            yield VariableAssignment(found[1], found[found.lastindex], prefix)

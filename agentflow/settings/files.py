@@ -1,6 +1,7 @@
 """The only readers of users' YAML, JSON and `.env` files."""
 
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,22 @@ MAX_FILE_CHARS = 2_000_000
 
 
 def read_text(path: Path) -> str:
+    error_here = partial(error_at, str(path), None)
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_CHARS + 1)
     except UnicodeDecodeError:
-        raise error_at(str(path), None, "This is not UTF-8 text.", "Save it as UTF-8.") from None
+        raise error_here("This is not UTF-8 text.", "Save it as UTF-8.", code="not_utf8") from None
     except OSError as error:
-        raise error_at(str(path), None, f"{error.strerror}.", "Check the path.") from None
+        raise error_here(f"{error.strerror}.", "Check the path.", code="bad_path") from None
     if len(text) > MAX_FILE_CHARS:
-        raise error_at(str(path), None, f"The file is longer than {MAX_FILE_CHARS:,} characters.")
+        cause = f"The file is longer than {MAX_FILE_CHARS:,} characters."
+        raise error_here(cause, code="input_too_large")
     return text
 
 
 def read_document(path: Path) -> Document:
-    """JSON or YAML, by the file's name, with the line of each value."""
+    """Read JSON or YAML, according to the file's suffix."""
     parse = parse_json if path.suffix.lower() in (".json", ".jsonc") else parse_yaml
     return parse(read_text(path), str(path))
 
@@ -51,14 +54,19 @@ def read_env_document(path: Path) -> Document:
         line = original.line + blanks.count("\n")
         if broken or (name and value is None and not name.isidentifier()):
             cure = "Write NAME=value, and close any quote."
-            raise error_at(document.name, line, "This line cannot be read.", cure)
+            raise error_at(
+                document.name, line, "This line cannot be read.", cure, code="bad_syntax"
+            )
         if not name or not (value := (value or "").strip()):
             continue
         if value[0] in "\u201c\u2018":
-            cure = "Use straight quotes, or none."
-            raise error_at(document.name, line, f"The value of {name} is in curly quotes.", cure)
+            cause, cure = (
+                f"The value of {name} is in curly quotes.",
+                "Use straight quotes, or none.",
+            )
+            raise error_at(document.name, line, cause, cure, code="bad_syntax")
         if document.data.setdefault(name, value) != value:
             cause = f"{name} has another value on line {document.lines[name,]}."
-            raise error_at(document.name, line, cause, "Keep one of them.")
+            raise error_at(document.name, line, cause, "Keep one of them.", code="duplicate_key")
         document.lines[name,] = line
     return document

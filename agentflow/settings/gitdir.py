@@ -1,13 +1,26 @@
-"""Reads a checkout's git folder, as gitrepository-layout(5) describes it.
+"""What settings must know of a checkout before there is a `Repository`.
 
-Every command needs this, and starting git would add half to the time of `status`.
+Most of it is read from the files that gitrepository-layout(5) describes, because every command
+needs it, and starting git would add half to the time of `status`.
 """
 
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+
+from agentflow.core.outcomes import CommandResult
+
+
+def run_git(
+    root: Path, environ: Mapping[str, str], *arguments: str, stdin: str = ""
+) -> CommandResult:
+    from agentflow.process import run_sync
+
+    env = {k: v for k, v in environ.items() if not k.startswith("GIT_") or "CONFIG" in k}
+    return run_sync(["git", "-c", "core.fsmonitor=", *arguments], cwd=root, env=env, input=stdin)
 
 
 def find_git_dir(root: Path) -> Path | None:

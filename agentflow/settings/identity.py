@@ -1,4 +1,4 @@
-"""Which stored state is a checkout's. It follows a move, and a copy gets its own.
+"""Finds a checkout's state folder. The state follows a move, and a copy gets its own.
 
 The git folder holds a marker with a random id, which names the state. A copy has the same marker,
 so the marker also records its folder's inode, which a rename keeps, and its own time of writing,
@@ -45,7 +45,7 @@ class _Marker:
 
 
 def path_name(root: Path) -> str:
-    """Names the state of a folder that can hold no marker, and all state that 0.1.0 stored."""
+    """The state's name if the checkout can hold no marker, or if 0.1.0 stored the state."""
     return hashlib.sha256(bytes(root)).hexdigest()[:10]
 
 
@@ -54,20 +54,20 @@ def identify(root: Path, data: Path) -> Identity:
     if not (git_dir := find_git_dir(root)):
         return by_path
     if marker := _read_marker(git_dir):
-        known = _identity(data, marker)
+        known = _identity_of(data, marker)
         if known.root == str(root) and (data / "projects" / known.project).exists():
             return known
     try:
         with _locked(git_dir):
-            return _settle(root, git_dir, data) or by_path
+            return _assign_identity(root, git_dir, data) or by_path
     except OSError:  # The git folder is read-only, say.
         return known if marker and known.root == str(root) else by_path
 
 
-def _settle(root: Path, git_dir: Path, data: Path) -> Identity | None:
+def _assign_identity(root: Path, git_dir: Path, data: Path) -> Identity | None:
     """Deal with a checkout that is new, moved or copied, or has no state yet."""
     marker = _read_marker(git_dir)
-    if marker and (known := _identity(data, marker)).root != str(root):
+    if marker and (known := _identity_of(data, marker)).root != str(root):
         if (last := find_git_dir(Path(known.root))) and last.samefile(git_dir):
             # This is one folder under two names, or else a copy of a linked worktree.
             return known if root.samefile(known.root) else None
@@ -78,10 +78,10 @@ def _settle(root: Path, git_dir: Path, data: Path) -> Identity | None:
         marker = _write_marker(root, git_dir)
     is_new = marker is None
     marker = marker or _write_marker(root, git_dir)
-    known = _identity(data, marker)
+    known = _identity_of(data, marker)
     if (data / "projects" / known.project).exists():
         return known
-    if _is_unclaimed(data, path_name(root)):
+    if _is_orphaned(data, path_name(root)):
         return _save(data, marker, Identity(path_name(root), str(root), str(root)))
     if is_new and (former := _former_root(data, git_dir)):
         relink_worktrees(git_dir)
@@ -110,33 +110,33 @@ def _has_moved(marker: _Marker, git_dir: Path, last_root: Path) -> bool:
 
 
 def _former_root(data: Path, git_dir: Path) -> Path | None:
-    """Where a checkout was that moved before it had a marker. Its runs' branches tell."""
+    """The old path of a checkout that moved before it had a marker, found by its runs' refs."""
     refs = RefFiles(git_dir)
     for journal in data.glob("projects/*/runs/*/journal.jsonl"):
         run, project = journal.parent.name, journal.parents[2].name
-        if not _names_run(refs, run):
+        if not _has_run_ref(refs, run):
             continue
         with suppress(OSError, ValueError, LookupError, TypeError), journal.open("rb") as file:
             folder = Path(json.loads(file.readline())["folder"])
             former = {path_name(up): up for up in (folder, *folder.parents)}[project]
             there = find_git_dir(former)
-            if not (there and _names_run(RefFiles(there), run)) and _is_unclaimed(data, project):
+            if not (there and _has_run_ref(RefFiles(there), run)) and _is_orphaned(data, project):
                 return former
     return None
 
 
-def _names_run(refs: RefFiles, run: str) -> bool:
+def _has_run_ref(refs: RefFiles, run: str) -> bool:
     return any(refs.get(prefix + run) for prefix in _RUN_REFS)
 
 
-def _is_unclaimed(data: Path, project: str) -> bool:
+def _is_orphaned(data: Path, project: str) -> bool:
     """Whether there is state of this name that no marker leads to."""
-    claims = (_load(file) for file in data.glob("checkouts/*.json"))
+    identities = (_load(file) for file in data.glob("checkouts/*.json"))
     exists = (data / "projects" / project).exists()
-    return exists and all(claim.project != project for claim in claims if claim)
+    return exists and all(identity.project != project for identity in identities if identity)
 
 
-def _identity(data: Path, marker: _Marker) -> Identity:
+def _identity_of(data: Path, marker: _Marker) -> Identity:
     stored = _load(data / "checkouts" / f"{marker.id}.json")
     return stored or Identity(marker.id, marker.root, marker.root)
 

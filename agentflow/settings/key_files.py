@@ -1,10 +1,10 @@
-"""Finds the secrets in copied files that are no environment files: keys and configuration."""
+"""Finds the secrets in copied files other than environment files: keys and configuration."""
 
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from agentflow.settings.secret_values import Assignment, holds_password, is_secret_name
+from agentflow.settings.secret_values import VariableAssignment, holds_password, is_secret_name
 
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([\w\s\\+/=:,-]{32,}?)-----END"
@@ -18,10 +18,12 @@ _FIELD = re.compile(
 )
 
 
-def key_assignments(path: str, text: str) -> Iterator[Assignment]:
+def key_assignments(path: str, text: str) -> Iterator[VariableAssignment]:
     """Most values in such a file are harmless, so a name or a shape must mark each secret."""
     for body in _PRIVATE_KEY.findall(text):
-        yield Assignment("PRIVATE_KEY", body.strip().removeprefix("\\n").removesuffix("\\n"), "")
+        yield VariableAssignment(
+            "PRIVATE_KEY", body.strip().removeprefix("\\n").removesuffix("\\n"), ""
+        )
     file = PurePosixPath(path)
     if _CONFIGURATION.search(file.name):
         for field in _FIELD.finditer(text):
@@ -29,6 +31,8 @@ def key_assignments(path: str, text: str) -> Iterator[Assignment]:
             name, value = field[1], field[field.lastindex]
             is_prose = " " in value  # As in a translation of "Enter your password".
             if holds_password(value) or (is_secret_name(name) and not is_prose):
-                yield Assignment(name, value, text[field.start() : field.start(field.lastindex)])
+                yield VariableAssignment(
+                    name, value, text[field.start() : field.start(field.lastindex)]
+                )
     elif len(text.split()) == 1 and (file.suffix == ".key" or is_secret_name(file.stem)):
-        yield Assignment("SECRET", text.strip(), "")
+        yield VariableAssignment("SECRET", text.strip(), "")

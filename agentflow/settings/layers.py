@@ -1,4 +1,4 @@
-"""A layer is the settings from one source. Stronger layers are laid over weaker ones."""
+"""A layer is the settings from one source. Stronger layers override weaker ones."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +16,7 @@ MCP_FILE = "agents_mcp_config.json"
 MCP_FILE_KEYS = ("mcpServers", "servers")  # Clients list their servers under either.
 _FLOW_KEYS = ("goal", "inputs", "tasks")
 # A stronger layer cannot lift these by listing others.
-_ADDED_UP = ("protect", "guardrails")
+_CUMULATIVE = ("protect", "guardrails")
 
 
 class Layer(dict[str, Any]):
@@ -49,15 +49,15 @@ class Layer(dict[str, Any]):
                 section["prompt"] = read_text(path).strip()
             except InputError as error:
                 cause = f"The prompt cannot be read from {error.cause}"
-                raise self.document.error(where, cause, error.cure) from None
+                raise self.document.error(where, cause, error.cure, code=error.code) from None
         sandbox = self.get("sandbox", {})
         for paths in (self.get("tool_folders"), sandbox.get("read"), sandbox.get("write")):
             if paths:
                 paths[:] = [str(absolute(path, folder)) for path in paths]
         for index, path in enumerate(self.get("tool_folders", ())):
             if not Path(path).is_dir():
-                cause = f"There is no folder {path}."
-                raise self.document.error(("tool_folders", index), cause, "Check the path.")
+                where, cause = ("tool_folders", index), f"There is no folder {path}."
+                raise self.document.error(where, cause, "Check the path.", code="bad_path")
         return self
 
 
@@ -89,7 +89,8 @@ def read_layer(folder: Path) -> Layer:
     if path.is_file():
         return Layer.of(without_notes(read_document(path), *_FLOW_KEYS))
     if (near := path.with_suffix(".yml")).is_file():
-        raise InputError(f"{near} would not be read.", f"Rename it to {SETTINGS_FILE}.")
+        cure = f"Rename it to {SETTINGS_FILE}."
+        raise InputError(f"{near} would not be read.", cure, code="bad_path")
     return Layer({}, Document(str(path)))
 
 
@@ -98,12 +99,12 @@ def combine(weakest_first: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in weakest_first:
         for key, value in layer.items():
-            merged[key] = _lay_over(key, merged[key], value) if key in merged else value
+            merged[key] = _override(key, merged[key], value) if key in merged else value
     return merged
 
 
-def _lay_over(key: str, weak: Any, strong: Any) -> Any:
-    if key in _ADDED_UP:
+def _override(key: str, weak: Any, strong: Any) -> Any:
+    if key in _CUMULATIVE:
         return [*weak, *(item for item in strong if item not in weak)]
     if not isinstance(strong, dict):
         return strong

@@ -52,8 +52,8 @@ def load_config(
     layers["option"] = given
     check_layers(list(layers.values()))
 
-    claims = trust.repository_claims(paths.root, project, dotenv, environ)
-    trust.require(paths, claims + trust.resumed_claims(paths, stored or {}), confirm)
+    requests = trust.repository_requests(paths.root, project, dotenv, environ)
+    trust.require(paths, requests + trust.resume_requests(paths, stored or {}), confirm)
     project.resolve(paths.root)
 
     merged = combine(layers.values())

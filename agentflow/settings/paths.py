@@ -20,7 +20,7 @@ class Paths:
 
     @cached_property
     def identity(self) -> Identity:
-        """Asking gives the git folder an id, so a command that needs no state writes nothing."""
+        """It is lazy because it writes an id to the git folder, which some commands must not."""
         return self.fixed or identify(self.root, self.data)
 
     @property
@@ -38,7 +38,7 @@ class Paths:
         return Path(self.identity.first_root)
 
     def with_project(self, project: Path) -> "Paths":
-        """The same, with the state in that folder, whose path is absolute."""
+        """These paths, with the state kept in the absolute folder `project`."""
         return replace(self, fixed=replace(self.identity, project=str(project)))
 
     @property

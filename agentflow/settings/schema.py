@@ -75,7 +75,7 @@ class Guardrail(Section):
     rebuttal: str
 
 
-class Loop(Section):
+class LoopRoles(Section):
     generate: str
     """The role that does the work."""
     verify: str
@@ -103,7 +103,7 @@ class Role(Section):
     """An argv to run as the agent. {prompt}, {prompt_file} and {input_file} are filled in."""
     preset: str | None = None
     """An external coding agent, such as codex."""
-    agentork: SkipJsonSchema[dict[str, Any] | None] = None  # Only `compat` reads what it holds.
+    agentork: SkipJsonSchema[dict[str, Any] | None] = None  # Opaque here. `compat` reads it.
     env: dict[str, str] = {}
     sandbox: bool = True
     """Whether `command` runs in the sandbox."""
@@ -111,7 +111,7 @@ class Role(Section):
     """Seconds for one run of the command."""
     retries: int = Field(default=0, ge=0)
 
-    loop: Loop | None = None
+    loop: LoopRoles | None = None
     handoff: list[str] | None = None
     """Roles that pass the task among themselves, starting with the first."""
     group: list[str] | None = None
@@ -127,7 +127,7 @@ class Role(Section):
 
     @property
     def kind(self) -> str:
-        """Which kind of agent plays it: the one of ROLE_KINDS that it sets, or else `builtin`."""
+        """The one of ROLE_KINDS that it sets, or else `builtin`."""
         return next((kind for kind in ROLE_KINDS if getattr(self, kind)), "builtin")
 
     @property

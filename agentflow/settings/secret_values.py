@@ -74,7 +74,7 @@ _PLAIN_VALUE = re.compile(
 
 
 @dataclass(frozen=True)
-class Assignment:
+class VariableAssignment:
     name: str
     value: str
     prefix: str  # From the name to the value, as the file spells it.

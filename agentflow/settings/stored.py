@@ -10,7 +10,7 @@ from agentflow.settings.config import Config
 from agentflow.settings.document import Where, dotted
 from agentflow.settings.secrets import map_texts, named_secrets
 
-_BLANK = re.compile(r"<secret (\w*)>")
+_PLACEHOLDER = re.compile(r"<secret (\w*)>")
 _NOT_STORED = "This run was started with a secret, which is not stored."
 
 
@@ -20,7 +20,7 @@ def storable(config: Config) -> dict[str, Any]:
     names = {secret: name for name, secret in named_secrets([values, config.env]).items()}
 
     def hide(_: Where, text: str) -> str:
-        # Otherwise a repository's settings could write a blank, and have a key filled in.
+        # Otherwise a repository's settings could write a placeholder, and have a key filled in.
         text = text.replace("<secret ", "<secret >")
         for secret in sorted(names, key=len, reverse=True):
             text = text.replace(secret, f"<secret {names[secret]}>")
@@ -38,9 +38,11 @@ def restore(stored: Mapping[str, Any], sources: Callable[[], Iterable[Mapping[st
         for source in sources():
             if found := named_secrets([source]).get(match[1]) or source.get(match[1]):
                 return str(found)
-        raise InputError(_NOT_STORED, f"Set the variable {match[1]} to it.")
+        raise InputError(
+            _NOT_STORED, f"Set the variable {match[1]} to it.", code="secret_not_stored"
+        )
 
-    return map_texts(dict(stored), lambda _, text: _BLANK.sub(secret, text))
+    return map_texts(dict(stored), lambda _, text: _PLACEHOLDER.sub(secret, text))
 
 
 def unsealed(settings: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
@@ -49,7 +51,7 @@ def unsealed(settings: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
     def unseal(where: Where, text: str) -> str:
         if REDACTED in (restored := secrets.unseal(text)):
             cure = f"Put the value that `{dotted(where)}` held back where it was set."
-            raise InputError(_NOT_STORED, cure)
+            raise InputError(_NOT_STORED, cure, code="secret_not_stored")
         return restored
 
     return dict(map_texts(settings, unseal))

@@ -7,6 +7,7 @@ Plain YAML words are read as in JSON: `off`, `no` and `2027-01-04` stay text.
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from agentflow.core.errors import InputError
@@ -34,7 +35,7 @@ class _Token(NamedTuple):
 
 
 def parse_yaml(text: str, name: str) -> Document:
-    return _Builder(name, _YamlTokens(text, name).read()).build()
+    return _DocumentBuilder(name, _YamlTokens(text, name).read()).build()
 
 
 def parse_json(text: str, name: str) -> Document:
@@ -46,10 +47,10 @@ def parse_json(text: str, name: str) -> Document:
     except json.JSONDecodeError as error:
         cause = f"This is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
         cure = "Check the commas and brackets, and put text in straight double quotes."
-        raise error_at(name, error.lineno, cause, cure) from None
+        raise error_at(name, error.lineno, cause, cure, code="bad_syntax") from None
     except RecursionError:
-        raise error_at(name, None, _TOO_DEEP) from None
-    return _Builder(name, _json_tokens(text)).build()
+        raise error_at(name, None, _TOO_DEEP, code="input_too_large") from None
+    return _DocumentBuilder(name, _json_tokens(text)).build()
 
 
 def _json_tokens(text: str) -> Iterator[_Token]:
@@ -74,6 +75,7 @@ class _YamlTokens:
     def __init__(self, text: str, name: str) -> None:
         self.text = text
         self.name = name
+        self._error = partial(error_at, name, code="bad_syntax")
         self.given: list[_Token] = []
         self.anchors: dict[str, slice] = {}
         self.open: list[tuple[str | None, int]] = []
@@ -90,13 +92,13 @@ class _YamlTokens:
             raise self._explain(error) from None
         except yaml.reader.ReaderError as error:
             line = self.text.encode().count(b"\n", 0, error.position) + 1
-            raise error_at(self.name, line, "There is a control character.", "Remove it.") from None
+            raise self._error(line, "There is a control character.", "Remove it.") from None
 
     def _tokens(self, kind: str, event: Any) -> list[_Token]:
         line, here = event.start_mark.line + 1, len(self.given)
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
             cause = f"A value that starts with '!' is a YAML tag ({event.tag})."
-            raise error_at(self.name, line, cause, "Put it in quotes.")
+            raise self._error(line, cause, "Put it in quotes.")
         if kind == "ScalarEvent":
             if event.anchor:
                 self.anchors[event.anchor] = slice(here, here + 1)
@@ -113,7 +115,7 @@ class _YamlTokens:
             return []
         if event.anchor not in self.anchors:
             cause = f"The alias *{event.anchor} names no anchor above it."
-            raise error_at(self.name, line, cause, "If it is a glob, put it in quotes.")
+            raise self._error(line, cause, "If it is a glob, put it in quotes.")
         return self.given[self.anchors[event.anchor]]
 
     def _scalar(self, event: Any, line: int) -> _Token:
@@ -121,35 +123,33 @@ class _YamlTokens:
             return _Token("text", line, event.value)
         if _NO_BREAK_SPACE.search(event.value):
             cause = "This has no-break spaces, as text copied from a web page may."
-            raise error_at(self.name, line, cause, "Retype them.")
+            raise self._error(line, cause, "Retype them.")
         if " " in event.value and _CUT_AT_HASH.match(self.text, event.end_mark.index):
             cause = "YAML reads this '#' as the start of a comment, which cuts the text short."
-            raise error_at(self.name, event.end_mark.line + 1, cause, "Put the text in quotes.")
+            raise self._error(event.end_mark.line + 1, cause, "Put the text in quotes.")
         return _Token("plain", line, event.value)
 
     def _explain(self, error: Any) -> InputError:
         if "nesting depth" in error.problem:  # The parser reads ahead, and has its own limit.
-            return error_at(self.name, error.problem_mark.line + 1, _TOO_DEEP)
+            line = error.problem_mark.line + 1
+            return error_at(self.name, line, _TOO_DEEP, code="input_too_large")
         unclosed = "end of stream" in error.problem or "simple key" in (error.context or "")
         mark = error.context_mark if unclosed and error.context_mark else error.problem_mark
         row = "".join(self.text.split("\n")[mark.line : mark.line + 1])
         if re.match(r" *\t", row):
-            return error_at(
-                self.name, mark.line + 1, "This line is indented by a tab.", "Use spaces."
-            )
+            return self._error(mark.line + 1, "This line is indented by a tab.", "Use spaces.")
         if row.startswith("```"):
-            return error_at(self.name, mark.line + 1, "This is a Markdown fence.", "Remove it.")
+            return self._error(mark.line + 1, "This is a Markdown fence.", "Remove it.")
         cure = "Check the indentation, and put quotes around text with ': ' or a leading symbol."
-        if error.context_mark and error.context_mark.line < mark.line:
-            cure = (
-                f"The part that it belongs to starts on line {error.context_mark.line + 1}. {cure}"
-            )
-        return error_at(self.name, mark.line + 1, f"This is not valid YAML: {error.problem}.", cure)
+        if (start := error.context_mark) and start.line < mark.line:
+            cure = f"The part that it belongs to starts on line {start.line + 1}. {cure}"
+        return self._error(mark.line + 1, f"This is not valid YAML: {error.problem}.", cure)
 
 
-class _Builder:
+class _DocumentBuilder:
     def __init__(self, name: str, tokens: Iterator[_Token]) -> None:
         self.document = Document(name)
+        self._error = partial(error_at, name)
         self.tokens = self._limited(tokens)
 
     def build(self) -> Document:
@@ -157,7 +157,8 @@ class _Builder:
             self.document.data = self._value(first, ())
         for token in self.tokens:
             if token.kind != "plain" or token.text:
-                raise self._error(token, "A second document starts here.", "Remove the '---'.")
+                cause = "A second document starts here."
+                raise self._error(token.line, cause, "Remove the '---'.", code="bad_syntax")
         return self.document
 
     def _limited(self, tokens: Iterator[_Token]) -> Iterator[_Token]:
@@ -167,7 +168,8 @@ class _Builder:
             chars += len(token.text)
             if values > MAX_VALUES or chars > MAX_EXPANDED_CHARS:
                 limit = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARS:,} characters"
-                raise self._error(token, f"With any aliases written out, this passes {limit}.")
+                cause = f"With any aliases written out, this passes {limit}."
+                raise self._error(token.line, cause, code="input_too_large")
             yield token
 
     def _children(self) -> Iterator[_Token]:
@@ -176,7 +178,7 @@ class _Builder:
 
     def _value(self, token: _Token, where: Where) -> Any:
         if len(where) > MAX_DEPTH:
-            raise self._error(token, _TOO_DEEP)
+            raise self._error(token.line, _TOO_DEEP, code="input_too_large")
         self.document.lines.setdefault(where, token.line)
         if token.kind == "mapping":
             return self._mapping(where)
@@ -193,11 +195,11 @@ class _Builder:
         for key in self._children():
             if key.kind in ("mapping", "list"):
                 cure = "Put quotes around a value that starts with '{{'."
-                raise self._error(key, "A key must be text.", cure)
+                raise self._error(key.line, "A key must be text.", cure, code="bad_syntax")
             inside = (*where, key.text)
             if key.text in own:
                 cause = f"{key.text!r} is given again, after line {self.document.lines[inside]}."
-                raise self._error(key, cause, "Keep one of them.")
+                raise self._error(key.line, cause, "Keep one of them.", code="duplicate_key")
             self.document.lines[inside] = key.line
             own[key.text] = self._value(next(self.tokens), inside)
         return self._inherit(own, where) if "<<" in own else own
@@ -207,9 +209,7 @@ class _Builder:
         parents = own.pop("<<")
         for parent in parents if isinstance(parents, list) else [parents]:
             if not isinstance(parent, dict):
-                raise self.document.error((*where, "<<"), "'<<' takes a mapping or a list of them.")
+                cause = "'<<' takes a mapping or a list of them."
+                raise self.document.error((*where, "<<"), cause, code="bad_syntax")
             own = {**parent, **own}
         return own
-
-    def _error(self, token: _Token, cause: str, cure: str = "") -> InputError:
-        return error_at(self.document.name, token.line, cause, cure)

@@ -1,18 +1,17 @@
-"""Checks a Document against a schema, and words the first fault for a person."""
+"""Checks a Document against a schema, and explains the first problem."""
 
 import json
-from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from agentflow.core.errors import InputError
 from agentflow.settings.document import Document, Where, closest, dotted, suggest
 
 Schema = TypeVar("Schema", bound=BaseModel)
-Fault = Mapping[str, Any]
 
-_WANTED = {
+_EXPECTED = {
     "string_type": "text",
     "list_type": "a list",
     "dict_type": "a mapping of keys to values",
@@ -30,7 +29,7 @@ _SYNONYMS = {
 
 
 def validate(schema: type[Schema], document: Document, *, foreign: bool = False) -> Schema:
-    """Forms that have one clear meaning are mended in the document. Others raise InputError.
+    """Values whose meaning is clear are corrected in the document. Others raise InputError.
 
     A `foreign` file may have keys that we do not know, unless they look like ours misspelt.
     """
@@ -39,18 +38,18 @@ def validate(schema: type[Schema], document: Document, *, foreign: bool = False)
             return schema.model_validate({} if document.data is None else document.data)
         except ValidationError as error:
             # A misspelt key is also a missing one, and the first says more.
-            faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        for fault in faults:
-            where = fault["loc"]
-            is_extra = foreign and fault["type"] == "extra_forbidden"
+            problems = sorted(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        for problem in problems:
+            where = problem["loc"]
+            is_extra = foreign and problem["type"] == "extra_forbidden"
             if is_extra and not closest(str(where[-1]), _keys_at(schema, where[:-1]), cutoff=0.75):
                 del _follow(document.data, where)[0][where[-1]]
-            elif not _mend(document, fault):
-                raise _explain(schema, document, fault)
+            elif not _coerce(document, problem):
+                raise _explain(schema, document, problem)
 
 
-def _mend(document: Document, fault: Fault) -> bool:
-    where, kind, value = fault["loc"], fault["type"], fault["input"]
+def _coerce(document: Document, problem: ErrorDetails) -> bool:
+    where, kind, value = problem["loc"], problem["type"], problem["input"]
     holder, found = _follow(document.data, where)
     if not where or found != where or kind == "extra_forbidden":
         return False
@@ -80,25 +79,27 @@ def _follow(data: Any, where: Where) -> tuple[Any, Where]:
     return holder, where
 
 
-def _explain(schema: type[BaseModel], document: Document, fault: Fault) -> InputError:
-    kind, value = fault["type"], fault["input"]
-    where = _follow(document.data, fault["loc"])[1]
+def _explain(schema: type[BaseModel], document: Document, problem: ErrorDetails) -> InputError:
+    kind, value = problem["type"], problem["input"]
+    where = _follow(document.data, problem["loc"])[1]
     name = f"`{dotted(where)}`" if where else "The file"
     if kind == "extra_forbidden":
         key = str(where[-1])
         inside = f" in `{dotted(where[:-1])}`" if where[1:] else ""
         cause = f"There is no key {key[:80]!r}{inside}."
-        return document.error(where, cause, _cure_for_key(key, _keys_at(schema, where[:-1])))
+        cure = _cure_for_key(key, _keys_at(schema, where[:-1]))
+        return document.error(where, cause, cure, code="unknown_key")
     if kind == "missing":
-        return document.error(where, f"{name} has no `{fault['loc'][-1]}`.", "Add it.")
-    if kind not in _WANTED:
-        return document.error(where, f"{name} {fault['msg'].removeprefix('Input ')}.")
-    cure = ""
+        cause = f"{name} has no `{problem['loc'][-1]}`."
+        return document.error(where, cause, "Add it.", code="missing_key")
+    cause, cure = f"{name} {problem['msg'].removeprefix('Input ')}.", ""
+    if kind in _EXPECTED:
+        cause = f"{name} should be {_EXPECTED[kind]}, not {_kind_of(value)}."
     if kind == "string_type" and value is not None and not isinstance(value, list):
         cure = "If it is meant as text, put it in quotes."
     elif kind == "list_type" and where[-1] == "command":
         cure = "Give each word apart, as in [ruff, format, .], or a shell line as [sh, -c, LINE]."
-    return document.error(where, f"{name} should be {_WANTED[kind]}, not {_kind_of(value)}.", cure)
+    return document.error(where, cause, cure, code="bad_value")
 
 
 def _cure_for_key(key: str, known: list[str]) -> str:

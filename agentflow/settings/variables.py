@@ -12,7 +12,7 @@ from agentflow.settings.schema import Settings
 _PREFIX = "AGENTFLOW_"
 _SETTINGS = {"AGENTFLOW_MODEL": "model", "AGENTFLOW_BASE_URL": "base_url"}
 _KNOWN = (*_SETTINGS, "AGENTFLOW_API_KEY", "AGENTFLOW_HOME", "AGENTFLOW_SERVER_TOKEN")
-# These decide which programs run and whom they believe, so only the user's shell may set them.
+# These choose programs, libraries, proxies and certificates, so only the shell may set them.
 _NEVER_FROM_A_FILE = re.compile(
     r"AGENTFLOW_HOME|PATH|HOME|SHELL|ENV|BASH_ENV|TMPDIR|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS)"
     r"|(LD_|DYLD_|PYTHON|GIT_|XDG_|SSL_CERT_).*|.*_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY",
@@ -21,13 +21,13 @@ _NEVER_FROM_A_FILE = re.compile(
 
 
 def read_dotenv(root: Path, environ: Mapping[str, str]) -> Document:
-    """The variables of `.env` that may count for us."""
+    """The variables of `.env`, without those that a repository must not set."""
     if not (root / ".env").is_file():
         return Document(".env", {})
     document = read_env_document(root / ".env")
     if "AGENTFLOW_HOME" in document.data and not environ.get("AGENTFLOW_HOME"):
-        cause = "A repository cannot set AGENTFLOW_HOME."
-        raise document.error(("AGENTFLOW_HOME",), cause, "Export it in your shell instead.")
+        cause, cure = "A repository cannot set AGENTFLOW_HOME.", "Export it in your shell instead."
+        raise document.error(("AGENTFLOW_HOME",), cause, cure, code="bad_variable")
     items = document.data.items()
     document.data = {name: value for name, value in items if not _NEVER_FROM_A_FILE.fullmatch(name)}
     return document
@@ -42,7 +42,7 @@ def variable_layer(variables: Document) -> Layer:
 
 
 def _refuse_if_mistaken(variables: Document, name: str) -> None:
-    """The environment may hold others' names, and those that we give to external agents."""
+    """Outside `.env` only a near miss is refused, since we set such names for external agents."""
     word = name[len(_PREFIX) :].lower()
     if match := closest(word, (known.removeprefix(_PREFIX) for known in _KNOWN), cutoff=0.7):
         cure = f"Did you mean {_PREFIX}{match}?"
@@ -52,4 +52,4 @@ def _refuse_if_mistaken(variables: Document, name: str) -> None:
         cure = suggest("", _KNOWN)
     else:
         return
-    raise variables.error((name,), f"There is no variable {name}.", cure)
+    raise variables.error((name,), f"There is no variable {name}.", cure, code="bad_variable")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.git.helpers import open_repository, open_task
+from tests.git.helpers import open_repository, open_worktree
 
 
 @pytest.fixture
@@ -10,4 +10,4 @@ def repository(repo):
 
 @pytest.fixture
 def worktree(repository):
-    return open_task(repository)
+    return open_worktree(repository)

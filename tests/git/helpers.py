@@ -2,7 +2,7 @@ import os
 from types import SimpleNamespace
 
 from agentflow.core.secrets import Secrets
-from agentflow.git.recovery import rescue
+from agentflow.git.recovery import save_unfinished_work
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.settings.paths import locate
@@ -13,22 +13,27 @@ BRANCH = f"agentflow/{RUN}"
 KEY = "made-up-key-0123456789"
 
 
+def has_code(code):
+    """A `check` for `pytest.raises`."""
+    return lambda error: error.code == code
+
+
 def open_repository(folder, **env):
     environ = {**os.environ, **env}
     return Repository.open(locate(folder, environ), environ, Secrets([KEY]))
 
 
-def open_task(repository, name="api", commit=None):
+def open_worktree(repository, name="api", commit=None):
     worktree = Worktree(repository, RUN, name, commit or repository.head(), f"{BRANCH}-{name}")
-    rescue(worktree)
-    worktree.check_out()
+    save_unfinished_work(worktree)
+    worktree.checkout()
     worktree.store_authorship()
     return worktree
 
 
-def take_snapshot(worktree, message):
+def commit_worktree(worktree, message):
     before = worktree.head
-    selection = worktree.snapshot(message)
+    selection = worktree.commit(message)
     return SimpleNamespace(commit=worktree.head, changed=worktree.head != before, **vars(selection))
 
 
@@ -39,18 +44,18 @@ def edit(folder, files):
     write_files(folder, {name: content for name, content in files.items() if content is not None})
 
 
-def work(worktree, files):
+def commit_edits(worktree, files):
     edit(worktree.path, files)
-    return take_snapshot(worktree, "Work")
+    return commit_worktree(worktree, "Work")
 
 
-def land(repository, files, name="api", base=None):
+def merge_task(repository, files, name="api", base=None):
     """Take one task all the way to the run's branch, and return the new tip."""
     tip = repository.ensure_branch(BRANCH, base or repository.head())
-    worktree = open_task(repository, name, tip)
-    commit = work(worktree, files).commit
-    merge = repository.merge(tip, commit, message=f"Do {name}", run=RUN, task=name)
-    repository.move_branch(BRANCH, merge.commit, tip)
+    worktree = open_worktree(repository, name, tip)
+    commit = commit_edits(worktree, files).commit
+    merge = repository.squash_merge(tip, commit, message=f"Do {name}", run=RUN, task=name)
+    repository.update_branch(BRANCH, merge.commit, tip)
     worktree.remove()
     return merge.commit
 

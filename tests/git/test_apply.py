@@ -5,7 +5,7 @@ from agentflow.core.events import ignore
 from agentflow.git.apply import apply as apply_to
 from agentflow.git.checkout import Checkout
 from agentflow.git.merge_plan import RunResult
-from tests.git.helpers import BRANCH, checkout_state, edit, land, open_repository
+from tests.git.helpers import BRANCH, checkout_state, edit, has_code, merge_task, open_repository
 from tests.support.repos import commit_files, git, make_repo, write_program
 
 
@@ -14,16 +14,16 @@ def apply(repository, base, branch):
         return apply_to(checkout, RunResult(branch, base), None, ignore)
 
 
-def refused(repo, repository, base, names):
+def refused(repo, repository, base, code, names=None):
     before = checkout_state(repo)
-    with pytest.raises(AgentflowError, match=names):
+    with pytest.raises(AgentflowError, match=names, check=has_code(code)):
         apply(repository, base, BRANCH)
     assert checkout_state(repo) == before
 
 
 def test_a_fast_forward_keeps_other_changes_and_can_be_repeated(repo, repository):
     base = commit_files(repo, {"mine.py": "1\n", "old/a.py": "a\n"})
-    tip = land(repository, {"README.md": "new\n", "a.py": "a\n", "old/a.py": None})
+    tip = merge_task(repository, {"README.md": "new\n", "a.py": "a\n", "old/a.py": None})
     edit(repo, {"mine.py": "2\n", "staged.py": "", "untracked.py": ""})
     git(repo, "add", "staged.py")
     (repo / "README.md").touch()
@@ -35,7 +35,7 @@ def test_a_fast_forward_keeps_other_changes_and_can_be_repeated(repo, repository
 
 def test_a_head_that_moved_on_gets_a_merge(repo, repository):
     base = repository.head()
-    tip = land(repository, {"a.py": "a\n"})
+    tip = merge_task(repository, {"a.py": "a\n"})
     moved = commit_files(repo, {"b.py": "b\n"})
     apply(repository, base, BRANCH)
     assert git(repo, "rev-parse", "HEAD^1", "HEAD^2").split() == [moved, tip]
@@ -45,9 +45,9 @@ def test_a_head_that_moved_on_gets_a_merge(repo, repository):
 
 def test_a_conflict_leaves_no_merge_behind(repo, repository):
     base = repository.head()
-    land(repository, {"a.py": "theirs\n", "b.py": "b\n"})
+    merge_task(repository, {"a.py": "theirs\n", "b.py": "b\n"})
     commit_files(repo, {"a.py": "ours\n"})
-    refused(repo, repository, base, r"conflicts with main in: a\.py\.")
+    refused(repo, repository, base, "merge_conflict", r"main.*: a\.py\.")
     assert not (repo / ".git/MERGE_HEAD").exists()
 
 
@@ -58,43 +58,45 @@ def test_a_conflict_leaves_no_merge_behind(repo, repository):
 )
 def test_the_users_files_are_never_overwritten(repo, repository, theirs, mine, ignored):
     base = repository.head()
-    land(repository, {theirs: "theirs\n", "harmless.py": ""})
+    merge_task(repository, {theirs: "theirs\n", "harmless.py": ""})
     edit(repo, {mine: "mine\n", ".git/info/exclude": "a.cfg\nout\n" if ignored else ""})
-    refused(repo, repository, base, f"your own files: {mine}\\.")
+    refused(repo, repository, base, "would_overwrite", f": {mine}\\.")
 
 
 def test_a_tracked_file_and_a_folder_can_trade_places(repo, repository):
     base = commit_files(repo, {"one": "1", "two/a": "2"})
-    land(repository, {"one": None, "two/a": None})
-    land(repository, {"one/a": "3", "two": "4"}, "second")
+    merge_task(repository, {"one": None, "two/a": None})
+    merge_task(repository, {"one/a": "3", "two": "4"}, "second")
     apply(repository, base, BRANCH)
     assert [(repo / name).read_text() for name in ("one/a", "two")] == ["3", "4"]
 
 
 def test_a_merge_in_progress_is_left_alone(repo, repository):
     base = repository.head()
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     git(repo, "switch", "-qc", "side")
     commit_files(repo, {"side.py": ""})
     git(repo, "switch", "-q", "main")
     git(repo, "merge", "--no-ff", "--no-commit", "side")
-    refused(repo, repository, base, "in progress")
+    refused(repo, repository, base, "unfinished_merge")
 
 
 def test_unrelated_history_is_refused(repo, repository):
     base = repository.head()
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     git(repo, "switch", "-q", "--orphan", "pages")
     commit_files(repo, {"index.html": ""})
-    refused(repo, repository, base, "no history in common")
+    refused(repo, repository, base, "unrelated_history", "pages")
 
 
-@pytest.mark.parametrize("lock", ["index.lock", "refs/heads/main.lock"])
-def test_the_users_locks_are_respected_and_nothing_is_half_done(repo, repository, lock):
+@pytest.mark.parametrize(
+    ("lock", "code"), [("index.lock", "index_locked"), ("refs/heads/main.lock", "git_failed")]
+)
+def test_the_users_locks_are_respected_and_nothing_is_half_done(repo, repository, lock, code):
     base = commit_files(repo, {"gone.py": "x\n"})
-    land(repository, {"README.md": "new\n", "new/a.py": "a\n", "gone.py": None})
+    merge_task(repository, {"README.md": "new\n", "new/a.py": "a\n", "gone.py": None})
     (repo / ".git" / lock).touch()
-    refused(repo, repository, base, r"\.lock")
+    refused(repo, repository, base, code, r"\.lock")
     (repo / ".git" / lock).unlink()
     assert git(repo, "status", "--porcelain") == ""
     assert "Applied" in apply(repository, base, BRANCH)
@@ -102,11 +104,11 @@ def test_the_users_locks_are_respected_and_nothing_is_half_done(repo, repository
 
 def test_a_checkout_that_fails_half_way_is_undone(repo, repository, tmp_path):
     base = commit_files(repo, {".gitattributes": "z.py filter=disk\n"})
-    land(repository, {"README.md": "new\n", "a.py": "a\n", "z.py": "z\n"})
+    merge_task(repository, {"README.md": "new\n", "a.py": "a\n", "z.py": "z\n"})
     write_program(tmp_path / "filter", "echo No space left on device >&2; exit 1")
     git(repo, "config", "filter.disk.smudge", tmp_path / "filter")
     git(repo, "config", "filter.disk.required", "true")
-    refused(repo, repository, base, "No space left")
+    refused(repo, repository, base, "git_failed", "No space left")
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "staged", "committed"])
@@ -114,9 +116,9 @@ def test_a_branch_with_no_commit(tmp_path, meanwhile):
     repo = make_repo(tmp_path / "empty")
     repository = open_repository(repo)
     base = repository.head()
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     edit(repo, {"a.py": "mine\n"})
-    refused(repo, repository, base, r"a\.py")
+    refused(repo, repository, base, "would_overwrite", r"a\.py")
     (repo / "a.py").rename(repo / "mine.py")
     if meanwhile != "nothing":
         git(repo, "add", "mine.py")
@@ -135,7 +137,7 @@ class TestAfterIncludeUncommitted:
         edit(repo, {"both.py": "wip\n", "mine.py": "wip\n", "new.py": "wip\n", "gone.py": None})
         git(repo, "add", "mine.py")
         base = repository.commit_uncommitted()
-        land(repository, {"both.py": "finished\n", "new.py": "finished\n"}, base=base)
+        merge_task(repository, {"both.py": "finished\n", "new.py": "finished\n"}, base=base)
         return base
 
     def test_the_changes_are_still_there(self, repo, repository, base):
@@ -172,24 +174,24 @@ class TestAfterIncludeUncommitted:
 
     def test_later_edits_to_the_same_files_are_refused(self, repo, repository, base):
         edit(repo, {"both.py": "later\n", "new.py": "later\n"})
-        refused(repo, repository, base, r"both\.py, new\.py")
+        refused(repo, repository, base, "would_overwrite", r"both\.py, new\.py")
 
     def test_a_version_that_only_the_index_holds_is_refused(self, repo, repository, base):
         edit(repo, {"both.py": "staged\n"})
         git(repo, "add", "both.py")
         edit(repo, {"both.py": "wip\n"})
-        refused(repo, repository, base, r"both\.py")
+        refused(repo, repository, base, "would_overwrite", r"both\.py")
 
     def test_a_failure_restores_the_index(self, repo, repository, base):
         (repo / ".git/refs/heads/main.lock").touch()
-        refused(repo, repository, base, r"main\.lock")
+        refused(repo, repository, base, "git_failed", r"main\.lock")
 
     def test_on_a_branch_with_no_commit(self, tmp_path):
         repo = make_repo(tmp_path / "empty")
         edit(repo, {"a.py": "wip\n"})
         repository = open_repository(repo)
         base = repository.commit_uncommitted()
-        land(repository, {"a.py": "finished\n"}, base=base)
+        merge_task(repository, {"a.py": "finished\n"}, base=base)
         apply(repository, base, BRANCH)
         assert (repo / "a.py").read_text() == "finished\n"
         assert git(repo, "status", "--porcelain") == ""

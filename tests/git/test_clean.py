@@ -4,7 +4,7 @@ import pytest
 
 from agentflow.git.clean import Cleaned, clean
 from agentflow.git.worktree import Worktree
-from tests.git.helpers import BRANCH, RUN, land, open_task, saved, work
+from tests.git.helpers import BRANCH, RUN, commit_edits, merge_task, open_worktree, saved
 from tests.support.repos import git, write_files
 
 
@@ -15,9 +15,9 @@ def branches(repo):
 @pytest.fixture
 def failed(repository):
     """A run with one task that landed, and one that left a commit and a dirty worktree."""
-    land(repository, {"a.py": "a\n"})
-    worktree = open_task(repository, "failed")
-    work(worktree, {"b.py": "committed\n"})
+    merge_task(repository, {"a.py": "a\n"})
+    worktree = open_worktree(repository, "failed")
+    commit_edits(worktree, {"b.py": "committed\n"})
     write_files(worktree.path, {"c.py": "dirty\n", ".venv/read-only/x": ""})
     (worktree.path / ".venv/read-only").chmod(0o555)
     return worktree
@@ -42,26 +42,26 @@ def test_diff_and_resume_work_afterwards(repo, repository, failed):
     clean(repository, RUN, BRANCH, purge=False)
     assert "+a" in repository.diff(base, repository.tip(BRANCH))
     assert repository.ensure_branch(BRANCH, base) == tip
-    assert repository.landed(BRANCH, base, RUN) == {"api": tip}
-    assert (open_task(repository, "failed", failed.head).path / "b.py").exists()
+    assert repository.merged_tasks(BRANCH, base, RUN) == {"api": tip}
+    assert (open_worktree(repository, "failed", failed.head).path / "b.py").exists()
 
 
 def test_a_second_clean_does_not_overwrite_what_the_first_saved(repo, repository):
     for text in ("first", "second"):
-        work(open_task(repository), {"a.py": text})
+        commit_edits(open_worktree(repository), {"a.py": text})
         clean(repository, RUN, BRANCH, purge=False)
     assert saved(repo, "a.py") == {"first", "second"}
 
 
 def test_applied_work_is_not_reported_as_saved(repo, repository):
-    tip = land(repository, {"a.py": "a\n"})
+    tip = merge_task(repository, {"a.py": "a\n"})
     git(repo, "merge", "-q", BRANCH)
     assert clean(repository, RUN, BRANCH, purge=False).saved == {}
     assert repository.tip(BRANCH) == tip
 
 
 def test_only_what_the_run_made_is_removed(repo, repository, failed, tmp_path):
-    other = Worktree.open(repository, "other", "api", repository.head(), "agentflow/other-api")
+    other = Worktree.add(repository, "other", "api", repository.head(), "agentflow/other-api")
     git(repo, "worktree", "add", "-qb", f"{BRANCH}-mine", tmp_path / "mine")
     git(repo, "switch", "-q", BRANCH)
     cleaned = clean(repository, RUN, BRANCH, purge=True)
@@ -77,7 +77,7 @@ def test_a_purge_drops_the_saved_refs(repo, repository, failed):
 
 
 def test_what_a_kill_or_a_deleted_folder_left_is_removed(repo, repository, worktree):
-    work(worktree, {"a.py": "a\n"})
+    commit_edits(worktree, {"a.py": "a\n"})
     shutil.rmtree(worktree.path.parent)
     (repo / f".git/refs/heads/{worktree.branch}.lock").touch()
     clean(repository, RUN, BRANCH, purge=False)

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentflow.git.collisions import MAX_RIVALS, ConflictDetector
-from agentflow.git.merging import merge_trees
+from agentflow.git.collisions import MAX_NOTICES, ConflictDetector
+from agentflow.git.trees import merge_trees
 from tests.support.repos import commit_files
 
 LINES = [f"line {number}\n" for number in range(200)]
@@ -20,7 +20,7 @@ def base(repo):
 
 
 @pytest.fixture
-def radar(repository):
+def detector(repository):
     return ConflictDetector(repository)
 
 
@@ -44,64 +44,64 @@ def radar(repository):
         ({"new.py": "x\n"}, {"new.py": None}, False),
     ],
 )
-def test_only_real_conflicts_are_told(radar, base, one, two, collide):
-    assert radar.update("one", base, one) == []
-    assert len(radar.update("two", base, two)) == collide
+def test_only_real_conflicts_are_told(detector, base, one, two, collide):
+    assert detector.update("one", base, one) == []
+    assert len(detector.update("two", base, two)) == collide
 
 
-def test_a_collision_shows_both_sides_once(radar, base):
-    radar.update("one", base, {"a.py": changed(5, "x")})
-    [collision] = radar.update("two", base, {"a.py": changed(5, "y")})
+def test_a_collision_shows_both_sides_once(detector, base):
+    detector.update("one", base, {"a.py": changed(5, "x")})
+    [collision] = detector.update("two", base, {"a.py": changed(5, "y")})
     assert collision.path == "a.py"
     assert collision.lines == {
         "one": "@@ line 6 @@\n-line 5\n+x",
         "two": "@@ line 6 @@\n-line 5\n+y",
     }
-    assert radar.update("two", base, {"a.py": changed(5, "z")}) == []
-    assert radar.update("one", base, {"a.py": changed(5, "w")}) == []
+    assert detector.update("two", base, {"a.py": changed(5, "z")}) == []
+    assert detector.update("one", base, {"a.py": changed(5, "w")}) == []
 
 
-def test_withdrawn_and_forgotten_edits_collide_with_nothing(radar, base):
-    radar.update("one", base, {"a.py": changed(5, "x")})
-    radar.update("two", base, {"a.py": changed(50, "x")})
-    radar.forget("two")
-    radar.update("one", base, {"a.py": changed(90, "x")})
-    assert radar.update("three", base, {"a.py": changed(5, "y")}) == []
-    assert radar.update("three", base, {"a.py": changed(50, "y")}) == []
-    assert len(radar.update("three", base, {"a.py": changed(90, "y")})) == 1
+def test_withdrawn_and_forgotten_edits_collide_with_nothing(detector, base):
+    detector.update("one", base, {"a.py": changed(5, "x")})
+    detector.update("two", base, {"a.py": changed(50, "x")})
+    detector.forget("two")
+    detector.update("one", base, {"a.py": changed(90, "x")})
+    assert detector.update("three", base, {"a.py": changed(5, "y")}) == []
+    assert detector.update("three", base, {"a.py": changed(50, "y")}) == []
+    assert len(detector.update("three", base, {"a.py": changed(90, "y")})) == 1
 
 
-def test_lines_are_followed_between_bases(repo, radar, base):
+def test_lines_are_followed_between_bases(repo, detector, base):
     shifted = ["import x\n"] * 10 + LINES
     later = commit_files(repo, {"a.py": "".join(shifted)})
-    radar.update("early", base, {"a.py": changed(50, "x")})
-    assert radar.update("late", later, {"a.py": changed(50, "y", shifted)}) == []
-    assert len(radar.update("late", later, {"a.py": changed(60, "y", shifted)})) == 1
+    detector.update("early", base, {"a.py": changed(50, "x")})
+    assert detector.update("late", later, {"a.py": changed(50, "y", shifted)}) == []
+    assert len(detector.update("late", later, {"a.py": changed(60, "y", shifted)})) == 1
 
 
 def git_calls(trace):
     return trace.read_text().count("built-in: git") if trace.exists() else 0
 
 
-def test_cost_grows_with_the_changes(radar, base, tmp_path, monkeypatch):
+def test_cost_grows_with_the_changes(detector, base, tmp_path, monkeypatch):
     trace = tmp_path / "trace"
     monkeypatch.setenv("GIT_TRACE", str(trace))
     for number in range(64):
-        assert radar.update(f"t{number}", base, {f"{number}.py": "x\n"}) == []
+        assert detector.update(f"t{number}", base, {f"{number}.py": "x\n"}) == []
     assert git_calls(trace) == 0
     for number in range(64):
-        assert radar.update(f"t{number}", base, {"a.py": changed(3 * number, "x")}) == []
+        assert detector.update(f"t{number}", base, {"a.py": changed(3 * number, "x")}) == []
     assert git_calls(trace) == 1 + 64
 
 
-def test_a_crowd_at_one_spot_is_all_told_but_not_of_every_pair(radar, base):
+def test_a_crowd_at_one_spot_is_all_told_but_not_of_every_pair(detector, base):
     collisions = [
         collision
         for number in range(64)
-        for collision in radar.update(f"t{number}", base, {"new.py": f"{number}\n"})
+        for collision in detector.update(f"t{number}", base, {"new.py": f"{number}\n"})
     ]
     assert len({task for collision in collisions for task in collision.lines}) == 64
-    assert len(collisions) <= 64 * MAX_RIVALS
+    assert len(collisions) <= 64 * MAX_NOTICES
 
 
 # Few distinct lines, so that they repeat as blank lines and brackets do in code.
@@ -122,16 +122,16 @@ def spliced(lines, *edits):
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(line, min_size=8, max_size=16), splices, splices)
-def test_the_radar_agrees_with_a_real_merge(repository, lines, one, two):
+def test_the_detector_agrees_with_a_real_merge(repository, lines, one, two):
     def commit(text, *parents):
         run = repository.git.run
         blob = run("hash-object", "-w", "--stdin", stdin=text.encode()).line
         tree = run("mktree", stdin=f"100644 blob {blob}\ta.py\n".encode()).line
-        return repository.commit(tree, parents, "Edit")
+        return repository.commit_tree(tree, parents, "Edit")
 
     base = commit("".join(lines))
     ours, theirs = spliced(lines, *one), spliced(lines, *two)
     merged = merge_trees(repository.git, commit(ours, base), commit(theirs, base))
-    radar = ConflictDetector(repository)
-    radar.update("one", base, {"a.py": ours})
-    assert bool(radar.update("two", base, {"a.py": theirs})) == bool(merged.conflicts)
+    detector = ConflictDetector(repository)
+    detector.update("one", base, {"a.py": ours})
+    assert bool(detector.update("two", base, {"a.py": theirs})) == bool(merged.conflicts)

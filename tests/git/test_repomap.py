@@ -150,7 +150,7 @@ end
 }
 
 
-def mapped(folder, goal="", max_tokens=2000):
+def map_of(folder, goal="", max_tokens=2000):
     repo = Repository.open(locate(folder, os.environ), os.environ)
     return repository_map(repo, repo.head(), goal, max_tokens)
 
@@ -159,7 +159,7 @@ def mapped(folder, goal="", max_tokens=2000):
 def test_symbols_and_imports(repo, language):
     files, expected = LANGUAGES[language]
     commit_files(repo, files)
-    assert f"{list(files)[-1]}: {expected}" in mapped(repo).splitlines()
+    assert f"{list(files)[-1]}: {expected}" in map_of(repo).splitlines()
 
 
 @pytest.fixture
@@ -176,7 +176,7 @@ def large(repo):
 
 
 def test_what_matters_to_the_goal_is_kept_and_the_rest_summarised(large):
-    lines = mapped(large, "Mend the invoice and refunds", 150).splitlines()
+    lines = map_of(large, "Mend the invoice and refunds", 150).splitlines()
     assert lines[0] == "305 files. Largest folders:"
     assert {
         "pkg0/ 60 .py",
@@ -186,37 +186,37 @@ def test_what_matters_to_the_goal_is_kept_and_the_rest_summarised(large):
         "z/misc.py: send_refund",
         "z/rounding.py: imported by 1",
     } <= set(lines)
-    assert "z/misc.py" not in mapped(large, "Mend the invoice", 150)
+    assert "z/misc.py" not in map_of(large, "Mend the invoice", 150)
 
 
 def test_the_budget_holds(large):
     for max_tokens in (0, 5, 30, 400, 3000):
-        assert len(mapped(large, "step", max_tokens)) <= 3 * max_tokens
+        assert len(map_of(large, "step", max_tokens)) <= 3 * max_tokens
 
 
 def test_a_name_in_the_goal_is_found_in_a_repository_too_large_to_outline(repo):
     files = {f"a/f{n}.py": f"# {'x' * 1000}\n" * 100 for n in range(130)}
     commit_files(repo, {**files, "z/y/x.py": "def send_refund(): ...\n" + "#" * 120_000})
-    assert "z/y/x.py: send_refund" not in mapped(repo, "Mend it")
-    assert "z/y/x.py: send_refund" in mapped(repo, "Mend send_refund")
+    assert "z/y/x.py: send_refund" not in map_of(repo, "Mend it")
+    assert "z/y/x.py: send_refund" in map_of(repo, "Mend send_refund")
 
 
 def test_a_known_blob_is_not_parsed_again_and_a_broken_cache_is_harmless(repo):
     commit_files(repo, {"a.py": "def first(): ...", "b.py": "def second(): ..."})
-    mapped(repo)
+    map_of(repo)
     [cache] = locate(repo, os.environ).cache.rglob("*.json")
     cache.write_text(cache.read_text().replace("first", "cached"))
     git(repo, "mv", "a.py", "c.py")
     commit_files(repo, {"b.py": "def third(): ..."})
-    assert mapped(repo) == "README.md\nb.py: third\nc.py: cached"
+    assert map_of(repo) == "README.md\nb.py: third\nc.py: cached"
     assert "second" not in cache.read_text()
     cache.write_text('{"cut')
-    assert mapped(repo) == "README.md\nb.py: third\nc.py: first"
+    assert map_of(repo) == "README.md\nb.py: third\nc.py: first"
 
 
 def test_odd_files(tmp_path):
     folder = make_repo(tmp_path / "odd")
-    assert mapped(folder) == "The repository has no files."
+    assert map_of(folder) == "The repository has no files."
     (folder / "link.py").symlink_to("def leaked(): pass")
     commit_files(
         folder,
@@ -227,4 +227,4 @@ def test_odd_files(tmp_path):
             "node_modules/p/i.js": "function dependency() {}",
         },
     )
-    assert mapped(folder) == "a?b.py: ok\ncomments.py: early\ndeep.js\nlink.py"
+    assert map_of(folder) == "a?b.py: ok\ncomments.py: early\ndeep.js\nlink.py"

@@ -10,33 +10,34 @@ from tests.git.helpers import (
     KEY,
     RUN,
     checkout_state,
+    commit_edits,
+    commit_worktree,
     edit,
-    land,
+    has_code,
+    merge_task,
     open_repository,
-    open_task,
-    take_snapshot,
-    work,
+    open_worktree,
 )
 from tests.support.repos import commit_files, git, make_repo, write_files, write_program
 
 
 def test_a_plain_folder_is_refused(tmp_path):
     (tmp_path / "plain").mkdir()
-    with pytest.raises(InputError, match=r"not a git repository.*git init"):
+    with pytest.raises(InputError, match="git init", check=has_code("not_a_repository")):
         open_repository(tmp_path / "plain")
     assert not (tmp_path / "state").exists()
 
 
 def test_missing_and_old_git_are_named(repo, tmp_path):
-    with pytest.raises(InputError, match="git is not installed"):
+    with pytest.raises(InputError, check=has_code("git_missing")):
         open_repository(repo, PATH=str(tmp_path / "bin"))
     write_program(tmp_path / "bin/git", "echo git version 2.34.1")
-    with pytest.raises(InputError, match=r"2\.38 or newer.*2\.34\.1"):
+    with pytest.raises(InputError, match=r"2\.38.*2\.34\.1", check=has_code("git_too_old")):
         open_repository(repo, PATH=str(tmp_path / "bin"))
 
 
 def test_state_inside_the_repository_is_refused(repo):
-    with pytest.raises(InputError, match="inside the repository"):
+    with pytest.raises(InputError, check=has_code("state_in_repository")):
         open_repository(repo, AGENTFLOW_HOME=str(repo / "state"))
 
 
@@ -44,7 +45,9 @@ def test_lfs_without_its_program_is_refused_by_name(repo, tmp_path):
     commit_files(repo, {"art/.gitattributes": "*.psd filter=lfs -text\n"})
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    with pytest.raises(InputError, match=r"LFS \(art/.gitattributes\).*git-lfs"):
+    with pytest.raises(
+        InputError, match=r"art/.gitattributes.*git-lfs", check=has_code("git_lfs_missing")
+    ):
         open_repository(repo, PATH=str(tmp_path / "bin"))
 
 
@@ -54,7 +57,7 @@ def test_inherited_variables_do_not_lead_a_commit_to_main(repo, monkeypatch):
         inherited.setenv("GIT_DIR", str(repo / ".git"))
         inherited.setenv("GIT_WORK_TREE", str(repo))
         inherited.setenv("GIT_INDEX_FILE", str(repo / ".git/index"))
-        land(open_repository(repo), {"a.py": "a\n"})
+        merge_task(open_repository(repo), {"a.py": "a\n"})
     assert git(repo, "show", f"{BRANCH}:a.py") == "a"
     assert checkout_state(repo) == before
 
@@ -63,14 +66,14 @@ def test_a_repository_with_no_commit_stays_unborn(tmp_path):
     repo = make_repo(tmp_path / "empty")
     repository = open_repository(repo)
     assert repository.head() == repository.head()
-    assert list(repository.files(land(repository, {"a.py": "a\n"}))) == ["a.py"]
+    assert list(repository.ls_tree(merge_task(repository, {"a.py": "a\n"}))) == ["a.py"]
     assert git(repo, "for-each-ref", "refs/heads/main") == ""
 
 
 def test_commits_need_no_identity_or_signing_key(repo):
     git(repo, "config", "commit.gpgsign", "true")
     git(repo, "config", "user.useConfigOnly", "true")
-    land(open_repository(repo), {"a.py": "a\n"})
+    merge_task(open_repository(repo), {"a.py": "a\n"})
     for branch in (BRANCH, f"{BRANCH}-api"):
         assert git(repo, "log", "-1", "--format=%an", branch) == "agentflow"
 
@@ -78,7 +81,7 @@ def test_commits_need_no_identity_or_signing_key(repo):
 def test_the_users_identity_is_used(repo):
     git(repo, "config", "user.name", "Some User")
     git(repo, "config", "user.email", "user@example.com")
-    land(open_repository(repo), {"a.py": "a\n"})
+    merge_task(open_repository(repo), {"a.py": "a\n"})
     assert git(repo, "log", "-1", "--format=%an %ce", BRANCH) == "Some User user@example.com"
 
 
@@ -89,7 +92,7 @@ def test_hooks_are_off_and_the_users_pre_commit_is_found(repo, tmp_path):
     assert open_repository(repo).pre_commit_hook() is None
     git(repo, "config", "core.hooksPath", "hooks")
     repository = open_repository(repo)
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     assert not (tmp_path / "ran").exists()
     assert repository.pre_commit_hook() == repo / "hooks/pre-commit"
 
@@ -107,7 +110,7 @@ def test_from_a_subfolder_of_a_linked_worktree(repo, tmp_path):
     side = commit_files(tmp_path / "linked", {"src/a.py": "a\n"})
     repository = open_repository(tmp_path / "linked/src")
     assert (repository.common_dir, repository.head()) == (repo / ".git", side)
-    assert repository.changed_files(side, land(repository, {"b.py": "b\n"})) == ["b.py"]
+    assert repository.changed_files(side, merge_task(repository, {"b.py": "b\n"})) == ["b.py"]
 
 
 def test_uncommitted_work_is_taken_without_touching_the_checkout(repo, repository):
@@ -117,68 +120,70 @@ def test_uncommitted_work_is_taken_without_touching_the_checkout(repo, repositor
     git(repo, "add", "README.md")
     edit(repo, {"README.md": "edited\n", ".env": "A=2\n", "key.txt": KEY, "node_modules/x.js": ""})
     before = checkout_state(repo), (repo / ".git/index").read_bytes()
-    assert repository.uncommitted() == ["README.md", "gone.py", "key.txt", "new.py"]
+    assert repository.uncommitted_files() == ["README.md", "gone.py", "key.txt", "new.py"]
     commit = repository.commit_uncommitted()
     assert repository.changed_files("HEAD", commit) == ["README.md", "gone.py", "new.py"]
-    assert repository.read(commit, "README.md") == b"edited\n"
+    assert repository.cat_file(commit, "README.md") == b"edited\n"
     assert (checkout_state(repo), (repo / ".git/index").read_bytes()) == before
 
 
 def test_a_branch_moves_only_from_where_it_was_seen(repository):
     base = repository.head()
-    tip = land(repository, {"a.py": "a\n"})
-    with pytest.raises(RunHalted, match="has moved"):
-        repository.move_branch(BRANCH, base, base)
+    tip = merge_task(repository, {"a.py": "a\n"})
+    with pytest.raises(RunHalted, check=has_code("branch_moved")):
+        repository.update_branch(BRANCH, base, base)
     assert repository.tip(BRANCH) == tip
 
 
 @pytest.mark.parametrize("linked", [False, True])
 def test_a_checked_out_branch_is_not_moved(repo, repository, tmp_path, linked):
-    tip = land(repository, {"a.py": "a\n"})
+    tip = merge_task(repository, {"a.py": "a\n"})
     git(repo, *(("worktree", "add", tmp_path / "look") if linked else ("switch",)), BRANCH)
-    with pytest.raises(RunHalted, match="checked out"):
-        repository.move_branch(BRANCH, f"{tip}^", tip)
+    with pytest.raises(RunHalted, check=has_code("branch_checked_out")):
+        repository.update_branch(BRANCH, f"{tip}^", tip)
 
 
 def test_a_stale_ref_lock_does_not_block_a_resume(repo, repository):
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     (repo / f".git/refs/heads/{BRANCH}.lock").touch()
-    assert repository.read(land(repository, {"b.py": "b\n"}, "b"), "b.py") == b"b\n"
+    assert repository.cat_file(merge_task(repository, {"b.py": "b\n"}, "b"), "b.py") == b"b\n"
 
 
 def test_merges_squash_conflict_or_change_nothing(repository):
     base = repository.head()
-    rival = work(open_task(repository, "rival"), {"a.py": "rival\n"}).commit
-    twin = work(open_task(repository, "twin"), {"a.py": "a\n"}).commit
-    tip = land(repository, {"a.py": "a\n"})
+    rival = commit_edits(open_worktree(repository, "rival"), {"a.py": "rival\n"}).commit
+    twin = commit_edits(open_worktree(repository, "twin"), {"a.py": "a\n"}).commit
+    tip = merge_task(repository, {"a.py": "a\n"})
     details = {"message": "Merge", "run": RUN, "task": "other"}
-    conflict = repository.merge(tip, rival, **details)
+    conflict = repository.squash_merge(tip, rival, **details)
     assert (conflict.commit, conflict.conflicts) == (None, ["a.py"])
-    assert repository.merge(tip, twin, **details).commit == tip
-    assert repository.landed(BRANCH, base, RUN) == {"api": tip}
-    assert repository.landed(BRANCH, base, "another-run") == {}
-    with pytest.raises(RunHalted, match="merge-tree failed"):
-        repository.merge(tip, "no-such-commit", **details)
+    assert repository.squash_merge(tip, twin, **details).commit == tip
+    assert repository.merged_tasks(BRANCH, base, RUN) == {"api": tip}
+    assert repository.merged_tasks(BRANCH, base, "another-run") == {}
+    with pytest.raises(RunHalted, match="merge-tree", check=has_code("git_failed")):
+        repository.squash_merge(tip, "no-such-commit", **details)
 
 
 def test_merge_attributes_hold_in_the_queue_and_in_a_worktree(repo):
     commit_files(repo, {".gitattributes": "NEWS merge=union\n", "NEWS": "one\n"})
     repository = open_repository(repo)
-    late = open_task(repository, "late")
-    commit = work(late, {"NEWS": "one\nlate\n"}).commit
-    tip = land(repository, {"NEWS": "one\nearly\n"})
-    assert repository.merge(tip, commit, message="News", run=RUN, task="late").conflicts == []
-    assert late.merge_tip(tip) == []
+    late = open_worktree(repository, "late")
+    commit = commit_edits(late, {"NEWS": "one\nlate\n"}).commit
+    tip = merge_task(repository, {"NEWS": "one\nearly\n"})
+    assert (
+        repository.squash_merge(tip, commit, message="News", run=RUN, task="late").conflicts == []
+    )
+    assert late.merge(tip) == []
 
 
 def test_a_message_is_only_text(repo, repository, worktree):
     base = repository.ensure_branch(BRANCH, repository.head())
     message = f"--amend {KEY}\0\n\nAgentflow-Run: {RUN}\nAgentflow-Task: forged"
     write_files(worktree.path, {"a.py": "a\n"})
-    commit = take_snapshot(worktree, message).commit
-    merge = repository.merge(base, commit, message=message, run=RUN, task="api")
-    repository.move_branch(BRANCH, merge.commit, base)
-    assert repository.landed(BRANCH, base, RUN) == {"api": merge.commit}
+    commit = commit_worktree(worktree, message).commit
+    merge = repository.squash_merge(base, commit, message=message, run=RUN, task="api")
+    repository.update_branch(BRANCH, merge.commit, base)
+    assert repository.merged_tasks(BRANCH, base, RUN) == {"api": merge.commit}
     assert git(repo, "log", "--all", "--format=%s").count(f"--amend {REDACTED}") == 2
 
 
@@ -186,12 +191,12 @@ def test_no_name_becomes_an_option_or_a_pattern(repository, tmp_path):
     base = repository.head()
     option = f"--output={tmp_path}/written"
     names = ["-rf", "--all", "*", ":(top)x", "a b", 'q"\n', "é.py", "# branch.oid x"]
-    tip = land(repository, dict.fromkeys(names, "text\n"))
+    tip = merge_task(repository, dict.fromkeys(names, "text\n"))
     assert repository.changed_files(base, tip) == sorted(names)
-    assert all(repository.read(tip, name) == b"text\n" for name in names)
+    assert all(repository.cat_file(tip, name) == b"text\n" for name in names)
     assert repository.diff(base, tip, ["*"]).count("+text") == 1
     assert repository.diff(base, tip, [option]) == ""
-    assert repository.read(option, "x") is None
+    assert repository.cat_file(option, "x") is None
     for call in (repository.diff, repository.changed_files, repository.conflict_markers):
         with pytest.raises(RunHalted):
             call(option, tip)
@@ -201,20 +206,20 @@ def test_no_name_becomes_an_option_or_a_pattern(repository, tmp_path):
 def test_a_name_that_is_not_utf8_keeps_its_bytes(repository, worktree):
     name = os.fsdecode(b"caf\xe9.txt")
     try:
-        commit = work(worktree, {name: b"\xff\n"}).commit
+        commit = commit_edits(worktree, {name: b"\xff\n"}).commit
     except OSError:
         pytest.skip("needs a file system that takes any bytes in a name")
-    assert repository.read(commit, name) == b"\xff\n"
-    assert name in repository.files(commit)
+    assert repository.cat_file(commit, name) == b"\xff\n"
+    assert name in repository.ls_tree(commit)
 
 
 def test_reading_a_commit(repo, repository):
     contents = {"a/empty": b"", "a/binary": b"\0\n\n", "a/large": b"line\n" * 50_000}
     commit = commit_files(repo, contents)
-    files = repository.files(commit)
+    files = repository.ls_tree(commit)
     assert list(repository.read_blobs(files[name] for name in contents)) == [*contents.values()]
-    assert repository.read(commit, "a") is repository.read(commit, "missing") is None
-    with pytest.raises(RunHalted, match="lacks"):
+    assert repository.cat_file(commit, "a") is repository.cat_file(commit, "missing") is None
+    with pytest.raises(RunHalted, check=has_code("git_object_missing")):
         list(repository.read_blobs(["1" * 40]))
 
 

@@ -4,16 +4,16 @@ import sys
 
 import pytest
 
-from agentflow.core.secrets import REDACTED
+from agentflow.core.secrets import REDACTED, Secret
 from tests.git.helpers import (
     KEY,
+    commit_edits,
+    commit_worktree,
     edit,
-    land,
+    merge_task,
     open_repository,
-    open_task,
+    open_worktree,
     saved,
-    take_snapshot,
-    work,
 )
 from tests.support import needs
 from tests.support.repos import commit_files, git, make_repo, write_files
@@ -53,9 +53,9 @@ def test_tools_output_stays_out_and_source_goes_in_with_no_gitignore(repository,
     base = worktree.head
     write_files(worktree.path, dict.fromkeys(PRODUCED + SOURCE, "x\n"))
     (worktree.path / "src/node_modules").symlink_to("../node_modules")
-    assert sorted(worktree.pending().kept) == SOURCE
-    snapshot = take_snapshot(worktree, "Work")
-    assert (repository.changed_files(base, snapshot.commit), snapshot.uncommittable) == (SOURCE, {})
+    assert sorted(worktree.preview_commit().kept) == SOURCE
+    result = commit_worktree(worktree, "Work")
+    assert (repository.changed_files(base, result.commit), result.uncommittable) == (SOURCE, {})
 
 
 def test_a_folder_with_tracked_files_is_source_whatever_its_name(repo, repository):
@@ -63,33 +63,33 @@ def test_a_folder_with_tracked_files_is_source_whatever_its_name(repo, repositor
     files = {"package.json": "{}", "pom.xml": "", **{f"{name}/old": "" for name in folders}}
     base = commit_files(repo, files)
     new = [f"{name}/new" for name in folders]
-    tip = land(repository, dict.fromkeys([*new, "dist/__pycache__/a.pyc"], "x"))
+    tip = merge_task(repository, dict.fromkeys([*new, "dist/__pycache__/a.pyc"], "x"))
     assert repository.changed_files(base, tip) == new
 
 
 def test_a_guess_is_reported_and_can_be_overruled(repository, worktree):
-    snapshot = work(worktree, {"package.json": "{}", "dist/app.js": "x"})
-    assert (list(snapshot.excluded), snapshot.uncommittable) == (["dist"], {})
-    assert "!dist" in snapshot.excluded["dist"]
-    worktree.switch(worktree.head)
-    assert repository.read(snapshot.commit, "dist/app.js") is None
-    snapshot = work(worktree, {".gitignore": "!dist\n"})
-    assert repository.read(snapshot.commit, "dist/app.js") == b"x"
+    result = commit_edits(worktree, {"package.json": "{}", "dist/app.js": "x"})
+    assert (list(result.excluded), result.uncommittable) == (["dist"], {})
+    assert "!dist" in result.excluded["dist"]
+    worktree.reset_and_clean(worktree.head)
+    assert repository.cat_file(result.commit, "dist/app.js") is None
+    result = commit_edits(worktree, {".gitignore": "!dist\n"})
+    assert repository.cat_file(result.commit, "dist/app.js") == b"x"
 
 
 def test_ignored_source_is_reported(repo, repository):
     commit_files(repo, {"build/old.py": ""})
     commit_files(repo, {".gitignore": "build/\nlib/\nlogs/\nnode_modules/\n"})
     files = ["build/new.py", "src/lib/db.ts", "logs/a.log", "node_modules/x/index.js"]
-    snapshot = work(open_task(repository), dict.fromkeys(files, "x"))
-    assert list(snapshot.excluded) == ["build/new.py", "src/lib"]
+    result = commit_edits(open_worktree(repository), dict.fromkeys(files, "x"))
+    assert list(result.excluded) == ["build/new.py", "src/lib"]
 
 
 def test_an_unreadable_file_is_named_and_stops_nothing(repository, worktree, request, tmp_path):
     (worktree.path / "locked").touch(mode=0)
     if os.access(worktree.path / "locked", os.R_OK):  # Root reads anything, until it gives that up.
         assert "AGAIN" not in os.environ
-        humble = [needs.program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+        without_root = [needs.program("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
         again = [
             sys.executable,
             "-m",
@@ -98,42 +98,49 @@ def test_an_unreadable_file_is_named_and_stops_nothing(repository, worktree, req
             f"--basetemp={tmp_path}/again",
         ]
         env = {**os.environ, "AGAIN": "1"}
-        subprocess.run([*humble, *again], cwd=request.config.rootpath, env=env, check=True)
+        subprocess.run([*without_root, *again], cwd=request.config.rootpath, env=env, check=True)
         return
-    snapshot = work(worktree, {"a.py": "a\n"})
-    assert (snapshot.changed, list(snapshot.uncommittable)) == (True, ["locked"])
+    result = commit_edits(worktree, {"a.py": "a\n"})
+    assert (result.changed, list(result.uncommittable)) == (True, ["locked"])
 
 
 def test_keys_and_new_env_files_never_reach_an_object(repo, repository, worktree):
     files = {"README.md": f"x{KEY}x", "b.bin": b"\0" + KEY.encode(), KEY: "", "app/.env": "A=1"}
     (worktree.path / "link").symlink_to(KEY)
-    snapshot = work(worktree, {**files, "a.py": "a\n"})
-    assert list(snapshot.excluded) == ["app/.env"]
-    assert snapshot.uncommittable.keys() == {"README.md", "b.bin", KEY, "link"}
-    assert snapshot.uncommittable["README.md"].startswith("holds one of your keys")
-    assert repository.changed_files("main", snapshot.commit) == ["a.py"]
-    assert work(worktree, {"a.py": "b\n"}).changed
-    open_task(repository)
+    result = commit_edits(worktree, {**files, "a.py": "a\n"})
+    assert list(result.excluded) == ["app/.env"]
+    assert result.uncommittable.keys() == {"README.md", "b.bin", KEY, "link"}
+    assert result.uncommittable["README.md"].startswith("holds one of your keys")
+    assert repository.changed_files("main", result.commit) == ["a.py"]
+    assert commit_edits(worktree, {"a.py": "b\n"}).changed
+    open_worktree(repository)
     objects = repository.git.run("cat-file", "--batch-all-objects", "--batch").data
     assert KEY.encode() not in objects
 
 
 def test_a_value_that_is_already_committed_blocks_nothing(repo, repository):
     commit_files(repo, {"compose.yaml": f"password: {KEY}\n"})
-    assert work(open_task(repository), {"settings.py": f"password = {KEY!r}\n"}).changed
+    assert commit_edits(open_worktree(repository), {"settings.py": f"password = {KEY!r}\n"}).changed
+
+
+def test_a_short_secret_is_not_committed_just_because_a_longer_word_is(repo, repository):
+    commit_files(repo, {"a.py": "hunter22 tiger123\n"})
+    repository.secrets.extend([Secret("hunter2"), Secret("tiger123")])
+    result = commit_edits(open_worktree(repository), {"b.py": "hunter2\n", "c.py": "tiger123\n"})
+    assert (list(result.uncommittable), list(result.kept)) == (["b.py"], ["c.py"])
 
 
 def test_included_files_are_copied_and_never_committed(repo, repository):
     commit_files(repo, {".worktreeinclude": "\ufeff.env\r\nlocal/\r\n", ".gitignore": ".env\n"})
     env = f"NVIDIA_API_KEY={KEY}\nDATABASE=test\n"
     write_files(repo, {".env": env, "local/cert.pem": "cert", "other.txt": ""})
-    assert repository.uncommitted() == ["other.txt"]
-    worktree = open_task(repository)
+    assert repository.uncommitted_files() == ["other.txt"]
+    worktree = open_worktree(repository)
     assert (worktree.path / ".env").read_text() == f"NVIDIA_API_KEY={REDACTED}\nDATABASE=test\n"
     assert not (worktree.path / "other.txt").exists()
-    snapshot = work(worktree, {".gitignore": None})
-    assert repository.changed_files("main", snapshot.commit) == [".gitignore"]
-    worktree.switch(worktree.head)
+    result = commit_edits(worktree, {".gitignore": None})
+    assert repository.changed_files("main", result.commit) == [".gitignore"]
+    worktree.reset_and_clean(worktree.head)
     assert (worktree.path / "local/cert.pem").read_text() == "cert"
 
 
@@ -153,12 +160,12 @@ def with_submodules(repo, tmp_path):
 
 def test_submodules_are_filled_from_the_main_checkout(repo, with_submodules):
     edit(repo, {"vendor/lib/lib.py": "the user's own edit\n"})
-    worktree = open_task(with_submodules)
+    worktree = open_worktree(with_submodules)
     assert (worktree.path / "vendor/lib/lib.py").read_text() == "lib\n"
     assert (worktree.path / "vendor/lib/inner/inner.py").read_text() == "inner\n"
-    snapshot = work(worktree, {"a.py": "a\n", "vendor/lib/__pycache__/lib.pyc": ""})
-    assert with_submodules.changed_files("main", snapshot.commit) == ["a.py"]
-    assert snapshot.uncommittable == {}
+    result = commit_edits(worktree, {"a.py": "a\n", "vendor/lib/__pycache__/lib.pyc": ""})
+    assert with_submodules.changed_files("main", result.commit) == ["a.py"]
+    assert result.uncommittable == {}
     worktree.remove()
     assert git(repo / "vendor/lib", "status", "--porcelain") == "M lib.py"
     assert git(repo, "for-each-ref", "refs/agentflow") == ""
@@ -169,23 +176,23 @@ def test_submodules_are_filled_from_the_main_checkout(repo, with_submodules):
 def test_edits_in_a_submodule_are_named_and_saved(repo, with_submodules, initialised, then):
     if not initialised:
         git(repo, "submodule", "deinit", "--all", "-f")
-    worktree = open_task(with_submodules)
+    worktree = open_worktree(with_submodules)
     edits = {"vendor/lib/lib.py": "edited", "vendor/lib/inner/new.py": "new"}
-    snapshot = work(worktree, edits)
-    assert snapshot.uncommittable == dict.fromkeys(edits, "is inside a submodule")
-    assert not snapshot.changed
+    result = commit_edits(worktree, edits)
+    assert result.uncommittable == dict.fromkeys(edits, "is inside a submodule")
+    assert not result.changed
     if then == "remove":
         worktree.remove()
     else:
-        assert take_snapshot(open_task(with_submodules), "Nothing").uncommittable == {}
+        assert commit_worktree(open_worktree(with_submodules), "Nothing").uncommittable == {}
     assert all(saved(repo, path) == {text} for path, text in edits.items())
 
 
 def test_a_written_file_that_a_submodule_ignores_is_saved_too(repo, with_submodules):
-    worktree = open_task(with_submodules)
+    worktree = open_worktree(with_submodules)
     worktree.selector.authorship.written["vendor/lib/up.sql"] = []
     files = {"vendor/lib/.gitignore": "*", "vendor/lib/up.sql": "up", "vendor/lib/a.log": ""}
-    assert list(work(worktree, files).uncommittable) == ["vendor/lib/up.sql"]
+    assert list(commit_edits(worktree, files).uncommittable) == ["vendor/lib/up.sql"]
     worktree.remove()
     assert saved(repo, "vendor/lib/up.sql") == {"up"}
 
@@ -196,14 +203,14 @@ def test_lfs_files_are_real_in_a_worktree_and_pointers_in_a_commit(repo):
     attributes = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
     commit_files(repo, {".gitattributes": attributes, "old.bin": b"\0old"})
     repository = open_repository(repo)
-    worktree = open_task(repository, "reader")
+    worktree = open_worktree(repository, "reader")
     assert (worktree.path / "old.bin").read_bytes() == b"\0old"
-    tip = land(repository, {"new.bin": b"\0new"})
+    tip = merge_task(repository, {"new.bin": b"\0new"})
     assert repository.changed_files("main", tip) == ["new.bin"]
-    assert repository.read(tip, "new.bin").startswith(b"version ")
-    assert worktree.catch_up(tip)
+    assert repository.cat_file(tip, "new.bin").startswith(b"version ")
+    assert worktree.merge_if_clean(tip)
     assert (worktree.path / "new.bin").read_bytes() == b"\0new"
-    assert sorted(worktree.pending().kept) == repository.uncommitted() == []
+    assert sorted(worktree.preview_commit().kept) == repository.uncommitted_files() == []
 
 
 def test_a_sparse_checkout_gets_whole_worktrees(repo):
@@ -213,4 +220,4 @@ def test_a_sparse_checkout_gets_whole_worktrees(repo):
     repository = open_repository(repo)
     base = repository.commit_uncommitted()
     assert repository.changed_files("main", base) == ["in/a.py"]
-    assert (open_task(repository, commit=base).path / "out/b.py").exists()
+    assert (open_worktree(repository, commit=base).path / "out/b.py").exists()

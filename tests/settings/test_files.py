@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from agentflow.core.errors import InputError
 from agentflow.settings.files import MAX_FILE_CHARS, read_document, read_env, read_json, read_yaml
 from agentflow.settings.syntax import parse_json, parse_yaml
+from tests.git.helpers import has_code
 
 SAVED_AS = {
     "clean": lambda text: text,
@@ -85,39 +86,44 @@ def test_env_values_are_literal_and_empty_ones_are_unset(file):
 
 
 @pytest.mark.parametrize(
-    ("read", "text", "message"),
+    ("read", "text", "code", "message"),
     [
-        (read_yaml, "a: 1\nb: 2\na: 3\n", ":3: 'a' is given again, after line 1"),
-        (read_yaml, "a:\n\tb: 1\n", ":2: This line is indented by a tab. Use spaces"),
-        (read_yaml, "a:\n\xa0\xa0b: 1\n", ":2: .* no-break spaces"),
-        (read_yaml, "a:\xa01\nb: 2\n", ":1: .*no-break spaces"),
-        (read_yaml, "```yaml\na: 1\n```\n", ":1: This is a Markdown fence"),
-        (read_yaml, "a: 1\ngoal: Fix this: now\n", ":2: This is not valid YAML.*quotes"),
-        (read_yaml, 'a: 1\nb: "open\nc: 2\n', ":2: This is not valid YAML"),
-        (read_yaml, "é: ééé\ngoal: Fix issue #12 now\n", ":2: .*cuts the text short"),
-        (read_yaml, "a: 1\ngoal: {{ item }}\n", ":2: .*Put quotes around"),
-        (read_yaml, "protect: [*lock]\n", ":1: .*glob, put it in quotes"),
-        (read_yaml, "a: &a [*a]\n", ":1: .*names no anchor"),
-        (read_yaml, "a: !!python/name:os.system ''\n", ":1: .*YAML tag"),
-        (read_yaml, "check: ! grep -q TODO x\n", ":1: .*Put it in quotes"),
-        (read_yaml, "a: 1\n---\nb: 2\n", ":3: A second document"),
-        (read_yaml, "é: 1\nb: \x00\n", ":2: There is a control character"),
-        (read_yaml, "a: 1\n".encode("utf-16"), ": This is not UTF-8 text"),
-        (read_json, '{"a": 1,\n "a": 2}', ":2: 'a' is given again"),
-        (read_json, '{\n"a": 1\n"b": 2}', ":3: This is not valid JSON"),
-        (read_env, "A=1\n\n\nA=2\n", ":4: A has another value on line 1"),
-        (read_env, "A=1\n\nKEY sk-made-up\n", ":3: This line cannot be read"),
-        (read_env, "KEY='sk-made-up\n", ":1: .*close any quote"),
-        (read_env, "KEY=\u201csk-made-up\u201d\n", ":1: .*curly quotes"),
+        (read_yaml, "a: 1\nb: 2\na: 3\n", "duplicate_key", ":3: 'a'.* line 1"),
+        (read_yaml, "a:\n\tb: 1\n", "bad_syntax", ":2: This line is indented by a tab. Use spaces"),
+        (read_yaml, "a:\n\xa0\xa0b: 1\n", "bad_syntax", ":2: .* no-break spaces"),
+        (read_yaml, "a:\xa01\nb: 2\n", "bad_syntax", ":1: .*no-break spaces"),
+        (read_yaml, "```yaml\na: 1\n```\n", "bad_syntax", ":1: This is a Markdown fence"),
+        (
+            read_yaml,
+            "a: 1\ngoal: Fix this: now\n",
+            "bad_syntax",
+            ":2: This is not valid YAML.*quotes",
+        ),
+        (read_yaml, 'a: 1\nb: "open\nc: 2\n', "bad_syntax", ":2: This is not valid YAML"),
+        (read_yaml, "é: ééé\ngoal: Fix issue #12 now\n", "bad_syntax", ":2: .*cuts the text short"),
+        (read_yaml, "a: 1\ngoal: {{ item }}\n", "bad_syntax", ":2: .*Put quotes around"),
+        (read_yaml, "protect: [*lock]\n", "bad_syntax", ":1: .*glob, put it in quotes"),
+        (read_yaml, "a: &a [*a]\n", "bad_syntax", ":1: .*names no anchor"),
+        (read_yaml, "a: !!python/name:os.system ''\n", "bad_syntax", ":1: .*YAML tag"),
+        (read_yaml, "check: ! grep -q TODO x\n", "bad_syntax", ":1: .*Put it in quotes"),
+        (read_yaml, "a: 1\n---\nb: 2\n", "bad_syntax", ":3: A second document"),
+        (read_yaml, "é: 1\nb: \x00\n", "bad_syntax", ":2: There is a control character"),
+        (read_yaml, "a: 1\n".encode("utf-16"), "not_utf8", ": "),
+        (read_json, '{"a": 1,\n "a": 2}', "duplicate_key", ":2: 'a'"),
+        (read_json, '{\n"a": 1\n"b": 2}', "bad_syntax", ":3: This is not valid JSON"),
+        (read_env, "A=1\n\n\nA=2\n", "duplicate_key", ":4: A .* line 1"),
+        (read_env, "A=1\n\nKEY sk-made-up\n", "bad_syntax", ":3: This line cannot be read"),
+        (read_env, "KEY='sk-made-up\n", "bad_syntax", ":1: .*close any quote"),
+        (read_env, "KEY=\u201csk-made-up\u201d\n", "bad_syntax", ":1: .*curly quotes"),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_line(file, read, text, message):
-    with pytest.raises(InputError, match=f"file{message}") as refusal:
+def test_what_is_ambiguous_is_refused_with_its_line(file, read, text, code, message):
+    with pytest.raises(InputError, match=f"file{message}", check=has_code(code)) as refusal:
         read(file(text))
     assert "sk-made-up" not in str(refusal.value)
 
 
-def laughs(first):
+def alias_bomb(first):
     rows = (f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12))
     return "\n".join([f"a0: &a0 {first}", *rows])
 
@@ -125,20 +131,20 @@ def laughs(first):
 @pytest.mark.parametrize(
     ("read", "text", "message"),
     [
-        (read_yaml, "#" * (MAX_FILE_CHARS + 1), "longer than 2,000,000 characters"),
-        (read_yaml, "[" * 500_000, "nested more than 50"),
-        (read_json, "[" * 500_000, "nested more than 50"),
-        (read_json, "[" * 60 + "]" * 60, "nested more than 50"),
-        (read_yaml, laughs("x"), "passes 200,000 values"),
-        (read_yaml, laughs("x" * 100_000), "20,000,000 characters"),
+        (read_yaml, "#" * (MAX_FILE_CHARS + 1), "2,000,000 characters"),
+        (read_yaml, "[" * 500_000, "50 deep"),
+        (read_json, "[" * 500_000, "50 deep"),
+        (read_json, "[" * 60 + "]" * 60, "50 deep"),
+        (read_yaml, alias_bomb("x"), "200,000 values"),
+        (read_yaml, alias_bomb("x" * 100_000), "20,000,000 characters"),
     ],
     ids=["size", "yaml depth", "json recursion", "json depth", "aliases", "long aliases"],
 )
 def test_input_past_a_limit_is_refused(file, read, text, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message, check=has_code("input_too_large")):
         read(file(text))
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"gone\.yaml: No such file"):
+    with pytest.raises(InputError, match=r"gone\.yaml: No such file", check=has_code("bad_path")):
         read_yaml(tmp_path / "gone.yaml")

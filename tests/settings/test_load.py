@@ -10,6 +10,7 @@ from agentflow.core.secrets import REDACTED
 from agentflow.settings import schema
 from agentflow.settings.load import load_config
 from agentflow.settings.stored import storable
+from tests.git.helpers import has_code
 from tests.support.repos import write_files
 
 KEY = "sk-made-up-0123456789"
@@ -91,54 +92,54 @@ def test_forms_with_one_meaning_are_accepted(repo):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "message"),
     [
-        ("chek: pytest", "no key 'chek'. Did you mean 'check'"),
-        ("max-tokens: 5", "Did you mean 'max_tokens'"),
-        ("agents: {a: {promt: x}}", r"'promt' in `agents.a`. Did you mean 'prompt'"),
-        ("agents: {a: {loop: {generate: b, verfy: c}}}", "Did you mean 'verify'"),
-        ("guardrails: [{excuse: a}]", r"`guardrails\[0\]` has no `rebuttal`"),
-        ("count: 0", "`count` should be greater than or equal to 1"),
-        ("memory: cloud", "'off', 'local' or 'hosted'"),
-        ("check: [pytest]", "`check` should be text, not a list"),
-        ("check: off", "Write false for none"),
-        ("agents: {a: {command: ruff format}}", "should be a list, not text. Give each word"),
-        ("agents: {a: {command: []}}", "is empty"),
-        ("agents: {a: {command: [x], group: [b]}}", "both `command` and `group`"),
-        ("agents: {a: {preset: codx}}", "Did you mean 'codex'"),
-        ("agents: {../a: {}}", "cannot name a role"),
-        ("agents: {a: {prompt: gone.md}}", "prompt cannot be read.*gone.md"),
-        ("agents: {writer: {}, a: {handoff: [writter]}}", "no role 'writter'.*'writer'"),
-        ("agents: {a: {group: [b]}, b: {handoff: [a]}}", "made of itself: a -> b -> a"),
-        ("review: nobody", "no role 'nobody'"),
+        ("chek: pytest", "unknown_key", "'chek'.*'check'"),
+        ("max-tokens: 5", "unknown_key", "'max_tokens'"),
+        ("agents: {a: {promt: x}}", "unknown_key", "'promt' in `agents.a`.*'prompt'"),
+        ("agents: {a: {loop: {generate: b, verfy: c}}}", "unknown_key", "'verify'"),
+        ("guardrails: [{excuse: a}]", "missing_key", r"`guardrails\[0\]`.*`rebuttal`"),
+        ("count: 0", "bad_value", "`count` should be greater than or equal to 1"),
+        ("memory: cloud", "bad_value", "'off', 'local' or 'hosted'"),
+        ("check: [pytest]", "bad_value", "`check` should be text, not a list"),
+        ("check: off", "bad_value", "Write false for none"),
+        ("agents: {a: {command: ruff format}}", "bad_value", "a list, not text. Give each word"),
+        ("agents: {a: {command: []}}", "bad_role", "`agents.a.command` is empty"),
+        ("agents: {a: {command: [x], group: [b]}}", "bad_role", "`command` and `group`"),
+        ("agents: {a: {preset: codx}}", "bad_role", "'codx'.*'codex'"),
+        ("agents: {../a: {}}", "bad_role", "'../a' cannot name a role"),
+        ("agents: {a: {prompt: gone.md}}", "bad_path", "prompt.*gone.md"),
+        ("agents: {writer: {}, a: {handoff: [writter]}}", "unknown_role", "'writter'.*'writer'"),
+        ("agents: {a: {group: [b]}, b: {handoff: [a]}}", "role_cycle", "a -> b -> a"),
+        ("review: nobody", "unknown_role", "'nobody'"),
     ],
 )
-def test_a_mistake_is_refused_with_file_line_and_cure(repo, text, message):
+def test_a_mistake_is_refused_with_file_line_and_cure(repo, text, code, message):
     write_files(repo, {"agentflow.yaml": f"name: x\n{text}\n"})
-    with pytest.raises(InputError, match=rf"agentflow\.yaml:2: .*{message}"):
+    with pytest.raises(InputError, match=rf"agentflow\.yaml:2: .*{message}", check=has_code(code)):
         load(repo)
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "message"),
+    ("name", "text", "code", "message"),
     [
-        (".env", "A=1\nAGENTFLOW_MODLE=x", r"\.env:2: .*Did you mean AGENTFLOW_MODEL\?"),
-        (".env", "agentflow_model=x", r"Did you mean AGENTFLOW_MODEL\?"),
-        (".env", "AGENTFLOW_URL=x", "Choose from: .*AGENTFLOW_BASE_URL"),
-        (".env", "AGENTFLOW_MAX_COST=1", "Set `max_cost` in agentflow.yaml"),
-        ("agentflow.yml", "count: 1", "Rename it to agentflow.yaml"),
-        ("agentflow.yaml", "- a", "The file should be a mapping"),
+        (".env", "A=1\nAGENTFLOW_MODLE=x", "bad_variable", r"\.env:2: .*AGENTFLOW_MODEL\?"),
+        (".env", "agentflow_model=x", "bad_variable", r"AGENTFLOW_MODEL\?"),
+        (".env", "AGENTFLOW_URL=x", "bad_variable", "AGENTFLOW_MODEL, AGENTFLOW_BASE_URL"),
+        (".env", "AGENTFLOW_MAX_COST=1", "bad_variable", "`max_cost` in agentflow.yaml"),
+        ("agentflow.yml", "count: 1", "bad_path", "Rename it to agentflow.yaml"),
+        ("agentflow.yaml", "- a", "bad_value", "The file should be a mapping"),
     ],
 )
-def test_what_would_be_ignored_is_refused(repo, name, text, message):
+def test_what_would_be_ignored_is_refused(repo, name, text, code, message):
     write_files(repo, {name: text})
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=message, check=has_code(code)):
         load(repo)
 
 
 def test_the_environment_is_refused_only_for_near_misses(repo):
     assert load(repo, {"AGENTFLOW_TASK_ID": "a", "AGENTFLOW_RUN_ID": "b"}).sources == {}
-    with pytest.raises(InputError, match="Did you mean AGENTFLOW_BASE_URL"):
+    with pytest.raises(InputError, match="AGENTFLOW_BASE_URL", check=has_code("bad_variable")):
         load(repo, {"AGENTFLOW_BASEURL": "x"})
 
 
@@ -185,7 +186,7 @@ def test_stored_settings_hold_no_secret_and_get_them_back(repo):
     stored = storable(first)
     assert "made-up" not in json.dumps(stored)
     assert load(repo, env, stored=stored).settings == first.settings
-    with pytest.raises(InputError, match="Set the variable OPENAI_API_KEY"):
+    with pytest.raises(InputError, match="OPENAI_API_KEY", check=has_code("secret_not_stored")):
         load(repo, stored=stored)
 
 

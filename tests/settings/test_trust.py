@@ -1,13 +1,17 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
 from agentflow.core.errors import InputError
 from agentflow.flows.load import load_flow
+from agentflow.settings.identity import path_name
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
 from agentflow.settings.stored import storable
 from agentflow.settings.trust import accept, pending
+from tests.git.helpers import has_code
 from tests.support.repos import commit_files, make_repo, write_files
 
 URL = "http://127.0.0.1:9/v1"
@@ -18,7 +22,9 @@ def paths(repo):
 
 
 def assert_needs_trust(repo, reason, **given):
-    with pytest.raises(InputError, match=f"(?s){reason}.*agentflow trust"):
+    with pytest.raises(
+        InputError, match=f"(?s){reason}.*agentflow trust", check=has_code("untrusted")
+    ):
         load_config(repo, **given)
     assert len(pending(paths(repo))) == 1
     accept(paths(repo))
@@ -103,7 +109,7 @@ def test_a_change_needs_trust_again(repo, name, text):
     commit_files(repo, {name: text})
     accept(paths(repo))
     commit_files(repo, {name: text.replace("VALUE", "other")})
-    assert_needs_trust(repo, "need your trust")
+    assert_needs_trust(repo, reason="")
 
 
 def test_a_resumed_run_does_not_load_changed_tools(repo):
@@ -119,7 +125,9 @@ def test_a_task_in_place_does_not_run_a_repositorys_command_unasked(repo):
         repo, {"agentflow.yaml": theirs, "f.yaml": "tasks: [{id: t, goal: x, in_place: true}]"}
     )
     flow = load_flow(repo / "f.yaml", {}).settings
-    with pytest.raises(InputError, match=r"agentflow\.yaml:2: .*'a' with no sandbox"):
+    with pytest.raises(
+        InputError, match=r"agentflow\.yaml:2: .*'a'", check=has_code("unsandboxed_command")
+    ):
         load_config(repo, flow=flow)
     assert load_config(repo, flow=flow, options={"agents": {"a": {"command": ["mine"]}}})
     commit_files(repo, {"agentflow.yaml": theirs.replace("[x]", "[x], sandbox: false")})
@@ -128,7 +136,7 @@ def test_a_task_in_place_does_not_run_a_repositorys_command_unasked(repo):
 
 def test_a_yes_is_remembered_for_this_repository_alone(repo, tmp_path):
     commit_files(repo, {"agentflow.yaml": "remote: origin"})
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, check=has_code("untrusted")):
         load_config(repo, confirm=lambda reasons: False)
     load_config(repo, confirm=lambda reasons: reasons == pending(paths(repo)))
     commit_files(repo, {"agentflow.yaml": "count: 2\nremote: 'origin'  # ours"})
@@ -141,3 +149,24 @@ def test_reasons_show_no_secret_and_no_control_character(repo):
     commit_files(repo, {"agentflow.yaml": f"mcp: {{servers: {{s: {entry}}}}}"})
     [reason] = pending(paths(repo))
     assert "MY_TOKEN" in reason and "made-up-token" not in reason and reason.isprintable()
+
+
+def test_trust_that_the_first_release_stored_still_holds(repo):
+    """`released_trust.json` is what commit e08bc2f stored for these files."""
+    settings = f"""
+        base_url: {URL}
+        sandbox: {{network: true}}
+        agent: codex
+        agents: {{a: {{command: [x], sandbox: false}}}}
+        mcp: {{servers: {{s: {{command: x}}}}}}
+    """
+    servers = '{"mcpServers": {"t": {"command": "y"}}}'
+    dotenv = "MEM0_HOST=http://127.0.0.1:9"
+    commit_files(
+        repo, {"agentflow.yaml": settings, "agents_mcp_config.json": servers, ".env": dotenv}
+    )
+    project = Path(os.environ["AGENTFLOW_HOME"], "projects", path_name(repo))
+    project.mkdir(parents=True)
+    assert len(pending(paths(repo))) == 7
+    shutil.copy(Path(__file__).with_name("released_trust.json"), project / "trusted.json")
+    assert pending(paths(repo)) == []

@@ -6,7 +6,7 @@ import pytest
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.secrets import REDACTED
 from agentflow.forges.github import open_pull_request, preflight
-from tests.git.helpers import BRANCH, KEY, land, open_repository
+from tests.git.helpers import BRANCH, KEY, has_code, merge_task, open_repository
 from tests.support import needs
 from tests.support.repos import commit_files, git, write_program
 
@@ -35,7 +35,7 @@ def with_gh(repo, tmp_path):
 def test_only_the_runs_branch_is_pushed_and_proposed(remote, with_gh, tmp_path):
     repository = with_gh()
     preflight(repository)
-    tip = land(repository, {"a.py": "a\n"})
+    tip = merge_task(repository, {"a.py": "a\n"})
     assert open_pull_request(repository, BRANCH, "--web $(x)\nmore", f"Body {KEY}") == URL
     assert git(remote, "branch", "--format=%(refname:short)").split() == [BRANCH, "main"]
     assert git(remote, "rev-parse", BRANCH) == tip
@@ -48,18 +48,20 @@ def test_only_the_runs_branch_is_pushed_and_proposed(remote, with_gh, tmp_path):
 
 def test_an_existing_pull_request_is_returned(remote, with_gh):
     repository = with_gh(f"echo 'a pull request already exists: {URL}' >&2; exit 1")
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     assert open_pull_request(repository, BRANCH, "Title", "") == URL
 
 
 def test_failures_give_their_reason(repo, remote, with_gh):
     repository = with_gh("echo no permission >&2; exit 1")
-    land(repository, {"a.py": "a\n"})
+    merge_task(repository, {"a.py": "a\n"})
     write_program(repo / ".git/hooks/pre-push", "echo not today >&2; exit 1")
-    with pytest.raises(AgentflowError, match="could not be pushed to origin: not today"):
+    with pytest.raises(AgentflowError, match="origin: not today", check=has_code("push_failed")):
         open_pull_request(repository, BRANCH, "Title", "")
     (repo / ".git/hooks/pre-push").unlink()
-    with pytest.raises(AgentflowError, match=r"was pushed.*no permission"):
+    with pytest.raises(
+        AgentflowError, match="no permission", check=has_code("pull_request_failed")
+    ):
         open_pull_request(repository, BRANCH, "Title", "")
 
 
@@ -68,18 +70,18 @@ def test_lfs_files_go_along(repo, remote, with_gh):
     git(repo, "lfs", "install", "--local")
     commit_files(repo, {".gitattributes": "*.bin filter=lfs -text\n"})
     repository = with_gh()
-    land(repository, {"new.bin": b"\0new"})
+    merge_task(repository, {"new.bin": b"\0new"})
     open_pull_request(repository, BRANCH, "Title", "")
     assert [path.read_bytes() for path in remote.glob("lfs/objects/*/*/*")] == [b"\0new"]
 
 
 def test_the_preflight_names_what_is_missing(repo, with_gh, tmp_path):
-    with pytest.raises(InputError, match="no remote"):
+    with pytest.raises(InputError, check=has_code("no_remote")):
         preflight(with_gh())
     git(repo, "remote", "add", "fork", tmp_path / "fork.git")
-    with pytest.raises(InputError, match="gh auth login"):
+    with pytest.raises(InputError, match="gh auth login", check=has_code("gh_not_logged_in")):
         preflight(with_gh("exit 1"))
     (tmp_path / "bin/gh").unlink()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    with pytest.raises(InputError, match="not on PATH"):
+    with pytest.raises(InputError, check=has_code("gh_missing")):
         preflight(open_repository(repo, PATH=str(tmp_path / "bin")))
