@@ -22,7 +22,7 @@ class Document:
     def error(
         self, where: Where, cause: str, cure: str = "", *, code: str | None = None
     ) -> InputError:
-        """A failure at the line of that value, or else of the nearest one that holds it."""
+        """An error at the line of that value, or else of the nearest value that contains it."""
         while where and where not in self.lines:
             where = where[:-1]
         return error_at(self.name, self.lines.get(where), cause, cure, code=code)
