@@ -1,6 +1,6 @@
 """Starts programs, with bounded output, so that none outlives agentflow.
 
-They are children of a reaper (`sandbox/scripts/keeper.py`) in another session. So Ctrl-C reaches
+They are children of a reaper (`sandbox/scripts/reaper.py`) in another session. So Ctrl-C reaches
 only us, and the reaper is left to end them if we are killed.
 """
 
@@ -49,7 +49,7 @@ def script_environment() -> dict[str, str]:
 
 def with_parent_lifetime(argv: Sequence[str], *, lasting: Path = Path("/")) -> list[str]:
     """Wrap an argv so that its process tree ends when we exit, or when `lasting` is deleted."""
-    return script("keeper", "tether", os.getpid(), lasting, *argv)
+    return script("reaper", "watch", os.getpid(), lasting, *argv)
 
 
 class BoundedOutput:
@@ -105,7 +105,7 @@ class _HostReaper(Reaper):
         self.folder = Path(tempfile.mkdtemp(prefix="agentflow-")).resolve()
         with self.far_end:
             self.process = subprocess.Popen(
-                script("keeper", "serve", self.folder),
+                script("reaper", "serve", self.folder),
                 stdin=self.far_end.fileno(),
                 stdout=STILL_RUNNING,
                 stderr=subprocess.DEVNULL,

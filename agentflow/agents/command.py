@@ -57,13 +57,13 @@ class CommandAgent:
     def _program(self, turn: Turn, prompt: str, shell: Shell) -> Program:
         prompt_file = scratch_file(shell, "prompt.md", prompt)
         given = json.dumps(_input(turn, prompt), ensure_ascii=False)
-        blanks = {
+        placeholders = {
             "prompt": _as_argument(prompt, str(prompt_file)),
             "prompt_file": str(prompt_file),
             "input_file": str(scratch_file(shell, "input.json", given)),
         }
-        words, role = self.role.command or (), self.role
-        return Program(words=words, blanks=blanks, env=role.env, timeout=role.timeout)
+        argv, role = self.role.command or (), self.role
+        return Program(argv=argv, placeholders=placeholders, env=role.env, timeout=role.timeout)
 
 
 def _input(turn: Turn, prompt: str) -> dict[str, Any]:

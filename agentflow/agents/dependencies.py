@@ -13,8 +13,8 @@ from agentflow.settings.config import Config
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.document import suggest
 from agentflow.tools.functions import folder_tools
-from agentflow.tools.mcp.loader import FIND_TOOLS
 from agentflow.tools.mcp.hub import McpHub
+from agentflow.tools.mcp.loader import FIND_TOOLS
 
 _RESERVED_NAMES = (*BUILT_IN_TOOLS, "skill", FIND_TOOLS)
 

@@ -96,8 +96,8 @@ class ExternalAgent:
         prompt_file = scratch_file(shell, "prompt.md", prompt)
         model = [f"--model={self.role.model}"] if self.role.model else []
         return Program(
-            words=[*self.preset.command.split(), *access.options.split(), *model],
-            blanks={"prompt_file": str(prompt_file), "log_file": str(log)},
+            argv=[*self.preset.command.split(), *access.options.split(), *model],
+            placeholders={"prompt_file": str(prompt_file), "log_file": str(log)},
             env={**access.env, **self.role.env},
             timeout=self.role.timeout,
             stdin=prompt_file,

@@ -8,15 +8,14 @@ from agentflow.core.outcomes import Outcome
 from agentflow.core.plan import Task
 from agentflow.core.text import clip
 from agentflow.prompts import render, render_sections
-from agentflow.settings.guardrails import BUILT_IN_GUARDRAILS
 from agentflow.settings.schema import Role, Settings
 
 _NEEDS_CHARS = 12_000
 
 
 def guardrails(settings: Settings) -> str:
-    own = [(rule.excuse, rule.rebuttal) for rule in settings.guardrails]
-    return "\n".join(f'- "{excuse}" {answer}' for excuse, answer in [*BUILT_IN_GUARDRAILS, *own])
+    own = [f'- "{rule.excuse}" {rule.rebuttal}' for rule in settings.guardrails]
+    return "\n".join([render("guardrails"), *own])
 
 
 def describe_run(info: RunInfo) -> str:

@@ -10,9 +10,8 @@ from agentflow.checks.runner_files import RunnerFiles
 from agentflow.core.outcomes import CheckResult
 from agentflow.ecosystems.manifests import is_manifest
 from agentflow.ecosystems.registry import any_of, ecosystem_of, ecosystems
-from agentflow.git.changes import ABSENT, tree_changes
 from agentflow.git.repository import Repository
-from agentflow.git.trees import commit_with
+from agentflow.git.trees import ABSENT, tree_changes
 
 _TEST_PATH = re.compile(
     r"""(^|/)(tests?|e2e|testdata|test[-_]\w+|__(tests|snapshots|mocks|fixtures)__)/
@@ -34,7 +33,7 @@ class SplitChange:
     ) -> None:
         self._repo = repo
         self._before, self._after = before, after
-        self._read = cache(repo.read)
+        self._read = cache(repo.cat_file)
         modes = {} if before == after else tree_changes(repo.git, before, after)
         self.added = {path for path, (old, _) in modes.items() if old == ABSENT}
         self.deleted = {path for path, (_, new) in modes.items() if new == ABSENT}
@@ -75,21 +74,21 @@ class SplitChange:
         joined = {p: new[0] + old[1] for p, (old, new) in self._split.items() if p in self.tests}
         taken = [*self._test_files, *self._runner_files]
         written = self._old_runner_parts | self._old_doctests | joined
-        return commit_with(self._repo, self._after, self._before, taken, written)
+        return self._repo.commit_with(self._after, self._before, taken, written)
 
     def new_tests_on_old_code(self) -> str:
         joined = {p: old[0] + new[1] for p, (old, new) in self._split.items() if p in self.tests}
         taken = set(self._code_files) - set(self.runner)
-        return commit_with(self._repo, self._after, self._before, taken, joined)
+        return self._repo.commit_with(self._after, self._before, taken, joined)
 
     def runner_alone(self, commit: str) -> str:
         """Make a commit that has only the manifests and the runner's files of `commit`."""
         needed = [
             path
-            for path in self._repo.files(commit)
+            for path in self._repo.ls_tree(commit)
             if is_manifest(path) or self._runner.is_whole(path) or self._runner.is_mixed(path)
         ]
-        return commit_with(self._repo, self._repo.empty_root(), commit, needed, {})
+        return self._repo.commit_with(self._repo.empty_root(), commit, needed, {})
 
     def _versions(self, path: str) -> tuple[bytes, bytes]:
         return self._read(self._before, path) or b"", self._read(self._after, path) or b""

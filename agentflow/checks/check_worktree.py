@@ -13,9 +13,9 @@ from agentflow.ecosystems.manifests import is_manifest
 from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.copies import copy_in
+from agentflow.git.files import delete
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
-from agentflow.git.worktree_paths import delete
 
 
 class CheckWorktree:
@@ -60,7 +60,7 @@ class CheckWorktree:
         """Return whether the last set-up is still valid."""
         last = self.worktree.head
         changed = [] if last == commit else self._repo.changed_files(last, commit)
-        self.worktree.switch(commit)
+        self.worktree.reset_and_clean(commit)
         delete_others(self._private, self._private_files, keep_edits=True)
         new_manifests = any(map(is_manifest, changed))
         deleted = any(not (self.worktree.path / path).exists() for path in changed)

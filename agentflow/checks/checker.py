@@ -75,7 +75,7 @@ class Checker:
     def _create(self, commit: str) -> None:
         # A killed run may have left the worktree, with no record of what its set-up made.
         Worktree(self._repo, self._run, WORKTREE_NAME, commit).remove()
-        worktree = Worktree.open(self._repo, self._run, WORKTREE_NAME, commit)
+        worktree = Worktree.add(self._repo, self._run, WORKTREE_NAME, commit)
         shell = self._sandbox.shell(worktree.path)
         folder = CheckWorktree(self._repo, worktree, shell, self._settings.setup or None)
         self._opened = folder, shell, self._setups.create(worktree, shell, None)

@@ -25,7 +25,7 @@ def find_check(repo: Repository, commit: str) -> CheckCommand | None:
 
 
 def find_checks(repo: Repository, commit: str, keep: Collection[str] = ()) -> list[CheckCommand]:
-    return detect_checks(ProjectFiles(repo.files(commit), partial(repo.read, commit)), keep)
+    return detect_checks(ProjectFiles(repo.ls_tree(commit), partial(repo.cat_file, commit)), keep)
 
 
 def detect_checks(project: ProjectFiles, keep: Collection[str] = ()) -> list[CheckCommand]:

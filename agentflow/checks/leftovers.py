@@ -8,8 +8,7 @@ from pathlib import Path
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import Trait, has_marker, has_trait
 from agentflow.ecosystems.registry import any_of, ecosystems
-from agentflow.git.changes import is_folder
-from agentflow.git.worktree_paths import delete
+from agentflow.git.files import delete, is_folder
 
 # Each path, with numbers that change whenever the file does. A folder has none.
 Listing = dict[Path, tuple[int, ...]]

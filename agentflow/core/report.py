@@ -9,6 +9,8 @@ from agentflow.core.messages import Usage
 from agentflow.core.plan import TaskStatus
 from agentflow.core.state import RunState, TaskState
 
+Stale = Literal["changed", "gone", "unknown"]
+
 
 class UsageReport(TypedDict):
     requests: int
@@ -60,7 +62,7 @@ class Report(TypedDict):
     run: str
     status: ev.RunStatus
     verified: bool | None
-    stale: Literal["changed", "gone", "unknown"] | None
+    stale: Stale | None
     base: str | None
     branch: str | None
     tip: str | None

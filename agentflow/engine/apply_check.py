@@ -52,7 +52,7 @@ class ApplyCheck:
         return bool(end.verified or (base and self._same_tree(base, ours)))
 
     def _same_tree(self, recorded: str, commit: str) -> bool:
-        return self.repo.resolve(f"{recorded}^{{tree}}") == self.repo.tree(commit)
+        return self.repo.rev_parse(f"{recorded}^{{tree}}") == self.repo.tree(commit)
 
     def _tip(self) -> str:
         return self.repo.require_tip(self.state.start.branch or "")[:12]

@@ -137,8 +137,8 @@ class Gate:
             watched[command] |= names
         own = [task.check for task, _ in work if task.check and watched.get(task.check)]
         found = await self.checks.compare(tip, candidate, "merge", tasks, watched=watched, own=own)
-        if found.fault:
-            return found.fault
+        if found.rejection:
+            return found.rejection
         if (changed := await found.changed_tests()) and len(work) > 1:
             return Rejection("it is not known which task changed the tests", code="tests_changed")
         task, result = work[0]

@@ -33,7 +33,7 @@ async def check_merge(
         elif state.check and state.check.source == BY_SUPERVISOR:
             checks.fix(CheckCommand(state.check.command, BY_SUPERVISOR), by_model=True)
         found = await checks.compare(ours, merged, "merge")
-    return found.fault or _untested(found)
+    return found.rejection or _untested(found)
 
 
 def _untested(found: Comparisons) -> Rejection | None:

@@ -86,7 +86,7 @@ class MergeQueue:
         for entry in batch:
             assert entry.result.commit
             message, task = self._message(entry), entry.task.id
-            merge = self.repo.merge(
+            merge = self.repo.squash_merge(
                 top, entry.result.commit, message=message, run=self._run, task=task
             )
             if merge.commit:
@@ -104,7 +104,7 @@ class MergeQueue:
         work = [(entry.task, entry.result) for entry, _ in stack]
         rejection = await self.gate.judge(self.tip, top, work)
         if not rejection:
-            await in_thread(self.repo.move_branch, self._branch, top, self.tip)
+            await in_thread(self.repo.update_branch, self._branch, top, self.tip)
             for entry, commit in stack:
                 merged = MergedCommit(entry.task.id, self.tip, commit, entry.result.changed)
                 self._notifier.add_merge(merged)

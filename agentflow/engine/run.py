@@ -21,7 +21,6 @@ from agentflow.engine.task_runner import TaskRunner
 from agentflow.engine.verdict import Verdict, reach_verdict
 from agentflow.engine.watchdog import Watchdog
 from agentflow.planner.conversation import Planner
-from agentflow.settings.secret_sources import exempt_committed
 
 
 async def execute(context: RunContext) -> None:
@@ -53,7 +52,7 @@ async def execute(context: RunContext) -> None:
 async def _work(context: RunContext) -> ev.RunFinished:
     repo, base = context.repo, context.state.start.base
     if repo and base and base != repo.head():
-        exempt_committed(repo.secrets, repo.paths.root, repo.environ, base)
+        repo.exempt_committed_secrets(base)
     notifier = Notifier(context)
     queue = await MergeQueue.open(context, repo, notifier) if repo else None
     scheduler = Scheduler(context, TaskRunner(context, queue, notifier), queue)

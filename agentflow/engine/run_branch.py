@@ -5,8 +5,8 @@ from agentflow.core.plan import Task
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
-from agentflow.git.merging import merge_trees
 from agentflow.git.repository import Repository
+from agentflow.git.trees import merge_trees
 
 
 async def open_branch(context: RunContext, repo: Repository, branch: str, base: str) -> str:
@@ -40,7 +40,7 @@ def _merged(context: RunContext) -> dict[str, str]:
 
 def _newest(repo: Repository, commits: list[str]) -> str | None:
     """The newest of the commits that git still has. They are all on one line of history."""
-    present = [commit for commit in commits if repo.resolve(f"{commit}^{{commit}}")]
+    present = [commit for commit in commits if repo.rev_parse(f"{commit}^{{commit}}")]
     return (
         repo.git.run("merge-base", "--independent", *present).line.split()[0] if present else None
     )
@@ -50,7 +50,7 @@ def _not_in(repo: Repository, tip: str, commits: dict[str, str]) -> list[str]:
     """The tasks whose commits would add something. After a squash, none of them would."""
 
     def is_held(commit: str | None) -> bool:
-        if not commit or not repo.resolve(f"{commit}^{{commit}}"):
+        if not commit or not repo.rev_parse(f"{commit}^{{commit}}"):
             return False
         if repo.contains(tip, commit):
             return True

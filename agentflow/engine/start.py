@@ -15,7 +15,6 @@ from agentflow.engine.context import Extensions, RunContext
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.settings.config import Config
-from agentflow.settings.secret_sources import add_env_files
 from agentflow.store.codec import FORMAT
 from agentflow.store.journal import Journal
 from agentflow.store.runs import StoredRun
@@ -66,13 +65,12 @@ def create_run(
 
 def base_commit(repo: Repository, config: Config, emit: ev.Emit) -> str:
     """The user's HEAD, with the uncommitted changes on top if the settings ask for them."""
-    if not (changed := repo.uncommitted()):
+    if not (changed := repo.uncommitted_files()):
         return repo.head()
     if not config.settings.include_uncommitted:
         text = f"Uncommitted changes are left out: {listing(changed)}. See --include-uncommitted."
         emit(ev.Remark(text=text, level="warning"))
         return repo.head()
-    add_env_files(repo.secrets, repo.paths.root, repo.environ, changed)
     commit = repo.commit_uncommitted()
     if taken := repo.changed_files(repo.head(), commit):
         emit(ev.Remark(text=f"Uncommitted changes are taken along: {listing(taken)}."))

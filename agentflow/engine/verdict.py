@@ -113,7 +113,7 @@ async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: 
 async def _judge_check(
     verdict: Verdict, gate: Gate, found: Comparisons, kind: str
 ) -> Literal["passes", "fails", "no tests", "unknown"]:
-    checked, rejection = found.by_kind[kind], found.faults.get(kind)
+    checked, rejection = found.by_kind[kind], found.rejections.get(kind)
     if not rejection:
         await checked.seek_green_run()
     command, result = checked.new_command or checked.old_command or "", checked.after

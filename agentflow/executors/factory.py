@@ -41,7 +41,7 @@ def create_executor(
         return RemoteExecutor(config, repo, models.budget, emit)
     sandbox = None if spec.in_place else create_sandbox(config)
     if sandbox:
-        emit(Remark(text=sandbox.summary, topic="sandbox" if sandbox.confined else None))
+        emit(Remark(text=sandbox.summary, topic="sandbox" if sandbox.enabled else None))
     dependencies = AgentDependencies(config, models, emit, sandbox, tools, middleware)
     _require_agents(dependencies, spec)
     return LocalExecutor(dependencies, repo, Path(spec.folder))

@@ -13,7 +13,7 @@ from agentflow.settings.cross_validation import check_layers
 from agentflow.settings.layers import SETTINGS_FILE, Layer
 from agentflow.settings.paths import bundled
 from agentflow.settings.syntax import parse_yaml
-from agentflow.settings.trust import settings_claims
+from agentflow.settings.trust import settings_requests
 
 DESIGN_TRIES = 3
 _FENCED = re.compile(r"^```[\w ]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -58,7 +58,7 @@ def validate_team(text: str) -> None:
     if layer.get("tool_folders"):  # Listing what needs trust would read every file in the folder.
         cause = "This would need trust."
         raise error(("tool_folders",), cause, "Leave it out.", code="team_needs_trust")
-    for claim in settings_claims(layer, nowhere):
+    for claim in settings_requests(layer, nowhere):
         cause = f"{claim.reason}, which would need trust."
         raise InputError(cause, "Leave that out.", code="team_needs_trust")
 

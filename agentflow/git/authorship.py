@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agentflow.core import events as ev
-from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import AgentflowError
+from agentflow.ecosystems.generated import in_dependency
 from agentflow.git.artifacts import Origin, is_cache
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.files import signature

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import InputError
+from agentflow.ecosystems.generated import in_dependency
 from agentflow.git.repository import Repository
 from agentflow.settings.env_files import file_secrets, read_assignments
 from agentflow.settings.files import MAX_FILE_CHARS

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from posixpath import basename, dirname, splitext
 
-from agentflow.core.dependencies import in_dependency
 from agentflow.core.text import headline, listing
-from agentflow.git.imports import Modules
+from agentflow.ecosystems.generated import in_dependency
+from agentflow.git.imports import ImportResolver
 from agentflow.git.outlines import MAX_BYTES, outlines
 from agentflow.git.repository import Repository
 from agentflow.git.symbols import is_source
@@ -45,7 +45,7 @@ def repository_map(repo: Repository, commit: str, goal: str, max_tokens: int) ->
     defined = {path: _words(" ".join(names)) & wanted for path, names in symbols.items()}
     for path, score in _relevance(defined, len(blobs)).items():
         scores[path] += score
-    modules = Modules(sources)
+    modules = ImportResolver(sources)
     imports = {path: modules.imported_by(path, found.imports) for path, found in outlined.items()}
     importers = Counter(target for targets in imports.values() for target in targets)
     ranked = _best_first(blobs, _with_neighbours(scores, imports, importers))
@@ -101,7 +101,7 @@ def _with_neighbours(
     def gain(target: str) -> float:
         return neighbour.get(target, 0) + math.log1p(importers[target])
 
-    # Go imports folders.
+    # Some languages import folders.
     return {path: own + gain(path) + gain(f"{dirname(path)}/") for path, own in scores.items()}
 
 

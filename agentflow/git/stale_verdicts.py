@@ -5,7 +5,7 @@ from functools import partial
 
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
-from agentflow.core.report import Report
+from agentflow.core.report import Report, Stale
 from agentflow.git.command import Git
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths
@@ -41,9 +41,9 @@ def withdraw_stale_verdicts(
             _withdraw(report, "unknown", f"cannot be read: {error.cause.rstrip('.')}")
         return
     for report in doubted:
-        held = next(filter(None, map(trees.get, _refs(report))), None)
-        if held and held != trees.get(report["tip"]):
-            since = f"the run judged it at {report['tip'][:10]}"
+        held, tip = next(filter(None, map(trees.get, _refs(report))), None), str(report["tip"])
+        if held and held != trees.get(tip):
+            since = f"the run judged it at {tip[:10]}"
             _withdraw(report, "changed", f"has changed since {since}, so it is not verified")
         elif not held and report["tip"] != report["base"]:
             _withdraw(report, "gone", "is gone, so nothing is verified")
@@ -54,17 +54,17 @@ def _refs(report: Report) -> Iterator[str]:
     yield f"refs/heads/{report['branch']}"
     from agentflow.git.repository import saved_ref  # At the top, it would slow `status`.
 
-    yield saved_ref(report["branch"])
+    yield saved_ref(str(report["branch"]))
 
 
 def _trees(git: Git, reports: list[Report]) -> dict[str, str]:
     """The tree of each of the reports' refs and commits that exists."""
-    names = [name for report in reports for name in (*_refs(report), report["tip"])]
+    names = [name for report in reports for name in (*_refs(report), str(report["tip"]))]
     wanted = "".join(f"{name}^{{tree}}\n" for name in names).encode()
     lines = git.run("cat-file", "--batch-check=%(objectname)", stdin=wanted).line.split("\n")
     return {name: line for name, line in zip(names, lines, strict=True) if " " not in line}
 
 
-def _withdraw(report: Report, stale: str, why: str) -> None:
+def _withdraw(report: Report, stale: Stale, why: str) -> None:
     reason = f"{report['reason']} The branch {report['branch']} {why}.".strip()
-    report.update(stale=stale, verified=None, checks=[], reason=reason)
+    report.update({"stale": stale, "verified": None, "checks": [], "reason": reason})

@@ -6,14 +6,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from agentflow.core.dependencies import in_dependency
+from agentflow.ecosystems.generated import Trait, in_dependency, markers
 from agentflow.git.artifacts import Artifacts, Origin, is_cache, is_code, is_output_name
 from agentflow.git.changes import Selection, Status
 from agentflow.git.files import changed_after, is_file, is_folder, is_under
 
 # An install or a build writes many files at once, and an agent that patches one writes few.
 _MAX_PATCHED = 20
-_PACKAGE_RECORDS = {"package.json", "RECORD"}  # Installing even one small package writes one.
+_PACKAGE_RECORDS = set(markers(Trait.PACKAGE))  # Installing even one small package writes one.
 _FILES_SAMPLED = 50
 
 

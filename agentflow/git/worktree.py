@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agentflow.core.dependencies import in_dependency
+from agentflow.ecosystems.generated import in_dependency
 from agentflow.git import changes
 from agentflow.git.authorship import Authorship
 from agentflow.git.changes import FileChange, Selection, Status

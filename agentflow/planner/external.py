@@ -43,7 +43,7 @@ class ExternalPlanner:
 
     async def reply(self, request: ModelRequest) -> Reply:
         # No task's id starts with an underscore.
-        worktree = await in_thread(Worktree.open, self.repo, self.run, "_plan", self.tip())
+        worktree = await in_thread(Worktree.add, self.repo, self.run, "_plan", self.tip())
         try:
             prompt = _prompt(request)
             said = await self.agent.ask(worktree.path, self.emit, None, prompt, read_only=True)

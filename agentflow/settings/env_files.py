@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import InputError
 from agentflow.core.secrets import Secret
+from agentflow.ecosystems.generated import in_dependency
 from agentflow.settings.document import error_at
 from agentflow.settings.files import MAX_FILE_CHARS
 from agentflow.settings.key_files import key_assignments

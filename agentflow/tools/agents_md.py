@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import ToolError
+from agentflow.ecosystems.generated import in_dependency
 from agentflow.git.artifacts import is_env_file
 from agentflow.prompts import render
 from agentflow.tools.folder import Folder

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from pathlib import PurePosixPath
 
-from agentflow.core.dependencies import in_dependency
 from agentflow.core.errors import ToolError
 from agentflow.core.events import ignore
 from agentflow.core.protocols import Tool
-from agentflow.git.blobs import Blob, list_blobs
+from agentflow.ecosystems.generated import in_dependency
 from agentflow.git.repository import Repository
+from agentflow.git.trees import Blob, list_blobs
 from agentflow.tools.files import PathTools
 from agentflow.tools.grep import grep_tool
 from agentflow.tools.toolbox import MAX_RESULT_CHARS

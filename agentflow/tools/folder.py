@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from agentflow.core.dependencies import DEPENDENCY_FOLDERS, PRODUCED_MARKS
 from agentflow.core.errors import ToolError
+from agentflow.ecosystems.generated import Trait, in_dependency, markers
 from agentflow.tools.tree import (
     MAX_FILE_BYTES,
     File,
@@ -92,14 +92,14 @@ class Folder:
         with suppress(ToolError), self._parent(f"{folder}/*") as (descriptor, _):
             entries = _entries(descriptor)
             names = {entry.name for entry in entries}
-            if not top and not names.isdisjoint(PRODUCED_MARKS):
+            if not top and not names.isdisjoint(markers(Trait.UNSEARCHED)):
                 return
             if ".gitignore" in names:
                 ignores = self._ignores(folder) + ignores
             for entry in entries:
                 name = child(folder, entry.name)
                 if entry.is_dir(follow_symlinks=False):
-                    if entry.name not in DEPENDENCY_FOLDERS and not _ignored(f"{name}/", ignores):
+                    if not in_dependency(entry.name) and not _ignored(f"{name}/", ignores):
                         folders.append(name)
                 elif wanted(name) and not _ignored(name, ignores):
                     with suppress(OSError, ToolError), _opened(descriptor, entry.name) as opened:

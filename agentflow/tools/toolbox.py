@@ -74,6 +74,7 @@ class Toolbox:
                 failed=result.failed,
                 output=result.text,
                 seconds=time.monotonic() - started,
+                code=result.code,
             )
         )
         return result

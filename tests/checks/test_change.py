@@ -66,7 +66,7 @@ def change_of(tmp_path):
         config = make_config(folder)
         repo = Repository.open(config.paths, config.environ)
         change = SplitChange(repo, old, new, command, [])
-        return change, lambda path: repo.read(change.old_tests_on_new_code(), path)
+        return change, lambda path: repo.cat_file(change.old_tests_on_new_code(), path)
 
     return make
 

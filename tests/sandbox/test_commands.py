@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from agentflow.core.errors import InputError, TaskFailed
 from agentflow.core.network import HostFilter
 from agentflow.core.secrets import REDACTED, Secrets
-from agentflow.process import MAX_OUTPUT_BYTES, Output, run_sync
+from agentflow.process import MAX_OUTPUT_BYTES, BoundedOutput, run_sync
 from agentflow.sandbox.factory import create_sandbox
 from tests.sandbox.user import KEY, output_of
 from tests.support.repos import write_program
@@ -105,7 +105,7 @@ async def test_an_open_shell_has_the_callers_environment(user):
 @given(st.integers(0, 120), st.integers(0, 120), st.integers(1, 50))
 def test_no_piece_of_a_key_survives_the_cut(before, after, chunk):
     data = b"." * before + b"QWERTYUIOP" + b"." * after
-    output = Output(100)
+    output = BoundedOutput(100)
     for start in range(0, len(data), chunk):
         output.add(data[start : start + chunk])
     assert not set(output.text(Secrets(["QWERTYUIOP"]))) & set("QWERTYUIOP")

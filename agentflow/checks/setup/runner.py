@@ -105,13 +105,13 @@ class SetupRunner:
 
     def _prepare(self) -> tuple[IndexHosts, TrustedSetup]:
         repo, commit = self.repo, own_commit(self.repo, self.base)
-        committed, copied = repo.files(commit), index_settings(repo.local_files())
+        committed, copied = repo.ls_tree(commit), index_settings(repo.local_files())
 
         def read(path: str) -> bytes | None:
             with suppress(OSError):
                 if path in copied:
                     return (repo.paths.root / path).read_bytes()
-            return repo.read(commit, path)
+            return repo.cat_file(commit, path)
 
         project = ProjectFiles({*committed, *copied}, cache(read))
         indexes = IndexHosts(self.config, project, partial(self.sandbox.shell, empty_cache=True))

@@ -28,7 +28,7 @@ _BY_A_RUN = re.compile(r"^Agentflow-Run: ", re.M)
 
 def own_commit(repo: Repository, base: str) -> str:
     """`base`, without the commits at its tip that a run made and the user has not merged."""
-    head = repo.resolve("HEAD")
+    head = repo.rev_parse("HEAD")
     log = ("rev-list", "--first-parent", "--no-commit-header", "--format=%P%n%B%x00", base)
     for entry in repo.git.run(*log, *([f"^{head}"] if head else []), "--").fields:
         if not _BY_A_RUN.search(entry):
@@ -88,7 +88,7 @@ class TrustedSetup:
     def _open(self) -> Worktree:
         folders = self._folders
         folders.remove()  # A killed run may have left it.
-        return Worktree.open(
+        return Worktree.add(
             folders.repo, folders.files.parent.name, folders.files.name, self._commit
         )
 

@@ -18,7 +18,7 @@ from agentflow.sandbox.factory import unsandboxed_shell
 from agentflow.sandbox.program import (
     SHOWN_CHARS,
     Program,
-    fill_blanks,
+    fill_placeholders,
     with_retries,
 )
 from agentflow.settings.config import Config
@@ -172,12 +172,12 @@ class _NodeRunner:
 
     async def _run_command(self, step: Step, item: Data, given: Data, file: Path) -> Data:
         session, runs = self.turn.session, step.runs
-        blanks = {**self._blanks(step, item), "input_file": str(file)}
-        env = {f"AGENTORK_{name.upper()}": value for name, value in blanks.items() if value}
-        env["AGENTORK_INSTANCE_ID"] = ":".join(filter(None, [step.node, blanks["task_id"]]))
+        placeholders = {**self._placeholders(step, item), "input_file": str(file)}
+        env = {f"AGENTORK_{name.upper()}": value for name, value in placeholders.items() if value}
+        env["AGENTORK_INSTANCE_ID"] = ":".join(filter(None, [step.node, placeholders["task_id"]]))
         program = Program(
-            words=runs.command,
-            blanks={**blanks, "input_json": json.dumps(given, ensure_ascii=False)},
+            argv=runs.command,
+            placeholders={**placeholders, "input_json": json.dumps(given, ensure_ascii=False)},
             env={**runs.env, **env},
             timeout=runs.timeout_sec if runs.timeout_sec > 0 else None,
         )
@@ -227,15 +227,17 @@ class _NodeRunner:
                 _write_json(self._path(target.path, step, item), output)
 
     def _path(self, template: str, step: Step, item: Data) -> Path:
-        return self.turn.session.shell.folder / fill_blanks(template, self._blanks(step, item))
+        return self.turn.session.shell.folder / fill_placeholders(
+            template, self._placeholders(step, item)
+        )
 
     def _folder(self, step: Step) -> Path:
-        return Path(self._blanks(step, {})["run_dir"], "nodes", quote(step.node, safe=""))
+        return Path(self._placeholders(step, {})["run_dir"], "nodes", quote(step.node, safe=""))
 
-    def _blanks(self, step: Step, item: Data) -> dict[str, str]:
+    def _placeholders(self, step: Step, item: Data) -> dict[str, str]:
         session = self.turn.session
         run = session.run_info.run
-        folder = session.shell.folder / fill_blanks(self.node_task.run_dir, {"run_id": run})
+        folder = session.shell.folder / fill_placeholders(self.node_task.run_dir, {"run_id": run})
         task = "" if item.get("id") is None else str(item["id"])
         return {"run_id": run, "run_dir": str(folder), "node_id": step.node, "task_id": task}
 

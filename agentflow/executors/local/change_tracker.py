@@ -11,11 +11,10 @@ from agentflow.executors.local.uncommitted import UncommittedWork
 from agentflow.git import changes
 from agentflow.git.changes import Selection
 from agentflow.git.command import os_errors_halt_run
+from agentflow.git.files import changed_after, filesystem_time, signature
 from agentflow.git.large import large_names
 from agentflow.git.repository import Repository
-from agentflow.git.untracked import changed_after
 from agentflow.git.worktree import Worktree
-from agentflow.git.worktree_paths import filesystem_time
 from agentflow.tools.folder import Folder
 from agentflow.tools.tree import File, PathNotFound
 
@@ -62,7 +61,7 @@ class ChangeTracker:
         self._untold.add(path)
         self._authorship.provided.pop(path, None)
         is_new = path not in self._authorship.written
-        self._authorship.written[path] = changes.signature(self.worktree.path / path)
+        self._authorship.written[path] = signature(self.worktree.path / path)
         if is_new:
             self._needs_scan = self._new_files = True
             self.worktree.store_authorship()
@@ -83,16 +82,16 @@ class ChangeTracker:
         self._authorship.writing_since = None
         self.worktree.store_authorship()
 
-    def snapshot(self, message: str, *, hold_large: bool = True) -> str:
+    def commit(self, message: str, *, hold_large: bool = True) -> str:
         if self._dirty or self._ran_command or self.has_large_files:
             self._dirty = self._needs_scan = self._new_files = False
-            self._set_selection(self.worktree.snapshot(message, hold_large=hold_large))
+            self._set_selection(self.worktree.commit(message, hold_large=hold_large))
             self.uncommittable = self.selection.uncommittable
             self.uncommitted.save(self.selection.uncommitted)
         return self.worktree.head
 
     def commit_large_files(self) -> None:
-        self.snapshot("Add large files", hold_large=False)
+        self.commit("Add large files", hold_large=False)
         self.flag_large_files()
 
     def flag_large_files(self) -> None:
@@ -103,15 +102,15 @@ class ChangeTracker:
         head = self.worktree.head
         added = set(self._repo.changed_files(f"{head}^", head))
         if added.isdisjoint(self._repo.changed_files(self.base, tip)):
-            self.worktree.uncommit()
+            self.worktree.undo_commit()
             self.mark_written(None)
             self.uncommitted.flag_large([])
 
     def discard_uncommitted(self) -> None:
-        """Undo what a check or a reviewer has written since the last snapshot."""
-        self.worktree.switch(self.worktree.head)
+        """Undo what a check or a reviewer has written since the last commit."""
+        self.worktree.reset_and_clean(self.worktree.head)
         self.uncommitted.restore()
-        now = self.worktree.pending()
+        now = self.worktree.preview_commit()
         self._disown(
             now.saved.keys() - self.uncommitted.saved.paths,
             now.excluded.keys() - self.selection.excluded.keys(),
@@ -139,7 +138,7 @@ class ChangeTracker:
             new = (path for path in now if not (path in before or self._authorship.names(path)))
             return {path for path in new if changed_after(self.worktree.path / path, began - 1)}
 
-        now, before = self.worktree.pending(), self.selection
+        now, before = self.worktree.preview_commit(), self.selection
         self._disown(made(now.saved, before.saved), made(now.excluded, before.excluded))
 
     @os_errors_halt_run()
@@ -153,7 +152,7 @@ class ChangeTracker:
         self.uncommitted.save_with_warning(excluded, "Made by a command, and not committed")
 
     def changed(self) -> list[str]:
-        """What the last snapshot adds to the run's branch, with the large files that wait."""
+        """What the last commit adds to the run's branch, with the large files that wait."""
         head = self.worktree.head
         committed = [] if head == self.base else self._repo.changed_files(self.base, head)
         return sorted({*committed, *self.selection.large})
@@ -163,8 +162,8 @@ class ChangeTracker:
         large = large_names(self.worktree.path, self.selection.large)
         return diff + (f"\nToo large to show: {listing(large)}" if large else "")
 
-    def catch_up(self, tip: str) -> None:
-        if tip != self.base and self.worktree.catch_up(tip):
+    def merge_if_clean(self, tip: str) -> None:
+        if tip != self.base and self.worktree.merge_if_clean(tip):
             self._set_base(tip)
 
     def merge(self, tip: str) -> list[str]:
@@ -177,7 +176,7 @@ class ChangeTracker:
                 self.commit_large_files()
             what = "Not committed, and replaced by another task's files"
             self.uncommitted.save_with_warning(replaced & set(self.uncommitted.saved.paths), what)
-        conflicts = self.worktree.merge_tip(tip)
+        conflicts = self.worktree.merge(tip)
         self.uncommitted.restore(work - set(replaced))
         self._set_base(tip)
         return conflicts
@@ -205,7 +204,7 @@ class ChangeTracker:
     def _find_written(self) -> None:
         if self._needs_scan:
             self._needs_scan = self._new_files = False
-            self._set_selection(self.worktree.pending())
+            self._set_selection(self.worktree.preview_commit())
 
     def _set_selection(self, selection: Selection) -> None:
         self.selection = selection

@@ -24,7 +24,7 @@ from agentflow.git.repository import Repository
 from agentflow.git.stops import StopRecorder, record_stop
 from agentflow.git.worktree import Worktree, holds_work
 from agentflow.git.worktree_paths import worktree_names
-from agentflow.sandbox.factory import open_shell
+from agentflow.sandbox.factory import create_unsandboxed_shell
 
 
 class LocalExecutor:
@@ -55,7 +55,9 @@ class LocalExecutor:
         state, name = AttemptState.replay(request.checkpoint), name or request.key
         is_new = name not in self._environments
         if is_new and request.tip is None:
-            self._environments[name] = TaskEnvironment(open_shell(self._config, self._folder))
+            self._environments[name] = TaskEnvironment(
+                create_unsandboxed_shell(self._config, self._folder)
+            )
         elif is_new:
             await in_thread(self._open_environment, name, request, state)
         session = LocalSession(request, engine, self._environments[name], state, self._dependencies)
@@ -75,7 +77,7 @@ class LocalExecutor:
         if environment := self._environments.get(key):
             await environment.shell.close()
             if files := environment.files:
-                commit = await in_thread(files.snapshot, f"Unfinished work on {key}")
+                commit = await in_thread(files.commit, f"Unfinished work on {key}")
                 files.uncommitted.report(self._emit)
                 return commit, files.uncommitted.saved
         return None
@@ -91,9 +93,9 @@ class LocalExecutor:
         await environment.shell.close()
         if files := environment.files:
             worktree = files.worktree
-            self._stops.unwatch(worktree.folders)
+            self._stops.unwatch(worktree.paths)
             if keep:
-                await in_thread(record_stop, worktree.folders, worktree.git)
+                await in_thread(record_stop, worktree.paths, worktree.git)
                 return
             await in_thread(files.save_leftovers)
             files.uncommitted.report(self._emit)
@@ -128,7 +130,7 @@ class LocalExecutor:
         assert self._repo and sandbox and self._setups
         self._opened.add(name)
         files = open_worktree(self._repo, self._run, name, request, state)
-        self._stops.watch(files.worktree.folders, files.worktree.git)
+        self._stops.watch(files.worktree.paths, files.worktree.git)
         shell = sandbox.shell(files.worktree.path)
         setup = self._setups.create(files.worktree, shell, request.task)
         self._environments[name] = TaskEnvironment(shell, files, setup)

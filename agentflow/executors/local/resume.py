@@ -8,13 +8,12 @@ from agentflow.core.text import clip, listing
 from agentflow.executors.local.attempt_state import AttemptState
 from agentflow.executors.local.change_tracker import ChangeTracker
 from agentflow.git.artifacts import Artifacts, Origin
-from agentflow.git.changes import is_file
 from agentflow.git.command import os_errors_halt_run
-from agentflow.git.edits import Edits, PendingEdits, merge_edits
-from agentflow.git.recovery import rescue
+from agentflow.git.edits import PendingEdits, UserEdits, merge_edits
+from agentflow.git.files import delete, is_file
+from agentflow.git.recovery import save_unfinished_work
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
-from agentflow.git.worktree_paths import delete
 from agentflow.prompts import render
 
 _DIFF_CHARS = 8_000
@@ -28,7 +27,7 @@ def open_worktree(
     assert request.tip
     worktree = Worktree(repo, run, name, state.commit or request.tip, request.branch)
     base = worktree.selector.base = state.base or request.tip
-    rescued = rescue(worktree, resuming=True)
+    rescued = save_unfinished_work(worktree, resuming=True)
     authorship = worktree.selector.authorship
     authorship.listed, authorship.writing_since = list(request.task.files), None
     # A checkpoint of format 1 does not say which uncommitted files were there.
@@ -36,7 +35,7 @@ def open_worktree(
         checkpointed = (state.saved or Saved()).paths
         _undo_unfinished(worktree, set(rescued.uncommitted) - set(checkpointed))
     worktree.store_authorship()
-    worktree.check_out()
+    worktree.checkout()
     files = ChangeTracker(repo, worktree, base, request.task.id, request.key)
     if rescued.damaged:
         files.uncommitted.warn(f"The worktree of {request.key} was damaged, and has been restored.")
@@ -76,12 +75,12 @@ def _restore(files: ChangeTracker, saved: Saved, state: AttemptState) -> None:
 
 
 def _take_edits(
-    repo: Repository, files: ChangeTracker, edits: Edits, state: AttemptState, tip: str
+    repo: Repository, files: ChangeTracker, edits: UserEdits, state: AttemptState, tip: str
 ) -> None:
     worktree = files.worktree
     # The user saw what the worker had merged after its checkpoint.
     if (seen := repo.merge_base(edits.start, tip)) and not repo.contains(files.base, seen):
-        files.catch_up(seen)
+        files.merge_if_clean(seen)
     before = worktree.head
     if (tree := merge_edits(repo, before, edits)) != repo.tree(before):
         worktree.commit_tree(tree, "Add the user's edits")
@@ -97,7 +96,7 @@ def _take_edits(
     if paths := sorted({*committed, *edits.saved.paths, *edits.removed}):
         files.mark_written(None)
         files.mark_untold(committed)
-        files.snapshot("Add the user's edits")
+        files.commit("Add the user's edits")
         diff = clip(repo.diff(before, worktree.head), _DIFF_CHARS).rstrip()
         shown = f"```diff\n{repo.secrets.redact(diff)}\n```" if diff else ""
         state.unread.append(render("notice_edits", paths=listing(paths, 50), diff=shown))

@@ -102,7 +102,7 @@ class LocalSession:
         self._report_round()
         tip = None if self._reviewing else await self._inbox.sync()
         if (files := self.files) and tip and tip != files.base:
-            await in_thread(files.catch_up, tip)
+            await in_thread(files.merge_if_clean, tip)
             if files.base == tip:
                 self._inbox.mark_merged()
 
@@ -116,7 +116,7 @@ class LocalSession:
 
     async def commit(self) -> None:
         if (files := self.files) and not self._reviewing:
-            await in_thread(files.snapshot, f"Work on {self.task.id}, round {self.state.rounds}")
+            await in_thread(files.commit, f"Work on {self.task.id}, round {self.state.rounds}")
             self.state.commit, self.state.base = files.worktree.head, files.base
             self.state.saved = files.uncommitted.saved
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from agentflow.core import events as ev
 from agentflow.core.checkpoints import Saved
 from agentflow.core.text import listing
-from agentflow.git.changes import signature
+from agentflow.git.files import signature
 from agentflow.git.worktree import Worktree
 
 

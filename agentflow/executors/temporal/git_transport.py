@@ -9,7 +9,7 @@ from pathlib import Path
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
-from agentflow.git.command import ANY_STATUS, Output
+from agentflow.git.command import ANY_STATUS, GitOutput
 from agentflow.git.repository import Repository
 from agentflow.settings.stored import restore
 from agentflow.store.lines import replace_text
@@ -78,13 +78,13 @@ def remove_refs(repo: Repository, run_folder: Path) -> int:
         # A commit with the trailer is a candidate of the merge queue, made of tasks' own commits.
         work = ("--invert-grep", f"--grep=^Agentflow-Run: {run_folder.name}$", *commits[some])
         for commit in repo.git.run("rev-list", *work, "--not", "--all").line.split():
-            repo.rescue(run_folder.name, commit)
+            repo.save_commit(run_folder.name, commit)
         _call(repo, (*_PUSH, "--delete"), remote, *refs[some])
     file.unlink()
     return len(refs)
 
 
-def _call(repo: Repository, command: tuple[str, ...], remote: str, *refs: str) -> Output:
+def _call(repo: Repository, command: tuple[str, ...], remote: str, *refs: str) -> GitOutput:
     git = repo.git.with_env(GIT_TERMINAL_PROMPT="0")
     git = git.with_settings(["http.lowSpeedLimit=1", "http.lowSpeedTime=60"])
     output = git.run(*command, "--", remote, *refs, accept=ANY_STATUS)

@@ -28,7 +28,7 @@ from agentflow.executors.temporal.messages import (
     pack,
     unpack,
 )
-from agentflow.git.repository import SAVED, Repository, rescue_ref
+from agentflow.git.repository import SAVED, Repository, saved_ref
 from agentflow.models.budget import RunBudget, worst_case
 from agentflow.models.prices import Tokens
 from agentflow.store.codec import decode, decode_record, validate
@@ -180,7 +180,7 @@ class RemoteJob:
             self._kept = commit
         if saved and saved != self._saved:
             await self._transport.fetch(saved)
-            await in_thread(self._repo.rescue, self._attempt_name(), saved)
+            await in_thread(self._repo.save_commit, self._attempt_name(), saved)
             self._saved = saved
 
     def _attempt_name(self) -> str:
@@ -191,7 +191,7 @@ class RemoteJob:
     def _place_here(self, place: str) -> str:
         """Saved files come here under a ref of ours. A folder of them stays on the worker."""
         if place.startswith(SAVED):
-            return rescue_ref(self._attempt_name(), place.rpartition("-")[2])
+            return saved_ref(self._attempt_name(), place.rpartition("-")[2])
         return f"{place}, on worker {self.worker}"
 
     async def _reserve(self, prompt: int, output: int, least: float, most: float) -> int:
@@ -231,5 +231,5 @@ def _advance(repo: Repository, branch: str, commit: str) -> None:
     """What the branch held beyond the checkpoint that a worker started from is saved first."""
     if (tip := repo.ensure_branch(branch, commit)) != commit:
         if not repo.contains(commit, tip):
-            repo.rescue_from(branch, tip)
-        repo.move_branch(branch, commit, tip)
+            repo.save_commit(branch, tip)
+        repo.update_branch(branch, commit, tip)

@@ -12,9 +12,9 @@ from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.executor import TaskRequest
 from agentflow.core.plan import Task
 from agentflow.core.text import listing
-from agentflow.git.blobs import list_tree
 from agentflow.git.preflight import lfs_attributes
 from agentflow.git.repository import Repository
+from agentflow.git.trees import list_tree
 from agentflow.settings.config import Config
 from agentflow.settings.layers import MCP_FILE
 from agentflow.settings.schema import Settings

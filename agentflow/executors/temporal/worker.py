@@ -32,8 +32,8 @@ from agentflow.executors.temporal.messages import (
 )
 from agentflow.executors.temporal.worker_run import WorkerRun
 from agentflow.git.command import Git
+from agentflow.git.files import delete
 from agentflow.git.repository import Repository
-from agentflow.git.worktree_paths import delete
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.load import load_config

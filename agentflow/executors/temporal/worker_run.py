@@ -34,7 +34,6 @@ from agentflow.git.repository import Repository
 from agentflow.models.registry import ModelRegistry
 from agentflow.sandbox.factory import Sandbox
 from agentflow.settings.config import Config
-from agentflow.settings.secret_sources import exempt_committed
 from agentflow.store.codec import validate
 
 
@@ -107,8 +106,7 @@ class WorkerRun:
         newest, *others = commits_needed(work)
         await self._transport.fetch(newest, *others)
         if base := self._unsearched_base:
-            repo = self._repo
-            await in_thread(exempt_committed, repo.secrets, repo.paths.root, repo.environ, base)
+            await in_thread(self._repo.exempt_committed_secrets, base)
             self._unsearched_base = None
         # With a ref to offer, the next fetch brings only what is new.
         mark = ("request-ref", "refs/heads/fetched", str(newest))

@@ -14,7 +14,12 @@ from mcp import ClientSession, McpError, types
 
 from agentflow.core.errors import ToolError
 from agentflow.core.messages import Image, ToolResult, ToolSpec
-from agentflow.process import interpreter, script_environment, temporary_folder, tethered
+from agentflow.process import (
+    interpreter,
+    script_environment,
+    temporary_folder,
+    with_parent_lifetime,
+)
 from agentflow.tools.mcp import relay
 from agentflow.tools.mcp.server import LocalLaunch, RemoteLaunch
 
@@ -121,7 +126,9 @@ class McpSession:
                 "sse_read_timeout": None,  # An open session is silent between calls.
                 "httpx_client_factory": self._http_client,
             }
-        command, *args = tethered([str(interpreter()), "-IS", relay.__file__, log, *launch.argv])
+        command, *args = with_parent_lifetime(
+            [str(interpreter()), "-IS", relay.__file__, log, *launch.argv]
+        )
         # It is hex-encoded, since the adapter would expand whatever looks like a variable.
         env = script_environment() | {relay.ENVIRONMENT: json.dumps(launch.env).encode().hex()}
         return {
