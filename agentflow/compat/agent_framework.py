@@ -38,7 +38,9 @@ def translate(document: Document) -> Document:
     agent = validate(_Definition, document, foreign=True)
     provider, name = agent.provider, role_name(agent.name)
     if provider.type == "openai-compatible" and not provider.baseUrl:
-        raise document.error(("provider",), "`provider` has no `baseUrl`.", "Add it.")
+        raise document.error(
+            ("provider",), "`provider` has no `baseUrl`.", "Add it.", code="bad_import"
+        )
     model = f"{'copilot' if provider.type == 'copilot' else 'openai'}:{provider.model}"
     limits = {
         "context_window": provider.maxInputTokens,
@@ -61,7 +63,7 @@ def _role(agent: _Definition, document: Document) -> dict[str, Any]:
         if tool not in BUILT_IN_TOOLS and "__" not in tool:
             cause = f"{tool!r} is a JavaScript tool, which agentflow cannot load."
             cure = f"Serve it over MCP, and name it as SERVER__{tool}."
-            raise document.error(("tools", index), cause, cure)
+            raise document.error(("tools", index), cause, cure, code="bad_import")
     role: dict[str, Any] = {
         "description": agent.description,
         "prompt": agent.instructions,

@@ -51,7 +51,9 @@ def translate(document: Document) -> Document:
         where: Where = ("specialists", index)
         name = role_name(specialist.name)
         if name in roles:
-            raise document.error(where, f"Two specialists are named {name!r}.", "Rename one.")
+            raise document.error(
+                where, f"Two specialists are named {name!r}.", "Rename one.", code="bad_import"
+            )
         own = [tool for tool in specialist.tools or () if tool in BUILT_IN_TOOLS]
         others = [tool for tool in specialist.tools or () if tool not in own]
         if others and not servers:
@@ -78,7 +80,9 @@ def _servers(manifest: _Manifest, document: Document) -> dict[str, Any]:
         url = source.removeprefix("mcp:").strip()
         if not url.startswith(("http://", "https://")):
             cure = "Write mcp:http://HOST:PORT/mcp."
-            raise document.error(("tools", index), f"{source!r} has no HTTP address.", cure)
+            raise document.error(
+                ("tools", index), f"{source!r} has no HTTP address.", cure, code="bad_import"
+            )
         servers[f"pack{index + 1}" if index else "pack"] = {"url": url}
     return servers
 
@@ -86,4 +90,4 @@ def _servers(manifest: _Manifest, document: Document) -> dict[str, Any]:
 def _typescript(document: Document, where: Where, name: str) -> InputError:
     cause = f"{name!r} stands for TypeScript tools, which agentflow cannot load."
     cure = "Let agentpack serve them, and name its MCP endpoint as `tools: mcp:URL`."
-    return document.error(where, cause, cure)
+    return document.error(where, cause, cure, code="bad_import")

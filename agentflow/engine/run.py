@@ -34,7 +34,7 @@ async def execute(context: RunContext) -> None:
         end.reason, end.code = str(halt), halt.code
         end.limit = halt.limit if isinstance(halt, LimitReached) else None
     except OSError as error:
-        end.reason, end.code = f"{error}. Mend that, then resume.", "os_error"
+        end.reason, end.code = f"{error}. Mend that, then resume.", "file_error"
     except AgentflowError as error:
         end.reason, end.code = str(error), error.code
         raise

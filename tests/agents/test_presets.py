@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from agentflow import Project
 from agentflow.agents.presets import PRESETS
 from agentflow.core import events as ev
-from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
 from agentflow.settings import cross_validation
+from tests.support.errors import refusal
 from tests.support.repos import git
 from tests.support.runs import deploy, resume, run_flow, task
 
@@ -57,10 +57,10 @@ def test_the_settings_know_each_preset_by_its_programs_name():
 
 
 def test_a_missing_program_or_a_budget_is_refused_before_the_run(repo, program):
-    with pytest.raises(InputError, match=r"Aider is not on PATH.*aider-chat"):
+    with refusal("agent_not_installed", "Aider.*aider-chat"):
         run_flow(repo, [task("a", agent="aider")], env=program.env)
     program.plays("aider")
-    with pytest.raises(InputError, match="cannot bound what Aider spends"):
+    with refusal("budget_unsupported", "Aider"):
         deploy(repo, {}, env=program.env, agent="aider", max_tokens=1000)
     assert git(repo, "branch", "--list", "agentflow*") == ""
 

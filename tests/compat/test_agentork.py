@@ -12,6 +12,7 @@ from agentflow.core import events as ev
 from agentflow.core.errors import InputError
 from agentflow.flows.load import load_flow
 from tests.support.cli import COMMAND, agentflow
+from tests.support.errors import refusal
 from tests.support.runs import Cues, Ran
 
 PRELUDE = """
@@ -172,7 +173,8 @@ def test_on_error_continues_or_retries(here):
 
 def test_a_node_is_ended_at_its_time_limit(here):
     ran = here.run(workflow(node("a", "time.sleep(600)", runs={"timeout_sec": 0.2})))
-    assert "timed out after 0.2 s" in ran.tasks["a"]["summary"]
+    assert ran.tasks["a"]["code"] == "program_timed_out"
+    assert "0.2 s" in ran.tasks["a"]["summary"]
 
 
 def test_a_join_after_uneven_branches_runs_once_and_no_branch_waits_for_another(here):
@@ -393,5 +395,5 @@ def test_what_a_task_stores_does_not_grow_with_the_chain(here):
 def test_a_repository_cannot_run_a_node_without_trust(repo):
     stage = {"run_dir": ".", "steps": [{"node": "a", "agent": "a", "runs": {"command": ["true"]}}]}
     (repo / "agentflow.yaml").write_text(json.dumps({"agents": {"a": {"agentork": stage}}}))
-    with pytest.raises(InputError, match="outside the sandbox"):
+    with refusal("untrusted", "sandbox"):
         Project(repo).deploy("Do it.")

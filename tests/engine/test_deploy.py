@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from agentflow import InputError, Project
+from agentflow import Project
 from agentflow.core import events as ev
+from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, plan
 from tests.support.repos import git, make_repo, write_files
 from tests.support.runs import Cues, bash, conduct, deploy, task, write
@@ -95,7 +96,7 @@ def test_a_json_array_of_goals_is_a_plan(repo):
 def test_a_model_that_only_talks_fails_the_run_and_its_claims_are_not_passed_on(repo):
     ran = deploy(repo, {None: ["I have fixed everything."]})
     assert (ran.status, ran.report["answer"], ran.commits()) == ("failed", "", [])
-    assert "unusable replies" in ran.report["reason"]
+    assert ran.report["code"] == "unusable_replies"
 
 
 def test_the_supervisor_may_refuse_the_task(repo):
@@ -115,7 +116,7 @@ def test_a_task_that_listed_files_and_changed_nothing_has_failed(repo):
     tasks = plan(task("a", files=["a.txt"]), task("b", needs=["a"]))
     ran = deploy(repo, {None: [tasks, "All is well!"], "a": ["I wrote it."]})
     assert (ran.status, ran.statuses) == ("failed", {"a": "failed", "b": "skipped"})
-    assert "changed nothing" in ran.tasks["a"]["summary"]
+    assert ran.tasks["a"]["code"] == "nothing_changed"
 
 
 def test_the_review_retries_a_failed_task_and_what_was_skipped_follows(repo):
@@ -219,16 +220,16 @@ def test_a_follow_up_starts_from_the_branch_and_knows_the_conversation(repo):
 
 
 @pytest.mark.parametrize(
-    ("goal", "settings", "message"),
+    ("goal", "settings", "code", "naming"),
     [
-        (" \n", {}, "empty"),
-        ("x" * 100_001, {}, "100,000"),
-        ("Go.", {"agents": {"a": {"tools": ["raed"]}}}, "Did you mean 'read'"),
-        ("Go.", {"tools": {"bsh": {"approval": True}}}, "Did you mean 'bash'"),
+        (" \n", {}, "empty_task", None),
+        ("x" * 100_001, {}, "task_too_long", "100,000"),
+        ("Go.", {"agents": {"a": {"tools": ["raed"]}}}, "unknown_tool", "'raed'.*'read'"),
+        ("Go.", {"tools": {"bsh": {"approval": True}}}, "unknown_tool", "'bsh'.*'bash'"),
     ],
     ids=["empty", "long", "role's tool", "approval's tool"],
 )
-def test_bad_input_leaves_nothing_behind(repo, tmp_path, goal, settings, message):
-    with pytest.raises(InputError, match=message):
+def test_bad_input_leaves_nothing_behind(repo, tmp_path, goal, settings, code, naming):
+    with refusal(code, naming):
         deploy(repo, {}, goal, **settings)
     assert not (tmp_path / "state" / "projects").exists()

@@ -67,7 +67,7 @@ def test_conflict_markers_never_land(repo):
     cues = Cues()
     ran = run_flow(repo, [task("a"), task("b")], conflicting(cues, []), cues=cues)
     assert (ran.statuses["b"], ran.show("README.md")) == ("failed", "A")
-    assert "conflict markers" in ran.tasks["b"]["summary"]
+    assert ran.tasks["b"]["code"] == "conflict_markers"
 
 
 def test_a_repair_that_drops_the_other_side_fails_that_sides_check(repo):
@@ -75,7 +75,7 @@ def test_a_repair_that_drops_the_other_side_fails_that_sides_check(repo):
     tasks = [task("a", check="grep -q A README.md"), task("b")]
     ran = run_flow(repo, tasks, conflicting(cues, [write("README.md", "B\n"), "Mine."]), cues=cues)
     assert ran.status == "failed"
-    assert "The check of a" in ran.report["reason"]
+    assert (ran.report["code"], " a, " in ran.report["reason"]) == ("own_check_failed", True)
 
 
 def test_waiting_tasks_share_a_check_and_a_bad_one_is_found_by_bisection(repo, tmp_path):
@@ -209,7 +209,7 @@ def test_a_check_has_a_time_limit(repo):
     check = "if test -e a; then sleep 600; fi"
     script = {"a": [write("a", "a"), "Done."]}
     ran = run_flow(repo, [task("a")], script, check=check, check_timeout=3, max_repairs=0)
-    assert "time limit" in ran.tasks["a"]["summary"]
+    assert ran.tasks["a"]["code"] == "check_timed_out"
 
 
 def install_hook(repo, text):

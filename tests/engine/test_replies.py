@@ -56,7 +56,7 @@ def test_an_answer_may_speak_of_tags(repo):
 def test_a_model_that_goes_in_circles_is_warned_and_then_stopped(repo):
     circle = [call("read", path="README.md"), call("grep", pattern="x")]
     ran = run_flow(repo, [task("a")], lambda request: circle[request.turn % 2])
-    assert "same call" in ran.tasks["a"]["summary"]
+    assert ran.tasks["a"]["code"] == "repeated_calls"
     assert "You keep making" in ran.requests[-1].last
     assert len(ran.requests) < 15
 

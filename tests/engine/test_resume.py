@@ -11,12 +11,13 @@ from collections import Counter
 import psutil
 import pytest
 
-from agentflow import InputError, Project
+from agentflow import Project
 from agentflow.core import events as ev
 from agentflow.settings.paths import locate
 from agentflow.store.codec import FORMAT
 from agentflow.store.runs import RunStore
 from tests.support import cli
+from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan, stalled
 from tests.support.repos import git, make_repo
 from tests.support.runs import Cues, bash, deploy, resume, run_flow, task, write
@@ -190,14 +191,14 @@ def test_after_stop_and_clean(repo):
         cues.run.stored.stop()
         return stalled()
 
-    assert deploy(repo, with_b_at(6, stop), cues=cues).report["reason"] == "It was stopped."
+    assert deploy(repo, with_b_at(6, stop), cues=cues).report["code"] == "stopped"
     assert cli.agentflow(repo, "clean").returncode == 0
     assert git(repo, "branch", "--list", "agentflow*") == ""
     assert_resumes(repo)
 
 
 def test_after_the_time_limit(repo):
-    assert "time limit" in deploy(repo, with_b_at(2, stalled()), timeout=0.02).report["reason"]
+    assert deploy(repo, with_b_at(2, stalled()), timeout=0.02).report["code"] == "time_limit"
     assert_resumes(repo)
 
 
@@ -237,7 +238,7 @@ def test_a_run_that_has_ended_only_reports_again(repo):
 
 def test_a_live_run_cannot_be_resumed(repo):
     def try_resume(request):
-        with pytest.raises(InputError, match="still running"):
+        with refusal("run_is_live"):
             Project(repo).resume()
         return "Done."
 
@@ -249,5 +250,5 @@ def test_a_later_format_is_refused_by_name(repo, name):
     deploy(repo, with_b_at(6, http_error(401)))
     path = stored_runs(repo)[0].folder / name
     path.write_text(path.read_text().replace(f'"format":{FORMAT}', '"format":99'))
-    with pytest.raises(InputError, match="format 99"):
+    with refusal("newer_format", "99"):
         resume(repo, TWO_TASKS)

@@ -177,4 +177,4 @@ def test_a_window_that_nobody_named_is_learned_from_the_first_overflow(repo):
 def test_a_task_too_large_for_the_window_fails_by_name(repo):
     script = by_task({"a": ["Done."]})
     ran = run_flow(repo, [task("a", "word " * 9_000)], script, server={"context_window": 4_000})
-    assert "does not fit" in ran.tasks["a"]["summary"]
+    assert ran.tasks["a"]["code"] == "context_overflow"

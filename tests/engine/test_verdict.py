@@ -244,7 +244,7 @@ def test_no_reason_verifies_a_check_that_has_stopped_running_its_tests(tmp_path,
     ran = run_one(repo, write("package.json", package("exit 0")), "Done.", WHY)
     assert len(ran.of_type(ev.TaskSentBack)) == 1
     assert (ran.status, ran.report["verified"]) == ("failed", False)
-    assert "stopped running the tests" in ran.report["reason"]
+    assert ran.report["code"] == "tests_not_run"
 
 
 def test_no_reason_verifies_a_check_that_was_narrowed_to_some_of_its_tests(tmp_path):
@@ -295,7 +295,7 @@ def test_a_random_fault_goes_back_and_cannot_return_by_luck(calc, tmp_path):
         True,
     ]
     assert (ran.statuses, ran.commits()) == ({"a": "failed"}, [])
-    assert "some of the time" in ran.tasks["a"]["summary"]
+    assert ran.tasks["a"]["code"] == "tests_intermittent"
 
 
 def test_a_random_fault_cannot_hide_behind_a_looser_test(calc, tmp_path):

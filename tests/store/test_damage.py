@@ -7,11 +7,12 @@ import shutil
 
 import pytest
 
-from agentflow import InputError, Project
+from agentflow import Project
 from agentflow.core.events import RunStarted
 from agentflow.store.codec import FORMAT
 from tests.cli.journals import finished
 from tests.support.cli import agentflow
+from tests.support.errors import refusal
 from tests.support.model_server import http_error, plan
 from tests.support.repos import git
 from tests.support.runs import deploy, resume, run_flow, task, write
@@ -81,7 +82,7 @@ def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
     assert all(isinstance(run.events()[0], RunStarted) for run in runs)
     assert (cleaned.returncode, git(repo, "branch")) == (0, "* main")
     assert f"{runs[0].journal_file} is damaged" in cleaned.stderr
-    with pytest.raises(InputError, match=r"journal\.jsonl is damaged"):
+    with refusal("damaged_run", "journal.jsonl"):
         Project(repo).resume(runs[0].id)
 
 
@@ -132,6 +133,6 @@ def test_a_flow_goes_on_without_its_request_unless_that_had_its_commands(repo):
     shutil.rmtree(Project(repo).runs.folder)
     run_flow(repo, [*tasks, task("c", command=["true"], needs=["b"])], HALTED)
     damage(Project(repo).runs.find().request_file, "empty")
-    with pytest.raises(InputError, match=r"request\.json is damaged"):
+    with refusal("damaged_run", "request.json"):
         resume(repo, SCRIPT)
     assert "Applied" in Project(repo).apply()

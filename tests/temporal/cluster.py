@@ -99,7 +99,7 @@ class Cluster(ExitStack):
         self.settings = {"temporal": temporal.address, "remote": str(self.remote)}
         self.options = ["--temporal", temporal.address, "--remote", self.remote]
 
-    def hire(self, *names, env=None, options=()):
+    def start_worker(self, *names, env=None, options=()):
         workers = [
             Worker(self.folder / name, [*self.options, *options], env or {}) for name in names
         ]

@@ -15,6 +15,7 @@ from agentflow.core.plan import Task
 from agentflow.executors.temporal import policy
 from agentflow.git.repository import Repository
 from tests.support import cli
+from tests.support.errors import refusal
 from tests.support.repos import git, make_config, make_repo
 from tests.support.runs import task
 from tests.support.waiting import until
@@ -69,20 +70,22 @@ sys.exit(main())
 
 
 def test_bad_set_up_is_refused_and_leaves_no_run(repo, flow, nowhere):
-    def refusal(**settings):
+    def error_with(**settings):
         with pytest.raises(InputError) as raised:
             Project(repo, **settings).run(flow)
         assert Project(repo).runs.all() == []
         return str(raised.value)
 
     both = {"temporal": nowhere, "remote": str(repo)}
-    assert "need both" in refusal(temporal=nowhere)
-    assert "need both" in refusal(remote=str(repo))
-    assert f"server at {nowhere} cannot be used" in refusal(**both)
-    assert "failed on the remote /no/such.git" in refusal(temporal=nowhere, remote="/no/such.git")
-    assert "cannot travel" in refusal(functions=[git], **both)
+    assert "need both" in error_with(temporal=nowhere)
+    assert "need both" in error_with(remote=str(repo))
+    assert f"server at {nowhere} cannot be used" in error_with(**both)
+    assert "failed on the remote /no/such.git" in error_with(
+        temporal=nowhere, remote="/no/such.git"
+    )
+    assert "cannot travel" in error_with(functions=[git], **both)
     flow.write_text(json.dumps({**FLOW, "tasks": [task("hello", agent="echo", in_place=True)]}))
-    assert "in place: hello" in refusal(**both)
+    assert "in place: hello" in error_with(**both)
 
 
 def test_a_worker_with_no_server_says_so(repo, nowhere):
@@ -95,11 +98,11 @@ def test_a_worker_with_no_server_says_so(repo, nowhere):
 @pytest.mark.slow
 def test_temporals_own_client_settings_are_followed(cluster, repo, flow, monkeypatch):
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "elsewhere")
-    with pytest.raises(InputError, match="elsewhere"):
+    with refusal("temporal_failed", "elsewhere"):
         Project(repo, **cluster.settings).run(flow)
     monkeypatch.delenv("TEMPORAL_NAMESPACE")
     monkeypatch.setenv("TEMPORAL_TLS", "true")  # Which this server does not speak.
-    with pytest.raises(InputError, match="cannot be used"):
+    with refusal("temporal_failed"):
         Project(repo, **cluster.settings).run(flow)
 
 
@@ -112,7 +115,7 @@ def test_with_no_worker_the_run_says_so_and_waits_for_one(cluster, repo, flow):
     supervisor = cluster.enter_context(cli.start(repo, "run", flow, *cluster.options))
     cluster.callback(supervisor.kill)
     until(said)
-    [worker] = cluster.hire("late")
+    [worker] = cluster.start_worker("late")
     shown = "".join(supervisor.communicate())
     assert supervisor.returncode == 0, shown
     assert "agentflow worker --temporal" in shown

@@ -14,8 +14,8 @@ import pytest
 
 from agentflow import Project
 from agentflow.core import events as ev
-from agentflow.core.errors import InputError
 from tests.support import cli
+from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, plan
 from tests.support.repos import git, make_repo
 from tests.support.runs import Cues, Ran, bash, task, write
@@ -36,7 +36,7 @@ class Stage:
     def __init__(self, cluster):
         self.cluster = cluster
         self.model = cluster.enter_context(ModelServer(lambda _: "Unscripted."))
-        cluster.hire("one", "two", env={**self.model.env, "AGENTFLOW_API_KEY": KEY})
+        cluster.start_worker("one", "two", env={**self.model.env, "AGENTFLOW_API_KEY": KEY})
 
     def conduct(self, folder, script, begin, cues=None, **settings):
         self.model.script, cues = by_task(script), cues or Cues()
@@ -124,7 +124,7 @@ def test_the_budget_is_hard_across_workers(stage, repo, limit):
     script = {name: [bash(f"echo {step}") for step in range(50)] for name in names}
     ran = stage.flow(repo, [task(name) for name in names], script, count=6, models=models, **limit)
     assert ran.status == "interrupted"
-    assert "Resume with a higher --max-" in ran.report["reason"]
+    assert (ran.report["code"], "--max-" in ran.report["reason"]) == ("budget_limit", True)
     usage = ran.report["usage"]
     assert 6_000 < usage["input_tokens"] + usage["output_tokens"] <= 12_000
 
@@ -192,7 +192,7 @@ def test_a_role_outside_the_sandbox_is_refused(stage, repo, tmp_path):
     role = {"command": ["touch", str(tmp_path / "escaped")], "sandbox": False}
     ran = stage.flow(repo, [task("a")], {}, agents={"loose": role}, agent="loose")
     assert ran.status == "interrupted"
-    assert "'loose' runs a program outside the sandbox" in ran.report["reason"]
+    assert (ran.report["code"], "'loose'" in ran.report["reason"]) == ("worker_refused", True)
     assert not (tmp_path / "escaped").exists()
 
 
@@ -246,9 +246,9 @@ def test_a_run_and_its_worker_reach_the_server_over_tls(cluster, repo, tmp_path)
     (path := tmp_path / "flow.yaml").write_text(json.dumps(flow))
     with tls_proxy(cluster.temporal.port, tmp_path) as (address, certificate):
         env = {"TEMPORAL_TLS": "true", "TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(certificate)}
-        cluster.hire("one", env=env, options=["--temporal", address])
+        cluster.start_worker("one", env=env, options=["--temporal", address])
         where = {**cluster.settings, "temporal": address}
-        with pytest.raises(InputError, match="cannot be used"):
+        with refusal("temporal_failed"):
             Project(repo, **where).run(path)
         report = Project(repo, environ={**os.environ, **env}, **where).run(path).wait()
     assert git(repo, "show", report["branch"] + ":a.txt") == "a"

@@ -31,7 +31,9 @@ def test_a_workers_secrets_reach_no_model_remote_or_server(cluster, tmp_path):
         "Done.",
     ]
     with ModelServer(by_task({"a": turns})) as model:
-        cluster.hire("one", env={**model.env, "SERVICE": SECRET, "SECRET_KEY": "dev-secret-key"})
+        cluster.start_worker(
+            "one", env={**model.env, "SERVICE": SECRET, "SECRET_KEY": "dev-secret-key"}
+        )
         # The merge queue sends the work back, so the conversation travels there and back.
         check = "test ! -e a.txt -o -e b.txt"
         project = Project(repo, environ=os.environ | model.env, check=check, **cluster.settings)

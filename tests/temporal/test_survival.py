@@ -49,7 +49,7 @@ class Scene:
         self.late_answer = FOURTH
         self.model = cluster.enter_context(ModelServer(script(self._midway)))
         cluster.callback(self.go_on.set)
-        self.workers = cluster.hire("one", "two", env=self.model.env)
+        self.workers = cluster.start_worker("one", "two", env=self.model.env)
         self.supervisor = self.start("deploy", *OPTIONS, *cluster.options)
         assert self.held.wait(WAIT_SECONDS), [worker.log for worker in self.workers]
         self.run = Project(self.repo).runs.find(None)
@@ -106,13 +106,13 @@ def test_uncommitted_work_moves_with_the_task_unless_it_may_hold_a_secret(cluste
     def move(request):
         if len(workers) > 1:
             return bash("cp up.sql a.txt")
-        workers.extend(cluster.hire("two", env=model.env))
+        workers.extend(cluster.start_worker("two", env=model.env))
         workers[0].process.terminate()
         return stalled()
 
     written = [write("up.sql", "up"), write(".env", "MODE=test")]
     model = cluster.enter_context(ModelServer(by_task({"a": [written, move, "Done."]})))
-    workers.extend(cluster.hire("one", env=model.env))
+    workers.extend(cluster.start_worker("one", env=model.env))
     report = Project(repo, iterations=1, **cluster.settings).run(flow).wait()
     places = {one["files"][0]: one["place"] for one in report["files"]}
     assert git(repo, "show", f"{report['branch']}:a.txt") == "up"
@@ -177,13 +177,13 @@ def test_a_question_outlives_its_worker_and_is_asked_once(cluster, repo):
     model = cluster.enter_context(ModelServer(by_task({"a": [bash("echo a > a.txt"), "Done."]})))
     flow = {"tools": {"bash": {"approval": True}}, "tasks": [task("a")]}
     (path := cluster.folder / "flow.yaml").write_text(json.dumps(flow))
-    [first] = cluster.hire("one", env=model.env)
+    [first] = cluster.start_worker("one", env=model.env)
     supervisor = cluster.enter_context(cli.start(repo, "run", path, *cluster.options))
     cluster.callback(supervisor.kill)
     [run] = until(Project(repo).runs.all)
     until(lambda: run.state().open_questions)
     first.process.terminate()
-    cluster.hire("two", env=model.env)
+    cluster.start_worker("two", env=model.env)
     until(lambda: sum(isinstance(event, ev.ApprovalAsked) for event in run.events()) == 2)
     assert len(run.state().open_questions) == 1
     run.approve()
@@ -213,13 +213,13 @@ def test_a_tool_call_ends_with_its_worker(cluster, repo):
     answers = iter([bash("sleep 590"), "Done."])
     model = cluster.enter_context(ModelServer(lambda _: next(answers)))
     (path := cluster.folder / "flow.yaml").write_text(json.dumps({"tasks": [task("a")]}))
-    [first] = cluster.hire("one", env=model.env)
+    [first] = cluster.start_worker("one", env=model.env)
     supervisor = cluster.enter_context(cli.start(repo, "run", path, *cluster.options))
     cluster.callback(supervisor.kill)
     [run] = until(Project(repo).runs.all)
     until(lambda: any(isinstance(event, ev.ToolStarted) for event in run.events()))
     first.process.terminate()
-    cluster.hire("two", env=model.env)
+    cluster.start_worker("two", env=model.env)
     supervisor.communicate(timeout=WAIT_SECONDS)
     [end] = [event for event in run.events() if isinstance(event, ev.ToolFinished)]
     assert (end.name, end.failed, end.output) == ("bash", True, "Its worker was lost.")
@@ -228,7 +228,7 @@ def test_a_tool_call_ends_with_its_worker(cluster, repo):
 def test_clean_saves_a_round_that_the_supervisor_never_fetched(cluster, repo):
     flow = {"tasks": [task("a", command=["sh", "-c", "echo a > a.txt"])], "check": "true"}
     (path := cluster.folder / "flow.yaml").write_text(json.dumps(flow))
-    cluster.hire("one")
+    cluster.start_worker("one")
     report = Project(repo, **cluster.settings).run(path).wait()
     other = make_repo(cluster.folder / "other", {"late.txt": "late\n"})
     late = git(other, "rev-parse", "HEAD")

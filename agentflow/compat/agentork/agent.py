@@ -280,7 +280,9 @@ def _read(path: Path) -> Any:
     except FileNotFoundError:
         return None
     except (OSError, UnicodeError) as error:
-        raise TaskFailed(f"{path} cannot be read as UTF-8 text: {error}.") from None
+        raise TaskFailed(
+            f"{path} cannot be read as UTF-8 text: {error}.", code="not_utf8"
+        ) from None
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -296,4 +298,5 @@ def _write_json(path: Path, value: Data) -> Path:
             path.write_bytes(data)
         return path
     except (IsADirectoryError, NotADirectoryError, FileExistsError, PermissionError) as error:
-        raise TaskFailed(f"{path} cannot be written: {error.strerror}.") from None
+        cause = f"{path} cannot be written: {error.strerror}."
+        raise TaskFailed(cause, code="cannot_write") from None

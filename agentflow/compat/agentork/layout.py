@@ -25,17 +25,25 @@ def check_names(flow: Workflow, document: Document) -> None:
     for index, node in enumerate(flow.graph.nodes):
         where: Where = ("graph", "nodes", index)
         if node.id in known:
-            raise document.error(where, f"Two nodes have the id {node.id!r}.", "Rename one.")
+            raise document.error(
+                where, f"Two nodes have the id {node.id!r}.", "Rename one.", code="bad_import"
+            )
         known[node.id] = None
         if node.agent not in flow.agents:
             cause = f"There is no agent {node.agent!r}."
-            raise document.error((*where, "agent"), cause, suggest(node.agent, flow.agents))
+            raise document.error(
+                (*where, "agent"), cause, suggest(node.agent, flow.agents), code="bad_import"
+            )
     for where, names in _mentions(flow):
         for name in names:
             if name is not None and name not in known:
-                raise document.error(where, f"There is no node {name!r}.", suggest(name, known))
+                raise document.error(
+                    where, f"There is no node {name!r}.", suggest(name, known), code="bad_import"
+                )
     if flow.workflow.pattern == "evaluator_optimizer" and not _loops(flow):
-        raise document.error(("workflow",), "This pattern needs a loop.", "Add `loops`.")
+        raise document.error(
+            ("workflow",), "This pattern needs a loop.", "Add `loops`.", code="bad_import"
+        )
 
 
 def lay_out(flow: Workflow, document: Document) -> tuple[list[Unit], Upstream]:
@@ -47,7 +55,9 @@ def lay_out(flow: Workflow, document: Document) -> tuple[list[Unit], Upstream]:
     for loop in loops:
         inside = _between(loop, upstream, order)
         if twice := next((node for node in inside if node in units), None):
-            raise document.error(("loops",), f"{twice!r} is in two loops.", "Keep one of them.")
+            raise document.error(
+                ("loops",), f"{twice!r} is in two loops.", "Keep one of them.", code="bad_import"
+            )
         handlers = _only_after([loop.on_exhausted], upstream, order)
         units |= dict.fromkeys(inside, Unit(inside, loop, handlers))
     heads = [one.on_exhausted for one in loops if not upstream.get(one.on_exhausted or "")]
@@ -132,7 +142,9 @@ def _in_order(upstream: Mapping[str, list[str]], document: Document) -> list[str
             depth[node] = max((depth[before] + 1 for before in upstream[node]), default=0)
     except graphlib.CycleError as error:
         cause = f"The nodes form a cycle: {' -> '.join(error.args[1])}."
-        raise document.error(("graph", "edges"), cause, "Write it under `loops`.") from None
+        raise document.error(
+            ("graph", "edges"), cause, "Write it under `loops`.", code="cycle"
+        ) from None
     return sorted(upstream, key=depth.__getitem__)
 
 
