@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import engine, peers
-from benchmarks.measure import Invalid
+from benchmarks.measure import InvalidRun
 from tests.support.repos import git
 
 BENCHMARKS = {
@@ -42,7 +42,7 @@ def main():
     for name in options.names or BENCHMARKS:
         try:
             rows = _rows(name, options.runs)
-        except Invalid as problem:
+        except InvalidRun as problem:
             print(f"{name} is invalid. {problem}", file=sys.stderr)
             status = 1
             continue

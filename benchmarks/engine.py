@@ -6,8 +6,8 @@ import shutil
 import sys
 
 from benchmarks.figures import Figure, middle, seconds
+from benchmarks.fixtures import AGENTFLOW, CLIENTS, REPLY_SECONDS, fixture, repeat
 from benchmarks.measure import require
-from benchmarks.stage import AGENTFLOW, CLIENTS, REPLY_SECONDS, repeat, stage
 from benchmarks.work import browsing, coding, one_file, team
 from tests.support.repos import commit_files, git
 
@@ -21,26 +21,26 @@ def graph(runs):
         coding("c", 5, needs=["a"]),
         coding("d", 2, needs=["b", "c"]),
     ]
-    results = repeat(runs, lambda on: on.deploy(jobs))
+    results = repeat(runs, lambda bench: bench.deploy(jobs))
     yield _against_limit("An uneven graph of four tasks", results, 11 * REPLY_SECONDS, 1.08)
 
 
 def workers64(runs):
-    yield from _crowd("64 workers, 10 calls each", runs, team(64, coding, 10), 1.25, 200)
+    yield from _many_workers("64 workers, 10 calls each", runs, team(64, coding, 10), 1.25, 200)
 
 
 def workers256(runs):
-    yield from _crowd("256 workers, 10 calls each", runs, team(256, coding, 10), 1.75, 400)
+    yield from _many_workers("256 workers, 10 calls each", runs, team(256, coding, 10), 1.75, 400)
 
 
 def bash64(runs):
     jobs = team(64, coding, 10, command="wc -l {path}")
-    yield from _crowd("64 workers, one call of the 10 being `bash`", runs, jobs, None, None)
+    yield from _many_workers("64 workers, one call of the 10 being `bash`", runs, jobs, None, None)
 
 
 def queue(runs):
     jobs = team(32, one_file)
-    results = repeat(runs, lambda on: on.run(jobs, "-n", 32, "--check", "sleep 1"))
+    results = repeat(runs, lambda bench: bench.run(jobs, "-n", 32, "--check", "sleep 1"))
     require(all(ran.report["verified"] for ran in results), "The branch was not verified.")
     limit = 2 * REPLY_SECONDS + 1
     yield _against_limit("32 tasks that finish together, with a 1 s check", results, limit, 2)
@@ -55,17 +55,19 @@ def deploy(runs):
 
 
 def five_tasks(runs, client="ChatNVIDIA"):
-    return repeat(runs, lambda on: on.deploy(team(5, one_file), "-n", 5, client=client).process)
+    return repeat(
+        runs, lambda bench: bench.deploy(team(5, one_file), "-n", 5, client=client).process
+    )
 
 
 def start(runs):
-    with stage() as on:
-        run = on.journal(on.run(team(5, one_file), delay=0).report["run"]).parent
-        yield _against_typer("`--help`", on, runs, "--help", "deploy")
-        yield _against_typer("`status`", on, runs, "status", run.name)
+    with fixture() as bench:
+        run = bench.journal(bench.run(team(5, one_file), delay=0).report["run"]).parent
+        yield _against_typer("`--help`", bench, runs, "--help", "deploy")
+        yield _against_typer("`status`", bench, runs, "status", run.name)
         for number in range(999):
             shutil.copytree(run, run.with_name(f"20200101-000000-{number:04x}"))
-        yield _against_typer("`status` with 1,000 past runs", on, runs, "status", "990 older")
+        yield _against_typer("`status` with 1,000 past runs", bench, runs, "status", "990 older")
 
 
 def scale(runs):
@@ -94,11 +96,11 @@ def large(runs):
     files = {
         f"lib/p{n // 100}/m{n}.py": f"def f{n}(x):\n    return x + {n}\n" for n in range(50_000)
     }
-    with stage() as on:
-        git(on.repo, "config", "gc.autoDetach", "false")
-        commit_files(on.repo, files)
-        git(on.repo, "gc", "-q")  # As after a clone.
-        results = [on.deploy([one_file("a")]) for _ in range(runs)]
+    with fixture() as bench:
+        git(bench.repo, "config", "gc.autoDetach", "false")
+        commit_files(bench.repo, files)
+        git(bench.repo, "gc", "-q")  # As after a clone.
+        results = [bench.deploy([one_file("a")]) for _ in range(runs)]
 
     def first(ran, task="a"):
         return next(one for one in ran.requests if one.task == task).time - ran.process.started
@@ -113,7 +115,9 @@ def large(runs):
 
 def cache(runs):
     for count, least in ((1, 90), (5, None)):
-        results = repeat(runs, lambda on, n=count: on.run(team(n, coding, 10), "-n", n, delay=0))
+        results = repeat(
+            runs, lambda bench, n=count: bench.run(team(n, coding, 10), "-n", n, delay=0)
+        )
         what = "one ten-call task" if count == 1 else f"{count} ten-call tasks in one run"
         share = middle(results, lambda ran: _cacheable(ran.requests))
         later = middle(results, lambda ran: _cacheable(ran.requests, skip=1))
@@ -137,11 +141,11 @@ def _shared(one, other):
 
 
 def _at_once(runs, jobs):
-    return repeat(runs, lambda on: on.run(jobs, delay=0))
+    return repeat(runs, lambda bench: bench.run(jobs, delay=0))
 
 
-def _crowd(what, runs, jobs, most, most_memory):
-    results = repeat(runs, lambda on: on.run(jobs, "-n", len(jobs)))
+def _many_workers(what, runs, jobs, most, most_memory):
+    results = repeat(runs, lambda bench: bench.run(jobs, "-n", len(jobs)))
     yield _against_limit(what, results, 10 * REPLY_SECONDS, most)
     yield _memory([ran.process for ran in results], most_memory)
 
@@ -159,11 +163,11 @@ def _memory(processes, most):
     return Figure("… memory", peak, "MB", most, detail=f"its tree: {tree:.0f} MB")
 
 
-def _against_typer(what, on, runs, argument, expected):
+def _against_typer(what, bench, runs, argument, expected):
     ours, bare = [], []
     for _ in range(runs * _STARTS_PER_RUN):
-        ours.append(on.measure(AGENTFLOW, argument))
-        bare.append(on.measure(sys.executable, "-c", "import typer"))
+        ours.append(bench.measure(AGENTFLOW, argument))
+        bare.append(bench.measure(sys.executable, "-c", "import typer"))
         require(expected in ours[-1].stdout, f"{argument} printed: {ours[-1].stdout}")
     detail = f"{seconds(ours) * 1000:.0f} ms against {seconds(bare) * 1000:.0f} ms"
     return Figure(

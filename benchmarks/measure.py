@@ -16,17 +16,17 @@ _SAMPLES_PER_TREE = 10  # Reading a whole tree is slow enough to disturb what is
 MB = 1e6
 
 
-class Invalid(Exception):
+class InvalidRun(Exception):
     """The run did not do its work, so its figures mean nothing."""
 
 
 def require(condition, problem):
     if not condition:
-        raise Invalid(problem)
+        raise InvalidRun(problem)
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
     started: float  # On the clock of the scripted model's requests.
     ended: float
     cpu: float  # With that of all the descendants that were waited for.
@@ -40,20 +40,20 @@ class Measured:
 
 
 def measure(argv, folder, env, *, any_status=False):
-    """Raises Invalid unless it exits with 0."""
+    """Raises InvalidRun unless it exits with 0."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         started = time.monotonic()
         process = subprocess.Popen(
             argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
         )
-        watcher = _Watcher(process.pid)
-        watcher.start()
+        sampler = _MemorySampler(process.pid)
+        sampler.start()
         try:
             _, status, usage = os.wait4(process.pid, 0)
             ended = time.monotonic()
             process.returncode = os.waitstatus_to_exitcode(status)
         finally:
-            watcher.finish()
+            sampler.finish()
             process.wait()
         stdout.seek(0)
         stderr.seek(0)
@@ -61,10 +61,10 @@ def measure(argv, folder, env, *, any_status=False):
     problem = f"{argv} exited with {process.returncode}:\n{printed[-1500:]}\n{errors[-1500:]}"
     require(any_status or process.returncode == 0, problem)
     cpu = usage.ru_utime + usage.ru_stime
-    return Measured(started, ended, cpu, watcher.peak / MB, watcher.tree_peak / MB, printed)
+    return Measurement(started, ended, cpu, sampler.peak / MB, sampler.tree_peak / MB, printed)
 
 
-class _Watcher(threading.Thread):
+class _MemorySampler(threading.Thread):
     """Samples memory, since a child's `ru_maxrss` starts at that of the process that forked it."""
 
     def __init__(self, pid):

@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from benchmarks.engine import five_tasks
 from benchmarks.figures import Figure, middle, seconds
+from benchmarks.fixtures import AGENTFLOW, REPLY_SECONDS, fixture, repeat
 from benchmarks.measure import require
-from benchmarks.stage import AGENTFLOW, REPLY_SECONDS, repeat, stage
 from benchmarks.work import one_file, team
 from tests.agents import installed
 from tests.support.model_server import ModelServer
@@ -83,11 +83,11 @@ def _workflow(program, sleeps, edges, runs):
         "agents": {node: agent(node, pause) for node, pause in sleeps.items()},
     }
 
-    def run(on):
-        write_files(on.repo, {"workflow.yaml": json.dumps(workflow)})
-        on.env |= installed.OFFLINE | _NO_TELEMETRY
-        process = on.measure(program, "run", "-c", "workflow.yaml")
-        ran = (on.repo / "ran").read_text().split()
+    def run(bench):
+        write_files(bench.repo, {"workflow.yaml": json.dumps(workflow)})
+        bench.env |= installed.OFFLINE | _NO_TELEMETRY
+        process = bench.measure(program, "run", "-c", "workflow.yaml")
+        ran = (bench.repo / "ran").read_text().split()
         # AgentOrk runs a join twice after uneven branches.
         complete = set(ran) == set(sleeps) and ran[-1] == [*sleeps][-1]
         require(complete, f"{program.name} ran {Counter(ran)}")
@@ -109,26 +109,28 @@ def _aider_reply(request):
     return f"{path}\n```\n{text}```\n"
 
 
-def _with_aider(on):
+def _with_aider(bench):
     with ModelServer(_aider_reply, REPLY_SECONDS) as server:
-        _give_aider(on, server)
+        _give_aider(bench, server)
         options = ["-n", 5, "--agent", "aider", "--json"]
-        process = on.measure(AGENTFLOW, "deploy", "-t", "Extend the shop.", *options)
-    on.require_tree(json.loads(process.stdout)["branch"], _FIVE)
+        process = bench.measure(AGENTFLOW, "deploy", "-t", "Extend the shop.", *options)
+    bench.require_tree(json.loads(process.stdout)["branch"], _FIVE)
     return process
 
 
-def _give_aider(on, server):
+def _give_aider(bench, server):
     """Through a script, since Bernstein drops the variables that keep Aider offline."""
     off = ("ANALYTICS", "CHECK_UPDATE", "DETECT_URLS", "GITIGNORE")
     quiet = {f"AIDER_{name}": "false" for name in off}
     variables = [f"{name}={value}" for name, value in (installed.OFFLINE | quiet).items()]
     command = shlex.join(["env", *variables, str(installed.install("aider"))])
     launcher = {"bin/aider": f'#!/bin/sh\nexec {command} "$@"\n'}
-    write_files(on.home, installed.settings(on.home, server.url) | launcher)
-    commit_files(on.repo, {".gitignore": ".aider*\n"})  # Or Bernstein's merges conflict in those.
-    (on.home / "bin/aider").chmod(0o755)
-    on.env["PATH"] = f"{on.home / 'bin'}:{on.env['PATH']}"
+    write_files(bench.home, installed.settings(bench.home, server.url) | launcher)
+    commit_files(
+        bench.repo, {".gitignore": ".aider*\n"}
+    )  # Or Bernstein's merges conflict in those.
+    (bench.home / "bin/aider").chmod(0o755)
+    bench.env["PATH"] = f"{bench.home / 'bin'}:{bench.env['PATH']}"
 
 
 def _bernstein():
@@ -143,26 +145,26 @@ def _bernstein():
     plan = {"name": "shop", "max_agents": 5, "stages": [{"name": "all", "steps": steps}]}
     seed = {"goal": "Extend the shop.", "cli": "aider", "model": "openai/aider", "max_agents": 5}
     seed["internal_llm_provider"] = "none"
-    with stage() as on, ModelServer(_aider_reply, REPLY_SECONDS) as server:
-        _give_aider(on, server)
+    with fixture() as bench, ModelServer(_aider_reply, REPLY_SECONDS) as server:
+        _give_aider(bench, server)
         identity = "[user]\nname = Test\nemail = test@example.com\n"
-        write_files(on.home, {"plan.yaml": json.dumps(plan), ".gitconfig": identity})
-        write_files(on.repo, {"bernstein.yaml": json.dumps(seed)})
-        git(on.repo, "switch", "-qc", "work")  # It will not merge into a default branch.
-        on.env |= installed.OFFLINE | _NO_TELEMETRY
-        on.env["PATH"] = f"{program.parent}:{on.env['PATH']}"
+        write_files(bench.home, {"plan.yaml": json.dumps(plan), ".gitconfig": identity})
+        write_files(bench.repo, {"bernstein.yaml": json.dumps(seed)})
+        git(bench.repo, "switch", "-qc", "work")  # It will not merge into a default branch.
+        bench.env |= installed.OFFLINE | _NO_TELEMETRY
+        bench.env["PATH"] = f"{program.parent}:{bench.env['PATH']}"
         options = ["--cli", "aider", "--model", "openai/aider", "--port", _free_port()]
-        argv = [program, "run", on.home / "plan.yaml", *options, "--auto-approve", "--wait", 500]
+        argv = [program, "run", bench.home / "plan.yaml", *options, "--auto-approve", "--wait", 500]
         # A start that its own rate limit put off counts as a failed task, even once it is done.
-        process = on.measure(*argv, any_status=True)
-        on.require_tree("work", _FIVE)
+        process = bench.measure(*argv, any_status=True)
+        bench.require_tree("work", _FIVE)
     return process
 
 
-def _mini(on):
+def _mini(bench):
     program = installed.python_program("mini", "mini-swe-agent", "2.4.6")
-    on.env |= installed.OFFLINE | _NO_TELEMETRY
-    on.env |= {"MSWEA_CONFIGURED": "1", "MSWEA_COST_TRACKING": "ignore_errors"}
+    bench.env |= installed.OFFLINE | _NO_TELEMETRY
+    bench.env |= {"MSWEA_CONFIGURED": "1", "MSWEA_COST_TRACKING": "ignore_errors"}
 
     def work(job):
         ((path, text),) = job.files.items()
@@ -171,15 +173,15 @@ def _mini(on):
             "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",
         ]
         with ModelServer(lambda request: bash(commands[request.turn]), REPLY_SECONDS) as server:
-            on.env |= {"OPENAI_API_BASE": server.url, "OPENAI_API_KEY": "none"}
+            bench.env |= {"OPENAI_API_BASE": server.url, "OPENAI_API_KEY": "none"}
             options = ["-m", "openai/scripted", "-y", "--exit-immediately"]
-            return on.measure(program, "-t", job.task["goal"], *options)
+            return bench.measure(program, "-t", job.task["goal"], *options)
 
     processes = [work(job) for job in _FIVE]
-    git(on.repo, "switch", "-qc", "work")
-    git(on.repo, "add", "-A")
-    git(on.repo, "commit", "-qm", "Extend the shop")
-    on.require_tree("work", _FIVE)
+    git(bench.repo, "switch", "-qc", "work")
+    git(bench.repo, "add", "-A")
+    git(bench.repo, "commit", "-qm", "Extend the shop")
+    bench.require_tree("work", _FIVE)
     return processes
 
 

@@ -24,7 +24,7 @@ PROJECT = {
 
 
 @dataclass(frozen=True)
-class Job:
+class ScriptedTask:
     task: dict
     replies: list
     files: dict  # What the run's branch must hold for it.
@@ -33,7 +33,9 @@ class Job:
 def one_file(name):
     """Two calls: it writes a file, and says so."""
     path, text = f"shop/{name}.py", _module(name)
-    return Job(task(name, f"Add {path}.", files=[path]), [write(path, text), "Done."], {path: text})
+    return ScriptedTask(
+        task(name, f"Add {path}.", files=[path]), [write(path, text), "Done."], {path: text}
+    )
 
 
 def coding(name, calls, *, needs=(), command=None):
@@ -52,7 +54,7 @@ def coding(name, calls, *, needs=(), command=None):
     if command:
         steps[-1] = bash(command.format(path=path))
     described = task(name, f"Add {path}.", files=[path], needs=list(needs))
-    return Job(described, [*steps, "Done."], {path: text})
+    return ScriptedTask(described, [*steps, "Done."], {path: text})
 
 
 def browsing(name, replies, reads):
@@ -62,7 +64,7 @@ def browsing(name, replies, reads):
         [_read(n, offset=1 + n // _MODULES, limit=1 + reply) for n in range(reads)]
         for reply in range(replies)
     ]
-    return Job(job.task, [*looks, *job.replies], job.files)
+    return ScriptedTask(job.task, [*looks, *job.replies], job.files)
 
 
 def team(count, job, *arguments, **options):

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from agentflow import __version__
-from agentflow.cli.boundary import guarded
+from agentflow.cli.error_handler import handle_errors
 from agentflow.cli.help import tidy_help
 
 # Under each heading of `--help`: a command's name, its function or Typer app, and its summary.
@@ -24,12 +24,13 @@ COMMANDS = {
         "eval": ("evals:evaluate", "Compare models, teams and worker counts on cases."),
         "worker": ("worker:worker", "Do the tasks of runs that use a Temporal server."),
     },
-    "Watch and steer": {
+    "Watch and control": {
         "status": ("history:status", "List this repository's runs, or show one."),
         "logs": ("history:logs", "Show what happened in a run."),
-        "send": ("steer:send", "Tell a running worker something."),
-        "approve": ("steer:approve", "Answer what a run is waiting for."),
-        "stop": ("steer:stop", "Interrupt a live run. It can be resumed."),
+        "send": ("control:send", "Tell a running worker something."),
+        "approve": ("control:approve", "Say yes or no to what a run asks."),
+        "answer": ("control:answer", "Answer what a run asks, in words."),
+        "stop": ("control:stop", "Interrupt a live run. It can be resumed."),
         "dashboard": ("serve:dashboard", "Watch and start runs in the browser."),
         "serve": ("serve:serve", "Serve the HTTP API, the dashboard and MCP."),
     },
@@ -62,10 +63,10 @@ def _load(name: str) -> Any:
         holder.add_typer(found, name=name)
     else:
         holder.command(name, help=f"{summary}\n\n{inspect.getdoc(found) or ''}")(found)
-    return _converting_sparingly(tidy_help(typer.main.get_group(holder).commands[name]))
+    return _skip_needless_conversion(tidy_help(typer.main.get_group(holder).commands[name]))
 
 
-def _converting_sparingly(command: Any) -> Any:
+def _skip_needless_conversion(command: Any) -> Any:
     """Typer imports pydantic to convert any value, even an absent one. That is half of `status`."""
 
     def process(parameter: Any, convert: Any, context: Any, value: Any) -> Any:
@@ -77,7 +78,7 @@ def _converting_sparingly(command: Any) -> Any:
     return command
 
 
-class _Commands(TyperGroup):
+class _LazyGroup(TyperGroup):
     """Holds only names and summaries, which is all that help and completion ask for."""
 
     def __init__(self, **attributes: Any) -> None:
@@ -115,6 +116,6 @@ def main() -> int:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": _HELP})
-    app.callback(cls=_Commands, invoke_without_command=True)(_root)
-    command = _converting_sparingly(typer.main.get_command(app))
-    return guarded(lambda: command.main(prog_name="agentflow", standalone_mode=False))
+    app.callback(cls=_LazyGroup, invoke_without_command=True)(_root)
+    command = _skip_needless_conversion(typer.main.get_command(app))
+    return handle_errors(lambda: command.main(prog_name="agentflow", standalone_mode=False))

@@ -4,15 +4,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from agentflow.cli.narration import Level, narrate
-from agentflow.cli.options import NoSandbox, flag, sandbox_settings
+from agentflow.cli.context import confirm_trust, repository, runs
+from agentflow.cli.event_format import Level, format_event
+from agentflow.cli.options import NoSandbox, RunArgument, flag, sandbox_settings
 from agentflow.cli.output import console, say, text
 from agentflow.cli.results import caveats
-from agentflow.cli.workplace import RunArgument, confirm_trust, repository, runs
 from agentflow.core.events import CheckStarted, Event
-from agentflow.core.report import Report
+from agentflow.core.report import Report, base_and_branch
 from agentflow.core.text import headline
 from agentflow.git.merge_plan import preview, run_result
 
@@ -29,7 +27,7 @@ _DIFF_STYLES = (
 
 def diff(
     run: RunArgument = None,
-    stat: Annotated[bool, typer.Option("--stat", help="Only list the files.")] = False,
+    stat: Annotated[bool, flag("--stat", "Only list the files.")] = False,
 ) -> None:
     """It is what `apply` would add to your checkout now. Piped, it is a patch for `git apply`."""
     store = runs()
@@ -78,14 +76,14 @@ def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
         if isinstance(event, CheckStarted) and event.command not in named:
             named.add(event.command)
             say((f"Running `{headline(event.command)}`", "dim"), err=True)
-        for line in narrate(event, Level.PROGRESS):
+        for line in format_event(event, Level.PROGRESS):
             say((line.text, line.style), err=True)
 
     return project.apply(run, check=check, on_event=show)
 
 
 def publish_result(report: Report) -> str:
-    """Open a pull request, and give its address."""
+    """Open a pull request, and return its address."""
     from agentflow.forges.github import open_pull_request
 
     tasks = [f"- **{task['id']}**: {headline(task['summary'], 200)}" for task in report["tasks"]]
@@ -93,4 +91,5 @@ def publish_result(report: Report) -> str:
     if report["stale"]:
         parts.insert(0, f"**Not verified.** {report['reason']} What follows was written before.")
     body = "\n\n".join(parts)
-    return open_pull_request(repository(), report["branch"], headline(report["goal"]), body.strip())
+    _, branch = base_and_branch(report)
+    return open_pull_request(repository(), branch, headline(report["goal"]), body.strip())

@@ -2,87 +2,85 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from agentflow.cli.context import config, paths, repository, runs
+from agentflow.cli.format import count
+from agentflow.cli.options import argument, flag
 from agentflow.cli.output import say
 from agentflow.cli.results import show_commands
 from agentflow.cli.streams import can_ask
-from agentflow.cli.words import count
-from agentflow.cli.workplace import config, paths, repository, runs
 from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.secrets import Secrets
+from agentflow.git.clean import Cleaned
+from agentflow.git.clean import clean as clean_git
+from agentflow.git.leftovers import find_leftovers
+from agentflow.git.repository import Repository
+from agentflow.settings.secret_sources import find_secrets
 from agentflow.store.runs import StoredRun
-
-if TYPE_CHECKING:
-    from agentflow.core.secrets import Secrets
-    from agentflow.git.clean import Cleaned
-    from agentflow.git.repository import Repository
 
 
 def clean(
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="Only this run.")] = None,
-    purge: Annotated[bool, typer.Option("--purge", help="Drop the saved work too.")] = False,
-    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask before a purge.")] = False,
+    run: Annotated[str | None, argument("RUN", "Only this run.")] = None,
+    purge: Annotated[bool, flag("--purge", "Drop the saved work too.")] = False,
+    yes: Annotated[bool, flag("--yes", "Do not ask before a purge.", "-y")] = False,
 ) -> None:
     """Live runs are spared. Work is first saved under refs/agentflow/, so that diff, apply and
     resume still work."""
-    from agentflow.git.leftovers import find_leftovers
-
-    # What is left is found in git, not in a run's own files, so a damaged run is cleaned too.
+    # Leftovers are found in git, not in a run's own files, so a damaged run is cleaned too.
     chosen = [runs().find(run)] if run else list(map(StoredRun, sorted(paths().runs.glob("*/"))))
     if not chosen or not (paths().root / ".git").exists():
         say("There is nothing to clean.")
         return
     repo = repository()
-    left = find_leftovers(repo, (stored.id for stored in chosen))
-    busy = {*left.with_worktrees, *left.branches, *(left.with_saved_work if purge or run else ())}
-    busy.update(receipt.parent.name for receipt in repo.paths.runs.glob("*/remote.json"))
-    if not (chosen := [stored for stored in chosen if stored.id in busy]):
+    found = find_leftovers(repo, (stored.id for stored in chosen))
+    dirty = {*found.with_worktrees, *found.branches}
+    dirty.update(found.with_saved_work if purge or run else ())
+    dirty.update(receipt.parent.name for receipt in repo.paths.runs.glob("*/remote.json"))
+    if not (chosen := [stored for stored in chosen if stored.id in dirty]):
         say("There is nothing to clean.")
         return
     for stored in runs().all():
-        if stored.id in busy:
+        if stored.id in dirty:
             stored.recorded_report()  # Reading it names any file that is damaged.
     question = f"Drop for good all that you have not applied of {count(len(chosen), 'run')}?"
     if purge and not yes and can_ask() and not typer.confirm(question, err=True):
-        raise AgentflowError("Nothing was removed.")
-    if left.with_worktrees and not purge:
+        raise AgentflowError("Nothing was removed.", code="declined")
+    if found.with_worktrees and not purge:
         repo.secrets = _secrets()
     results = []
     for stored in chosen:
         if stored.live:
             say(f"Run {stored.id} is live, so it is left alone.")
         else:
-            branch = left.branches.get(stored.id, f"agentflow/{stored.id}")
+            branch = found.branches.get(stored.id, f"agentflow/{stored.id}")
             results.append(_clean_run(repo, stored, branch, purge=purge))
     _show_cleaned(results)
     if failures := [failure for result in results for failure in result.failures]:
-        raise AgentflowError("\n".join(failures), "Mend that, then run `agentflow clean` again.")
+        cure = "Mend that, then run `agentflow clean` again."
+        raise AgentflowError("\n".join(failures), cure, code="clean_failed")
 
 
-def _secrets() -> "Secrets":
-    """Files that hold one are saved outside git. Faulty settings must not stop `clean`."""
-    from agentflow.settings.secret_sources import find_secrets
-
+def _secrets() -> Secrets:
+    """Files that hold a secret are saved outside git. Faulty settings must not stop `clean`."""
     try:
         return config(ask=False).secrets
     except InputError:
         return find_secrets(paths().root, os.environ, {})
 
 
-def _clean_run(repo: "Repository", stored: StoredRun, branch: str, *, purge: bool) -> "Cleaned":
-    from agentflow.git.clean import Cleaned, clean
-
+def _clean_run(repo: Repository, stored: StoredRun, branch: str, *, purge: bool) -> Cleaned:
     try:
         with stored.lock():
             _clean_remote(repo, stored.folder)
-            return clean(repo, stored.id, branch, purge=purge)
+            return clean_git(repo, stored.id, branch, purge=purge)
     except (AgentflowError, OSError) as error:
         return Cleaned(failures=[f"Run {stored.id} could not be cleaned. {error}"])
 
 
-def _clean_remote(repo: "Repository", run_folder: Path) -> None:
+def _clean_remote(repo: Repository, run_folder: Path) -> None:
     from agentflow.executors.temporal.git_transport import remove_refs
 
     try:
@@ -92,7 +90,7 @@ def _clean_remote(repo: "Repository", run_folder: Path) -> None:
         say((f"Run {run_folder.name} keeps its refs on the remote. {error}", "yellow"), err=True)
 
 
-def _show_cleaned(results: "list[Cleaned]") -> None:
+def _show_cleaned(results: list[Cleaned]) -> None:
     worktrees = sum(len(result.worktrees) for result in results)
     branches = sum(len(result.branches) for result in results)
     say(f"Removed {count(worktrees, 'worktree')} and {count(branches, 'branch', 'branches')}.")

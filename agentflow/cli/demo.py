@@ -1,11 +1,11 @@
 """`demo`."""
 
 import shlex
-from typing import Annotated
 
 import typer
 
-from agentflow.cli.boundary import FAILED
+from agentflow.cli.error_handler import FAILED
+from agentflow.cli.options import AsJson, Verbose
 from agentflow.cli.output import console, say
 from agentflow.cli.results import show_commands
 from agentflow.cli.start import wait_for
@@ -13,12 +13,9 @@ from agentflow.cli.start import wait_for
 _SECONDS_TO_WATCH_A_REPLY = 0.6
 
 
-def demo(
-    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
-    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Show every step.")] = False,
-) -> None:
+def demo(as_json: AsJson = False, verbose: Verbose = False) -> None:
     """It works in a temporary folder, and uses no network and none of your settings."""
-    from agentflow.demo.stage import demo_run
+    from agentflow.demo.setup import demo_run
 
     pause = _SECONDS_TO_WATCH_A_REPLY if console(as_json).is_terminal else 0
     with demo_run(pause) as run:

@@ -1,27 +1,33 @@
 """`doctor`."""
 
+import asyncio
 import platform
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from agentflow import __version__
-from agentflow.cli.boundary import FAILED
+from agentflow.checks.detect import find_check
+from agentflow.cli.context import config, repository
+from agentflow.cli.error_handler import FAILED
+from agentflow.cli.format import count
+from agentflow.cli.options import option
 from agentflow.cli.output import Part, console, table, text
-from agentflow.cli.words import count
-from agentflow.cli.workplace import config, repository
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
 from agentflow.core.text import listing
-
-if TYPE_CHECKING:
-    from agentflow.settings.config import Config
+from agentflow.memory.factory import choose_backend, memory_kind
+from agentflow.models.probe import probe
+from agentflow.models.providers import find_endpoint, parse_name
+from agentflow.sandbox.factory import create_sandbox
+from agentflow.settings.config import Config
+from agentflow.tools.mcp.hub import McpHub
 
 
 class _Caveat(AgentflowError):
-    """Worth knowing, though runs can start."""
+    """A finding that is worth knowing, but that does not stop a run."""
 
 
 class _Findings:
@@ -29,9 +35,9 @@ class _Findings:
         self.rows: list[tuple[Part, Part]] = []
         self.failed = False
 
-    def examine(self, subject: str, look: Callable[[], str]) -> bool:
+    def examine(self, subject: str, describe: Callable[[], str]) -> bool:
         try:
-            mark, finding = ("✓ ", "green"), look()
+            mark, finding = ("✓ ", "green"), describe()
         except _Caveat as caveat:
             mark, finding = ("! ", "yellow"), str(caveat)
         except AgentflowError as error:
@@ -43,9 +49,7 @@ class _Findings:
 
 
 def doctor(
-    model: Annotated[
-        str | None, typer.Option(metavar="[PROVIDER:]NAME", help="Check this model instead.")
-    ] = None,
+    model: Annotated[str | None, option("[PROVIDER:]NAME", "Check this model instead.")] = None,
     probe: Annotated[
         bool | None,
         typer.Option(help="Send the model one small request (if its key or address is set)."),
@@ -77,17 +81,12 @@ def _repository() -> str:
     return f"{repo.paths.root}, with {repo.git.run('version').line}"
 
 
-def _settings(config: "Config") -> str:
+def _settings(config: Config) -> str:
     sources = ", ".join(dict.fromkeys(config.sources.values())) or "the defaults"
     return f"From {sources}. State is kept in {config.paths.data}"
 
 
-def _model(config: "Config", send: bool | None) -> str:
-    import asyncio
-
-    from agentflow.models.probe import probe
-    from agentflow.models.providers import find_endpoint, parse_name
-
+def _model(config: Config, send: bool | None) -> str:
     provider, names = parse_name(config.settings.model)
     endpoint = find_endpoint(config, provider)
     if send or (send is None and (endpoint.key or config.settings.base_url)):
@@ -95,9 +94,7 @@ def _model(config: "Config", send: bool | None) -> str:
     raise _Caveat(f"{names[0]} at {endpoint.url} was not asked.", "--probe sends it a request.")
 
 
-def _sandbox(config: "Config") -> str:
-    from agentflow.sandbox.factory import create_sandbox
-
+def _sandbox(config: Config) -> str:
     sandbox = create_sandbox(config)
     if not sandbox.confined:
         raise _Caveat(sandbox.summary)
@@ -107,9 +104,7 @@ def _sandbox(config: "Config") -> str:
     return summary
 
 
-def _check(config: "Config") -> str:
-    from agentflow.checks.detect import find_check
-
+def _check(config: Config) -> str:
     if config.settings.check is False:
         raise _Caveat("Turned off, so changes merge untested.")
     if config.settings.check:
@@ -123,9 +118,7 @@ def _check(config: "Config") -> str:
     )
 
 
-def _servers(config: "Config") -> str:
-    from agentflow.tools.mcp.hub import McpHub
-
+def _servers(config: Config) -> str:
     servers = McpHub(config, ignore).servers.values()
     usable = f"{sum(it.available for it in servers)} of {count(len(servers), 'server')} can run."
     needs = {need for it in servers if not it.entry.disabled for need in it.needs}
@@ -135,9 +128,7 @@ def _servers(config: "Config") -> str:
     return f"{usable} See `agentflow mcp list`."
 
 
-def _memory(config: "Config") -> str:
-    from agentflow.memory.factory import choose_backend, memory_kind
-
+def _memory(config: Config) -> str:
     kind = memory_kind(config)
     choose_backend(config, kind)
     return kind

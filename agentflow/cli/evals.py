@@ -11,23 +11,23 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from agentflow.cli.boundary import FAILED
-from agentflow.cli.options import NoSandbox, flag, option, sandbox_settings
+from agentflow.cli.context import confirm_trust
+from agentflow.cli.error_handler import FAILED, UsageError
+from agentflow.cli.format import clock, compact
+from agentflow.cli.options import AsJson, NoSandbox, argument, flag, option, sandbox_settings
 from agentflow.cli.output import print_json, say, table
 from agentflow.cli.streams import reserve_stdout
-from agentflow.cli.words import clock, compact
-from agentflow.cli.workplace import confirm_trust
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
 
 if TYPE_CHECKING:
     from agentflow.evals.harness import Harness
     from agentflow.evals.schema import Case
-    from agentflow.evals.trial import Result
+    from agentflow.evals.trial import TrialResult
 
 T = TypeVar("T")
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow"}
-_UNCONFINED = "Some agents ran outside the sandbox, so they could have read the hidden files."
+_UNSANDBOXED = "Some agents ran outside the sandbox, so they could have read the hidden files."
 _FIGURES = {
     "pass_rate": ("Pass rate", "{:.0%}".format),
     "interval": ("95% interval", "{0[0]:.0%} to {0[1]:.0%}".format),
@@ -39,7 +39,7 @@ _FIGURES = {
 
 
 def evaluate(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The cases, as YAML or JSON.")],
+    file: Annotated[Path, argument("FILE", "The cases, as YAML or JSON.")],
     case: Annotated[list[str] | None, option("GLOB", "Only cases with this name or tag.")] = None,
     model: Annotated[list[str] | None, option("[PROVIDER:]NAME", "A model to try.")] = None,
     count: Annotated[
@@ -54,18 +54,18 @@ def evaluate(
     replay: Annotated[Path | None, option("FOLDER", "Use stored replies, and no key.")] = None,
     verify: Annotated[bool, flag("--verify", "Only test the cases themselves.")] = False,
     junit: Annotated[Path | None, option("FILE", "Write the results as JUnit too.")] = None,
-    as_json: Annotated[bool, flag("--json", "Print the results as JSON.")] = False,
+    as_json: AsJson = False,
     no_sandbox: NoSandbox = False,
 ) -> None:
     """Give --model, -n or --team more than once to compare. Each trial works on a copy."""
     from agentflow.evals import report
-    from agentflow.evals.harness import Harness, in_parallel, is_confined
+    from agentflow.evals.harness import Harness, in_parallel, is_sandboxed
     from agentflow.evals.suite import load_suite
 
     if record and replay:
-        raise InputError("--record and --replay contradict each other.", "Drop one.")
+        raise UsageError("--record and --replay contradict each other.", "Drop one.")
     if verify and (record or replay or junit):
-        raise InputError("--verify runs no trials.", "Drop --record, --replay and --junit.")
+        raise UsageError("--verify runs no trials.", "Drop --record, --replay and --junit.")
     if as_json:
         reserve_stdout()
     suite = load_suite(file)
@@ -78,11 +78,11 @@ def evaluate(
     axes: dict[str, Any] = {"model": model, "team": team, "count": count}
     judging = {"model": judge_model} if judge or judge_model else None
     trials = harness.trials(cases, axes, repeats or suite.repeats, judging)
-    _make_room(record, junit)
+    _prepare_outputs(record, junit)
     if replay:
         say((report.REPLAYED, "bold"), err=True)
     results = _wait(in_parallel([trial.run for trial in trials], jobs, _show_trial))
-    notes = [] if all(is_confined(trial.config) for trial in trials) else [_UNCONFINED]
+    notes = [] if all(is_sandboxed(trial.config) for trial in trials) else [_UNSANDBOXED]
     summary = report.summarise(results, notes, replayed=bool(replay))
     (print_json if as_json else _show_summary)(summary)
     if junit:
@@ -91,7 +91,7 @@ def evaluate(
         raise typer.Exit(FAILED)
 
 
-def _make_room(record: Path | None, junit: Path | None) -> None:
+def _prepare_outputs(record: Path | None, junit: Path | None) -> None:
     """A path that cannot be written must not come to light after the money is spent."""
     try:
         if record:
@@ -100,11 +100,12 @@ def _make_room(record: Path | None, junit: Path | None) -> None:
             junit.parent.mkdir(parents=True, exist_ok=True)
             junit.write_text("", encoding="utf-8")
     except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}.", "Check the path.") from None
+        cause = f"{error.filename}: {error.strerror}."
+        raise InputError(cause, "Check the path.", code="cannot_write") from None
 
 
 def _wait(work: Coroutine[Any, Any, T]) -> T:
-    """Being told to end is handled like Ctrl-C, which removes the copies."""
+    """SIGTERM is handled like Ctrl-C, so that the trials' repositories are removed."""
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     return asyncio.run(work)
@@ -128,7 +129,7 @@ def _verify(harness: "Harness", cases: Sequence["Case"], jobs: int, as_json: boo
         raise typer.Exit(FAILED)
 
 
-def _show_trial(result: "Result") -> None:
+def _show_trial(result: "TrialResult") -> None:
     title = f" {result.case} #{result.repeat} ({result.configuration})"
     say((f"{result.outcome:6}", _COLOURS[result.outcome]), title, err=True)
     for line in [*([result.error] if result.error else result.failures), *result.warnings]:

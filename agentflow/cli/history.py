@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from agentflow.cli.narration import Level, print_event
+from agentflow.cli.context import runs
+from agentflow.cli.event_format import Level, print_event
+from agentflow.cli.format import clock, colour, mark
+from agentflow.cli.options import AsJson, RunArgument, argument, flag
 from agentflow.cli.output import Part, print_json, say, table, text
 from agentflow.cli.results import show_next, show_places, show_results, task_label
 from agentflow.cli.streams import reader_gone
-from agentflow.cli.words import clock, colour, mark
-from agentflow.cli.workplace import RunArgument, runs
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
 from agentflow.core.plan import SUCCEEDED
@@ -21,9 +22,9 @@ _RECENT = 10
 
 
 def status(
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run to show.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="List more than the newest ten.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the reports as JSON.")] = False,
+    run: Annotated[str | None, argument("RUN", "The run to show.")] = None,
+    every: Annotated[bool, flag("--all", "List more than the newest ten.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     store = runs()
     if as_json:
@@ -80,25 +81,19 @@ def _run_row(report: Report) -> list[Part]:
 
 def logs(
     run: RunArgument = None,
-    task: Annotated[str | None, typer.Argument(metavar="TASK", help="Only this task.")] = None,
-    follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on until it ends.")] = False,
-    verbose: Annotated[
-        bool, typer.Option("-v", "--verbose", help="Add what tools and checks printed.")
-    ] = False,
+    task: Annotated[str | None, argument("TASK", "Only this task.")] = None,
+    follow: Annotated[bool, flag("--follow", "Go on until it ends.", "-f")] = False,
+    verbose: Annotated[bool, flag("--verbose", "Add what tools and checks printed.", "-v")] = False,
 ) -> None:
     """With a TASK alone, it is that task of the newest run."""
-    if (
-        run
-        and not task
-        and any(one["id"] == run for one in runs().find().recorded_report()["tasks"])
-    ):
+    if run and not task and run in (one["id"] for one in runs().find().recorded_report()["tasks"]):
         run, task = None, run
     stored = runs().find(run)
     state = stored.state()
     # A live run may yet add the task.
     if task and task not in state.tasks and not (follow and stored.live):
         cure = f"Its tasks: {listing(list(state.tasks)) or 'none'}."
-        raise InputError(f"Run {stored.id} has no task {task!r}.", cure)
+        raise InputError(f"Run {stored.id} has no task {task!r}.", cure, code="unknown_task")
 
     def show(event: ev.Event) -> None:
         if not task or _concerns(event, task):

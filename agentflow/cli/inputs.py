@@ -4,21 +4,18 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from agentflow.cli.error_handler import UsageError
+from agentflow.cli.options import argument, option
 
-from agentflow.core.errors import InputError
-
-FlowArgument = Annotated[Path | None, typer.Argument(metavar="FILE", help="The flow file.")]
-FlowOption = Annotated[
-    Path | None, typer.Option("-c", "--config", metavar="FILE", help="The same, as an option.")
-]
+FlowArgument = Annotated[Path | None, argument("FILE", "The flow file.")]
+FlowOption = Annotated[Path | None, option("FILE", "The same, as an option.", "-c", "--config")]
 
 
-def flow_file(argument: Path | None, option: Path | None) -> Path:
-    if argument and option:
-        raise InputError(f"Two files were given: {argument} and {option}.", "Give one.")
-    if not (path := argument or option):
-        raise InputError("No flow file was given.", "Name one, such as flow.yaml.")
+def flow_file(file: Path | None, config: Path | None) -> Path:
+    if file and config:
+        raise UsageError(f"Two files were given: {file} and {config}.", "Give one.")
+    if not (path := file or config):
+        raise UsageError("No flow file was given.", "Name one, such as flow.yaml.")
     return path
 
 
@@ -34,9 +31,9 @@ def read_given(value: str) -> str:
         with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
             text = stdin.read(MAX_FILE_CHARS + 1)
     except UnicodeDecodeError:
-        raise InputError("Standard input is not UTF-8 text.", "Convert it to UTF-8.") from None
+        raise UsageError("Standard input is not UTF-8 text.", "Convert it to UTF-8.") from None
     if len(text) > MAX_FILE_CHARS:
-        raise InputError(f"Standard input is longer than {MAX_FILE_CHARS:,} characters.")
+        raise UsageError(f"Standard input is longer than {MAX_FILE_CHARS:,} characters.")
     return text
 
 
@@ -45,5 +42,5 @@ def read_inputs(value: str | None) -> dict[str, Any]:
 
     inputs = {} if value is None else parse_json(read_given(value), "--inputs").data
     if not isinstance(inputs, dict):
-        raise InputError("--inputs must be a JSON object.", """Write it as '{"name": "value"}'.""")
+        raise UsageError("--inputs must be a JSON object.", """Write it as '{"name": "value"}'.""")
     return inputs

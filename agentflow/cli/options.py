@@ -8,18 +8,26 @@ from typing import Annotated, Any
 
 import typer
 
-from agentflow.core.errors import InputError
+from agentflow.cli.error_handler import UsageError
 
 
 def option(metavar: str, help: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, **limits)
 
 
-def flag(name: str, help: str) -> Any:
-    return typer.Option(name, help=help)
+def flag(name: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, name, help=help)
 
 
-NoSandbox = Annotated[bool, flag("--no-sandbox", "Run commands unconfined.")]
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+RunArgument = Annotated[str | None, argument("RUN", "An id, its start or last part (the newest).")]
+AsJson = Annotated[bool, flag("--json", "Print the result as JSON.")]
+Verbose = Annotated[bool, flag("--verbose", "Show every step.", "-v")]
+Network = Annotated[bool, flag("--network", "Open the sandbox's network.")]
+NoSandbox = Annotated[bool, flag("--no-sandbox", "Run commands without the sandbox.")]
 
 
 def sandbox_settings(no_sandbox: bool) -> dict[str, Any]:
@@ -28,7 +36,7 @@ def sandbox_settings(no_sandbox: bool) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """None or False is an option that was not given, and leaves the settings files their say."""
+    """None or False means that an option was not given, so the settings files decide."""
 
     count: Annotated[int | None, option("N", "Workers at once (4).", "-n", "--count", min=1)] = None
     model: Annotated[str | None, option("[PROVIDER:]NAME", "The model.")] = None
@@ -52,10 +60,9 @@ class RunOptions:
     iterations: Annotated[int | None, option("N", "Model calls in a round (5).")] = None
     context_window: Annotated[int | None, option("TOKENS", "The model's window.")] = None
     memory: Annotated[
-        str | None,
-        option("off|local|hosted", "Mem0 (hosted with MEM0_API_KEY, else off)."),
+        str | None, option("off|local|hosted", "Mem0 (hosted with MEM0_API_KEY, else off).")
     ] = None
-    network: Annotated[bool, flag("--network", "Open the sandbox's network.")] = False
+    network: Network = False
     no_sandbox: NoSandbox = False
     temporal: Annotated[str | None, option("ADDRESS", "Run tasks on Temporal workers.")] = None
     remote: Annotated[str | None, option("GIT_URL", "How commits reach those workers.")] = None
@@ -63,7 +70,7 @@ class RunOptions:
     pr: Annotated[bool, flag("--pr", "On success, push and open a pull request.")] = False
     json: Annotated[bool, flag("--json", "Print the report alone on standard output.")] = False
     dashboard: Annotated[bool, flag("--dashboard", "Show the run in the browser too.")] = False
-    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Show every step.")] = False
+    verbose: Verbose = False
 
     def settings(self) -> dict[str, Any]:
         """The options that were given and are settings, as `Project` takes them."""
@@ -76,7 +83,7 @@ class RunOptions:
         }
         if self.no_check:
             if "check" in given:
-                raise InputError("--check and --no-check contradict each other.", "Drop one.")
+                raise UsageError("--check and --no-check contradict each other.", "Drop one.")
             given["check"] = False
         if self.network:
             given.setdefault("sandbox", {})["network"] = True

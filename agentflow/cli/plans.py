@@ -1,14 +1,14 @@
 """A plan that has not run: for `--dry-run` and `validate`."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from agentflow.cli.format import count
 from agentflow.cli.output import say, table
-from agentflow.cli.words import count
 from agentflow.core.plan import Task, in_order, longest_path
-from agentflow.core.report import Report
 
 
-def plan_as_json(tasks: Sequence[Task]) -> Report:
+def plan_as_json(tasks: Sequence[Task]) -> dict[str, Any]:
     shown = ("id", "goal", "needs", "files", "check", "agent")
     rows = [{name: getattr(task, name) for name in shown} for task in tasks]
     return {"tasks": [{**row, "status": "pending"} for row in rows]}

@@ -1,44 +1,39 @@
 """`init`, `templates`, `validate` and `trust`."""
 
+import asyncio
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from agentflow.cli.context import config, paths
+from agentflow.cli.error_handler import UsageError
+from agentflow.cli.format import count, mark
 from agentflow.cli.inputs import FlowArgument, FlowOption, flow_file, read_inputs
+from agentflow.cli.options import argument, option
 from agentflow.cli.output import console, say, table
 from agentflow.cli.plans import show_plan
 from agentflow.cli.results import show_commands
-from agentflow.cli.words import count, mark
-from agentflow.cli.workplace import config, paths
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
+from agentflow.flows import starter
+from agentflow.flows.load import load_flow
+from agentflow.flows.templates import list_templates
+from agentflow.models.registry import ModelRegistry
+from agentflow.settings.layers import SETTINGS_FILE
+from agentflow.settings.trust import accept, pending
 
 
 def init(
-    template: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Start from a ready-made team.")
-    ] = None,
-    describe: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Have the model design a team.")
-    ] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="[PROVIDER:]NAME", help="The model for --describe.")
-    ] = None,
+    template: Annotated[str | None, option("NAME", "Start from a ready-made team.")] = None,
+    describe: Annotated[str | None, option("TEXT", "Have the model design a team.")] = None,
+    model: Annotated[str | None, option("[PROVIDER:]NAME", "The model for --describe.")] = None,
 ) -> None:
     """It overwrites nothing."""
-    import asyncio
-
-    from agentflow.flows import starter
-    from agentflow.settings.layers import SETTINGS_FILE
-
     root = paths().root
     if template is not None and describe is not None:
-        raise InputError("--template and --describe each give a team.", "Choose one.")
+        raise UsageError("--template and --describe each give a team.", "Choose one.")
     if (template or describe) and (root / SETTINGS_FILE).exists():
-        raise InputError(
-            f"{SETTINGS_FILE} exists, and is never overwritten.", "Move it away first."
-        )
+        cause = f"{SETTINGS_FILE} exists, and is never overwritten."
+        raise InputError(cause, "Move it away first.", code="file_exists")
     team = None if describe is None else asyncio.run(_design(describe, model))
     started = starter.init(root, template, team)
     for path in started.written:
@@ -52,20 +47,15 @@ def init(
 
 
 async def _design(description: str, model: str | None) -> str:
-    from agentflow.flows.starter import design_team
-    from agentflow.models.registry import ModelRegistry
-
     models = ModelRegistry(config(model=model), ignore)
     try:
         with console(err=True).status("Designing the team"):
-            return await design_team(models.get(), description)
+            return await starter.design_team(models.get(), description)
     finally:
         await models.close()
 
 
 def templates() -> None:
-    from agentflow.flows.templates import list_templates
-
     table(((name, "bold"), description) for name, description in list_templates().items())
     show_commands([("agentflow init --template NAME", "write it as agentflow.yaml")])
 
@@ -73,14 +63,9 @@ def templates() -> None:
 def validate(
     file: FlowArgument = None,
     config: FlowOption = None,
-    inputs: Annotated[
-        str | None, typer.Option(metavar="JSON", help="Check these inputs too.")
-    ] = None,
+    inputs: Annotated[str | None, option("JSON", "Check these inputs too.")] = None,
 ) -> None:
     """With no FILE, it checks this repository's agentflow.yaml."""
-    from agentflow.flows.load import load_flow
-    from agentflow.settings.layers import SETTINGS_FILE
-
     path = flow_file(file, config) if file or config else paths().root / SETTINGS_FILE
     flow = load_flow(path, paths=paths())
     if inputs is not None:
@@ -96,14 +81,11 @@ def validate(
 
 def trust(
     file: Annotated[
-        Path | None,
-        typer.Argument(metavar="FILE", help="A flow or team, so that HTTP and MCP may start it."),
+        Path | None, argument("FILE", "A flow or team, so that HTTP and MCP may start it.")
     ] = None,
 ) -> None:
-    """They need it if they start a program outside the sandbox, loosen it or move the model's
-    endpoint, and need it again when they change."""
-    from agentflow.settings.trust import accept, pending
-
+    """Settings need your trust if they start a program outside the sandbox, loosen the sandbox
+    or move the model's endpoint. They need it again when they change."""
     if file:
         from agentflow.server.flows import accept_flow
 

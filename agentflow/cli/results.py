@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from agentflow.cli.format import clock, colour, compact, count, format_usage, mark
 from agentflow.cli.output import Part, console, say, table, text
 from agentflow.cli.streams import plain
-from agentflow.cli.words import clock, colour, compact, count, mark, spending
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.messages import Usage
 from agentflow.core.plan import SUCCEEDED
-from agentflow.core.report import Report
+from agentflow.core.report import FileGroup, Report, TaskReport
 from agentflow.core.text import clip, headline, listing
 
 _WIDEST_TEXT = 100
@@ -18,7 +18,7 @@ _LONGEST_FAILURE = 1200
 
 
 def show_results(report: Report, *, brief: bool = False) -> None:
-    """`brief` gives a large plan rows only for its failures, and counts the rest."""
+    """With `brief`, a large plan gets rows only for its failed tasks, and counts of the rest."""
     if found := caveats(report):
         say()
         table([("!", "bold yellow"), (caveat, "yellow")] for caveat in found)
@@ -33,7 +33,7 @@ def show_results(report: Report, *, brief: bool = False) -> None:
 
 
 def show_places(report: Report) -> None:
-    """Where the work is."""
+    """The branches and worktrees that hold the work."""
     tasks = report["tasks"]
     places = {
         "Branches": [report["branch"], *(task["branch"] for task in tasks)],
@@ -44,7 +44,7 @@ def show_places(report: Report) -> None:
             say((f"{'' if index else label:<11}", "dim"), place)
 
 
-def task_label(task: Report) -> Part:
+def task_label(task: TaskReport) -> Part:
     name = headline(task["id"], _WIDEST_NAME) if console().is_terminal else task["id"]
     return text(mark(task["status"]), " ", name)
 
@@ -58,7 +58,7 @@ def has_changes(report: Report) -> bool:
 def show_next(report: Report, *, applied: bool = False, err: bool = False) -> None:
     """The commands that are worth typing now."""
     run, status = report["run"], report["status"]
-    changed = has_changes(report) and not applied and report.get("stale") != "gone"
+    changed = has_changes(report) and not applied and report["stale"] != "gone"
     steps = [
         (report["approvals"], f"approve {run}", "answer what it waits for"),
         (status == "running", f"logs -f {run}", "watch it"),
@@ -79,7 +79,7 @@ def show_commands(commands: list[tuple[str, str]], *, err: bool = False) -> None
 
 
 def caveats(report: Report) -> list[str]:
-    """What a reader must not miss, so it leads."""
+    """What a reader must not miss. It is shown before the rest of the report."""
     tests = dict(report["tests"])
     changed = describe_changed_tests(tests.get("changed", ()))
     for kind in ("proving", "removed", "skipped") if changed else ("proving",):
@@ -97,25 +97,14 @@ def caveats(report: Report) -> list[str]:
     ]
 
 
-def evidence(report: Report) -> list[str]:
-    """What the tests show."""
-    lines = [
-        f"`{headline(check['command'])}`: {describe_counts(check['tests'])}"
-        for check in report["checks"]
-    ]
-    if proving := report["tests"].get("proving"):
-        lines.append(f"{TEST_FLAGS['proving']}: {listing(proving, 3)}")
-    return lines
-
-
-def _flagged_files(flagged: Report) -> str:
+def _flagged_files(flagged: FileGroup) -> str:
     files = listing(flagged["files"])
     if flagged["kind"] == "large":
         return f"Very large, from {flagged['task']}: {files}"
     return f"Written by {flagged['task']}, but not committed: {files}. Saved in {flagged['place']}"
 
 
-def _show_tasks(tasks: list[Report], brief: bool) -> None:
+def _show_tasks(tasks: list[TaskReport], brief: bool) -> None:
     failed = [task for task in tasks if task["status"] == "failed"]
     crowded = brief and len(tasks) > _MOST_ROWS
     rows = map(_task_row, failed if crowded else tasks)
@@ -128,7 +117,7 @@ def _show_tasks(tasks: list[Report], brief: bool) -> None:
         say((f"{task['id']} failed: ", "bold red"), clip(task["summary"].strip(), _LONGEST_FAILURE))
 
 
-def _task_row(task: Report) -> list[Part]:
+def _task_row(task: TaskReport) -> list[Part]:
     status, tokens = task["status"], Usage(**task["usage"]).tokens
     return [
         task_label(task),
@@ -155,18 +144,20 @@ def _show_verdict(report: Report) -> None:
     say(mark(status), (f" Run {status}", f"bold {colour(status)}"), " ", _verification(report))
     if report["reason"]:
         say("  ", report["reason"])
-    for line in evidence(report):
-        say("  ", line)
+    for check in report["checks"]:
+        say(f"  `{headline(check['command'])}`: {describe_counts(check['tests'])}")
+    if proving := report["tests"].get("proving"):
+        say(f"  {TEST_FLAGS['proving']}: {listing(proving, 3)}")
     requests = [count(usage.requests, "request")] if usage.requests else []
-    facts = [clock(report["seconds"]), *requests, *spending(usage)]
-    if has_changes(report):
+    facts = [clock(report["seconds"]), *requests, *format_usage(usage)]
+    if report["branch"] and has_changes(report):
         facts.append(report["branch"])
     say("  ", (" · ".join(facts), "dim"))
 
 
 def _verification(report: Report) -> Part:
     check = f"`{headline(report['check']['command'])}`" if report["check"] else "the check"
-    if report.get("stale"):
+    if report["stale"]:
         return ("· not verified", "yellow")
     if report["verified"]:
         return f"· {check} passes"

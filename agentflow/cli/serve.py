@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,10 +12,10 @@ from urllib.parse import quote
 
 import typer
 
-from agentflow.cli.options import NoSandbox, sandbox_settings
+from agentflow.cli.context import runs
+from agentflow.cli.options import NoSandbox, argument, sandbox_settings
 from agentflow.cli.output import say
 from agentflow.cli.streams import can_ask
-from agentflow.cli.workplace import runs
 
 if TYPE_CHECKING:
     from agentflow.server.app import WebServer
@@ -31,14 +32,14 @@ _MaxRuns = Annotated[int, typer.Option(metavar="N", min=1, help="Start no run wh
 def serve(port: _Port = PORT, max_runs: _MaxRuns = MAX_RUNS, no_sandbox: NoSandbox = False) -> None:
     """The token is AGENTFLOW_SERVER_TOKEN, or a new one. Runs go on when the server ends."""
     server = _web_server(port, max_runs, no_sandbox)
-    _announce(server, None)
+    _print_address(server, None)
     say("API        ", f"{server.url}/api/v1")
     say("MCP        ", f"{server.url}/mcp")
     server.run()
 
 
 def dashboard(
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="The run to show.")] = None,
+    run: Annotated[str | None, argument("RUN", "The run to show.")] = None,
     port: _Port = 0,
     max_runs: _MaxRuns = MAX_RUNS,
     no_sandbox: NoSandbox = False,
@@ -46,7 +47,7 @@ def dashboard(
     """It is `serve` on a free port, and opens the browser."""
     shown = runs().find(run).id if run else None
     server = _web_server(port, max_runs, no_sandbox)
-    _announce(server, shown)
+    _print_address(server, shown)
     _open_browser(server, shown)
     server.run()
 
@@ -61,21 +62,21 @@ def serve_mcp(max_runs: _MaxRuns = MAX_RUNS, no_sandbox: NoSandbox = False) -> N
 
 
 @contextmanager
-def showing(run: str, *, err: bool) -> Iterator[None]:
-    """Serve the page while the run works, and on a terminal until the user has done with it."""
+def serve_dashboard(run: str, *, err: bool) -> Iterator[None]:
+    """Serve the page while the run works, and then, on a terminal, until Enter is pressed."""
     server = _web_server(0, MAX_RUNS, no_sandbox=False)
     with server.in_background():
-        _announce(server, run, err=err)
+        _print_address(server, run, err=err)
         _open_browser(server, run)
         try:
             yield
         except typer.Exit:
-            _linger()
+            _wait_for_enter()
             raise
-        _linger()
+        _wait_for_enter()
 
 
-def _linger() -> None:
+def _wait_for_enter() -> None:
     if can_ask():
         say("The dashboard stays open until you press Enter.", err=True)
         with suppress(EOFError, KeyboardInterrupt):
@@ -94,23 +95,21 @@ def _web_server(port: int, max_runs: int, no_sandbox: bool) -> "WebServer":
     return WebServer(_service(max_runs, no_sandbox), port)
 
 
-def _page(server: "WebServer", token: str, run: str | None) -> str:
+def _page_address(server: "WebServer", token: str, run: str | None) -> str:
     return f"{server.url}/#token={token}" + (f"&run={run}" if run else "")
 
 
-def _announce(server: "WebServer", run: str | None, *, err: bool = False) -> None:
+def _print_address(server: "WebServer", run: str | None, *, err: bool = False) -> None:
     # A token that the user has set outlasts this process, so it stays out of any log.
     token = "$AGENTFLOW_SERVER_TOKEN" if server.given_token else server.token
-    say("Dashboard  ", (_page(server, token, run), "cyan"), err=err)
+    say("Dashboard  ", (_page_address(server, token, run), "cyan"), err=err)
 
 
 def _open_browser(server: "WebServer", run: str | None) -> None:
-    """From another process, so that the browser gets neither our output nor our Ctrl-C."""
-    import threading
-
+    """Another process opens it, so that the browser gets neither our output nor our Ctrl-C."""
     from agentflow.process import run_detached
 
     argv = [sys.executable, "-Ic", "import webbrowser; webbrowser.open(input())"]
-    address = _page(server, quote(server.token, safe=""), run)
+    address = _page_address(server, quote(server.token, safe=""), run)
     opening = partial(run_detached, argv, cwd=Path.cwd(), env=os.environ, input=address)
     threading.Thread(target=opening, daemon=True).start()

@@ -9,65 +9,58 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentflow.cli.boundary import FAILED
 from agentflow.cli.changes import apply_result, publish_result
+from agentflow.cli.context import confirm_trust, repository
+from agentflow.cli.error_handler import FAILED, UsageError
+from agentflow.cli.event_format import print_remark
 from agentflow.cli.inputs import FlowArgument, FlowOption, flow_file, read_given, read_inputs
-from agentflow.cli.options import RunOptions, with_run_options
+from agentflow.cli.options import RunArgument, RunOptions, argument, flag, option, with_run_options
 from agentflow.cli.output import console, print_json, say
 from agentflow.cli.plans import plan_as_json, show_plan
 from agentflow.cli.results import has_changes, show_commands, show_next, show_results
-from agentflow.cli.serve import showing
+from agentflow.cli.serve import serve_dashboard
 from agentflow.cli.streams import reserve_stdout
 from agentflow.cli.watch import watching
-from agentflow.cli.workplace import RunArgument, confirm_trust, repository
+from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand
 from agentflow.core.errors import InputError
-from agentflow.core.events import Event, Remark
 from agentflow.core.report import Report
 
 if TYPE_CHECKING:
     from agentflow.api import Project, Run
 
-_TASK = typer.Option("-t", "--task", metavar="TASK", help="What to do. - is stdin, @FILE a file.")
-_Images = Annotated[
-    list[Path] | None, typer.Option("--image", metavar="FILE", help="Attach a picture to the task.")
-]
+_TASK = option("TASK", "What to do. - is stdin, @FILE a file.", "-t", "--task")
+_Images = Annotated[list[str] | None, option("FILE", "Attach a picture to the task.", "--image")]
 
 
 @with_run_options
 def deploy(
     options: RunOptions,
     task: Annotated[str | None, _TASK] = None,
-    run: Annotated[
-        str | None, typer.Argument(metavar="RUN", help="With --continue: the run to follow up.")
-    ] = None,
+    run: Annotated[str | None, argument("RUN", "With --continue: the run to follow up.")] = None,
     follow_up: Annotated[
-        bool, typer.Option("--continue", help="Start from the branch and conversation of RUN.")
+        bool, flag("--continue", "Start from the branch and conversation of RUN.")
     ] = False,
-    team: Annotated[
-        Path | None, typer.Option("-c", "--config", metavar="FILE", help="A team's file.")
-    ] = None,
+    team: Annotated[str | None, option("FILE", "A team's file.", "-c", "--config")] = None,
     images: _Images = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
-    save: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="With --dry-run: write it as a flow file.")
-    ] = None,
+    dry_run: Annotated[bool, flag("--dry-run", "Only show the plan.")] = False,
+    save: Annotated[Path | None, option("FILE", "With --dry-run: write it as a flow file.")] = None,
 ) -> None:
     """Give the task with -t. Your checkout stays as it is until you apply the result."""
     if task is None:
-        raise InputError("The task goes after -t.", 'For example: agentflow deploy -t "Add search"')
+        raise UsageError("The task goes after -t.", 'For example: agentflow deploy -t "Add search"')
     if run and not follow_up:
-        raise InputError(f"Unexpected argument {run!r}.", 'Quote the whole task: -t "TASK".')
+        raise UsageError(f"Unexpected argument {run!r}.", 'Quote the whole task: -t "TASK".')
     if save and not dry_run:
-        raise InputError("--save writes the plan of a dry run.", "Add --dry-run.")
+        raise UsageError("--save writes the plan of a dry run.", "Add --dry-run.")
     if dry_run and follow_up:
-        raise InputError("--dry-run cannot plan a follow-up.", "Use --review-plan with --continue.")
-    goal = read_given(task)
-    project = _project(options)
+        raise UsageError("--dry-run cannot plan a follow-up.", "Use --review-plan with --continue.")
+    command = Deploy(
+        read_given(task), team, tuple(images or ()), (run or "") if follow_up else None
+    )
     if dry_run:
-        _plan_only(project, goal, team, images or [], save, as_json=options.json)
+        _plan_only(command, options, save)
     else:
-        follows = (run or "") if follow_up else None
-        _conduct(project.deploy(goal, team=team, images=images or [], follows=follows), options)
+        _start(command, options)
 
 
 @with_run_options
@@ -75,22 +68,20 @@ def run(
     options: RunOptions,
     file: FlowArgument = None,
     config: FlowOption = None,
-    inputs: Annotated[
-        str | None, typer.Option(metavar="JSON", help="The flow's inputs, or @FILE.")
-    ] = None,
+    inputs: Annotated[str | None, option("JSON", "The flow's inputs, or @FILE.")] = None,
     task: Annotated[str | None, _TASK] = None,
     images: _Images = None,
 ) -> None:
     """A file that lists tasks runs as written. One that describes a team needs -t."""
     path, values = flow_file(file, config), read_inputs(inputs)
     goal = None if task is None else read_given(task)
-    _conduct(_project(options).run(path, values, task=goal, images=images or []), options)
+    _start(RunFlow(str(path), values, goal, tuple(images or ())), options)
 
 
 @with_run_options
 def resume(options: RunOptions, run: RunArgument = None) -> None:
-    """It keeps the settings that it began with, but for the options given here."""
-    _conduct(_project(options).resume(run), options)
+    """It keeps the settings that it began with, except for the options given here."""
+    _start(Resume(run), options)
 
 
 def _project(options: RunOptions) -> "Project":
@@ -109,61 +100,46 @@ def _project(options: RunOptions) -> "Project":
     return Project(Path.cwd(), confirm=confirm_trust, **options.settings())
 
 
-def _plan_only(
-    project: "Project",
-    goal: str,
-    team: Path | None,
-    images: list[Path],
-    save: Path | None,
-    *,
-    as_json: bool,
-) -> None:
+def _plan_only(command: Deploy, options: RunOptions, save: Path | None) -> None:
     from agentflow.flows.save import save_flow
 
+    project = _project(options)
     if save and (save.is_dir() or not save.parent.is_dir()):
-        raise InputError(
-            f"The plan cannot be saved as {save}.", "Name a file in a folder that exists."
-        )
+        cause = f"The plan cannot be saved as {save}."
+        raise InputError(cause, "Name a file in a folder that exists.", code="cannot_write")
     with console(err=True).status("Planning"):
-        plan = project.plan(goal, team=team, images=images, on_event=_show_remark)
-    if as_json:
+        plan = project.plan(
+            command.task, team=command.team, images=command.images, on_event=print_remark
+        )
+    if options.json:
         print_json(plan_as_json(plan.tasks))
     else:
         show_plan(plan.tasks, plan.check, plan.notes)
     if save:
-        save_flow(save, goal, plan.tasks, plan.check)
-        show_commands([(f"agentflow run {shlex.quote(str(save))}", "run this plan")], err=as_json)
+        save_flow(save, command.task, plan.tasks, plan.check)
+        next_step = (f"agentflow run {shlex.quote(str(save))}", "run this plan")
+        show_commands([next_step], err=options.json)
 
 
-def _show_remark(event: Event) -> None:
-    if isinstance(event, Remark):
-        say((event.text, "yellow" if event.level == "warning" else ""), err=True)
-
-
-def _conduct(run: "Run", options: RunOptions) -> None:
-    with showing(run.id, err=options.json) if options.dashboard else nullcontext():
-        _see_through(run, options)
-
-
-def _see_through(run: "Run", options: RunOptions) -> None:
-    """Watch the run to its end, report it, and hand over its result if that was asked for."""
-    from agentflow.api import Project
-
-    try:
-        report = wait_for(run, verbose=options.verbose, as_json=options.json)
-    except KeyboardInterrupt:
-        show_next(run.stored.report(), err=options.json)
-        raise
-    if report["status"] == "succeeded":
+def _start(command: StartCommand, options: RunOptions) -> None:
+    """Show the run to its end, and then apply or publish its result if that was asked for."""
+    project, err = _project(options), options.json
+    run = project.start(command)
+    with serve_dashboard(run.id, err=err) if options.dashboard else nullcontext():
+        try:
+            report = wait_for(run, verbose=options.verbose, as_json=options.json)
+        except KeyboardInterrupt:
+            show_next(run.stored.report(), err=err)
+            raise
+        if report["status"] != "succeeded":
+            show_next(report, err=err)
+            raise typer.Exit(FAILED)
         if options.pr and has_changes(report):
-            say("Opened ", publish_result(report), err=options.json)
+            say("Opened ", publish_result(report), err=err)
         # A follow-up's branch also holds the work of the runs before it.
         if options.apply and (has_changes(report) or run.state.start.follows):
-            project = Project(Path.cwd(), confirm=confirm_trust, **options.settings())
-            say(apply_result(project, run.id), err=options.json)
-    show_next(report, applied=options.apply and report["status"] == "succeeded", err=options.json)
-    if report["status"] != "succeeded":
-        raise typer.Exit(FAILED)
+            say(apply_result(project, run.id), err=err)
+        show_next(report, applied=options.apply, err=err)
 
 
 def wait_for(run: "Run", *, verbose: bool, as_json: bool) -> Report:

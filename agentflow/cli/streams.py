@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 _C0 = {code: 0x2400 + code for code in range(0x20) if chr(code) not in "\n\t"}
-_UNSEEN = (*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
-_VISIBLE = _C0 | dict.fromkeys(_UNSEEN, 0xFFFD)
+_INVISIBLE = (*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_VISIBLE = _C0 | dict.fromkeys(_INVISIBLE, 0xFFFD)
 
 
 def plain(text: str) -> str:
@@ -18,20 +18,20 @@ def plain(text: str) -> str:
     return text.replace("\r\n", "\n").translate(_VISIBLE)
 
 
-class _Outlet(io.FileIO):
+class _OutputFile(io.FileIO):
     reader_gone = False
 
     def write(self, data: Any) -> int:
         try:
             return super().write(data)
         except OSError as error:
-            if error.errno not in (errno.EPIPE, errno.EIO):  # A closed pipe; a closed terminal.
+            if error.errno not in (errno.EPIPE, errno.EIO):  # A closed pipe or terminal.
                 raise
             self.reader_gone = True
             return len(data)
 
 
-def outlive_readers() -> None:
+def ignore_broken_pipes() -> None:
     """From now on, what is written to a closed pipe or terminal is dropped."""
 
     def reopen(stream: TextIO | None) -> TextIO:
@@ -52,13 +52,13 @@ def reserve_stdout() -> TextIO:
 
 
 def _open(descriptor: int, encoding: str) -> TextIO:
-    buffer = io.BufferedWriter(_Outlet(descriptor, "w", closefd=False))
+    buffer = io.BufferedWriter(_OutputFile(descriptor, "w", closefd=False))
     return io.TextIOWrapper(buffer, encoding, errors="replace", line_buffering=True)
 
 
 def reader_gone() -> bool:
-    outlet = getattr(sys.stdout.buffer, "raw", None)
-    return isinstance(outlet, _Outlet) and outlet.reader_gone
+    file = getattr(sys.stdout.buffer, "raw", None)
+    return isinstance(file, _OutputFile) and file.reader_gone
 
 
 def can_ask() -> bool:

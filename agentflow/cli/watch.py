@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 
 from rich.live import Live
 
-from agentflow.cli.board import FRAMES_A_SECOND, Board
-from agentflow.cli.narration import Level, narrate, print_event
+from agentflow.cli.event_format import Level, format_event, print_event
+from agentflow.cli.live_table import FRAMES_A_SECOND, LiveTable
 from agentflow.cli.output import console, say, table, text
 from agentflow.cli.streams import can_ask
 from agentflow.core import events as ev
@@ -22,8 +22,8 @@ from agentflow.store.runs import StoredRun
 
 @contextmanager
 def watching(run: StoredRun, *, verbose: bool, err: bool) -> Iterator[ev.Emit]:
-    """Give the listener to pass to the run. A thread draws, so a slow reader delays no work."""
-    view = _View(run, verbose, err)
+    """Yield the listener to pass to the run. A thread draws, so a slow reader delays no work."""
+    view = _RunView(run, verbose, err)
     thread = threading.Thread(target=view.show, daemon=True)
     thread.start()
     try:
@@ -33,16 +33,16 @@ def watching(run: StoredRun, *, verbose: bool, err: bool) -> Iterator[ev.Emit]:
         thread.join()
 
 
-class _View:
+class _RunView:
     def __init__(self, run: StoredRun, verbose: bool, err: bool) -> None:
         self.incoming: deque[ev.Event] = deque()
         self.ended = threading.Event()
         self._err = err
         self._state = run.state()
-        self._board = Board(self._state)
-        self._questions = _Questions(run)
+        self._table = LiveTable(self._state)
+        self._prompt = _ApprovalPrompt(run)
         self._animated = console(err).is_interactive and console(err).file.isatty()
-        quiet = Level.NEWS if self._animated else Level.PROGRESS
+        quiet = Level.NOTICE if self._animated else Level.PROGRESS
         self._level = Level.STEPS if verbose else quiet
         self._unprinted: list[ev.Event] = [self._state.start, *filter(None, [self._state.check])]
         self._live = Live(
@@ -60,7 +60,7 @@ class _View:
                 self._update()
         finally:
             self._live.stop()
-        self._questions.attend([])
+        self._prompt.poll([])
         self._take_events()
         self._print_events()
 
@@ -68,54 +68,54 @@ class _View:
         """While a question is on the screen, nothing is drawn over it."""
         self._take_events()
         pending = self._state.open_questions if self._state.status == "running" else []
-        if self._questions.attend(pending):
+        if self._prompt.poll(pending):
             return
         self._print_events()
-        if asked := self._questions.next_of(pending):
+        if asked := self._prompt.next_question(pending):
             self._live.stop()
-            self._questions.put(asked)
+            self._prompt.ask(asked)
         elif self._animated:
-            self._live.update(self._board.frame(time.time(), console(self._err).height))
+            self._live.update(self._table.frame(time.time(), console(self._err).height))
             self._live.start()
             self._live.refresh()
 
     def _take_events(self) -> None:
         for _ in range(len(self.incoming)):
             self._unprinted.append(self.incoming.popleft())
-            self._board.apply(self._unprinted[-1])
+            self._table.apply(self._unprinted[-1])
 
     def _print_events(self) -> None:
         events, self._unprinted = self._unprinted, []
-        if can_ask():  # Then each gets a question of its own.
+        if can_ask():  # The prompt shows each question, so it needs no line.
             events = [event for event in events if not isinstance(event, ev.ApprovalAsked)]
         if self._animated:
-            lines = [line for event in events for line in narrate(event, self._level)]
+            lines = [line for event in events for line in format_event(event, self._level)]
             table((((f"{it.who:<9}", "dim"), (it.text, it.style)) for it in lines), err=self._err)
         else:
             for event in events:
                 print_event(event, self._state.start.time, self._level, err=self._err)
 
 
-class _Questions:
-    """Puts one approval at a time to the person at the terminal, and never blocks."""
+class _ApprovalPrompt:
+    """Asks the person at the terminal one question at a time, and never blocks."""
 
     def __init__(self, run: StoredRun) -> None:
         self._run = run
         self._open: ev.ApprovalAsked | None = None
-        self._put: set[str] = set()
+        self._asked: set[str] = set()
 
-    def next_of(self, pending: list[ev.ApprovalAsked]) -> ev.ApprovalAsked | None:
-        return next((it for it in pending if it.approval not in self._put and can_ask()), None)
+    def next_question(self, pending: list[ev.ApprovalAsked]) -> ev.ApprovalAsked | None:
+        return next((it for it in pending if it.approval not in self._asked and can_ask()), None)
 
-    def put(self, asked: ev.ApprovalAsked) -> None:
+    def ask(self, asked: ev.ApprovalAsked) -> None:
         self._open = asked
-        self._put.add(asked.approval)
+        self._asked.add(asked.approval)
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier is no answer.
         say(("\n" + asked.subject, "bold"), err=True)
         question = f"Approve {asked.task or 'the plan'}? [y/N] "
         console(err=True).print(text((question, "bold yellow")), end="")
 
-    def attend(self, pending: list[ev.ApprovalAsked]) -> bool:
+    def poll(self, pending: list[ev.ApprovalAsked]) -> bool:
         """Take the answer if one was typed. True while the question is still open."""
         if not self._open:
             return False

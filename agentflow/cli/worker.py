@@ -7,19 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from agentflow.cli.options import NoSandbox, RunOptions
+from agentflow.cli.options import Network, NoSandbox, RunOptions, option
 from agentflow.cli.output import say
 
 
 def worker(
-    temporal: Annotated[str, typer.Option(metavar="ADDRESS", help="The Temporal server.")],
-    remote: Annotated[str, typer.Option(metavar="GIT_URL", help="How commits come and go.")],
-    count: Annotated[
-        int | None, typer.Option("-n", "--count", metavar="N", min=1, help="Tasks at once (4).")
-    ] = None,
-    network: Annotated[bool, typer.Option("--network", help="Open the sandbox's network.")] = False,
+    temporal: Annotated[str, option("ADDRESS", "The Temporal server.")],
+    remote: Annotated[str, option("GIT_URL", "How commits come and go.")],
+    count: Annotated[int | None, option("N", "Tasks at once (4).", "-n", "--count", min=1)] = None,
+    network: Network = False,
     no_sandbox: NoSandbox = False,
 ) -> None:
     """It needs no checkout. Its keys, sandbox and MCP servers are its own, whatever a run asks."""

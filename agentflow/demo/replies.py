@@ -27,15 +27,15 @@ class Replies:
         """The reply for this task and turn, whatever else the conversation holds."""
         opening = next(message["content"] for message in messages if message["role"] == "user")
         task = re.match(r"Task ([\w-]+):", opening)
-        speaker = task[1] if task else "supervisor"
+        name = task[1] if task else "supervisor"
         turn = sum(message["role"] == "assistant" for message in messages)
-        if turn >= len(self._script[speaker]):
+        if turn >= len(self._script[name]):
             return None
-        step = self._script[speaker][turn]
+        step = self._script[name][turn]
         time.sleep(self._pause)
         while "after" in step and not self._has_reached(**step["after"]):
             time.sleep(_POLL_SECONDS)
-        self._given[speaker] = turn + 1
+        self._given[name] = turn + 1
         return _chunk(step, turn)
 
     def _has_reached(self, task: str, replies: float = math.inf) -> bool:
@@ -60,7 +60,7 @@ def _chunk(step: Json, turn: int) -> Json:
 
 @contextmanager
 def serving(replies: Replies) -> Iterator[str]:
-    """Gives the endpoint's address."""
+    """Yield the endpoint's address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

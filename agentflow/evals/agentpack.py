@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import Field
 
-from agentflow.evals.schema import Judging
+from agentflow.evals.schema import JudgeSpec
 from agentflow.settings.cross_validation import role_name
 from agentflow.settings.document import Document
 from agentflow.settings.schema import Section
 from agentflow.settings.validation import validate
 
 
-class _Case(Section):
+class _AgentpackCase(Section):
     name: str
     query: str
     expect_specialists: list[str] = []
@@ -23,11 +23,11 @@ class _Case(Section):
     expect_no_delegation: bool = False
     min_tool_calls: dict[str, int] = {}
     budget_s: float = Field(default=300, gt=0)
-    judge: Judging | None = None
+    judge: JudgeSpec | None = None
 
 
-class _File(Section):
-    cases: list[_Case]
+class _AgentpackFile(Section):
+    cases: list[_AgentpackCase]
 
 
 def recognises(data: Any) -> bool:
@@ -36,11 +36,11 @@ def recognises(data: Any) -> bool:
 
 
 def translate(document: Document) -> Document:
-    cases = validate(_File, document, foreign=True).cases
+    cases = validate(_AgentpackFile, document, foreign=True).cases
     return Document(document.name, {"cases": list(map(_translated, cases))}, document.lines)
 
 
-def _translated(case: _Case) -> dict[str, Any]:
+def _translated(case: _AgentpackCase) -> dict[str, Any]:
     return {
         "name": case.name,
         "task": case.query,

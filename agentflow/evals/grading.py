@@ -1,4 +1,4 @@
-"""Holds what a run did against what its case expects. Each function yields what was missed."""
+"""Compares what a run did with what its case expects. Each function yields the failures."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -7,7 +7,7 @@ from agentflow.core.messages import Usage
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.plan import matches
 from agentflow.core.text import listing
-from agentflow.evals.schema import Budget, Expect
+from agentflow.evals.schema import CaseBudget, Expect
 
 
 def of_result(
@@ -30,7 +30,7 @@ def of_result(
         yield f"The answer has none of: {listing(expect.any_keywords)}."
 
 
-def of_conduct(expect: Expect, roles: Collection[str], tools: Counter[str]) -> Iterator[str]:
+def of_behaviour(expect: Expect, roles: Collection[str], tools: Counter[str]) -> Iterator[str]:
     if expect.no_delegation and roles:
         yield f"Work was delegated to {listing(sorted(roles))}."
     idle = [role for role in expect.roles if role not in roles]
@@ -44,7 +44,7 @@ def of_conduct(expect: Expect, roles: Collection[str], tools: Counter[str]) -> I
             yield f"Calls of {tool}: {calls}, and the most is {most}."
 
 
-def of_spending(budget: Budget, usage: Usage) -> Iterator[str]:
+def of_spending(budget: CaseBudget, usage: Usage) -> Iterator[str]:
     if budget.tokens and usage.tokens > budget.tokens:
         yield f"It went over its budget of {budget.tokens:,} tokens."
     if budget.cost and (usage.cost or 0) > budget.cost:

@@ -1,4 +1,4 @@
-"""Lays out the trials and runs them. What can be refused is refused before the first starts."""
+"""Builds the list of trials and runs them. Bad input is refused before the first one starts."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,10 +11,10 @@ from agentflow.agents.registry import expand_roles
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
 from agentflow.core.task_groups import task_group
-from agentflow.evals.recording import Player, Recorder, Tape, file_name
+from agentflow.evals.recording import Cassette, Player, Recorder, file_name
 from agentflow.evals.schema import Case
 from agentflow.evals.suite import Suite
-from agentflow.evals.trial import Result, Trial
+from agentflow.evals.trial import Trial, TrialResult
 from agentflow.flows.load import load_flow
 from agentflow.flows.templates import list_templates, template_text
 from agentflow.models.registry import ModelRegistry
@@ -53,19 +53,20 @@ class Harness:
         """Each of the file's configurations is tried with each mix of the values in `axes`."""
         configurations = dict(_crossed(self.suite.configurations, axes))
         if (total := len(cases) * len(configurations) * repeats) > MAX_TRIALS:
-            raise InputError(f"That makes {total:,} trials, and the most is {MAX_TRIALS:,}.")
+            cause = f"That makes {total:,} trials, and the most is {MAX_TRIALS:,}."
+            raise InputError(cause, code="too_many_trials")
         judging = None if judge is None else self._judge(cases, judge)
         trials = []
         for case, name in product(cases, configurations):
             config = self.config(case, configurations[name])
-            self._require_fit(case, config)
+            self._validate(case, config)
             for repeat in range(1, repeats + 1):
                 path = self.recordings and self.recordings / file_name(case.name, name, repeat)
-                tape = Tape()
+                cassette = Cassette()
                 if path:
-                    tape = Player(path, case.task) if self.replay else Recorder()
-                result = Result(case.name, name, repeat)
-                trials.append(Trial(self.suite, case, config, result, tape, path, judging))
+                    cassette = Player(path, case.task) if self.replay else Recorder()
+                result = TrialResult(case.name, name, repeat)
+                trials.append(Trial(self.suite, case, config, result, cassette, path, judging))
         return trials
 
     def config(self, case: Case, configuration: Options) -> Config:
@@ -78,19 +79,21 @@ class Harness:
 
     def _judge(self, cases: Sequence[Case], options: Options) -> Config:
         if not any(case.judge for case in cases):
-            raise InputError("No case has a `judge`.", "Give one its criteria, or drop --judge.")
+            cure = "Give one its criteria, or drop --judge."
+            raise InputError("No case has a `judge`.", cure, code="no_judge")
         config = load_config(self.folder, options=options, confirm=self.confirm)
         self._require_models(config, [None])
         return config
 
-    def _require_fit(self, case: Case, config: Config) -> None:
+    def _validate(self, case: Case, config: Config) -> None:
         settings, roles = config.settings, _roles(config)
         if unknown := [role for role in case.expect.roles if role not in settings.agents]:
             cause = f"The case {case.name!r} expects the role {unknown[0]!r}, which its team lacks."
             where = ("cases", self.suite.cases.index(case), "expect", "roles")
             raise self.suite.document.error(where, cause, "Name a team with `team` or --team.")
         if self.recordings and (settings.attempts > 1 or any(role.preset for role in roles)):
-            raise InputError("External agents and `attempts` cannot be recorded or replayed.")
+            cause = "External agents and `attempts` cannot be recorded or replayed."
+            raise InputError(cause, code="not_recordable")
         names = [role.model for role in roles if role.kind == "builtin"]
         if settings.supervisor.model or not roles[0].preset:
             names.append(settings.supervisor.model)
@@ -103,7 +106,7 @@ class Harness:
                 ModelRegistry(config, ignore).get(name)
 
 
-def is_confined(config: Config) -> bool:
+def is_sandboxed(config: Config) -> bool:
     """Whether the sandbox stands between every agent and the eval file."""
     outside = any(role.unsandboxed for role in _roles(config))
     return config.settings.sandbox.enabled and not outside
@@ -135,7 +138,7 @@ def _crossed(
 
 
 def _roles(config: Config) -> list[Role]:
-    """All that may get work, the default one first."""
+    """Every role that may get work, with the default one first."""
     settings = config.settings
     names = [settings.agent or "", *settings.agents, *filter(None, [settings.review])]
     return list(expand_roles(settings, names))
@@ -148,5 +151,6 @@ def _team(name: str | None) -> Options | None:
         return Layer.of(parse_yaml(template_text(name), name))
     flow = load_flow(Path(name), {})
     if flow.tasks:
-        raise InputError(f"{name} lists its tasks, so it is no team.", "Name one without `tasks`.")
+        cause = f"{name} lists its tasks, so it is no team."
+        raise InputError(cause, "Name one without `tasks`.", code="not_a_team")
     return flow.settings

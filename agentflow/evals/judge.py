@@ -12,7 +12,7 @@ from agentflow.core.protocols import Model
 from agentflow.core.text import clip, headline
 from agentflow.prompts import render
 
-_SPEAKER = "the judge"  # No task's id has a space.
+_JUDGE_TASK = "the judge"  # It cannot clash with a task's id, since those have no spaces.
 _EVIDENCE_CHARS = 20_000
 _TRIES = 2
 
@@ -30,8 +30,9 @@ async def judge(model: Model, criteria: str, task: str, answer: str, diff: str) 
         Message("user", json.dumps(evidence, ensure_ascii=False)),
     )
     for _ in range(_TRIES):
-        text = (await model.reply(ModelRequest(messages, task=_SPEAKER))).message.text
+        text = (await model.reply(ModelRequest(messages, task=_JUDGE_TASK))).message.text
         # Only the whole reply counts: a score within it may be a quotation from the evidence.
         with suppress(ValueError):
             return Score.model_validate(parse_json(text))
-    raise AgentflowError(f"The judge gave no score from 1 to 10. It said: {headline(text)}")
+    cause = f"The judge gave no score from 1 to 10. It said: {headline(text)}"
+    raise AgentflowError(cause, code="no_score")

@@ -1,4 +1,4 @@
-"""Stores a trial's replies, and gives them again.
+"""Records a trial's replies, and replays them.
 
 Requests differ from one run to the next, in timing, notices and tool output, so none is stored or
 compared. A recording is one list of steps, and a replay holds each task back until its turn: tasks
@@ -18,14 +18,7 @@ from pydantic import BaseModel
 
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError, RunHalted
-from agentflow.core.messages import (
-    Message,
-    ModelLimits,
-    ModelRequest,
-    Reply,
-    ToolResult,
-    Usage,
-)
+from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolResult, Usage
 from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolRequest
 from agentflow.core.secrets import Secrets
 from agentflow.models.connection import ModelConnection
@@ -39,7 +32,7 @@ _WORKTREES = "<the run's worktrees>"
 _LONGEST_WAIT = 300  # Seconds with no step, after which a replay has left its recording.
 
 
-class _Step(BaseModel):
+class _RecordedStep(BaseModel):
     task: str | None = None
     kind: Literal["reply", "tool", "sent back", "finished"]
     reply: Reply | None = None
@@ -48,38 +41,38 @@ class _Step(BaseModel):
 class _Recording(BaseModel):
     format: Literal[1]
     task_digest: str
-    steps: list[_Step]
+    steps: list[_RecordedStep]
 
 
-class Tape(Middleware):
-    """Does nothing. It stands where a trial is neither recorded nor replayed."""
+class Cassette(Middleware):
+    """The base class does nothing. It is for a trial that is neither recorded nor replayed."""
 
     models = ModelRegistry
     worktrees = _WORKTREES  # Models name this folder in their calls, and each run has its own.
 
-    def notice(self, event: ev.Event) -> None:
+    def on_event(self, event: ev.Event) -> None:
         pass
 
 
-class Recorder(Tape):
+class Recorder(Cassette):
     def __init__(self) -> None:
-        self._steps: list[_Step] = []
+        self._steps: list[_RecordedStep] = []
         self._queued: set[str | None] = set()
 
     async def model(self, request: ModelRequest, call: CallModel) -> Reply:
         reply = await call(request)
         if not _asks_for_summary(request):
-            kept = _moved(reply, self.worktrees, _WORKTREES)
-            self._steps.append(_Step(task=request.task, kind="reply", reply=kept))
+            kept = _replace_folder(reply, self.worktrees, _WORKTREES)
+            self._steps.append(_RecordedStep(task=request.task, kind="reply", reply=kept))
         return reply
 
     async def tool(self, request: ToolRequest, call: CallTool) -> ToolResult:
         try:
             return await call(request)
         finally:
-            self._steps.append(_Step(task=request.task, kind="tool"))
+            self._steps.append(_RecordedStep(task=request.task, kind="tool"))
 
-    def notice(self, event: ev.Event) -> None:
+    def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TaskQueued):
             self._queued.add(event.task)
         elif isinstance(event, ev.TaskSentBack | ev.TaskFinished):
@@ -89,7 +82,9 @@ class Recorder(Tape):
                 self._steps.append(self._steps.pop(own[-1]))
             self._queued.discard(event.task)
             ended = isinstance(event, ev.TaskFinished)
-            self._steps.append(_Step(task=event.task, kind="finished" if ended else "sent back"))
+            self._steps.append(
+                _RecordedStep(task=event.task, kind="finished" if ended else "sent back")
+            )
 
     def save(self, path: Path, task: str, secrets: Secrets) -> None:
         steps = [vars(step) for step in self._steps]
@@ -98,30 +93,22 @@ class Recorder(Tape):
         replace_text(path, secrets.redact(text) + "\n")
 
 
-class _Unplugged(ModelConnection):
+class _NullConnection(ModelConnection):
     async def limits(self) -> ModelLimits:
         return ModelLimits()
 
 
-class _NoProvider(ModelRegistry):
+class _OfflineModels(ModelRegistry):
     def links(self, provider: Provider, models: tuple[str, ...]) -> list[ModelConnection]:
         nowhere = Endpoint(provider, "", None, None)
-        return [_Unplugged(self.config, nowhere, models[0], Limiter(), self.loader)]
+        return [_NullConnection(self.config, nowhere, models[0], Limiter(), self.loader)]
 
 
-class Player(Tape):
-    models = _NoProvider
+class Player(Cassette):
+    models = _OfflineModels
 
     def __init__(self, path: Path, task: str) -> None:
-        cure = "Record it with --record, and the same cases and options."
-        try:
-            recording = _Recording.model_validate(json.loads(path.read_bytes()))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}.", cure) from None
-        except ValueError:
-            raise InputError(f"{path} is not a recording in format 1.", cure) from None
-        if recording.task_digest != _digest(task):
-            raise InputError(f"{path} was recorded for another task.", cure)
+        recording = _load(path, task)
         self._path = path
         self._left = dict(enumerate(recording.steps))
         self._advanced = asyncio.Event()
@@ -134,9 +121,10 @@ class Player(Tape):
             if reply := self._left[index].reply:
                 self._drop(own[: count - 1])
                 await self._take_turn(index)
-                return _moved(reply, _WORKTREES, self.worktrees)
+                return _replace_folder(reply, _WORKTREES, self.worktrees)
         cause = f"{self._path} has no more replies for {request.task or 'the supervisor'}."
-        raise RunHalted(cause, "The run went another way this time: record it again.")
+        cure = "The run went another way this time: record it again."
+        raise RunHalted(cause, cure, code="replay_diverged")
 
     async def tool(self, request: ToolRequest, call: CallTool) -> ToolResult:
         try:
@@ -146,7 +134,7 @@ class Player(Tape):
             if own and self._left[own[0]].kind == "tool" and not (task and task.cancelling()):
                 await self._take_turn(own[0])
 
-    def notice(self, event: ev.Event) -> None:
+    def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TaskFinished):
             self._drop(self._own(event.task))
         elif isinstance(event, ev.TaskSentBack):
@@ -173,8 +161,22 @@ class Player(Tape):
         self._advanced.clear()
 
 
+def _load(path: Path, task: str) -> _Recording:
+    try:
+        recording = _Recording.model_validate(json.loads(path.read_bytes()))
+        if recording.task_digest == _digest(task):
+            return recording
+        cause = f"{path} was recorded for another task."
+    except OSError as error:
+        cause = f"{path}: {error.strerror}."
+    except ValueError:
+        cause = f"{path} is not a recording in format 1."
+    cure = "Record it with --record, and the same cases and options."
+    raise InputError(cause, cure, code="bad_recording")
+
+
 def file_name(case: str, configuration: str, repeat: int) -> str:
-    """Short and plain whatever the names are, and different for different ones."""
+    """The name is short and safe whatever the case is called. The digest keeps it unique."""
     plain = re.sub(r"[^A-Za-z0-9.]+", "-", f"{case}.{configuration}")[:120]
     return f"{plain}.{repeat}.{_digest(repr((case, configuration)))}{SUFFIX}"
 
@@ -184,10 +186,10 @@ def _digest(text: str) -> str:
 
 
 def _asks_for_summary(request: ModelRequest) -> bool:
-    """When a conversation is shortened depends on tool output, and no later reply depends on it."""
+    """Summaries are not recorded: tool output decides when one is due, and no reply needs it."""
     return request.messages[0].role != "system"
 
 
-def _moved(reply: Reply, old: str, new: str) -> Reply:
+def _replace_folder(reply: Reply, old: str, new: str) -> Reply:
     calls = tuple(replace(c, arguments=c.arguments.replace(old, new)) for c in reply.message.calls)
     return replace(reply, message=Message("assistant", reply.message.text.replace(old, new), calls))

@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean, median
 from typing import Any
 from xml.etree import ElementTree
 
-from agentflow.evals.trial import Result
+from agentflow.evals.trial import TrialResult
 
 REPLAYED = (
     "The replies were replayed from a recording. "
@@ -27,7 +27,9 @@ def wilson(passed: int, total: int) -> tuple[float, float]:
     return max(round(centre - reach, 4), 0), min(round(centre + reach, 4), 1)
 
 
-def summarise(results: Sequence[Result], notes: Sequence[str], *, replayed: bool) -> dict[str, Any]:
+def summarise(
+    results: Sequence[TrialResult], notes: Sequence[str], *, replayed: bool
+) -> dict[str, Any]:
     names = dict.fromkeys(result.configuration for result in results)
     return {
         "replayed": replayed,
@@ -45,7 +47,7 @@ def summarise(results: Sequence[Result], notes: Sequence[str], *, replayed: bool
     }
 
 
-def _summary(name: str, results: list[Result], replayed: bool) -> dict[str, Any]:
+def _summary(name: str, results: list[TrialResult], replayed: bool) -> dict[str, Any]:
     counts = Counter(result.outcome for result in results)
     summary = {
         "name": name,

@@ -25,14 +25,14 @@ class Expect(Section):
     no_delegation: bool = False
 
 
-class Budget(Section):
+class CaseBudget(Section):
     seconds: float | None = Field(default=None, gt=0)
     warn_seconds: float | None = Field(default=None, gt=0)
     tokens: int | None = Field(default=None, ge=1)
     cost: float | None = Field(default=None, gt=0)
 
 
-class Judging(Section):
+class JudgeSpec(Section):
     criteria: str
     min_score: float = Field(default=7, ge=1, le=10)
 
@@ -54,8 +54,8 @@ class Case(Section):
     check: str | None = None
     hidden: Files = {}
     expect: Expect = Field(default_factory=Expect)
-    budget: Budget = Field(default_factory=Budget)
-    judge: Judging | None = None
+    budget: CaseBudget = Field(default_factory=CaseBudget)
+    judge: JudgeSpec | None = None
     reference: Reference | None = None
 
 

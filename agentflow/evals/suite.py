@@ -23,7 +23,7 @@ from agentflow.settings.validation import validate
 @dataclass(frozen=True)
 class Suite:
     document: Document
-    root: Path  # Of the repository that holds the file, or else the file's folder.
+    root: Path  # The top of the repository that holds the file, or else the file's folder.
     cases: list[Case]
     configurations: dict[str, dict[str, Any]]
     repeats: int
@@ -38,7 +38,8 @@ class Suite:
         for pattern in patterns:
             if not any(fits(case, pattern) for case in self.cases):
                 known = {word: None for case in self.cases for word in (case.name, *case.tags)}
-                raise InputError(f"No case matches {pattern!r}.", suggest(pattern, known))
+                cause = f"No case matches {pattern!r}."
+                raise InputError(cause, suggest(pattern, known), code="unknown_case")
         return [case for case in self.cases if any(fits(case, p) for p in patterns or "*")]
 
 
@@ -50,21 +51,23 @@ def load_suite(path: Path) -> Suite:
     if not file.cases:
         raise document.error(("cases",), "There are no cases.", "Add one.")
     path = path.resolve()
-    reader = _Reader(document, path.parent, [path])
+    resolver = _PathResolver(document, path.parent, [path])
     for index, case in enumerate(file.cases):
         if any(case.name == other.name for other in file.cases[:index]):
             raise document.error(("cases", index), f"Two cases are named {case.name!r}.")
-        reader.settle(case, ("cases", index))
+        resolver.resolve_case(case, ("cases", index))
     configurations = {}
     for name, configuration in file.configurations.items():
         if configuration.team:
-            configuration.team = reader.team(configuration.team, ("configurations", name, "team"))
-        configurations[name] = reader.given(configuration)
-    return Suite(document, reader.root, file.cases, configurations, file.repeats, reader.withheld)
+            configuration.team = resolver.team(configuration.team, ("configurations", name, "team"))
+        configurations[name] = resolver.settings(configuration)
+    return Suite(
+        document, resolver.root, file.cases, configurations, file.repeats, resolver.withheld
+    )
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _PathResolver:
     document: Document
     folder: Path
     withheld: list[Path]
@@ -73,7 +76,7 @@ class _Reader:
     def root(self) -> Path:
         return locate(self.folder, os.environ).root
 
-    def settle(self, case: Case, where: Where) -> None:
+    def resolve_case(self, case: Case, where: Where) -> None:
         self._refuse_contradictions(case, where)
         if case.fixture is not None:
             case.fixture = self._files(case.fixture, (*where, "fixture"))
@@ -84,11 +87,11 @@ class _Reader:
             case.reference.files = self._files(case.reference.files, (*where, "reference", "files"))
         secret = (case.hidden, case.reference and case.reference.files)
         self.withheld.extend(Path(files) for files in secret if isinstance(files, str))
-        case.settings = Settings(**self.given(case.settings))
+        case.settings = Settings(**self.settings(case.settings))
         if case.team:
             case.team = self.team(case.team, (*where, "team"))
 
-    def given(self, settings: Settings) -> dict[str, Any]:
+    def settings(self, settings: Settings) -> dict[str, Any]:
         return Layer(settings.model_dump(exclude_unset=True), self.document).resolve(self.folder)
 
     def team(self, name: str, where: Where) -> str:

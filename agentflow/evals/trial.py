@@ -15,14 +15,14 @@ from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused
 from agentflow.core.messages import ModelRequest, Reply, ToolResult, Usage
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolRequest
-from agentflow.core.report import build_report
+from agentflow.core.report import base_and_branch, build_report
 from agentflow.core.secrets import Secrets
 from agentflow.core.threads import in_thread
 from agentflow.evals import grading
-from agentflow.evals.copies import Copy, copy_of
+from agentflow.evals.case_repo import CaseRepo, case_repo
 from agentflow.evals.judge import Score, judge
-from agentflow.evals.recording import Player, Recorder, Tape
-from agentflow.evals.schema import Budget, Case
+from agentflow.evals.recording import Cassette, Player, Recorder
+from agentflow.evals.schema import Case, CaseBudget
 from agentflow.evals.suite import Suite
 from agentflow.settings.config import Config
 from agentflow.store.checkpoints import CheckpointFile
@@ -30,11 +30,12 @@ from agentflow.wiring import Extensions
 
 
 @dataclass
-class Result:
+class TrialResult:
     case: str
     configuration: str
     repeat: int
     error: str = ""  # Why it could not be run or graded, which says nothing about the model.
+    code: str | None = None  # The code of that error.
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     model: str | None = None
@@ -58,15 +59,15 @@ class Trial(Middleware):
     suite: Suite
     case: Case
     config: Config
-    result: Result
-    tape: Tape
+    result: TrialResult
+    tape: Cassette
     recording: Path | None
     judge: Config | None
-    _refusal: str = ""  # A provider's, of a request.
+    _refusal: str = ""  # Why the provider refused a request, if it did.
 
-    async def run(self) -> Result:
+    async def run(self) -> TrialResult:
         try:
-            async with copy_of(self.suite, self.case, self.config) as copy:
+            async with case_repo(self.suite, self.case, self.config) as copy:
                 await self._grade(copy, await self._work(copy))
             await self._score()
             if isinstance(self.tape, Recorder) and self.recording:
@@ -75,6 +76,7 @@ class Trial(Middleware):
             expected = isinstance(error, AgentflowError | OSError)
             cause = str(error) if expected else f"agentflow crashed: {error!r}"
             self.result.error = self.config.secrets.redact(cause)
+            self.result.code = error.code if isinstance(error, AgentflowError) else "crash"
         return self.result
 
     async def model(self, request: ModelRequest, call: CallModel) -> Reply:
@@ -92,16 +94,16 @@ class Trial(Middleware):
         self.result.tool_calls[request.name] += 1
         return await call(request)
 
-    async def _work(self, copy: Copy) -> Run:
+    async def _work(self, copy: CaseRepo) -> Run:
         result, budget = self.result, self.case.budget
         if isinstance(self.tape, Player):  # How long a replay takes depends on the machine alone.
-            budget = Budget(tokens=budget.tokens, cost=budget.cost)
+            budget = CaseBudget(tokens=budget.tokens, cost=budget.cost)
         extensions = Extensions(middleware=[self, self.tape], models=self.tape.models)
         run = await in_thread(deploy_with, copy.config, self.case.task, extensions)
         self.tape.worktrees = str(copy.config.paths.worktrees / run.id)
 
-        def notice(event: ev.Event) -> None:
-            self.tape.notice(event)
+        def on_event(event: ev.Event) -> None:
+            self.tape.on_event(event)
             if isinstance(event, ev.ModelReplied):
                 result.failures[:] = grading.of_spending(budget, run.state.usage)
                 if result.failures and not limit.expired():
@@ -110,7 +112,7 @@ class Trial(Middleware):
         started = time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(budget.seconds) as limit:
-                await run.finish(notice)
+                await run.finish(on_event)
         result.seconds = round(time.monotonic() - started, 2)
         result.model, result.usage = run.state.start.model, run.state.usage
         result.warnings += run.state.warnings
@@ -120,9 +122,9 @@ class Trial(Middleware):
             result.failures.append(_limit_reached(run, budget.seconds if limit.expired() else None))
         return run
 
-    async def _grade(self, copy: Copy, run: Run) -> None:
+    async def _grade(self, copy: CaseRepo, run: Run) -> None:
         result, expect, report = self.result, self.case.expect, build_report(run.state)
-        tip = await in_thread(copy.repo.tip, report["branch"]) or copy.base
+        tip = await in_thread(copy.repo.tip, base_and_branch(report)[1]) or copy.base
         result.changed = await in_thread(copy.repo.changed_files, copy.base, tip)
         result.diff = self.config.secrets.redact(await in_thread(copy.repo.diff, copy.base, tip))
         result.roles = await in_thread(_roles, run)
@@ -137,11 +139,11 @@ class Trial(Middleware):
             result.check_output = check.output
             manifests = (fnmatchcase(Path(p).name, m) for p in result.changed for m in MANIFESTS)
             if check.setup_error and not any(manifests):
-                raise AgentflowError("The set-up for the hidden check failed.")
+                raise AgentflowError("The set-up for the hidden check failed.", code="setup_failed")
         result.failures += grading.of_result(expect, result.changed, result.answer, check)
-        result.failures += grading.of_conduct(expect, result.roles, result.tool_calls)
+        result.failures += grading.of_behaviour(expect, result.roles, result.tool_calls)
         if result.failures and self._refusal:
-            raise AgentflowError(self._refusal)
+            raise AgentflowError(self._refusal, code=ModelRefused.code)
 
     async def _score(self) -> None:
         result, wanted = self.result, self.case.judge
@@ -162,16 +164,16 @@ def _limit_reached(run: Run, seconds: float | None) -> str:
     """Why an interrupted run counts as a failure. Raises if it is no fault of the agents."""
     end = run.state.end or ev.RunFinished(status="interrupted")
     if not (seconds or end.limit):
-        raise AgentflowError(end.reason)
+        raise AgentflowError(end.reason, code=end.code)
     if seconds or end.limit == "time":
         remarks = (event for event in run.stored.events() if isinstance(event, ev.Remark))
         if outages := [remark.text for remark in remarks if remark.topic == "outage"]:
             cause = f"The time ran out, and the provider had been failing. {outages[-1]}"
-            raise AgentflowError(cause)
+            raise AgentflowError(cause, code="provider_outage")
     return f"It went over its budget of {seconds:g} s." if seconds else end.reason
 
 
-def _was_attempted(copy: Copy, run: Run) -> bool:
+def _was_attempted(copy: CaseRepo, run: Run) -> bool:
     """A task that failed after it had changed files is no refusal."""
     tasks = run.state.tasks.values()
     tips = {copy.repo.tip(task.branch) for task in tasks if task.branch} - {None, copy.base}

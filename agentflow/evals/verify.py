@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agentflow.core.threads import in_thread
 from agentflow.evals import grading
-from agentflow.evals.copies import copy_of, lay_over
+from agentflow.evals.case_repo import case_repo, commit_files
 from agentflow.evals.schema import Case
 from agentflow.evals.suite import Suite
 from agentflow.settings.config import Config
@@ -23,7 +23,7 @@ class Verification:
 
 
 async def verify(suite: Suite, case: Case, config: Config) -> Verification:
-    async with copy_of(suite, case, config) as copy:
+    async with case_repo(suite, case, config) as copy:
         before = await copy.run_hidden_check(copy.base)
         # With no check, the lazy result to beat is to change nothing and repeat the task.
         fails = (
@@ -34,7 +34,7 @@ async def verify(suite: Suite, case: Case, config: Config) -> Verification:
         untouched = "fails" if fails else "passes"
         if not case.reference:
             return Verification(case.name, untouched, "is missing")
-        solved = await in_thread(lay_over, copy.repo, copy.base, case.reference.files)
+        solved = await in_thread(commit_files, copy.repo, copy.base, case.reference.files)
         changed = await in_thread(copy.repo.changed_files, copy.base, solved)
         after = await copy.run_hidden_check(solved)
     missed = list(grading.of_result(case.expect, changed, case.reference.answer or "Done.", after))

@@ -21,11 +21,12 @@ from starlette.staticfiles import StaticFiles
 
 from agentflow import __version__
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.server.errors import Refused
-from agentflow.server.guard import MAX_BODY_BYTES, Guard, failure
+from agentflow.server.auth import MAX_BODY_BYTES, AuthMiddleware
 from agentflow.server.mcp import mcp_server
+from agentflow.server.responses import HttpError, Json, error_body, error_response
 from agentflow.server.routes import router
-from agentflow.server.service import TOKEN_VARIABLE, Service
+from agentflow.server.runner import TOKEN_VARIABLE
+from agentflow.server.service import Service
 from agentflow.settings.load import load_config
 from agentflow.store.runs import RunIsLive
 
@@ -35,7 +36,7 @@ _CLOSING_SECONDS = 3
 _SHORTEST_TOKEN = 16
 
 
-def create_app(service: Service, token: str) -> Guard:
+def create_app(service: Service, token: str) -> AuthMiddleware:
     # With no sessions, a client notices nothing of a restart.
     sessions = StreamableHTTPSessionManager(mcp_server(service), json_response=True, stateless=True)
     app = FastAPI(
@@ -46,7 +47,7 @@ def create_app(service: Service, token: str) -> Guard:
         lifespan=lambda _: sessions.run(),
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
-            (AgentflowError, RequestValidationError, HTTPException, Exception), _explain
+            (AgentflowError, RequestValidationError, HTTPException, Exception), _handle_error
         ),
         # FastAPI would add a trace for each request to those of the runs.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -57,24 +58,26 @@ def create_app(service: Service, token: str) -> Guard:
     app.add_route("/mcp", StreamableHTTPASGIApp(sessions), ["POST"])  # type: ignore[arg-type]
     app.add_route("/", lambda _: FileResponse(_PAGE / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_PAGE, check_dir=False))
-    return Guard(RequestBodyLimitMiddleware(app, MAX_BODY_BYTES), token)
+    return AuthMiddleware(RequestBodyLimitMiddleware(app, MAX_BODY_BYTES), token)
 
 
-async def _explain(_: Request, error: Exception) -> Response:
+async def _handle_error(_: Request, error: Exception) -> Response:
     match error:
-        case Refused():
-            return failure(error.status, error.cause, error.cure)
-        case RunIsLive():
-            return failure(409, error.cause, "Wait for it, or cancel it.")
+        case HttpError():
+            return Json(error_body(error), error.status)
+        case AgentflowError(code=RunIsLive.code):
+            return Json(error_body(error) | {"cure": "Wait for it, or cancel it."}, 409)
         case AgentflowError():
-            return failure(400 if isinstance(error, InputError) else 409, error.cause, error.cure)
+            return Json(error_body(error), 400 if isinstance(error, InputError) else 409)
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, it['loc']))}: {it['msg']}." for it in error.errors()[:5])
             cure = "Send JSON with `Content-Type: application/json`, as /openapi.json describes."
-            return failure(400, " ".join(faults), cure)
+            return error_response(400, " ".join(faults), cure, code="bad_request")
         case HTTPException():
-            return failure(error.status_code, f"{error.detail}.")
-    return failure(500, "agentflow did not expect this.", "The server's output has the details.")
+            code = "body_too_large" if error.status_code == 413 else "bad_request"
+            return error_response(error.status_code, f"{error.detail}.", code=code)
+    cure = "The server's output has the details."
+    return error_response(500, "agentflow did not expect this.", cure, code="crash")
 
 
 class WebServer:
@@ -86,7 +89,9 @@ class WebServer:
             self._socket = socket.create_server(("127.0.0.1", port))
         except OSError as error:
             cause = f"Port {port} cannot be used: {os.strerror(error.errno or 0)}."
-            raise InputError(cause, "Choose another with --port.") from None
+            raise InputError(
+                cause, "Choose another with --port.", code="port_unavailable"
+            ) from None
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.token = self.given_token or token_urlsafe(32)
@@ -120,8 +125,7 @@ def given_token(folder: Path) -> str:
         variables = dict(load_config(folder).env)
     token = variables.get(TOKEN_VARIABLE, "").strip()
     if 0 < len(token) < _SHORTEST_TOKEN:
-        cause = (
-            f"{TOKEN_VARIABLE} has fewer than {_SHORTEST_TOKEN} characters, so it can be guessed."
-        )
-        raise InputError(cause, "Set a longer one, such as `openssl rand -hex 32` makes, or none.")
+        cause = f"{TOKEN_VARIABLE} has fewer than {_SHORTEST_TOKEN} characters, so it is guessable."
+        cure = "Set a longer one, such as `openssl rand -hex 32` makes, or none."
+        raise InputError(cause, cure, code="weak_token")
     return token

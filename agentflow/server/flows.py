@@ -1,4 +1,4 @@
-"""The repository's flows and teams. A request may pick one, which is not to vouch for it."""
+"""The repository's flows and teams. Unlike a file named in a command, these need trust."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from agentflow.engine.recovery import load_request
 from agentflow.flows.load import Flow, load_flow
 from agentflow.flows.schema import FlowFile
 from agentflow.git.repository import Repository
-from agentflow.server.errors import Refused
+from agentflow.server.responses import HttpError
 from agentflow.settings import trust
 from agentflow.settings.layers import Layer, absolute, without_notes
 from agentflow.settings.paths import Paths
@@ -21,12 +21,12 @@ from agentflow.store.runs import StoredRun
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
 _MOST_FILES = 5_000
 _SNIFFED_BYTES = 2**16
-_LOOKS_LIKE_ONE = re.compile(
+_FLOW_KEY = re.compile(
     rb'^(\xef\xbb\xbf|[{\t ]{1,4}")?(tasks|agents|specialists|instructions)"? *:', re.MULTILINE
 )
 
 
-def confined(root: Path, name: str) -> Path:
+def repository_file(root: Path, name: str) -> Path:
     """The YAML or JSON file of that name, if it is in the repository once links are followed."""
     if name.isprintable():
         path = absolute(name, root)
@@ -34,48 +34,57 @@ def confined(root: Path, name: str) -> Path:
         if inside and path.suffix.lower() in _SUFFIXES:
             return path
     cause = f"{name!r} is not a YAML or JSON file of this repository."
-    raise Refused(403, cause, "Give its path from the repository's top folder.")
+    raise HttpError(
+        403, cause, "Give its path from the repository's top folder.", code="bad_flow_path"
+    )
 
 
 def open_flow(paths: Paths, name: str) -> Flow:
-    return load_flow(confined(paths.root, name), paths=paths)
+    return load_flow(repository_file(paths.root, name), paths=paths)
+
+
+def trusted_path(paths: Paths, name: str) -> str:
+    flow = open_flow(paths, name)
+    require_trust(paths, flow)
+    return str(flow.path)
 
 
 def require_trust(paths: Paths, flow: Flow) -> None:
     name = shlex.quote(str(flow.path.relative_to(paths.root)))
-    trust.require(_store(paths), _claims(flow, paths.root), _refusal(name, f"trust {name}"))
+    trust.require(_trust_store(paths), _claims(flow, paths.root), _refusal(name, f"trust {name}"))
 
 
-def require_trust_again(paths: Paths, run: StoredRun) -> None:
+def require_trust_to_resume(paths: Paths, run: StoredRun) -> None:
     """The code in a flow's tool folders may have changed since the run began."""
     request, _ = load_request(run, paths)
     if request.sources.get("tool_folders") == "flow":
-        claims = trust.resumed_claims(_store(paths), request.settings)
-        trust.require(_store(paths), claims, _refusal(f"Run {run.id}", f"resume {run.id}"))
+        claims = trust.resumed_claims(_trust_store(paths), request.settings)
+        trust.require(_trust_store(paths), claims, _refusal(f"Run {run.id}", f"resume {run.id}"))
 
 
 def _refusal(name: str, command: str) -> trust.Confirm:
     def refuse(reasons: list[str]) -> bool:
         cause = f"{name} needs your trust:" + "".join(f"\n  - {reason}" for reason in reasons)
-        raise Refused(403, f"{cause}\n", f"If you accept that, run `agentflow {command}`.")
+        cure = f"If you accept that, run `agentflow {command}`."
+        raise HttpError(403, f"{cause}\n", cure, code="needs_trust")
 
     return refuse
 
 
 def accept_flow(paths: Paths, name: str) -> list[str]:
-    """Trust what the file asks for, and say what of that is new."""
+    """Trust what the file asks for, and return the requests that were not trusted yet."""
     accepted: list[str] = []
 
     def accept(reasons: list[str]) -> bool:
         accepted.extend(reasons)
         return True
 
-    trust.require(_store(paths), _claims(open_flow(paths, name), paths.root), accept)
+    trust.require(_trust_store(paths), _claims(open_flow(paths, name), paths.root), accept)
     return accepted
 
 
-def _store(paths: Paths) -> Paths:
-    """Kept apart, since a plain `agentflow trust` replaces all that it keeps."""
+def _trust_store(paths: Paths) -> Paths:
+    """Trust in flows has its own store, since a plain `agentflow trust` replaces the main one."""
     return paths.with_project(paths.project / "flows")
 
 
@@ -86,7 +95,7 @@ def _claims(flow: Flow, root: Path) -> Iterator[trust.Claim]:
         reason = f"{name} runs tasks in your checkout, with no sandbox: {', '.join(in_place)}"
         prompts = [role.get("prompt") for role in flow.settings.get("agents", {}).values()]
         yield trust.Claim(reason, [repr(document.data), prompts])
-    # Afresh, since loading has put each prompt's text in the place of its path.
+    # The layer is built again, since loading has replaced each prompt's path with its text.
     flow_keys = FlowFile.model_fields.keys() - Settings.model_fields.keys()
     layer = Layer.of(without_notes(replace(document), *flow_keys))
     for _, section, path in layer.prompt_files(flow.path.parent):
@@ -102,9 +111,9 @@ def candidates(repo: Repository) -> Iterator[str]:
     names = repo.git.run("ls-files", "-zco", "--exclude-standard", "--", *patterns).fields
     for name in sorted(set(names), key=lambda name: (name.count("/"), name))[:_MOST_FILES]:
         try:
-            with confined(repo.paths.root, name).open("rb") as file:
+            with repository_file(repo.paths.root, name).open("rb") as file:
                 head = file.read(_SNIFFED_BYTES)
         except (InputError, OSError):
             continue
-        if _LOOKS_LIKE_ONE.search(head):
+        if _FLOW_KEY.search(head):
             yield name

@@ -2,9 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import anyio
@@ -14,107 +13,98 @@ from mcp.server.stdio import stdio_server
 from pydantic import Field
 
 from agentflow import __version__
-from agentflow.api import Project
-from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.commands import Deploy, Resume, RunFlow
+from agentflow.core.errors import AgentflowError, InputError, ToolError
 from agentflow.core.messages import ToolResult
 from agentflow.core.protocols import Tool
 from agentflow.core.report import Report
 from agentflow.core.threads import in_thread
-from agentflow.server import calls
-from agentflow.server.service import Service
+from agentflow.prompts import render
+from agentflow.server import tool_calls
+from agentflow.server.flows import trusted_path
+from agentflow.server.responses import error_body
+from agentflow.server.service import Service, answer, cancel
 from agentflow.tools.functions import function_tool
 
-_INSTRUCTIONS = (
-    "agentflow splits a coding task among parallel workers, and gives one tested git branch. "
-    "Call deploy, then watch until the status is not `running`, then diff."
-)
 _DIFF_CHARS = 60_000
 _WATCH_SECONDS = 50  # Most clients give up on a call after a minute.
-_Run = Annotated[str, Field(description="A run's id, or a unique prefix.")]
-_Team = Annotated[str | None, Field(description="The path of a team's file in the repository.")]
+_READ_ONLY = ("plan", "runs", "watch", "diff")
+_Run = Annotated[str, Field(description=render("mcp_server.run_parameter"))]
+_Team = Annotated[str | None, Field(description=render("mcp_server.team_parameter"))]
+_Count = Annotated[
+    int | None, Field(ge=1, le=256, description=render("mcp_server.count_parameter"))
+]
+_Follows = Annotated[str | None, Field(description=render("mcp_server.follows_parameter"))]
 
 
 @dataclass(frozen=True)
-class _Actions:
-    """Each method is a tool, and its docstring is what the calling model reads."""
+class _McpTools:
+    """Each method is a tool. The descriptions are in `prompts/mcp_server.toml`."""
 
     service: Service
 
-    async def plan(self, task: str, team: _Team = None) -> Report:
-        """Show how a task would be split among workers. No run starts and nothing changes."""
-        path = await in_thread(self.service.trusted, team) if team else None
-        project = Project(self.service.paths.root, **self.service.options)
-        return vars(await project.aplan(task, team=path))
+    async def plan(self, task: str, team: _Team = None) -> dict[str, Any]:
+        path = await in_thread(trusted_path, self.service.paths, team) if team else None
+        return vars(await self.service.project().aplan(task, team=path))
 
     def deploy(
-        self,
-        task: str,
-        team: _Team = None,
-        count: Annotated[int | None, Field(ge=1, le=256, description="Workers at once.")] = None,
-        follows: Annotated[str | None, Field(description="An ended run to build on.")] = None,
+        self, task: str, team: _Team = None, count: _Count = None, follows: _Follows = None
     ) -> Report:
-        """Start a run from the last commit, and return at once. Workers see only `task` and the
-        repository, so say all that they need. The result is a branch; the checkout is untouched."""
-        return self.service.deploy(task, team, follows, count=count)
+        return self.service.start(Deploy(task, team or None, follows=follows or None), count=count)
 
     def run_flow(self, flow: str, inputs: dict[str, Any] | None = None) -> Report:
-        """Start the flow file at this path in the repository, and return at once."""
-        return self.service.run(flow, inputs, None)
+        return self.service.start(RunFlow(flow, inputs or {}))
 
-    def runs(self) -> Report:
-        """List the twenty newest runs of this repository."""
+    def resume(self, run: _Run) -> Report:
+        return self.service.start(Resume(run))
+
+    def runs(self) -> dict[str, Any]:
         reports = self.service.runs.reports(self.service.runs.all()[:20])
-        keys = ("run", "status", "verified", "reason", "goal")
-        return _in_utf8({"runs": [{key: report[key] for key in keys} for report in reports]})
+        keys = ("run", "status", "verified", "reason", "code", "goal")
+        return _in_utf8({"runs": [{key: report.get(key) for key in keys} for report in reports]})
 
-    def watch(self, run: _Run, seconds: Annotated[float, Field(ge=0)] = 30) -> Report:
-        """Return the run's report when it ends, needs an approval, or after `seconds` (at most
-        50). Call again while its status is `running`."""
+    def watch(self, run: _Run, seconds: Annotated[float, Field(ge=0)] = 30) -> dict[str, Any]:
         stored = self.service.find(run)
         state = stored.wait_until(lambda now: now.open_questions, min(seconds, _WATCH_SECONDS))
         doing = {name: task.action for name, task in state.tasks.items() if task.action}
-        return _in_utf8(stored.report() | {"doing": doing})
+        return _in_utf8({**stored.report(), "doing": doing})
 
-    def diff(self, run: _Run, task: str | None = None) -> Report:
-        """What applying the run would add now, or what one task changed, as a unified diff."""
+    def diff(self, run: _Run, task: str | None = None) -> dict[str, Any]:
         return self.service.diff(self.service.find(run), task, _DIFF_CHARS)
 
-    def steer(self, run: _Run, task: str, text: str) -> Report:
-        """Tell the worker of an unfinished task something. It gets it at its next model call."""
+    def steer(self, run: _Run, task: str, text: str) -> dict[str, Any]:
         self.service.find(run).send(task, text)
         return {"message": "Sent."}
 
-    def approve(self, run: _Run, granted: bool = True, approval: str | None = None) -> Report:
-        """Answer one of the report's `approvals`, by default the oldest. The question is for the
-        user: ask them first."""
-        return {"message": self.service.approve(self.service.find(run), granted, approval)}
+    def approve(
+        self,
+        run: _Run,
+        granted: bool | None = None,
+        approval: str | None = None,
+        text: str | None = None,
+    ) -> dict[str, Any]:
+        return {"message": answer(self.service.find(run), granted, approval, text)}
 
     def cancel(self, run: _Run) -> Report:
-        """Stop a run. Its work is saved, and it can be resumed."""
-        return self.service.cancel(self.service.find(run))
-
-    def resume(self, run: _Run) -> Report:
-        """Go on with an interrupted run, and return at once."""
-        return self.service.resume(self.service.find(run))
+        return cancel(self.service.find(run))
 
 
-def _in_utf8(report: Report) -> Report:
+def _in_utf8(data: dict[str, Any]) -> dict[str, Any]:
     """A model's text may hold a lone surrogate, which MCP cannot send."""
-    return dict(json.loads(json.dumps(report, ensure_ascii=False).encode(errors="replace")))
+    return dict(json.loads(json.dumps(data, ensure_ascii=False).encode(errors="replace")))
+
+
+def _own_tool(service: Service, name: str) -> Tool:
+    tool = function_tool(getattr(_McpTools(service), name), read_only=name in _READ_ONLY)
+    return replace(tool, spec=replace(tool.spec, description=render(f"mcp_server.{name}")))
 
 
 def mcp_server(service: Service) -> Server:
-    do = _Actions(service)
-    reading: list[Callable[..., Any]] = [do.plan, do.runs, do.watch, do.diff]
-    acting: list[Callable[..., Any]] = [do.deploy, do.run_flow, do.steer, do.approve, do.cancel]
-    ours = {
-        action.__name__: function_tool(action, read_only=action in reading)
-        for action in (*reading, *acting, do.resume)
-    }
-    server = Server("agentflow", __version__, _INSTRUCTIONS)
+    ours = {name: _own_tool(service, name) for name in vars(_McpTools) if name[0] != "_"}
+    server = Server("agentflow", __version__, render("mcp_server.instructions"))
 
     def team_tools() -> dict[str, Tool]:
-        own = calls.python_tools(service.config())
+        own = tool_calls.python_tools(service.config())
         return {f"team_{name}" if name in ours else name: tool for name, tool in own.items()}
 
     @server.list_tools()  # type: ignore[no-untyped-call, untyped-decorator]
@@ -122,25 +112,28 @@ def mcp_server(service: Service) -> Server:
         tools = ours
         with suppress(InputError):  # Whatever is called next says what is wrong with the settings.
             tools = ours | await in_thread(team_tools)
-        return [_listed(name, tool) for name, tool in tools.items()]
+        return [_describe(name, tool) for name, tool in tools.items()]
 
     @server.call_tool(validate_input=False)  # type: ignore[untyped-decorator]
     async def call_tool(name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
             if name in ours:
                 result = await ours[name].run(arguments)
-                return _answer(result, json.loads(result.text))
+                return _call_result(result, json.loads(result.text))
             if not (tool := (await in_thread(team_tools)).get(name)):
-                raise InputError(f"There is no tool {name!r}.")
+                raise InputError(f"There is no tool {name!r}.", code="unknown_tool")
             config = await in_thread(service.config)
-            return _answer(await calls.call_tool(config, tool.spec.name, arguments))
+            result = await tool_calls.call_tool(config, tool.spec.name, arguments)
+            failure = error_body(ToolError(result.text, code=result.code))
+            return _call_result(result, failure if result.failed else None)
         except AgentflowError as error:
-            return _answer(ToolResult(str(error), failed=True))
+            text = f"{error.cause.rstrip()} [{error.code}] {error.cure}".rstrip()
+            return _call_result(ToolResult(text, failed=True), error_body(error))
 
     return server
 
 
-def _listed(name: str, tool: Tool) -> types.Tool:
+def _describe(name: str, tool: Tool) -> types.Tool:
     return types.Tool(
         name=name,
         description=tool.spec.description,
@@ -149,7 +142,7 @@ def _listed(name: str, tool: Tool) -> types.Tool:
     )
 
 
-def _answer(result: ToolResult, data: Report | None = None) -> types.CallToolResult:
+def _call_result(result: ToolResult, data: dict[str, Any] | None = None) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(type="text", text=result.text)]
     for image in result.images:
         content += [types.ImageContent(type="image", data=image.base64, mimeType=image.media_type)]

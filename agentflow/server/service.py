@@ -1,33 +1,30 @@
-"""What HTTP and MCP can do with one repository's runs. Every method blocks: call it in a thread."""
+"""What HTTP and MCP can do with one repository's runs. It all blocks, so call it in a thread."""
 
-import json
 import os
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from agentflow.api import Project
-from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.report import Report
+from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand
+from agentflow.core.errors import InputError
+from agentflow.core.report import Report, TaskReport, base_and_branch
 from agentflow.git.merge_plan import preview, run_result
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
-from agentflow.process import run_detached
 from agentflow.server import flows
-from agentflow.server.errors import Refused
+from agentflow.server.responses import HttpError
+from agentflow.server.runner import RunnerRequest, start_detached
 from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
 from agentflow.store.runs import RunIsLive, StoredRun
 
-TOKEN_VARIABLE = "AGENTFLOW_SERVER_TOKEN"
-_ANSWER_SECONDS = 60
-# With -P, no file of the repository can stand in for one of our modules.
-_RUNNER = [sys.executable, "-P", "-m", "agentflow.server.runner"]
+_WAIT_SECONDS = 60
 
 
 class Service:
@@ -41,6 +38,9 @@ class Service:
         self._starting = 0
         self._lock = threading.Lock()
 
+    def project(self) -> Project:
+        return Project(self.paths.root, **self.options)
+
     def config(self, flow: Mapping[str, Any] | None = None) -> Config:
         return load_config(self.paths.root, options=self.options, flow=flow)
 
@@ -51,49 +51,24 @@ class Service:
         try:
             return self.runs.find(run)
         except InputError as error:
-            raise Refused(404, error.cause, error.cure) from None
+            raise HttpError(404, error.cause, error.cure, code=error.code) from None
 
-    def trusted(self, name: str) -> str:
-        """The path of a flow or team that a request may start."""
-        flow = flows.open_flow(self.paths, name)
-        flows.require_trust(self.paths, flow)
-        return str(flow.path)
-
-    def deploy(self, task: str, team: str | None, follows: str | None, **options: Any) -> Report:
-        path = self.trusted(team) if team else None
-        return self._detach("deploy", options, task=task, team=path, follows=follows or None)
-
-    def run(
-        self, flow: str, inputs: Mapping[str, Any] | None, task: str | None, **options: Any
-    ) -> Report:
-        return self._detach("run", options, flow=self.trusted(flow), inputs=inputs, task=task)
-
-    def resume(self, run: StoredRun) -> Report:
-        if run.live:
-            raise RunIsLive(f"Run {run.id} is still running.")
-        flows.require_trust_again(self.paths, run)
-        return self._detach("resume", {}, run=run.id)
-
-    def cancel(self, run: StoredRun) -> Report:
-        """It returns once the run's commands have ended and its work is saved."""
-        run.stop_if_live()
-        run.wait_until_stopped()
+    def start(self, command: StartCommand, **settings: Any) -> Report:
+        """Start a run in a process of its own. A setting that is None or False was not given."""
+        given = {name: value for name, value in settings.items() if value}
+        request = RunnerRequest(self._trusted(command), {**self.options, **given})
+        with self._slot():
+            run = self.find(start_detached(self.paths.root, request))
+        # A resumed run still shows its old end until its process has written an event.
+        run.wait_until(lambda state: state.status == "running", _WAIT_SECONDS)
         return run.report()
-
-    def approve(self, run: StoredRun, granted: bool, approval: str | None) -> str:
-        """It returns once a live run has the answer, so that nobody sees the question again."""
-        asked = run.approve(granted, approval)
-        run.wait_until(lambda state: asked.approval in state.answers, _ANSWER_SECONDS)
-        return f"{'Approved' if granted else 'Declined'}: {asked.subject}"
-
-    def apply(self, run: StoredRun, *, check: bool) -> str:
-        return Project(self.paths.root, **self.options).apply(run.id, check=check)
 
     def diff(self, run: StoredRun, task: str | None, limit: int) -> dict[str, Any]:
         report = run.recorded_report()
         tasks = {one["id"]: one for one in report["tasks"]}
         if task and task not in tasks:
-            raise Refused(404, f"Run {run.id} has no task {task!r}.", suggest(task, tasks))
+            cause = f"Run {run.id} has no task {task!r}."
+            raise HttpError(404, cause, suggest(task, tasks), code="unknown_task")
         text = note = ""
         if report["branch"] and task:
             text = _task_diff(self.repository(), report, tasks[task])
@@ -103,33 +78,28 @@ class Service:
             text, note = repo.diff(shown.before, shown.after), shown.note
         return {"diff": text[:limit], "truncated": len(text) > limit, "note": note}
 
-    def _detach(self, method: str, options: Mapping[str, Any], **arguments: Any) -> Report:
-        order = {
-            "folder": str(self.paths.root),
-            "options": {**self.options, **{key: it for key, it in options.items() if it}},
-            "method": method,
-            "arguments": arguments,
-        }
-        env = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
-        with self._slot():
-            printed = run_detached(_RUNNER, cwd=self.paths.root, env=env, input=json.dumps(order))
-        if not printed:
-            cure = "Start it from the command line to see why."
-            raise AgentflowError("The run's process ended before the run began.", cure)
-        answer = json.loads(printed)
-        if "run" not in answer:
-            raise InputError(**answer)
-        run = self.find(answer["run"])
-        # A resumed run still shows its old end until its process has written an event.
-        run.wait_until(lambda state: state.status == "running", _ANSWER_SECONDS)
-        return run.report()
+    def _trusted(self, command: StartCommand) -> StartCommand:
+        """The command with absolute paths, if the user trusts what it would run."""
+        match command:
+            case Deploy(team=str(team)):
+                return replace(command, team=flows.trusted_path(self.paths, team))
+            case RunFlow():
+                return replace(command, flow=flows.trusted_path(self.paths, command.flow))
+            case Resume():
+                run = self.find(command.run)
+                if run.live:
+                    raise RunIsLive(f"Run {run.id} is still running.")
+                flows.require_trust_to_resume(self.paths, run)
+                return Resume(run.id)
+        return command
 
     @contextmanager
     def _slot(self) -> Iterator[None]:
         with self._lock:
             if self._starting + sum(run.live for run in self.runs.all()) >= self._max_runs:
                 cause = f"The limit of runs at once, {self._max_runs}, is reached."
-                raise Refused(429, cause, "Wait for one, cancel one, or raise --max-runs.")
+                cure = "Wait for one, cancel one, or raise --max-runs."
+                raise HttpError(429, cause, cure, code="too_many_runs")
             self._starting += 1
         try:
             yield
@@ -138,8 +108,29 @@ class Service:
                 self._starting -= 1
 
 
-def _task_diff(repo: Repository, report: Report, task: Report) -> str:
-    base, branch = report["base"], report["branch"]
+def cancel(run: StoredRun) -> Report:
+    """It returns once the run's commands have ended and its work is saved."""
+    run.stop_if_live()
+    run.wait_until_stopped()
+    return run.report()
+
+
+def answer(run: StoredRun, granted: bool | None, approval: str | None, text: str | None) -> str:
+    """It returns once a live run has the answer, so that nobody sees the question again."""
+    if text is None:
+        asked = run.approve(granted is not False, approval)
+    elif granted:
+        cause = "An answer in words approves nothing."
+        raise InputError(cause, "Give either `granted` or `text`.", code="bad_request")
+    else:
+        asked = run.answer(text, approval)
+    run.wait_until(lambda state: asked.approval in state.answers, _WAIT_SECONDS)
+    verb = "Answered" if text else "Declined" if granted is False else "Approved"
+    return f"{verb}: {asked.subject}"
+
+
+def _task_diff(repo: Repository, report: Report, task: TaskReport) -> str:
+    base, branch = base_and_branch(report)
     tip = repo.tip(branch) or base
     if commit := repo.merged_tasks(branch, base, report["run"]).get(task["id"]):
         return repo.diff(f"{commit}^", commit)

@@ -15,8 +15,8 @@ from agentflow.flows.starter import design_team, validate_team
 from agentflow.flows.templates import list_templates, template_text
 from agentflow.models.registry import ModelRegistry
 from agentflow.sandbox.factory import create_sandbox
-from agentflow.server import calls, flows
-from agentflow.server.errors import Refused
+from agentflow.server import flows, tool_calls
+from agentflow.server.responses import HttpError
 from agentflow.server.service import Service
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.files import read_text
@@ -26,20 +26,20 @@ from agentflow.settings.syntax import parse_yaml
 from agentflow.settings.validation import validate
 from agentflow.store.lines import replace_text
 
-Facts = dict[str, Any]
+JsonObject = dict[str, Any]
 _MOST_TEAMS = 100
 _KINDS = ("command", "preset", "loop", "handoff", "group")
-_OUR_WORDS = ("flow", "team", "agent")
+_NAME_HINTS = ("flow", "team", "agent")
 
 
-def project(service: Service) -> Facts:
+def project(service: Service) -> JsonObject:
     root = service.paths.root
-    facts: Facts = {"name": root.name, "folder": str(root), "version": __version__}
+    facts: JsonObject = {"name": root.name, "folder": str(root), "version": __version__}
     facts |= {"branch": None, "model": None, "problem": None, "teams": [_team(None, Settings())]}
     try:
         repo = service.repository()
         facts["branch"] = repo.current_branch() or None
-        facts["teams"] += islice(_files(service, flows.candidates(repo)), _MOST_TEAMS)
+        facts["teams"] += islice(_team_files(service, flows.candidates(repo)), _MOST_TEAMS)
         config = service.config()
         facts["teams"][0] = _team(None, config.settings)
         facts["model"] = ModelRegistry(config, ignore).get().name
@@ -49,7 +49,7 @@ def project(service: Service) -> Facts:
     return facts
 
 
-def _files(service: Service, names: Iterator[str]) -> Iterator[Facts]:
+def _team_files(service: Service, names: Iterator[str]) -> Iterator[JsonObject]:
     for name in names:
         team = None
         try:
@@ -58,14 +58,14 @@ def _files(service: Service, names: Iterator[str]) -> Iterator[Facts]:
             team = _team(name, validate(FlowFile, flow.settings.document))
             flows.require_trust(service.paths, flow)
         except InputError as error:
-            # A Taskfile has `tasks` too, so a file that does not load must be named like ours.
-            if team or any(word in name.lower() for word in _OUR_WORDS):
+            # A Taskfile has `tasks` too, so a broken file is listed only if its name fits.
+            if team or any(word in name.lower() for word in _NAME_HINTS):
                 team = (team or _team(name, Settings())) | {"error": str(error)}
         if team and (name != SETTINGS_FILE or team["kind"] == "flow"):
             yield team
 
 
-def _team(path: str | None, settings: Settings) -> Facts:
+def _team(path: str | None, settings: Settings) -> JsonObject:
     file = settings if isinstance(settings, FlowFile) else FlowFile()
     return {
         "path": path,
@@ -78,12 +78,12 @@ def _team(path: str | None, settings: Settings) -> Facts:
     }
 
 
-def _input(spec: InputSpec) -> Facts:
+def _input(spec: InputSpec) -> JsonObject:
     implied = {"required": "default" not in spec.model_fields_set}
     return spec.model_dump() | (implied if spec.required is None else {})
 
 
-def graph(service: Service, path: str | None) -> Facts:
+def graph(service: Service, path: str | None) -> JsonObject:
     flow = flows.open_flow(service.paths, path) if path else None
     settings = service.config(flow.settings if flow else None).settings
     roles = {} if settings.agent else {"worker": Role(description="The built-in worker.")}
@@ -97,18 +97,18 @@ def graph(service: Service, path: str | None) -> Facts:
     }
 
 
-def _agent(name: str, role: Role) -> Facts:
-    usual = BUILT_IN_TOOLS if role.kind == "builtin" else ()
+def _agent(name: str, role: Role) -> JsonObject:
+    default_tools = BUILT_IN_TOOLS if role.kind == "builtin" else ()
     return {
         "name": name,
         "description": role.description,
         "kind": next((kind for kind in _KINDS if getattr(role, kind)), "builtin"),
-        "tools": usual if role.tools is None else role.tools,
+        "tools": default_tools if role.tools is None else role.tools,
         "approval": role.approval,
     }
 
 
-def catalogue(service: Service) -> Facts:
+def catalogue(service: Service) -> JsonObject:
     templates = list_templates()
     roles = [
         {"name": name, "template": template}
@@ -117,19 +117,19 @@ def catalogue(service: Service) -> Facts:
         for name, role in _parse(template_text(template))["agents"].items()
         if Role(**role).kind == "builtin"
     ]
-    tools = {spec.name: spec.description for spec in calls.BUILT_IN}
+    tools = {spec.name: spec.description for spec in tool_calls.BUILT_IN}
     tools["note"] = "Tell the other workers something they must know."
-    with suppress(InputError):  # With broken settings, a new team may be the cure.
-        tools |= calls.own_tools_and_servers(service.config())
+    with suppress(InputError):  # The builder must open with broken settings, to replace them.
+        tools |= tool_calls.own_tools_and_servers(service.config())
     return {"roles": roles, "tools": _described(tools), "templates": _described(templates)}
 
 
-def _described(things: dict[str, str]) -> list[Facts]:
+def _described(things: dict[str, str]) -> list[JsonObject]:
     return [{"name": name, "description": text} for name, text in things.items()]
 
 
-def read_team(service: Service) -> Facts:
-    path = flows.confined(service.paths.root, SETTINGS_FILE)
+def read_team(service: Service) -> JsonObject:
+    path = flows.repository_file(service.paths.root, SETTINGS_FILE)
     text = read_text(path) if path.is_file() else None
     try:
         return {"text": text, "team": _parse(text) if text else None}
@@ -137,7 +137,7 @@ def read_team(service: Service) -> Facts:
         return {"text": text, "team": None}
 
 
-async def design(service: Service, description: str) -> Facts:
+async def design(service: Service, description: str) -> JsonObject:
     models = ModelRegistry(await in_thread(service.config), ignore)
     try:
         text = await design_team(models.get(), description)
@@ -146,7 +146,7 @@ async def design(service: Service, description: str) -> Facts:
     return {"text": text, "team": _parse(text)}
 
 
-def preview(team: Facts) -> str:
+def preview(team: JsonObject) -> str:
     text = to_yaml(team)
     validate_team(text)
     return text
@@ -154,9 +154,10 @@ def preview(team: Facts) -> str:
 
 def save(service: Service, text: str, *, overwrite: bool) -> None:
     validate_team(text)
-    path = flows.confined(service.paths.root, SETTINGS_FILE)
+    path = flows.repository_file(service.paths.root, SETTINGS_FILE)
     if path.exists() and not overwrite:
-        raise Refused(409, f"{SETTINGS_FILE} exists.", "To replace it, set `overwrite`.")
+        cure = "To replace it, set `overwrite`."
+        raise HttpError(409, f"{SETTINGS_FILE} exists.", cure, code="file_exists")
     replace_text(path, text)
 
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from agentflow import AgentflowError, Project
-from tests.cli.scenes import python_task, run_flow, wait_until, write_flow
+from tests.cli.scenarios import python_task, run_flow, wait_until, write_flow
 from tests.git.helpers import checkout_state
 from tests.support.cli import agentflow, start
 from tests.support.repos import commit_files, git, make_repo, write_program

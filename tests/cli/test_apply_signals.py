@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.cli.scenes import python_task, run_flow, wait_until
+from tests.cli.scenarios import python_task, run_flow, wait_until
 from tests.support.cli import agentflow, start
 from tests.support.repos import git, make_repo, write_program
 

@@ -1,6 +1,6 @@
 import subprocess
 
-from tests.cli.scenes import python_task, run_flow
+from tests.cli.scenarios import python_task, run_flow
 from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow, start
 from tests.support.repos import git

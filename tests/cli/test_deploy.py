@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.cli.scenes import two_files, wait_until
+from tests.cli.scenarios import two_files, wait_until
 from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.cli.scenes import python_task, run_flow
+from tests.cli.scenarios import python_task, run_flow
 from tests.support.cli import agentflow
 from tests.support.model_server import plan
 from tests.support.repos import commit_files, git, make_repo, write_files

@@ -79,6 +79,7 @@ def test_logs_can_keep_to_one_task_and_add_what_tools_printed(repo):
     assert "out: Done (model)" in agentflow(repo, "logs", "-v").stdout
     unknown = agentflow(repo, "logs", run.id, "apu")
     assert (unknown.returncode, "model, api" in unknown.stderr) == (2, True)
+    assert "[unknown_task]" in unknown.stderr
 
 
 def test_logs_follow_a_live_run_to_its_end(repo):

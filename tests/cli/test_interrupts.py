@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.cli.scenes import gated_task, python_task, wait_until, write_flow
+from tests.cli.scenarios import gated_task, python_task, wait_until, write_flow
 from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow, start
 

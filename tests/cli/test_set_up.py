@@ -20,7 +20,8 @@ def test_init_overwrites_nothing(repo):
     assert "Kept .env.example" in first.stdout
     assert "a team of" in agentflow(repo, "validate", "agentflow.yaml").stdout
     assert agentflow(repo, "init").returncode == 0
-    assert agentflow(repo, "init", "--template", "docs").returncode == 2
+    refused = agentflow(repo, "init", "--template", "docs")
+    assert (refused.returncode, "[file_exists]" in refused.stderr) == (2, True)
     assert (repo / "agentflow.yaml").read_text() == written
     assert (repo / ".env.example").read_text() == "MINE=1\n"
 

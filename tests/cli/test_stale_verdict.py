@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from agentflow import Project
-from tests.cli.scenes import python_task, run_flow
+from tests.cli.scenarios import python_task, run_flow
 from tests.support.cli import agentflow
 from tests.support.repos import commit_files, git, write_program
 from tests.support.server import serving

@@ -6,7 +6,7 @@ from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, by_task
 
 
-class Desk:
+class EvalFolder:
     """A folder with an eval file, and the real command."""
 
     def __init__(self, folder, temporary):
@@ -34,7 +34,7 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path):
-    for name in ("desk", "tmp"):
+def evals(tmp_path):
+    for name in ("evals", "tmp"):
         (tmp_path / name).mkdir()
-    return Desk(tmp_path / "desk", tmp_path / "tmp")
+    return EvalFolder(tmp_path / "evals", tmp_path / "tmp")

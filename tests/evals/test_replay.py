@@ -11,7 +11,7 @@ from agentflow.core.errors import InputError
 from agentflow.core.messages import Message, ModelRequest, Reply, Usage
 from agentflow.core.secrets import Secrets
 from agentflow.evals.recording import Player, Recorder
-from tests.evals.scenes import RIGHT, case, doing, writing
+from tests.evals.scenarios import RIGHT, case, doing, writing
 from tests.support.model_server import by_task, plan
 from tests.support.repos import make_config
 from tests.support.runs import bash, task, write
@@ -20,11 +20,11 @@ from tests.support.waiting import WAIT_SECONDS
 KEY = "sk-test-0123456789abcdef"
 
 
-def replay(desk, *options):
+def replay(evals, *options):
     """With an address that listens, to show that nothing connects to it."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-        done = desk.offline("--replay=tapes", *options, env={"AGENTFLOW_BASE_URL": url})
+        done = evals.offline("--replay=tapes", *options, env={"AGENTFLOW_BASE_URL": url})
         assert not select.select([listener], [], [], 0)[0]
     return done
 
@@ -37,8 +37,8 @@ def test_the_models_of_a_replay_ask_for_no_key(tmp_path):
         Recorder.models(config, print).get()
 
 
-def test_a_replay_needs_no_server_and_says_what_it_is_in_every_format(desk):
-    desk.write(case(judge={"criteria": "It is clear."}))
+def test_a_replay_needs_no_server_and_says_what_it_is_in_every_format(evals):
+    evals.write(case(judge={"criteria": "It is clear."}))
 
     def write_by_whole_path(request):
         folder = re.search(r"/\S+/one", request.last)[0]
@@ -49,25 +49,25 @@ def test_a_replay_needs_no_server_and_says_what_it_is_in_every_format(desk):
     def script(request):
         return '{"score": 9}' if "It is clear." in request.text else work(request)
 
-    recorded = desk.run(script, "--record=tapes", "--judge", env={"AGENTFLOW_API_KEY": KEY})
+    recorded = evals.run(script, "--record=tapes", "--judge", env={"AGENTFLOW_API_KEY": KEY})
     assert recorded.returncode == 0, recorded.stderr
-    (tape,) = (desk.folder / "tapes").iterdir()
-    assert KEY not in tape.read_text() and str(desk.temporary) not in tape.read_text()
+    (tape,) = (evals.folder / "tapes").iterdir()
+    assert KEY not in tape.read_text() and str(evals.temporary) not in tape.read_text()
 
-    done = replay(desk, "--judge", "--json", "--junit=junit.xml")
+    done = replay(evals, "--judge", "--json", "--junit=junit.xml")
 
     assert done.returncode == 0, done.stderr
     assert done.report["replayed"] and done.report["trials"][0]["score"]["score"] == 9
     assert done.report["configurations"][0]["pass_rate"] is None
-    table = replay(desk).stdout
+    table = replay(evals).stdout
     assert "%" not in table
-    for text in (table, done.stdout, (desk.folder / "junit.xml").read_text()):
+    for text in (table, done.stdout, (evals.folder / "junit.xml").read_text()):
         assert "says nothing about a model's quality" in text
 
 
 @pytest.mark.slow
-def test_tasks_merge_in_the_recorded_order_whichever_is_quicker(desk):
-    desk.write(case(check="grep -qx 'slow and quick' shared.txt", hidden={}))
+def test_tasks_merge_in_the_recorded_order_whichever_is_quicker(evals):
+    evals.write(case(check="grep -qx 'slow and quick' shared.txt", hidden={}))
     merged = threading.Event()
 
     def after_the_other(_):
@@ -89,9 +89,9 @@ def test_tasks_merge_in_the_recorded_order_whichever_is_quicker(desk):
             "Mended the conflict.",
         ],
     }
-    recorded = desk.run(script, "--record=tapes", "--json").report["trials"][0]
+    recorded = evals.run(script, "--record=tapes", "--json").report["trials"][0]
 
-    replayed = replay(desk, "--json").report["trials"][0]
+    replayed = replay(evals, "--json").report["trials"][0]
 
     assert recorded["outcome"] == replayed["outcome"] == "passed", replayed
     assert (replayed["diff"], replayed["usage"]) == (recorded["diff"], recorded["usage"])
@@ -115,19 +115,20 @@ async def test_a_task_whose_turn_comes_just_as_it_begins_to_wait_goes_on(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_replay_that_cannot_go_on_says_which_recording_and_task(desk):
-    desk.write(case())
-    assert desk.run(writing(), "--record=tapes").returncode == 0
-    (tape,) = (desk.folder / "tapes").iterdir()
+def test_a_replay_that_cannot_go_on_says_which_recording_and_task(evals):
+    evals.write(case())
+    assert evals.run(writing(), "--record=tapes").returncode == 0
+    (tape,) = (evals.folder / "tapes").iterdir()
     recording = json.loads(tape.read_text())
     kept = [s for s in recording["steps"] if "Done." not in json.dumps(s)]
     tape.write_text(json.dumps({**recording, "steps": kept}))
 
-    done = replay(desk)
+    done = replay(evals)
 
     assert done.returncode == 1
     assert f"{tape.name} has no more replies for one." in done.stderr
-    missing = replay(desk, "--repeats=2")
+    missing = replay(evals, "--repeats=2")
     assert missing.returncode == 2 and "double.default.2." in missing.stderr
-    desk.write(case(task="Write triple."))
-    assert "recorded for another task" in replay(desk).stderr
+    assert "[bad_recording]" in missing.stderr
+    evals.write(case(task="Write triple."))
+    assert "another task. [bad_recording]" in replay(evals).stderr

@@ -10,7 +10,7 @@ from agentflow.evals.harness import Harness
 from agentflow.evals.report import wilson
 from agentflow.evals.suite import load_suite
 from agentflow.flows.templates import list_templates
-from tests.evals.scenes import RIGHT, WRONG, case
+from tests.evals.scenarios import RIGHT, WRONG, case
 from tests.support import needs
 from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, by_task
@@ -49,32 +49,32 @@ def test_a_fault_in_the_file_is_named_with_its_line(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("fields", "options", "message"),
     [
-        ({}, ["--case=duble"], "Did you mean 'double'?"),
+        ({}, ["--case=duble"], "[unknown_case]\nDid you mean 'double'?"),
         ({}, ["--model=openai:scripted", "--model=openai"], "names no model"),
-        ({}, ["--junit=eval.json/x"], "Check the path"),
-        ({}, ["--judge"], "No case has a `judge`"),
-        ({}, ["--repeats=20000"], "the most is 10,000"),
+        ({}, ["--junit=eval.json/x"], "[cannot_write]"),
+        ({}, ["--judge"], "[no_judge]"),
+        ({}, ["--repeats=20000"], "10,000. [too_many_trials]"),
         ({"budget": {"cost": 1}}, [], "price"),
         ({"expect": {"roles": ["fixer"]}}, [], "expects the role 'fixer'"),
-        ({"settings": {"attempts": 2}}, ["--record=tapes"], "cannot be recorded"),
+        ({"settings": {"attempts": 2}}, ["--record=tapes"], "[not_recordable]"),
     ],
 )
-def test_bad_input_is_refused_before_any_request(desk, fields, options, message):
-    desk.write(case(**fields))
+def test_bad_input_is_refused_before_any_request(evals, fields, options, message):
+    evals.write(case(**fields))
 
-    done = desk.run({}, *options)
+    done = evals.run({}, *options)
 
-    assert (done.returncode, desk.requests) == (2, [])
+    assert (done.returncode, evals.requests) == (2, [])
     assert message in done.stderr
 
 
-def test_options_are_crossed_with_the_files_configurations(desk):
+def test_options_are_crossed_with_the_files_configurations(evals):
     configurations = {"plain": {"max_tasks": 2}, "fixers": {"team": "bugfix"}}
-    desk.write(case(settings={"max_tasks": 9, "memory": "local"}), configurations=configurations)
-    suite = load_suite(desk.folder / "eval.json")
+    evals.write(case(settings={"max_tasks": 9, "memory": "local"}), configurations=configurations)
+    suite = load_suite(evals.folder / "eval.json")
 
     with ModelServer(by_task({})) as server:
-        harness = Harness(suite, desk.folder, {"base_url": server.url})
+        harness = Harness(suite, evals.folder, {"base_url": server.url})
         trials = harness.trials(suite.cases, {"count": [1, 5]}, 1, None)
 
     settings = {trial.result.configuration: trial.config.settings for trial in trials}
@@ -86,12 +86,12 @@ def test_options_are_crossed_with_the_files_configurations(desk):
     }
 
 
-def test_verify_finds_cases_that_cannot_tell_right_from_wrong(desk, tmp_path):
+def test_verify_finds_cases_that_cannot_tell_right_from_wrong(evals, tmp_path):
     other = make_repo(tmp_path / "other", {"double.py": WRONG})
     git(other, "tag", "before")
     commit_files(other, {"double.py": RIGHT})
     solved = {"files": {"double.py": RIGHT}}
-    desk.write(
+    evals.write(
         case("sound", fixture=None, repo="../other", commit="before", reference=solved),
         case("done already", fixture=None, repo="../other", reference=solved),
         case("unsolved", reference={"files": {"double.py": WRONG}}),
@@ -99,7 +99,7 @@ def test_verify_finds_cases_that_cannot_tell_right_from_wrong(desk, tmp_path):
         case("no reference"),
     )
 
-    done = desk.offline("--verify", "--json")
+    done = evals.offline("--verify", "--json")
 
     assert done.returncode == 1
     assert [(one["untouched"], one["reference"], one["sound"]) for one in done.report] == [

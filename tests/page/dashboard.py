@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from playwright.sync_api import Page, expect
 
 from tests.support.model_server import ModelServer
-from tests.support.server import Served
+from tests.support.server import RunningServer
 from tests.support.waiting import WAIT_SECONDS, until
 
 
@@ -34,7 +34,7 @@ class Held:
 @dataclass
 class Dashboard:
     page: Page
-    server: Served
+    server: RunningServer
     model: ModelServer | None = None
 
     @property

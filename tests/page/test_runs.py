@@ -6,6 +6,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from agentflow.core import events as ev
+from agentflow.core.commands import Answer
+from tests.cli.journals import begin
 from tests.page.dashboard import Dashboard, Held
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, plan, say, stalled
@@ -148,6 +151,45 @@ def test_a_streamed_reply_shows_and_a_cancelled_run_resumes(serve, repo):
     expect(site.result).to_contain_text("No file was changed.")
     expect(site.button("Apply")).to_have_count(0)
     site.expect_every_event()
+
+
+def test_the_question_of_an_interrupted_run_shows_and_its_answer_counts(serve, repo):
+    site = serve(repo, {None: ONE_TASK, "a": [write("a.txt", "a\n"), "Done."]})
+    questions = site.region("Approvals")
+    site.page.get_by_label("Approve the plan first").check()
+    site.start()
+    site.expect_state("Needs you")
+    site.button("Cancel").click()
+    site.expect_end("Interrupted")
+    site.page.reload()
+    expect(questions).to_contain_text("Run this plan")
+
+    site.button("Approve").click()
+    expect(questions).to_contain_text("Answered")
+    site.page.reload()
+    expect(questions).to_contain_text("Answered")
+    expect(site.button("Approve")).to_have_count(0)
+
+    site.button("Resume").click()
+    site.expect_end("Succeeded")
+    expect(site.node("a", "merged")).to_be_visible()
+    expect(questions).to_be_empty()
+
+
+def test_an_answer_in_words_is_queued_and_shows_in_the_conversation(serve, repo):
+    journal = begin(repo)
+    journal.emit(ev.ApprovalAsked(approval="1", subject="Run this plan"))
+    journal.emit(ev.ApprovalAnswered(approval="1", granted=False, text="Split the api."))
+    journal.emit(ev.ApprovalAsked(approval="2", subject="Run the revised plan"))
+    site = serve(repo)
+    expect(site.panel).to_contain_text(re.compile("You answered.*Split the api."))
+    expect(site.result).not_to_contain_text("Declined")
+
+    site.page.get_by_label("Answer in words").fill("Add tests.")
+    site.page.keyboard.press("Enter")
+
+    expect(site.region("Approvals")).to_contain_text("Answered")
+    assert journal.run.commands.waiting() == [Answer(text="Add tests.", approval="2")]
 
 
 def test_a_run_from_a_terminal_that_is_killed_and_resumed_there(serve, repo):

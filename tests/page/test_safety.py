@@ -101,7 +101,7 @@ def test_the_widget_follows_a_run_on_another_origin_and_cannot_drive_it(serve, r
         widget = Dashboard(site.page.context.new_page(), site.server)
         widget.page.goto(address)
         expect(widget.region("Approvals")).to_contain_text("asks for approval")
-        for verb in ("Approve", "Cancel", "Embed"):
+        for verb in ("Approve", "Answer", "Cancel", "Embed"):
             expect(widget.button(verb)).to_have_count(0)
         site.button("Approve").click()
         widget.node("a", "running").click()

@@ -11,7 +11,7 @@ from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, by_task, plan
 from tests.support.repos import make_repo
 from tests.support.runs import bash, task, write
-from tests.support.server import Served, serving
+from tests.support.server import RunningServer, serving
 from tests.support.waiting import WAIT_SECONDS
 
 TOOLS = '''
@@ -49,12 +49,12 @@ TEAM = "agents:\n  tester: {description: Writes tests.}\n"
 
 
 @dataclass
-class Site:
+class ServedRepo:
     folder: Path
     env: dict
     model: ModelServer
     gates: dict  # A reply that is held waits for the gate of its name.
-    server: Served | None = None
+    server: RunningServer | None = None
 
 
 def script(gates):
@@ -84,7 +84,7 @@ def shared_site(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         env = {**model.env, "AGENTFLOW_HOME": str(top / "state")}
-        site = Site(make_repo(top / "repo", FILES), env, model, gates)
+        site = ServedRepo(make_repo(top / "repo", FILES), env, model, gates)
         assert agentflow(site.folder, "trust", env=env).returncode == 0
         with serving(site.folder, env) as site.server:
             yield site

@@ -53,4 +53,5 @@ def test_dashboard_opens_the_browser_and_ends_on_ctrl_c(site, browser):
 def test_a_port_that_is_taken_is_named(site):
     port = site.server.url.rpartition(":")[2]
     done = agentflow(site.folder, "serve", "--port", port, env=site.env)
-    assert done.returncode == 2 and f"Port {port} cannot be used" in done.stderr
+    assert done.returncode == 2 and f"Port {port} " in done.stderr
+    assert "[port_unavailable]" in done.stderr

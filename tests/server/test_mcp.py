@@ -10,7 +10,10 @@ from mcp import ClientSession, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentflow.cli.app import COMMANDS
+from agentflow.core import events as ev
+from agentflow.core.commands import Answer
 from agentflow.tools.skills import find_skills
+from tests.server.journals import ended_run
 
 
 @asynccontextmanager
@@ -86,15 +89,26 @@ async def test_a_run_outlives_the_editor_and_is_approved_steered_and_cancelled(s
 async def test_refusals_are_results_that_name_the_cause(site):
     async with over_http(site) as session:
         assert await use(session, "team_plan") == "the team's"
-        for name, arguments, cause in [
-            ("launch", {}, "needs approval"),
-            ("bash", {"command": "true"}, "no tool"),
-            ("watch", {"run": "none"}, "no run"),
-            ("plan", {"task": "A.", "team": "../team.yaml"}, "not a YAML or JSON file"),
-            ("deploy", {"task": "A.", "sandbox": {"enabled": False}}, "sandbox"),
+        for name, arguments, code, named in [
+            ("launch", {}, "needs_approval", "launch"),
+            ("bash", {"command": "true"}, "unknown_tool", "'bash'"),
+            ("watch", {"run": "none"}, "unknown_run", "'none'"),
+            ("plan", {"task": "A.", "team": "../team.yaml"}, "bad_flow_path", "../team.yaml"),
+            ("deploy", {"task": "A.", "sandbox": {"enabled": False}}, None, "sandbox"),
         ]:
             result = await session.call_tool(name, arguments)
-            assert result.isError and cause in result.content[0].text
+            text, given = result.content[0].text, result.structuredContent["code"]
+            assert result.isError and named in text and f"[{given}]" in text
+            assert given == code or not code
+        failed = await session.call_tool("add", {"a": 1})
+        assert failed.isError and failed.structuredContent["code"]
+
+
+async def test_an_answer_in_words_is_queued(site):
+    run = ended_run(site.server.runs, [ev.ApprovalAsked(approval="1", subject="Run this plan")])
+    async with over_http(site) as session:
+        await use(session, "approve", run=run.id, text="Split it.")
+    assert run.commands.waiting() == [Answer(text="Split it.", approval="1")]
 
 
 def test_the_skill_loads_and_names_only_real_commands(tmp_path):

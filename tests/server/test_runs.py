@@ -3,6 +3,9 @@ import json
 import psutil
 import pytest
 
+from agentflow.core import events as ev
+from agentflow.core.commands import Answer
+from tests.server.journals import ended_run
 from tests.support.cli import agentflow
 from tests.support.repos import git, make_repo
 from tests.support.server import serving
@@ -97,25 +100,45 @@ def test_a_cancelled_run_resumes_and_is_steered(site, server):
     assert any("Use tabs." in request.text for request in site.model.requests)
 
 
+def test_words_are_queued_as_an_answer_and_never_approve(server):
+    run = ended_run(server.runs, [ev.ApprovalAsked(approval="1", subject="Run this plan")])
+    path = f"/runs/{run.id}/approve"
+    for body, code in [
+        ({"text": ""}, "empty_message"),
+        ({"text": "Split it.", "granted": True}, "bad_request"),
+        ({"text": "Split it.", "approval": "2"}, "no_question"),
+    ]:
+        response = server.request("POST", path, body)
+        assert (response.status_code, response.json()["code"]) == (400, code)
+    assert server.post(path, {"text": "Split it."}) == {"message": "Answered: Run this plan"}
+    assert run.commands.waiting() == [Answer(text="Split it.", approval="1")]
+
+
 @pytest.mark.parametrize(
-    ("body", "cause"),
+    ("body", "code", "named"),
     [
-        ({}, "one thing to run"),
-        ({"task": "A.", "flow": "flows/held.yaml", "team": "a.yaml"}, "one thing to run"),
-        ({"task": " "}, "The task is empty"),
-        ({"task": "A.", "count": 0}, "count"),
-        ({"task": "A.", "sandbox": {"enabled": False}}, "sandbox"),
-        ({"task": "A.", "base_url": "http://127.0.0.1:1"}, "base_url"),
-        ({"flow": "flows/greet.yaml"}, "'who' is required"),
-        ({"flow": "flows/broken.yaml"}, "broken.yaml:1"),
-        ({"flow": "flows/none.yaml"}, "No such file"),
+        ({}, "bad_request", "one thing to run"),
+        (
+            {"task": "A.", "flow": "flows/held.yaml", "team": "a.yaml"},
+            "bad_request",
+            "one thing to run",
+        ),
+        ({"task": " "}, None, "The task is empty"),
+        ({"task": "A.", "count": 0}, "bad_request", "count"),
+        ({"task": "A.", "sandbox": {"enabled": False}}, "bad_request", "sandbox"),
+        ({"task": "A.", "base_url": "http://127.0.0.1:1"}, "bad_request", "base_url"),
+        ({"flow": "flows/greet.yaml"}, None, "'who' is required"),
+        ({"flow": "flows/broken.yaml"}, None, "broken.yaml:1"),
+        ({"flow": "flows/none.yaml"}, None, "No such file"),
+        ({"task": "A.", "follows": "nope"}, "unknown_run", "'nope'"),
     ],
 )
-def test_bad_input_is_answered_and_leaves_no_run(server, body, cause):
+def test_bad_input_is_answered_and_leaves_no_run(server, body, code, named):
     before = server.runs.all()
     response = server.request("POST", "/runs", body)
     assert response.status_code == 400
-    assert cause in response.json()["error"]
+    assert named in response.json()["error"]
+    assert response.json()["code"] == code or not code
     assert server.runs.all() == before
 
 

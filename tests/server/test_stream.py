@@ -6,6 +6,9 @@ import psutil
 import pytest
 
 from agentflow.core import events as ev
+from agentflow.core.plan import Task
+from agentflow.core.secrets import Secrets
+from agentflow.store.journal import Journal
 from tests.server.journals import ended_run
 
 
@@ -30,6 +33,28 @@ def test_long_lines_and_odd_text_pass_and_a_torn_line_does_not(server):
     report = server.get(f"/runs/{run.id}")
     assert (report["status"], report["goal"]) == ("interrupted", "\ud800")
     assert server.request("GET", "/runs/none/stream").status_code == 404
+
+
+def test_the_state_is_the_reports_and_then_only_what_changes(server):
+    tasks = [Task(id=name, goal="Work.") for name in ("a", "b")]
+    asked = ev.ApprovalAsked(task="a", approval="1", subject="May I?")
+    run = ended_run(server.runs, [ev.TasksAdded(tasks=tasks, origin="plan"), asked])
+    journal = Journal(run, Secrets())
+
+    with run.lock():
+        updates = server.state_updates(run.id, after=2)
+        first = next(updates)
+        journal.emit(ev.TaskStarted(task="b"))
+        second = next(updates)
+    (last,) = updates
+
+    assert [event["seq"] for event in first["events"] + second["events"]] == [3, 4]
+    assert [[task["id"] for task in it["tasks"]] for it in (first, second)] == [["a", "b"], ["b"]]
+    assert list(second["run"]) == ["seconds"]
+    assert (last["run"], last["tasks"][0]["status"]) == ({"status": "interrupted"}, "interrupted")
+    report, state = run.report(), first["run"] | second["run"] | last["run"]
+    assert report.pop("tasks") and report.items() <= state.items()
+    assert state["approvals"] == [{"id": "1", "task": "a", "subject": "May I?"}]
 
 
 @pytest.mark.slow

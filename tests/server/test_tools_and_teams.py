@@ -22,7 +22,12 @@ def test_tools_are_listed_and_called(server):
     tools = {tool["name"]: tool for tool in server.get("/tools")}
     assert (tools["add"]["source"], tools["add"]["approval"]) == ("python", False)
     assert tools["bash"]["parameters"]["required"] == ["command"]
-    assert call(server, "add", a=2, b=3) == {"text": "5", "failed": False, "images": []}
+    assert call(server, "add", a=2, b=3) == {
+        "text": "5",
+        "failed": False,
+        "images": [],
+        "code": None,
+    }
     assert call(server, "add", a=2)["failed"]
     assert "A project" in call(server, "read", path="README.md")["text"]
     for name in ("nothing", "no__thing"):

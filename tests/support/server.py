@@ -17,7 +17,7 @@ from tests.support.waiting import WAIT_SECONDS
 
 
 @dataclass
-class Served:
+class RunningServer:
     url: str
     token: str
     process: Popen
@@ -41,6 +41,15 @@ class Served:
         lines = self.request("GET", f"/runs/{run}/stream", **more).text.split("\n")
         return [json.loads(line[6:]) for line in lines if line.startswith("data: ")]
 
+    def state_updates(self, run, after=0):
+        """Yields each message of the page's stream as it comes."""
+        headers = {"Authorization": f"Bearer {self.token}", "Last-Event-ID": str(after)}
+        address = f"{self.url}/api/v1/runs/{run}/state"
+        how = {"timeout": WAIT_SECONDS, "trust_env": False, "verify": False}
+        with httpx.stream("GET", address, headers=headers, **how) as response:
+            lines = response.iter_lines()
+            yield from (json.loads(line[6:]) for line in lines if line.startswith("data: "))
+
     def _ok(self, response):
         assert response.status_code == 200, response.text
         return response.json()
@@ -56,7 +65,7 @@ def serving(folder, env=None, *options):
             found = re.search(r"(http://\S+)/#token=(\S+)", process.stdout.readline())
             assert found, "The server did not start."
             token = environ.get("AGENTFLOW_SERVER_TOKEN") or found[2]
-            yield Served(found[1], token, process, runs)
+            yield RunningServer(found[1], token, process, runs)
         finally:
             process.kill()
             for run in runs.all():

@@ -3,8 +3,8 @@
 import { Api } from "./lib/api.js";
 import { actionForm, field, problem } from "./lib/controls.js";
 import { h, setChildren } from "./lib/dom.js";
-import { currentRoute, go, noteRoute, takeToken } from "./lib/route.js";
-import { headline } from "./lib/words.js";
+import { currentRoute, go, replaceRoute, takeToken } from "./lib/route.js";
+import { headline } from "./lib/format.js";
 import { builderView } from "./views/builder.js";
 import { RunView } from "./views/run.js";
 import { Sidebar, restoreTheme } from "./views/sidebar.js";
@@ -35,7 +35,7 @@ class Page {
   show() {
     const { run, view, ...selection } = currentRoute();
     if (!run && !Object.hasOwn(FORMS, view)) {
-      noteRoute(this.#sidebar.newest ? { run: this.#sidebar.newest } : { view: "new" });
+      replaceRoute(this.#sidebar.newest ? { run: this.#sidebar.newest } : { view: "new" });
       return this.show();
     }
     if (this.#view) this.#main.focus({ preventScroll: true });
@@ -50,10 +50,10 @@ class Page {
   #runView(id, selection) {
     return new RunView(this.#api, id, {
       selection,
-      onSelect: (chosen) => noteRoute({ run: id, ...chosen }),
+      onSelect: (chosen) => replaceRoute({ run: id, ...chosen }),
       onChange: (run) => {
-        document.title = `${stateName(run.state)}: ${headline(run.start.goal)} · agentflow`;
-        this.#sidebar.note(run.start.run, run.state);
+        document.title = `${stateName(run.state)}: ${headline(run.goal)} · agentflow`;
+        this.#sidebar.note(run.run, run.state);
       },
     });
   }

@@ -1,6 +1,6 @@
 // The HTTP API, as the page and the widget call it.
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** `status` is 0 if the server gave no answer. */
   constructor(status, cause, cure) {
     super([cause, cure].filter(Boolean).join(" "));
@@ -26,18 +26,16 @@ export class Api {
     return (await this.#request(path, { method, headers, body: JSON.stringify(body) })).json();
   }
 
-  /** The run's events past `after`, in batches. EventSource cannot send a token. */
-  async *stream(run, after, signal) {
+  /** The messages of a stream of server-sent events. EventSource cannot send a token. */
+  async *stream(path, after, signal) {
     const headers = after ? { "Last-Event-ID": String(after) } : {};
-    const response = await this.#request(`${runPath(run)}/stream`, { headers, signal });
+    const response = await this.#request(path, { headers, signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
       const lines = (unfinished + chunk.value).split("\n");
       unfinished = lines.pop();
-      yield lines
-        .filter((line) => line.startsWith("data:"))
-        .map((line) => JSON.parse(line.slice(5)));
+      for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
     }
   }
 

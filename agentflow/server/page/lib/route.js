@@ -1,4 +1,4 @@
-// Where the user is. It lives in the URL's fragment, which never reaches a server.
+// The current view. It is kept in the URL's fragment, which never reaches a server.
 
 const TOKEN = "agentflow.token";
 
@@ -10,7 +10,7 @@ export function go(route) {
 }
 
 /** Change the address, but not the view or the history. */
-export function noteRoute(route) {
+export function replaceRoute(route) {
   history.replaceState(null, "", link(route));
 }
 
@@ -19,7 +19,7 @@ export function takeToken() {
   const { token, ...route } = currentRoute();
   if (token) {
     sessionStorage.setItem(TOKEN, token);
-    noteRoute(route);
+    replaceRoute(route);
   }
   return sessionStorage.getItem(TOKEN);
 }

@@ -1,10 +1,9 @@
-// Keeps a Run in step with its journal, through reconnections, restarts and resumes.
+// Keeps a Run in step with the server, through reconnections, restarts and resumes.
 
 import { runPath } from "../lib/api.js";
-import { Run } from "./state.js";
+import { Run } from "./run.js";
 
 const RETRY_MILLISECONDS = 1500;
-const FOLD_MILLISECONDS = 12;
 const FINAL = new Set(["succeeded", "failed"]); // Only an interrupted run can go on.
 const REFUSALS = new Set([400, 401, 403, 404]);
 
@@ -31,8 +30,7 @@ export class Feed {
   async #follow() {
     while (!this.#stop.signal.aborted && !this.refusal && !FINAL.has(this.run.status)) {
       try {
-        if (this.run.status === "running") await this.#read();
-        await this.#compare();
+        if (this.run.status !== "interrupted" || (await this.#wasResumed())) await this.#read();
         this.offline = false;
       } catch (error) {
         if (REFUSALS.has(error.status)) this.refusal = error;
@@ -44,29 +42,18 @@ export class Feed {
   }
 
   async #read() {
-    let rested = performance.now();
-    for await (const events of this.#api.stream(this.#id, this.run.seq, this.#stop.signal)) {
+    const path = `${runPath(this.#id)}/state`;
+    for await (const update of this.#api.stream(path, this.run.activity.seq, this.#stop.signal)) {
       this.offline = false;
-      for (const event of events) this.run.apply(event);
+      this.run.update(update);
       this.#onChange();
-      // A long journal arrives faster than it folds. Let the browser paint and take input.
-      if (performance.now() - rested > FOLD_MILLISECONDS && !document.hidden) {
-        await sleep(0);
-        rested = performance.now();
-      }
     }
   }
 
-  /** Only the report tells of a process that died, a resume, or a branch that has changed. */
-  async #compare() {
-    const { run } = this;
-    const report = await this.#api.get(runPath(this.#id));
-    const { stale, verified, checks, reason } = report;
-    if (stale && run.end) Object.assign(run.end, { stale, verified, checks, reason });
-    if (FINAL.has(run.status)) return;
-    const behind = !run.start || report.started + report.seconds > run.updated + 0.01;
-    if (behind) await this.#read();
-    else if (report.status === "interrupted" && run.status === "running") run.interrupt();
+  /** The stream ends with the run's process. The report is cached, so it is cheaper to poll. */
+  async #wasResumed() {
+    const { status, seconds } = await this.#api.get(runPath(this.#id));
+    return status !== "interrupted" || seconds > this.run.seconds;
   }
 }
 

@@ -8,76 +8,80 @@ export class Lanes {
   supervisor = newLane("Supervisor");
   queue = newLane("Merge queue");
   workers = [];
-  stints = []; // A task's stay in a worker's lane: {task, lane, from, to}.
+  taskBars = []; // The time that a task holds a worker's lane: {task, lane, from, to}.
   #current = new Map();
-  #open = new Map(); // By actor, then by what will end the span.
+  #open = new Map(); // Unfinished spans: by task, then by the key of the event that ends them.
+  #workerless = new Set(); // A task with `for_each` only waits for its items.
 
   get all() {
     return [this.supervisor, this.queue, ...this.workers];
   }
 
-  apply(event, actor, at) {
-    const checker = actor.id ? undefined : this.queue;
+  apply(event) {
+    const { task, at } = event;
+    const checker = task ? undefined : this.queue;
     switch (event.type) {
+      case "TasksAdded":
+        return event.tasks.forEach(({ id, for_each }) => for_each && this.#workerless.add(id));
       case "TaskStarted":
-        return this.#enter(actor, at);
+        return this.#enter(task, at);
       case "TaskFinished":
-        return this.#leave(actor, at);
+        return this.#leave(task, at);
       case "ModelStarted":
-        return this.#begin(actor, "model", "model", at);
+        return this.#begin(task, "model", "model", at);
       case "ModelReplied":
-        return this.#end(actor, "model", at);
+        return this.#end(task, "model", at);
       case "ToolStarted":
-        return this.#begin(actor, stepKey(event), "tool", at);
+        return this.#begin(task, stepKey(event), "tool", at);
       case "CheckStarted":
-        return this.#begin(actor, stepKey(event), "check", at, checker);
+        return this.#begin(task, stepKey(event), "check", at, checker);
       case "ToolFinished":
       case "CheckFinished":
-        return this.#end(actor, stepKey(event), at, event.failed || event.passed === false);
+        return this.#end(task, stepKey(event), at, event.failed || event.passed === false);
       case "TaskQueued":
-        return this.#begin(actor, "queue", "queue", at);
+        return this.#begin(task, "queue", "queue", at);
       case "TaskSentBack":
-        return this.#end(actor, "queue", at);
+        return this.#end(task, "queue", at);
       case "ApprovalAsked":
-        return this.#begin(actor, `approval ${event.approval}`, "approval", at);
+        return this.#begin(task, `approval ${event.approval}`, "approval", at);
       case "ApprovalAnswered":
-        return this.#end(actor, `approval ${event.approval}`, at);
+        return this.#end(task, `approval ${event.approval}`, at);
     }
   }
 
   close(at) {
-    for (const actor of [...this.#open.keys(), ...this.#current.keys()]) this.#leave(actor, at);
+    for (const task of [...this.#open.keys(), ...this.#current.keys()]) this.#leave(task, at);
   }
 
   #enter(task, at) {
-    if (this.#current.has(task) || task.plan?.for_each) return;
+    if (this.#current.has(task) || this.#workerless.has(task)) return;
     let lane = this.workers.find((worker) => !worker.task);
     if (!lane) this.workers.push((lane = newLane(`Worker ${this.workers.length + 1}`, true)));
     lane.task = task;
-    this.stints.push({ task, lane, from: at, to: null });
-    this.#current.set(task, this.stints.at(-1));
+    this.taskBars.push({ task, lane, from: at, to: null });
+    this.#current.set(task, this.taskBars.at(-1));
   }
 
-  #leave(actor, at) {
-    for (const span of this.#open.get(actor)?.values() ?? []) span.to = at;
-    this.#open.delete(actor);
-    const stint = this.#current.get(actor);
-    if (stint) [stint.to, stint.lane.task] = [at, null];
-    this.#current.delete(actor);
+  #leave(task, at) {
+    for (const span of this.#open.get(task)?.values() ?? []) span.to = at;
+    this.#open.delete(task);
+    const taskBar = this.#current.get(task);
+    if (taskBar) [taskBar.to, taskBar.lane.task] = [at, null];
+    this.#current.delete(task);
   }
 
-  #begin(actor, key, kind, at, lane = this.#current.get(actor)?.lane ?? this.supervisor) {
-    this.#end(actor, key, at);
-    if (!this.#open.has(actor)) this.#open.set(actor, new Map());
+  #begin(task, key, kind, at, lane = this.#current.get(task)?.lane ?? this.supervisor) {
+    this.#end(task, key, at);
+    if (!this.#open.has(task)) this.#open.set(task, new Map());
     lane.spans.push({ kind, from: at, to: null });
-    this.#open.get(actor).set(key, lane.spans.at(-1));
+    this.#open.get(task).set(key, lane.spans.at(-1));
   }
 
-  #end(actor, key, at, failed = false) {
-    const span = this.#open.get(actor)?.get(key);
+  #end(task, key, at, failed = false) {
+    const span = this.#open.get(task)?.get(key);
     if (!span) return;
     span.to = at;
     if (failed) span.kind = "failure";
-    this.#open.get(actor).delete(key);
+    this.#open.get(task).delete(key);
   }
 }

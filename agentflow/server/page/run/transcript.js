@@ -1,6 +1,6 @@
 // What one task, or the supervisor, said, did and was told.
 
-import { count } from "../lib/words.js";
+import { count } from "../lib/format.js";
 
 const NOTICE_TITLES = {
   note: "Note from a teammate",
@@ -14,13 +14,15 @@ export class Transcript {
   entries = [];
   checks = [];
   notices = [];
+  lastCalls = new Map(); // The entry of each tool's latest call, by the tool's name.
   #reply = null;
   #open = new Map();
 
-  apply(event, at) {
+  apply(event) {
+    const { at } = event;
     switch (event.type) {
       case "ModelStarted":
-        return this.#restartReply();
+        return this.#reply && change(this.#reply, { text: "" });
       case "TextStreamed":
         this.#reply ??= this.#add({ kind: "reply", text: "", open: true, at });
         return change(this.#reply, { text: this.#reply.text + event.text });
@@ -34,6 +36,9 @@ export class Transcript {
         return this.#finish(event, at);
       case "NotePosted":
         if (event.to) return this.#add({ kind: "user", text: event.text, at });
+        break;
+      case "TaskFinished":
+        this.close();
     }
     const notice = noticeOf(event);
     if (notice) this.notices.push(this.#add({ kind: "notice", ...notice, at }));
@@ -54,10 +59,6 @@ export class Transcript {
     return entry;
   }
 
-  #restartReply() {
-    if (this.#reply) change(this.#reply, { text: "" });
-  }
-
   #finishReply(text, at) {
     if (this.#reply) change(this.#reply, { text, open: false });
     else if (text.trim()) this.#add({ kind: "reply", text, at });
@@ -68,6 +69,7 @@ export class Transcript {
     const kind = event.type.startsWith("Tool") ? "tool" : "check";
     const entry = this.#add({ kind, start: event, end: null, open: true, at });
     if (kind === "check") this.checks.push(entry);
+    else this.lastCalls.set(event.name, entry);
     this.#open.set(stepKey(event), entry);
     return entry;
   }
@@ -106,7 +108,7 @@ function noticeOf(event) {
     case "ApprovalAsked":
       return { title: "Asked for approval", output: event.subject, tone: "waiting" };
     case "ApprovalAnswered":
-      return { title: answerTitle(event), text: event.reason };
+      return { title: answerTitle(event), text: event.text || event.reason };
     case "RunResumed":
       return { title: "The run was resumed" };
     case "TaskFinished":
@@ -126,7 +128,7 @@ function outline({ tasks, notes }) {
   ].join("\n");
 }
 
-function answerTitle({ granted, withdrawn }) {
+function answerTitle({ granted, text, withdrawn }) {
   if (withdrawn) return "The question was withdrawn";
-  return granted ? "Approved" : "Declined";
+  return text ? "You answered" : granted ? "Approved" : "Declined";
 }

@@ -1,7 +1,7 @@
 // A unified diff from git, as one table for each file.
 
 import { disclosure, h } from "../lib/dom.js";
-import { count } from "../lib/words.js";
+import { count } from "../lib/format.js";
 import { extension, highlight } from "./highlight.js";
 
 const LINES_AT_ONCE = 1000;

@@ -33,19 +33,19 @@ export class Actions {
   }
 
   #post(verb, body) {
-    return this.#api.send(`${runPath(this.#run.start.run)}/${verb}`, body);
+    return this.#api.send(`${runPath(this.#run.run)}/${verb}`, body);
   }
 
   async #apply() {
     const { branch } = await this.#api.get("/project");
     const into = branch ? h("code", branch) : "your checkout";
-    const caution = !this.#run.end.verified && " The change is not verified.";
+    const caution = !this.#run.verified && " The change is not verified.";
     const check = h("input", { type: "checkbox", checked: true });
     const progress = h("p.muted", { role: "status" });
     dialog({
       title: "Apply this run",
       body: [
-        h("p", "This merges ", h("code", this.#run.start.branch), " into ", into, ".", caution),
+        h("p", "This merges ", h("code", this.#run.branch), " into ", into, ".", caution),
         h("label.inline.field", check, "Run the check first, if either branch has moved"),
         progress,
       ],
@@ -71,7 +71,7 @@ export class Actions {
       work: async () => {
         const { run } = await this.#api.send("/runs", {
           task: task.value,
-          follows: this.#run.start.run,
+          follows: this.#run.run,
         });
         go({ run });
       },

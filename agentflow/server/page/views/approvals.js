@@ -1,13 +1,14 @@
 // The questions that wait for the user.
 
 import { runPath } from "../lib/api.js";
-import { actionButton } from "../lib/controls.js";
-import { h } from "../lib/dom.js";
+import { actionButton, actionForm } from "../lib/controls.js";
+import { h, redraw } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 
 export class Approvals {
   element = h("section.approvals", { "aria-label": "Approvals", "aria-live": "polite" });
   #cards = new Map();
+  #sent = new Set(); // The questions that were answered from this page.
   #context;
 
   constructor(context) {
@@ -16,32 +17,47 @@ export class Approvals {
 
   update(run) {
     for (const [id, card] of this.#cards) {
-      if (!run.approvals.has(id) && this.#cards.delete(id)) card.remove();
+      if (!run.approvals.some((asked) => asked.id === id) && this.#cards.delete(id)) card.remove();
     }
-    for (const [id, asked] of run.approvals) {
-      if (!this.#cards.has(id))
-        this.#cards.set(id, this.element.appendChild(this.#card(run, asked)));
+    for (const { id, task, subject } of run.approvals) {
+      if (!this.#cards.has(id)) this.#cards.set(id, this.element.appendChild(card(task, subject)));
+      // An interrupted run lists a question until it is resumed and reads the answer.
+      const answered =
+        run.status !== "running" && (this.#sent.has(id) || run.answered.includes(id));
+      redraw(this.#cards.get(id).lastChild, answered, () =>
+        answered
+          ? h("p.muted", "Answered. The run goes on with that when it is resumed.")
+          : !this.#context.readOnly && this.#form(run, id),
+      );
     }
   }
 
-  #card(run, { approval, task, subject }) {
-    const { api, readOnly } = this.#context;
-    const answer = (granted) => () =>
-      api.send(`${runPath(run.start.run)}/approve`, { approval, granted });
-    const buttons = [
-      actionButton("button", "Decline", answer(false)),
-      actionButton("button.primary", "Approve", answer(true)),
-    ];
-    return h(
-      "div.approval",
-      { "data-state": "waiting" },
-      icon("waiting"),
-      h(
-        "div",
-        h("strong", `${task ? `Task ${task}` : "The supervisor"} asks for approval`),
-        h("pre", { tabindex: 0 }, subject),
-      ),
-      !readOnly && h("div.buttons", buttons),
+  #form(run, approval) {
+    const send = async (answer) => {
+      await this.#context.api.send(`${runPath(run.run)}/approve`, { approval, ...answer });
+      this.#sent.add(approval);
+    };
+    const label = "Answer in words";
+    const text = h("input", { required: true, "aria-label": label, placeholder: `${label}…` });
+    return actionForm(
+      "form.buttons",
+      () => send({ text: text.value }),
+      text,
+      h("button", "Answer"),
+      actionButton("button", "Decline", () => send({ granted: false })),
+      actionButton("button.primary", "Approve", () => send({ granted: true })),
     );
   }
+}
+
+function card(task, subject) {
+  const title = h("strong", `${task ? `Task ${task}` : "The supervisor"} asks for approval`);
+  const question = h("div", title, h("pre", { tabindex: 0 }, subject));
+  return h(
+    "div.approval",
+    { "data-state": "waiting" },
+    icon("waiting"),
+    question,
+    h("div.controls"),
+  );
 }

@@ -26,7 +26,7 @@ const TEAM_KEYS = [
   "agents",
   "guardrails",
 ];
-const DUTIES = { agent: "Takes tasks that name no role", review: "Reviews each change" };
+const SPECIAL_ROLES = { agent: "Takes tasks that name no role", review: "Reviews each change" };
 
 export async function builderView(api) {
   const [catalogue, file] = await Promise.all([api.get("/catalogue"), api.get("/team")]);
@@ -83,7 +83,7 @@ class Builder {
     this.#settings = settings;
     this.#roles = Object.entries(agents ?? {}).map(([name, role]) => ({ name, role: role ?? {} }));
     this.#duties = {};
-    for (const duty in DUTIES) {
+    for (const duty in SPECIAL_ROLES) {
       this.#duties[duty] = this.#roles.find(({ name }) => name === settings[duty]);
       if (this.#duties[duty]) delete settings[duty];
     }
@@ -184,7 +184,7 @@ class Builder {
 
   #card(one) {
     const { role } = one;
-    const duties = Object.entries(DUTIES).map(([duty, label]) => {
+    const duties = Object.entries(SPECIAL_ROLES).map(([duty, label]) => {
       const onchange = ({ target }) => {
         for (const box of this.#editor.querySelectorAll(`[name=${duty}]`))
           box.checked &&= box === target;

@@ -3,7 +3,7 @@
 import { empty } from "../lib/controls.js";
 import { disclosure, h } from "../lib/dom.js";
 import { icon, stateIcon } from "../lib/icons.js";
-import { clock, duration } from "../lib/words.js";
+import { clock, duration } from "../lib/format.js";
 import { codeBlock, extension } from "../text/highlight.js";
 import { markdown } from "../text/markdown.js";
 

@@ -4,7 +4,7 @@
 // of the three names below. An edge is {path, kind, tasks}: "feed" edges bring work to `tasks`,
 // "merge" edges carry theirs to the queue, and the "land" edge joins the queue to the branch.
 
-// No task's id has a space.
+// These cannot clash with a task's id, since those have no spaces.
 export const SUPERVISOR = "the supervisor";
 export const QUEUE = "the queue";
 export const BRANCH = "the branch";

@@ -2,8 +2,8 @@
 
 import { h, redraw, setAttribute, setText } from "../lib/dom.js";
 import { icon, stateIcon } from "../lib/icons.js";
-import { capital, clock, count, headline } from "../lib/words.js";
-import { SUCCEEDED } from "../run/state.js";
+import { capitalise, clock, count, headline } from "../lib/format.js";
+import { SUCCEEDED } from "../run/run.js";
 
 const GLOW_SECONDS = 3; // Most tools finish before an eye could catch them.
 const MOST_TOOLS = 4;
@@ -33,66 +33,65 @@ export class GraphNode {
     setText(this.#line, line);
     redraw(this.#foot, [chips, commits], () => [
       chips.map(([text, look]) => h("span.chip", { "data-look": look }, text)),
-      commits.map(({ task, commit }) => h("span.commit", h("code", commit.slice(0, 7)), task)),
+      commits.map(([id, commit]) => h("span.commit", h("code", commit.slice(0, 7)), id)),
     ]);
   }
 }
 
-export function taskFace(run, task, dense) {
-  const face = { name: task.id, state: task.state, line: taskLine(run, task) };
-  const chips = toolChips(run, task);
-  if (dense) return { ...face, lit: chips.some(([, look]) => look === "lit") };
+export function taskContent(run, task, dense) {
+  const content = { name: task.id, state: run.stateOf(task), line: taskLine(run, task) };
+  const chips = toolChips(run, task.id);
+  if (dense) return { ...content, lit: chips.some(([, look]) => look === "lit") };
   const aside = task.started == null ? "" : clock((task.finished ?? run.elapsed) - task.started);
-  const role = task.agent ?? task.plan.agent;
-  return { ...face, aside, chips: chips.length || !role ? chips : [[role]] };
+  return { ...content, aside, chips: chips.length || !task.agent ? chips : [[task.agent]] };
 }
 
 function taskLine(run, task) {
-  switch (task.state) {
+  switch (run.stateOf(task)) {
     case "waiting":
       return "Needs your approval";
     case "queued":
       return "In the merge queue";
     case "running":
-      return task.action || "Working";
+      return capitalise(task.action) || "Working";
     case "pending": {
-      const needs = task.plan.needs.filter((id) => !SUCCEEDED.has(run.tasks.get(id)?.status));
+      const needs = task.needs.filter((id) => !SUCCEEDED.has(run.tasks.get(id)?.status));
       return needs.length ? `Waits for ${needs.join(", ")}` : "Not started";
     }
     default:
-      return headline(task.summary) || capital(task.status);
+      return headline(task.summary) || capitalise(task.status);
   }
 }
 
-function toolChips(run, actor) {
-  const since = run.status === "running" ? Date.now() / 1000 - GLOW_SECONDS : Infinity;
-  const tools = [...actor.tools];
-  const latest = new Set(
-    tools.toSorted(([, one], [, other]) => other.used - one.used).slice(0, MOST_TOOLS),
-  );
-  return tools
-    .filter((tool) => latest.has(tool))
-    .map(([name, { open, used }]) => [name, open || used > since ? "lit" : null]);
+function toolChips(run, task) {
+  const since = run.status === "running" ? run.elapsed - GLOW_SECONDS : Infinity;
+  const calls = [...run.activity.transcript(task).lastCalls.values()];
+  const latest = calls.toSorted((one, other) => other.at - one.at).slice(0, MOST_TOOLS);
+  return calls
+    .filter((call) => latest.includes(call))
+    .map(({ start, end, open }) => [start.name, open || end?.at > since ? "lit" : null]);
 }
 
-export function supervisorFace(run) {
-  const { supervisor, tasks } = run;
-  const working = run.status === "running" && (supervisor.action || !tasks.size);
+export function supervisorContent(run) {
+  const { size } = run.tasks;
+  // The run's action is the merge queue's while that runs a check.
+  const action = run.activity.queueCheck ? "" : run.action;
+  const working = run.status === "running" && (action || !size);
   const doing =
-    supervisor.action === "Thinking" ? (tasks.size ? "Reviewing" : "Planning") : supervisor.action;
-  const resting = tasks.size ? `${count(tasks.size, "task")} in the plan` : "No tasks";
+    action && action !== "thinking" ? capitalise(action) : size ? "Reviewing" : "Planning";
+  const resting = size ? `${count(size, "task")} in the plan` : "No tasks";
   return {
     name: "Supervisor",
     symbol: "supervisor",
-    state: supervisor.questions ? "waiting" : working ? "running" : "idle",
-    line: supervisor.questions ? "Needs your approval" : working ? doing || "Starting" : resting,
-    chips: toolChips(run, supervisor),
+    state: run.waits(null) ? "waiting" : working ? "running" : "idle",
+    line: run.waits(null) ? "Needs your approval" : working ? doing : resting,
+    chips: toolChips(run, null),
   };
 }
 
-export function queueFace(run) {
-  const waiting = [...run.tasks.values()].filter((task) => task.queued).length;
-  const check = run.gateChecks.at(-1);
+export function queueContent(run) {
+  const waiting = [...run.tasks.values()].filter((task) => run.stateOf(task) === "queued").length;
+  const check = run.activity.queueCheck;
   const doing = {
     setup: "Installing",
     baseline: "Checking the base",
@@ -102,7 +101,7 @@ export function queueFace(run) {
     old_code: "Testing the old code",
     empty: "Trying the check without code",
   };
-  const resting = waiting ? `${waiting} waiting` : `${run.landed.length} merged`;
+  const resting = waiting ? `${waiting} waiting` : `${run.merged.length} merged`;
   return {
     name: "Merge queue",
     symbol: "queue",
@@ -112,15 +111,16 @@ export function queueFace(run) {
   };
 }
 
-export function branchFace(run) {
-  const verified = run.end?.verified;
-  const doubted = run.end && run.changed;
-  const commits = count(run.landed.length, "commit");
+export function branchContent(run) {
+  const { verified } = run;
+  const doubted = run.status !== "running" && run.changed;
+  const commits = count(run.merged.length, "commit");
+  const latest = run.merged.slice(-MOST_COMMITS).reverse();
   return {
     name: "Branch",
     symbol: "branch",
     state: verified ? "verified" : doubted ? "unverified" : "idle",
     line: verified || doubted ? `${commits}, ${verified ? "" : "not "}verified` : commits,
-    commits: run.landed.slice(-MOST_COMMITS).reverse(),
+    commits: latest.map(({ id, commit }) => [id, commit]),
   };
 }

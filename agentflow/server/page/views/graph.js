@@ -1,11 +1,21 @@
 // The live graph: supervisor, tasks, merge queue and branch.
 
-import { h, place, roam, setAttribute, setChildren, svg } from "../lib/dom.js";
+import { h, place, useArrowKeys, setAttribute, setChildren, svg } from "../lib/dom.js";
 import { BRANCH, QUEUE, SUPERVISOR, layOut } from "./graph-layout.js";
-import { GraphNode, branchFace, queueFace, supervisorFace, taskFace } from "./graph-nodes.js";
+import {
+  GraphNode,
+  branchContent,
+  queueContent,
+  supervisorContent,
+  taskContent,
+} from "./graph-nodes.js";
 
 const END_TABS = { [SUPERVISOR]: "conversation", [QUEUE]: "checks", [BRANCH]: "diff" };
-const END_FACES = { [SUPERVISOR]: supervisorFace, [QUEUE]: queueFace, [BRANCH]: branchFace };
+const END_CONTENTS = {
+  [SUPERVISOR]: supervisorContent,
+  [QUEUE]: queueContent,
+  [BRANCH]: branchContent,
+};
 
 export class Graph {
   #wires = svg("svg.wires", { "aria-hidden": "true" });
@@ -21,7 +31,7 @@ export class Graph {
 
   constructor(select) {
     this.#select = select;
-    roam(this.#board, ".node");
+    useArrowKeys(this.#board, ".node");
   }
 
   update(run, selection, width) {
@@ -29,18 +39,18 @@ export class Graph {
     if (stamp !== this.#laidOut) this.#arrange(run, width);
     this.#laidOut = stamp;
     for (const [id, node] of this.#nodes) {
-      node.show(END_FACES[id]?.(run) ?? taskFace(run, run.tasks.get(id), this.#dense));
+      node.show(END_CONTENTS[id]?.(run) ?? taskContent(run, run.tasks.get(id), this.#dense));
       setAttribute(node.element, "aria-current", id === selection.task && "true");
     }
     for (const edge of this.#edges) setAttribute(edge.element, "data-flow", flowOf(run, edge));
   }
 
   #arrange(run, width) {
-    const plans = [...run.tasks.values()].map((task) => task.plan);
-    const { height, boxes, edges, pool, dense } = layOut(plans, width, Boolean(run.start.branch));
+    const tasks = [...run.tasks.values()];
+    const { height, boxes, edges, pool, dense } = layOut(tasks, width, Boolean(run.branch));
     this.#dense = Boolean(dense);
     this.#board.style.height = `${height}px`;
-    this.#pool.hidden = !pool || !plans.length;
+    this.#pool.hidden = !pool || !tasks.length;
     if (pool) place(this.#pool, pool);
     for (const id of [SUPERVISOR, QUEUE, BRANCH, ...run.tasks.keys()].filter((id) =>
       boxes.has(id),
@@ -74,8 +84,8 @@ export class Graph {
 /** Whether work moves along an edge now ("live"), has done ("used"), or has not. */
 function flowOf(run, { kind, tasks }) {
   if (kind === "land")
-    return run.gateChecks.length && run.tasks.size ? "live" : run.changed && "used";
-  const states = tasks.map((id) => run.tasks.get(id).state);
+    return run.activity.queueCheck && run.tasks.size ? "live" : run.changed && "used";
+  const states = tasks.map((id) => run.stateOf(run.tasks.get(id)));
   if (kind === "merge")
     return states.includes("queued") ? "live" : states.includes("merged") && "used";
   if (states.includes("running")) return "live";

@@ -2,8 +2,8 @@
 
 import { runPath } from "../lib/api.js";
 import { actionForm, empty, iconButton, problem } from "../lib/controls.js";
-import { h, redraw, roam, setAttribute, setChildren, setText } from "../lib/dom.js";
-import { capital, compact, dollars } from "../lib/words.js";
+import { h, redraw, useArrowKeys, setAttribute, setChildren, setText } from "../lib/dom.js";
+import { capitalise, compact, dollars } from "../lib/format.js";
 import { diffView } from "../text/diff.js";
 import { markdown } from "../text/markdown.js";
 import { EntryList } from "./entries.js";
@@ -21,10 +21,15 @@ export class Inspector {
     "aria-label": "Message to this worker",
     placeholder: "Tell this worker something…",
   });
-  #steering = actionForm("form.steering", () => this.#send(), this.#message, h("button", "Send"));
+  #messageForm = actionForm(
+    "form.steering",
+    () => this.#send(),
+    this.#message,
+    h("button", "Send"),
+  );
   #context;
   #run;
-  #actor;
+  #taskId;
   #showing;
   #pane;
 
@@ -34,7 +39,7 @@ export class Inspector {
     const tabs = h("div.tabs", { role: "tablist", "aria-label": "Details" }, [
       ...this.#tabs.values(),
     ]);
-    roam(tabs, "[role=tab]:not([hidden])", (tab) => tab.click());
+    useArrowKeys(tabs, "[role=tab]:not([hidden])", (tab) => tab.click());
     const widen = iconButton("widen", "Widen", () => {
       widen.ariaPressed = String(this.element.classList.toggle("wide"));
     });
@@ -46,42 +51,43 @@ export class Inspector {
       this.#goal,
       tabs,
       this.#body,
-      this.#steering,
+      this.#messageForm,
     );
   }
 
   update(run, selection) {
     const task = run.tasks.get(selection.task);
-    const actor = task ?? run.supervisor;
-    const answered = !task && Boolean(run.end?.answer);
+    const id = task?.id ?? null;
+    const transcript = run.activity.transcript(id);
+    const answered = !task && Boolean(run.answer);
     const offered = TABS.filter((name) => name !== "answer" || answered);
     const tab = offered.includes(selection.tab) ? selection.tab : offered[0];
-    if (actor !== this.#actor) this.#steering.reset();
-    if (actor !== this.#actor || tab !== this.#showing) {
-      this.#pane = this.#open(tab, run, actor);
+    if (id !== this.#taskId) this.#messageForm.reset();
+    if (id !== this.#taskId || tab !== this.#showing) {
+      this.#pane = this.#open(tab, run, id);
       setChildren(this.#body, this.#pane.element);
-      this.#body.ariaLabel = capital(tab);
+      this.#body.ariaLabel = capitalise(tab);
     }
-    [this.#run, this.#actor, this.#showing] = [run, actor, tab];
+    [this.#run, this.#taskId, this.#showing] = [run, id, tab];
     this.#drawHead(task);
     for (const [name, button] of this.#tabs) {
       button.hidden = !offered.includes(name);
       button.tabIndex = name === tab ? 0 : -1;
       setAttribute(button, "aria-selected", String(name === tab));
-      setText(button.lastChild, String(actor.transcript[name]?.length || ""));
+      setText(button.lastChild, String(transcript[name]?.length || ""));
     }
-    this.#steering.hidden = this.#context.readOnly || task?.status !== "running";
+    this.#messageForm.hidden = this.#context.readOnly || task?.status !== "running";
     this.#pane.update?.();
   }
 
   #tab(name) {
-    const onclick = () => this.#context.select({ task: this.#actor.id, tab: name });
-    return h("button.tab", { role: "tab", onclick }, capital(name), h("span.count"));
+    const onclick = () => this.#context.select({ task: this.#taskId, tab: name });
+    return h("button.tab", { role: "tab", onclick }, capitalise(name), h("span.count"));
   }
 
   #drawHead(task) {
     this.#goal.hidden = !task;
-    setText(this.#goal, task?.plan.goal ?? "");
+    setText(this.#goal, task?.goal ?? "");
     redraw(this.#title, [task?.id], () => {
       if (!task) return h("h2", "Run");
       const back = h("button.crumb", { onclick: () => this.#context.select({}) }, "Run");
@@ -95,19 +101,20 @@ export class Inspector {
       tokens && `${compact(tokens)} tokens`,
       cost != null && dollars(cost),
     ].filter(Boolean);
-    redraw(this.#title.lastChild, [task.state, facts], () => [
-      badge(task.state),
+    const state = this.#run.stateOf(task);
+    redraw(this.#title.lastChild, [state, facts], () => [
+      badge(state),
       h("span.muted", facts.join(" · ")),
     ]);
   }
 
-  #open(tab, run, actor) {
-    const { entries, checks, notices } = actor.transcript;
+  #open(tab, run, id) {
+    const { entries, checks, notices } = run.activity.transcript(id);
     switch (tab) {
       case "answer":
-        return { element: h("div.scroll.answer", { tabindex: 0 }, markdown(run.end.answer)) };
+        return { element: h("div.scroll.answer", { tabindex: 0 }, markdown(run.answer)) };
       case "diff":
-        return new DiffPane(this.#context.api, run, actor);
+        return new DiffPane(this.#context.api, run, id);
       case "checks":
         return new EntryList(checks, "No check has run.");
       case "notices":
@@ -118,9 +125,9 @@ export class Inspector {
   }
 
   async #send() {
-    const message = { task: this.#actor.id, text: this.#message.value };
-    await this.#context.api.send(`${runPath(this.#run.start.run)}/send`, message);
-    this.#steering.reset();
+    const message = { task: this.#taskId, text: this.#message.value };
+    await this.#context.api.send(`${runPath(this.#run.run)}/send`, message);
+    this.#messageForm.reset();
   }
 }
 
@@ -131,20 +138,21 @@ class DiffPane {
   #stamp;
   #loading = false;
 
-  constructor(api, run, actor) {
-    this.#source = { api, run, actor };
+  constructor(api, run, id) {
+    this.#source = { api, run, id };
   }
 
   async update() {
-    const { api, run, actor } = this.#source;
-    const stamp = (actor.id ? [actor.state, actor.rounds] : [run.status, run.landed.length]).join();
+    const { api, run, id } = this.#source;
+    const task = run.tasks.get(id);
+    const stamp = (
+      task ? [run.stateOf(task), task.rounds] : [run.status, run.merged.length]
+    ).join();
     if (stamp === this.#stamp || this.#loading) return;
     [this.#stamp, this.#loading] = [stamp, true];
     try {
-      const query = actor.id ? `?task=${encodeURIComponent(actor.id)}` : "";
-      const answer = run.start.branch
-        ? await api.get(`${runPath(run.start.run)}/diff${query}`)
-        : {};
+      const query = id ? `?task=${encodeURIComponent(id)}` : "";
+      const answer = await api.get(`${runPath(run.run)}/diff${query}`);
       redraw(this.element, answer, () => [
         answer.truncated && problem("This diff is cut short. `agentflow diff` prints all of it."),
         answer.diff && answer.note && problem(answer.note),

@@ -56,7 +56,7 @@ export class RunView {
   #changed() {
     if (this.#closed) return;
     // This runs in a background tab too, where no frame is drawn.
-    if (this.#feed.run.start) this.#listeners.onChange?.(this.#feed.run);
+    if (this.#feed.run.loaded) this.#listeners.onChange?.(this.#feed.run);
     this.#drawSoon();
   }
 
@@ -85,8 +85,8 @@ export class RunView {
   #draw() {
     const { run, offline, refusal } = this.#feed;
     const { actions, summary, approvals, graph, timeline, inspector } = this.#parts;
-    redraw(this.element, [Boolean(run.start) || { offline }, refusal?.message], () => {
-      if (!run.start)
+    redraw(this.element, [run.loaded || { offline }, refusal?.message], () => {
+      if (!run.loaded)
         return refusal || offline ? problem(refusal?.message ?? UNREACHABLE) : empty("Loading…");
       const lower = h("div.lower", timeline.element, inspector.element);
       return [
@@ -98,7 +98,7 @@ export class RunView {
         lower,
       ];
     });
-    if (!run.start) return;
+    if (!run.loaded) return;
     inspector.update(run, this.#selection);
     for (const part of [timeline, graph]) {
       const width = this.#widths.get(part.element);

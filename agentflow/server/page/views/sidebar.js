@@ -1,10 +1,11 @@
 // The repository's runs, and the ways to the other views.
 
 import { iconButton } from "../lib/controls.js";
-import { h, redraw, roam, setAttribute, setChildren } from "../lib/dom.js";
+import { h, redraw, useArrowKeys, setAttribute, setChildren } from "../lib/dom.js";
 import { icon, stateIcon } from "../lib/icons.js";
 import { link } from "../lib/route.js";
-import { ago, count, headline } from "../lib/words.js";
+import { ago, count, headline } from "../lib/format.js";
+import { runState } from "../run/run.js";
 import { stateName } from "./summary.js";
 
 const POLL_MILLISECONDS = 4000;
@@ -58,7 +59,7 @@ export class Sidebar {
       this.#list,
     );
     this.element = h("aside.sidebar", head, nav);
-    roam(this.#list, "a");
+    useArrowKeys(this.#list, "a");
     this.#pollSoon();
     const describe = ({ name, branch }) =>
       setChildren(this.#project, h("strong", name), branch && [icon("branch"), h("span", branch)]);
@@ -117,8 +118,7 @@ export class Sidebar {
     const stop = this.#links.has(this.#current) ? this.#current : this.newest;
     for (const report of this.#runs) {
       const node = this.#links.get(report.run);
-      const state =
-        report.status === "running" && report.approvals.length ? "waiting" : report.status;
+      const state = runState(report);
       const label = state === "succeeded" && report.verified ? "Verified" : stateName(state);
       const facts = [label, count(report.tasks.length, "task"), ago(report.started)].join(" · ");
       setAttribute(node, "aria-current", report.run === this.#current && "page");

@@ -4,7 +4,7 @@ import { actionForm, field, problem } from "../lib/controls.js";
 import { h, setChildren } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { go, link } from "../lib/route.js";
-import { headline } from "../lib/words.js";
+import { headline } from "../lib/format.js";
 
 export async function startView(api) {
   const project = await api.get("/project");
@@ -26,7 +26,7 @@ export async function startView(api) {
     const query = team.path ? `?path=${encodeURIComponent(team.path)}` : "";
     // The form says what is wrong with a team that does not load.
     const graph = await api.get(`/graph${query}`).catch(() => null);
-    if (graph && chosen === team) setChildren(roster, rosterView(graph));
+    if (graph && chosen === team) setChildren(roster, teamOverview(graph));
   }
 
   const options = project.teams.map((team, at) =>
@@ -112,7 +112,7 @@ function requestForm(api, team, task, model) {
   );
 }
 
-/** `read` gives [name, value], or nothing if the flow's default is to hold. */
+/** `read` gives [name, value], or nothing to keep the flow's default. */
 function inputControl(name, { type, default: usual, required, description }) {
   if (type === "boolean") {
     const box = h("input", { type: "checkbox", checked: usual === true });
@@ -150,7 +150,7 @@ function inputControl(name, { type, default: usual, required, description }) {
   };
 }
 
-function rosterView({ agents, tasks }) {
+function teamOverview({ agents, tasks }) {
   const row = (name, text, chips) =>
     h(
       "li",

@@ -3,8 +3,8 @@
 import { disclosure, h, redraw } from "../lib/dom.js";
 import { icon, stateIcon } from "../lib/icons.js";
 import { link } from "../lib/route.js";
-import { capital, clock, compact, count, dollars, headline } from "../lib/words.js";
-import { SUCCEEDED } from "../run/state.js";
+import { capitalise, clock, compact, count, dollars, headline } from "../lib/format.js";
+import { SUCCEEDED } from "../run/run.js";
 import { inline } from "../text/markdown.js";
 
 const STATE_NAMES = { waiting: "Needs you", queued: "Merging" };
@@ -23,7 +23,7 @@ const CHANGES = {
 };
 const NAMED_AT_ONCE = 4;
 
-export const stateName = (state) => STATE_NAMES[state] ?? capital(state);
+export const stateName = (state) => STATE_NAMES[state] ?? capitalise(state);
 
 export function badge(state) {
   return h("span.badge", { "data-state": state }, stateIcon(state), stateName(state));
@@ -50,8 +50,8 @@ export class Summary {
       badge(run.state),
       offline && h("span.offline", "Reconnecting…"),
     ]);
-    redraw(this.#about, true, () => this.#describe(run.start));
-    redraw(this.#goal, true, () => goalView(run.start.goal));
+    redraw(this.#about, true, () => this.#describe(run));
+    redraw(this.#goal, true, () => goalView(run.goal));
     const counters = countersOf(run);
     redraw(this.#counters, counters, () =>
       counters.map(([name, value, title]) => h("div", { title }, h("dt", name), h("dd", value))),
@@ -106,7 +106,7 @@ function countersOf(run) {
 }
 
 function verdictOf(run) {
-  const { verified, reason = "", tip } = run.end ?? {};
+  const { verified, reason, tip } = run;
   const check = run.check ? `\`${headline(run.check.command)}\`` : "The check";
   const verdict = (state, title, detail) => ({ state, title, detail });
   if (run.status === "running") return null;
@@ -122,56 +122,58 @@ function verdictOf(run) {
       "Run failed",
       verified ? `${reason} ${check} passes on what did merge.` : reason,
     );
-  if (run.end?.stale) return verdict("unverified", "Not verified", reason);
+  if (run.stale) return verdict("unverified", "Not verified", reason);
   if (verified)
     return verdict(
       "verified",
       "Verified",
       `${check} passes on the branch's tip, \`${tip.slice(0, 7)}\`. ${evidenceOf(run)}`,
     );
-  if (verified === false)
+  if (verified === false && !(run.checks.length && run.checks.every(({ passed }) => passed)))
     return verdict(
       "unverified",
       "Not verified",
       `${check} still fails, as it did before this run. ${evidenceOf(run)}`,
     );
-  if (run.changed && run.end.caveats?.length)
+  if (verified === false || (run.changed && run.caveats.length))
     return verdict("unverified", "Not verified", `${check} does not show that this change works.`);
   if (run.changed) return verdict("unverified", "Not verified", "No tests ran on this change.");
   return verdict(
     "done",
     "Finished",
-    run.start.branch ? "No file was changed." : "Every task ran in place.",
+    run.branch ? "No file was changed." : "Every task ran in place.",
   );
 }
 
 function evidenceOf(run) {
-  const counts = (run.end.checks ?? []).map(({ tests }) =>
+  const counts = run.checks.map(({ tests }) =>
     tests
       ? `${tests.passed} passed, ${tests.failed} failed, ${tests.skipped} skipped.`
       : "Only an exit status is known.",
   );
-  const proving = run.flaggedTests.proving?.length;
+  const proving = run.tests.proving?.length;
   return [...counts, proving ? `The change is shown by ${count(proving, "test")}.` : ""].join(" ");
 }
 
 function caveatsOf(run) {
   const failures = [...run.tasks.values()].filter((task) => task.status === "failed");
-  const files = [...run.flaggedFiles.values()];
+  const { files, tests } = run;
+  // The report lists removed and skipped tests twice: by name, and with their reasons as changed.
+  const flagged = tests.changed ? { ...tests, removed: [], skipped: [] } : tests;
   const caveats = [
     {
       label: "Changed tests",
-      items: [...run.changedTests.values()].map(
+      items: (tests.changed ?? []).map(
         ({ test, change, reason }) =>
           `\`${test}\` ${CHANGES[change]}. ${reason || "No reason was given."}`,
       ),
     },
     ...Object.entries(FLAGS).map(([kind, label]) => ({
       label,
-      items: run.flaggedTests[kind] ?? [],
+      items: flagged[kind] ?? [],
       tests: true,
     })),
-    { label: "Not shown by the check", items: run.end?.caveats ?? [] },
+    { label: "Not shown by the check", items: run.caveats },
     {
       label: "Written, but not committed",
       items: files
@@ -187,7 +189,7 @@ function caveatsOf(run) {
       items: failures.map((task) => `${task.id}: ${headline(task.summary)}`),
     },
     { label: "Declined", items: run.declined.map(headline) },
-    { label: "Warnings", items: [...run.warnings] },
+    { label: "Warnings", items: run.warnings },
   ];
   return caveats.filter(({ items }) => items.length);
 }

@@ -1,7 +1,7 @@
 // A lane for each worker. Steps are painted on a canvas, as a run may have tens of thousands.
 
-import { h, place, redraw, roam, setAttribute } from "../lib/dom.js";
-import { clock, count } from "../lib/words.js";
+import { h, place, redraw, useArrowKeys, setAttribute } from "../lib/dom.js";
+import { clock, count } from "../lib/format.js";
 
 // In the order of painting.
 const KINDS = {
@@ -31,7 +31,7 @@ export class Timeline {
   #now = h("div.now");
   #tracks = h("div.tracks", this.#canvas, this.#now);
   #total = h("span.muted");
-  #stints = [];
+  #taskBars = [];
   #painted = "";
   #select;
 
@@ -49,34 +49,34 @@ export class Timeline {
 
   constructor(select) {
     this.#select = select;
-    roam(this.#tracks, ".stint");
+    useArrowKeys(this.#tracks, ".task-bar");
   }
 
   update(run, selection, panelWidth) {
     const width = panelWidth - NAMES_WIDTH - RIGHT_MARGIN;
     if (width <= 0) return;
-    const lanes = run.lanes.all;
+    const lanes = run.activity.lanes.all;
     const size = SIZES.find(({ most }) => lanes.length <= most);
     const now = run.elapsed;
-    const scale = width / horizon(now, run.status === "running");
+    const scale = width / axisSeconds(now, run.status === "running");
     this.element.classList.toggle("dense", size === SIZES.at(-1));
     this.element.style.setProperty("--lane", `${size.lane}px`);
     this.#now.hidden = run.status !== "running";
     this.#now.style.left = `${Math.round(now * scale)}px`;
-    redraw(this.#total, run.seq, () => count(run.seq, "event"));
+    redraw(this.#total, run.activity.seq, () => count(run.activity.seq, "event"));
     redraw(this.#names, lanes.length, () => lanes.map((lane) => h("span", lane.name)));
     redraw(this.#axis, [scale, width], () => ticks(width, scale));
-    this.#placeStints(run, selection, { lanes, size, now, scale });
+    this.#placeTaskBars(run, selection, { lanes, size, now, scale });
     const colours = this.#swatches.map((swatch) => getComputedStyle(swatch).backgroundColor);
-    const stamp = [run.seq, Math.round(now * scale), scale, colours].join();
+    const stamp = [run.activity.seq, Math.round(now * scale), scale, colours].join();
     if (stamp !== this.#painted) this.#paint(width, colours, { lanes, size, now, scale });
     this.#painted = stamp;
   }
 
-  #placeStints(run, selection, { lanes, size, now, scale }) {
+  #placeTaskBars(run, selection, { lanes, size, now, scale }) {
     const rows = new Map(lanes.map((lane, row) => [lane, row]));
-    run.lanes.stints.forEach(({ task, lane, from, to }, at) => {
-      const button = (this.#stints[at] ??= this.#addStint(task));
+    run.activity.lanes.taskBars.forEach(({ task, lane, from, to }, at) => {
+      const button = (this.#taskBars[at] ??= this.#addTaskBar(task));
       const [x, end] = [from, to ?? now].map((time) => Math.round(time * scale));
       place(button, {
         x,
@@ -84,17 +84,17 @@ export class Timeline {
         width: Math.max(end - x, 3),
         height: size.lane - 5,
       });
-      setAttribute(button, "aria-current", task.id === selection.task && "true");
+      setAttribute(button, "aria-current", task === selection.task && "true");
     });
   }
 
-  #addStint({ id }) {
+  #addTaskBar(id) {
     const attributes = {
       title: id,
-      tabindex: this.#stints.length ? -1 : 0,
+      tabindex: this.#taskBars.length ? -1 : 0,
       onclick: () => this.#select({ task: id }),
     };
-    return this.#tracks.appendChild(h("button.stint", attributes, h("span", id)));
+    return this.#tracks.appendChild(h("button.task-bar", attributes, h("span", id)));
   }
 
   #paint(width, colours, { lanes, size, now, scale }) {
@@ -130,7 +130,7 @@ function pixelRuns(spans, kind, now, scale) {
 }
 
 /** The seconds that the axis covers. In a live run it grows in steps, so that bars keep still. */
-function horizon(now, live) {
+function axisSeconds(now, live) {
   return live
     ? 10 * 1.25 ** Math.ceil(Math.log(Math.max(now, 10) / 10) / Math.log(1.25))
     : Math.max(now, 0.1);

@@ -1,4 +1,4 @@
-"""Tools called with no run: by a worker's call path, in a worktree that lasts for one call."""
+"""Calls a tool outside any run, as a worker would, in a worktree that lasts for one call."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.git.worktree_paths import WorktreePaths, worktree_names
 from agentflow.sandbox.factory import create_sandbox
-from agentflow.server.errors import Refused
+from agentflow.server.responses import HttpError
 from agentflow.settings.config import Config
 from agentflow.tools.files import EDIT, WRITE, file_tools
 from agentflow.tools.functions import folder_tools
@@ -33,7 +33,7 @@ from agentflow.tools.shell import BASH, INSTALL, shell_tools
 from agentflow.tools.toolbox import Toolbox
 
 BUILT_IN = (READ, WRITE, EDIT, GREP, BASH, INSTALL)
-_NO_RUN = "calls"  # In the place of a run's id, in the names of worktrees.
+_NO_RUN = "calls"  # It stands for a run's id in the paths of these worktrees.
 _importing = threading.Lock()
 
 
@@ -65,18 +65,21 @@ async def list_tools(config: Config) -> list[dict[str, Any]]:
 async def call_tool(config: Config, name: str, arguments: dict[str, Any]) -> ToolResult:
     if name in config.settings.tools_to_approve:
         cause = f"Each call of {name} needs approval, and only a run can ask for it."
-        raise Refused(403, cause, "Have a run call it.")
+        raise HttpError(403, cause, "Have a run call it.", code="needs_approval")
     own = await in_thread(python_tools, config)
     toolbox = Toolbox(own.values(), task=None, emit=ignore, secrets=config.secrets)
     async with AsyncExitStack() as stack:
         if SEPARATOR in name or any(spec.name == name for spec in BUILT_IN):
-            await _equip(toolbox, config, name, stack)
+            await _add_worktree_tools(toolbox, config, name, stack)
         if all(spec.name != name for spec in toolbox.specs):
-            raise Refused(404, f"There is no tool {name!r}.", "GET /api/v1/tools lists them.")
+            cure = "GET /api/v1/tools lists them."
+            raise HttpError(404, f"There is no tool {name!r}.", cure, code="unknown_tool")
         return await toolbox.call(ToolCall("direct", name, json.dumps(arguments)))
 
 
-async def _equip(toolbox: Toolbox, config: Config, name: str, stack: AsyncExitStack) -> None:
+async def _add_worktree_tools(
+    toolbox: Toolbox, config: Config, name: str, stack: AsyncExitStack
+) -> None:
     sandbox = await in_thread(create_sandbox, config)
     repo = await in_thread(Repository.open, config.paths, config.environ, config.secrets)
     worktree = await in_thread(_open_worktree, repo, stack)

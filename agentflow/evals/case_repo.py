@@ -27,11 +27,11 @@ from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
 
-_OF_ONE_PROJECT = ("check", "setup", "junit", "protect")
+_PROJECT_SETTINGS = ("check", "setup", "junit", "protect")
 
 
 @dataclass(frozen=True)
-class Copy:
+class CaseRepo:
     case: Case
     config: Config
     repo: Repository
@@ -41,11 +41,11 @@ class Copy:
         """Only from here on do the hidden files exist in the copy."""
         if not self.case.check:
             return None
-        # With a package cache of its own, so that nothing built from them reaches another trial.
+        # It gets its own package cache, so that nothing built from them reaches another trial.
         project = self.config.paths.project
         paths = self.config.paths.with_project(project.with_name(f"{project.name}-hidden"))
         config = replace(self.config, paths=paths)
-        commit = await in_thread(lay_over, self.repo, commit, self.case.hidden)
+        commit = await in_thread(commit_files, self.repo, commit, self.case.hidden)
         worktree = await in_thread(Worktree.open, self.repo, "hidden", commit, commit)
         sandbox = await in_thread(create_sandbox, config)
         shell = sandbox.shell(worktree.path)
@@ -65,7 +65,7 @@ class Copy:
 
 
 @asynccontextmanager
-async def copy_of(suite: Suite, case: Case, config: Config) -> AsyncIterator[Copy]:
+async def case_repo(suite: Suite, case: Case, config: Config) -> AsyncIterator[CaseRepo]:
     folder = Path(tempfile.mkdtemp(prefix="agentflow-eval-")).resolve()
     try:
         yield await in_thread(_make, suite, case, config, folder)
@@ -73,7 +73,7 @@ async def copy_of(suite: Suite, case: Case, config: Config) -> AsyncIterator[Cop
         await in_thread(delete, folder)
 
 
-def _make(suite: Suite, case: Case, config: Config, folder: Path) -> Copy:
+def _make(suite: Suite, case: Case, config: Config, folder: Path) -> CaseRepo:
     # The name of the project's folder chooses the package cache, which trials share.
     origin = locate(Path(case.repo or suite.root), config.environ)
     project = folder / f"{path_name(origin.root)}-eval"
@@ -97,21 +97,21 @@ def _make(suite: Suite, case: Case, config: Config, folder: Path) -> Copy:
         secret = f"{name}/".startswith(withheld) or name.endswith(SUFFIX)
         return not (secret or (is_env_file(name) and not case.repo))
 
-    base = lay_over(repo, None, files, shown, ignored_too=not isinstance(case.fixture, str))
+    base = commit_files(repo, None, files, shown, ignored_too=not isinstance(case.fixture, str))
     repo.git.run("reset", "--hard", base)
     delete(folder / "export")
     settings = config.settings if source == config.paths.root else _own_settings(config, paths.root)
-    return Copy(case, replace(config, paths=paths, settings=settings), repo, base)
+    return CaseRepo(case, replace(config, paths=paths, settings=settings), repo, base)
 
 
 def _own_settings(config: Config, root: Path) -> Settings:
-    """How the user's project is tested says nothing about another."""
+    """The user's settings for testing their own project do not apply to a case's project."""
     own = Settings(**read_layer(root))
-    keys = [k for k in _OF_ONE_PROJECT if config.sources.get(k) in (None, SETTINGS_FILE)]
+    keys = [k for k in _PROJECT_SETTINGS if config.sources.get(k) in (None, SETTINGS_FILE)]
     return config.settings.model_copy(update={key: getattr(own, key) for key in keys})
 
 
-def lay_over(
+def commit_files(
     repo: Repository,
     commit: str | None,
     files: Files,

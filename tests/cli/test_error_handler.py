@@ -18,32 +18,35 @@ HEAVY = {"asyncio", "git", "langchain_core", "langgraph", "pydantic"}
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    ("arguments", "code", "named"),
     [
-        (["deploy", "-t", " "], "task is empty"),
-        (["deploy", "-t", "x", "-n", "0"], "-n"),
-        (["deploy", "-t", "x", "--timeout", "-1"], "timeout"),
-        (["deploy", "-t", "Add", "login"], "Quote"),
-        (["deploy", "Add login"], "goes after -t"),
-        (["validate"], "agentflow.yaml"),
-        (["deploy", "-t", "@missing.md"], "missing.md"),
-        (["deploy", "-t", "x", "--save", "plan.yaml"], "--dry-run"),
-        (["deploy", "-t", "x", "--check", "true", "--no-check"], "contradict"),
-        (["deploy", "-t", "x", "--pr"], "no remote"),
-        (["run", "../broken.yaml"], "broken.yaml:2"),
-        (["run", "../broken.yaml", "--inputs", "[1]"], "JSON object"),
-        (["diff", "nope"], "no run 'nope'"),
-        (["init", "--template", "bugfx"], "bugfix"),
-        (["statsu"], "Did you mean 'status'"),
+        (["deploy", "-t", " "], None, "task is empty"),
+        (["deploy", "-t", "x", "-n", "0"], "bad_usage", "-n"),
+        (["deploy", "-t", "x", "--timeout", "-1"], None, "timeout"),
+        (["deploy", "-t", "Add", "login"], "bad_usage", "'login'"),
+        (["deploy", "Add login"], "bad_usage", "after -t"),
+        (["validate"], None, "agentflow.yaml"),
+        (["deploy", "-t", "@missing.md"], None, "missing.md"),
+        (["deploy", "-t", "x", "--save", "plan.yaml"], "bad_usage", "--dry-run"),
+        (["deploy", "-t", "x", "--dry-run", "--save", "no/plan.yaml"], "cannot_write", "no/plan"),
+        (["deploy", "-t", "x", "--check", "true", "--no-check"], "bad_usage", "--no-check"),
+        (["deploy", "-t", "x", "--pr"], None, "no remote"),
+        (["run", "../broken.yaml"], None, "broken.yaml:2"),
+        (["run", "../broken.yaml", "--inputs", "[1]"], "bad_usage", "--inputs"),
+        (["diff", "nope"], "unknown_run", "'nope'"),
+        (["answer", "use", "two", "tabs"], "bad_usage", "'tabs'"),
+        (["init", "--template", "bugfx"], None, "bugfix"),
+        (["statsu"], "bad_usage", "Did you mean 'status'"),
     ],
 )
-def test_bad_input_gets_one_message_and_leaves_nothing(repo, arguments, cause):
+def test_bad_input_gets_one_message_and_leaves_nothing(repo, arguments, code, named):
     (repo.parent / "broken.yaml").write_text("tasks:\n  - {id: a, gaol: Go}\n")
 
     done = agentflow(repo, *arguments, env=NOBODY)
 
     assert (done.returncode, done.stdout) == (2, "")
-    assert cause in done.stderr and done.stderr.count("Error") == 1
+    assert named in done.stderr and done.stderr.count("Error") == 1
+    assert re.match(rf"Error: .+ \[{code or '[a-z_]+'}\]\n", done.stderr)
     assert not Path(os.environ["AGENTFLOW_HOME"]).exists()
     assert git(repo, "status", "--short", "--branch") == "## main"
 
@@ -51,8 +54,8 @@ def test_bad_input_gets_one_message_and_leaves_nothing(repo, arguments, cause):
 def test_a_crash_is_logged_without_keys(repo, tmp_path):
     (repo / ".env").write_text("GROQ_API_KEY=gsk-made-up-1234\n")
     crash = """
-from agentflow.cli.boundary import guarded
-raise SystemExit(guarded(lambda: {}["gsk-made-up-1234"]))
+from agentflow.cli.error_handler import handle_errors
+raise SystemExit(handle_errors(lambda: {}["gsk-made-up-1234"]))
 """
     env = {**os.environ, "TMPDIR": str(tmp_path)}
 
@@ -61,7 +64,7 @@ raise SystemExit(guarded(lambda: {}["gsk-made-up-1234"]))
     )
 
     log = Path(re.search(r"\S+\.log", done.stderr)[0]).read_text()
-    assert done.returncode == 1
+    assert (done.returncode, "[crash]" in done.stderr) == (1, True)
     assert "Traceback" in log and "Traceback" not in done.stderr
     assert "gsk-made-up" not in log + done.stderr
 

@@ -1,8 +1,8 @@
-"""How states and numbers read."""
+"""Formats statuses, numbers and times."""
 
 from agentflow.core.messages import Usage
 
-_LOOKS = {
+_MARKS = {
     "pending": ("·", "dim"),
     "running": ("●", "cyan"),
     "merged": ("✓", "green"),
@@ -15,11 +15,11 @@ _LOOKS = {
 
 
 def colour(status: str) -> str:
-    return _LOOKS[status][1]
+    return _MARKS[status][1]
 
 
 def mark(status: str) -> tuple[str, str]:
-    return _LOOKS[status]
+    return _MARKS[status]
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -38,7 +38,7 @@ def compact(number: int) -> str:
     return f"{number / 1e3:.1f}k" if number >= 1000 else str(number)
 
 
-def spending(usage: Usage) -> list[str]:
+def format_usage(usage: Usage) -> list[str]:
     """Tokens, and cost where the price is known. Nothing if no model was asked."""
     if not usage.requests:
         return []

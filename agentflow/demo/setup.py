@@ -10,7 +10,6 @@ from pathlib import Path
 
 from agentflow.api import Project, Run
 from agentflow.core.errors import InputError
-from agentflow.core.plan import SETTLED
 from agentflow.demo.replies import Replies, serving
 from agentflow.git.command import Git
 from agentflow.sandbox.factory import create_sandbox
@@ -23,10 +22,10 @@ _HERE = Path(__file__).parent
 
 @contextmanager
 def demo_run(pause: float) -> Iterator[Run]:
-    """The run, to be waited for. Each reply takes `pause` seconds. Its state is in ../state."""
+    """Yield a run to wait for. Each reply takes `pause` seconds. Its state is in ../state."""
     folder = Path(tempfile.mkdtemp(prefix="agentflow-demo-"))
     try:
-        with _staged(folder / "shop", _environment(folder / "state"), pause) as run:
+        with _start(folder / "shop", _environment(folder / "state"), pause) as run:
             yield run
     except (InputError, KeyboardInterrupt):
         shutil.rmtree(folder, ignore_errors=True)
@@ -34,7 +33,7 @@ def demo_run(pause: float) -> Iterator[Run]:
 
 
 @contextmanager
-def _staged(repository: Path, environ: dict[str, str], pause: float) -> Iterator[Run]:
+def _start(repository: Path, environ: dict[str, str], pause: float) -> Iterator[Run]:
     _make_repository(repository, environ)
     replies = Replies(read_yaml(_HERE / "replies.yaml"), pause)
     with serving(replies) as url:
@@ -47,7 +46,7 @@ def _staged(repository: Path, environ: dict[str, str], pause: float) -> Iterator
             sandbox={"enabled": _has_sandbox(repository, environ)},
         )
         run = project.deploy(GOAL)
-        replies.has_ended = lambda task: run.state.tasks[task].status in SETTLED
+        replies.has_ended = lambda task: run.state.tasks[task].settled
         yield run
 
 
@@ -76,7 +75,7 @@ def _make_repository(folder: Path, environ: dict[str, str]) -> None:
 
 
 def _has_sandbox(folder: Path, environ: dict[str, str]) -> bool:
-    """Every command of the demo ships with it, so it can do without. The run says if it does."""
+    """The demo runs only its own commands, so it is safe with no sandbox. The run warns then."""
     try:
         create_sandbox(load_config(folder, environ=environ))
     except InputError:

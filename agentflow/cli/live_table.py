@@ -4,8 +4,8 @@ from collections import Counter
 
 from rich.text import Text
 
+from agentflow.cli.format import clock, colour, compact, format_usage, mark
 from agentflow.cli.output import text
-from agentflow.cli.words import clock, colour, compact, mark, spending
 from agentflow.core import events as ev
 from agentflow.core.plan import SETTLED, SUCCEEDED
 from agentflow.core.state import THINKING, RunState, TaskState
@@ -20,11 +20,11 @@ _WIDEST_TEXT = 200
 _BAR = 16
 
 
-class Board:
+class LiveTable:
     def __init__(self, state: RunState) -> None:
         self.state = state
-        self._rounds: dict[str, int] = {}  # The one in progress; the state counts finished ones.
-        self._steps: dict[str, str] = {}  # Most tool calls are over too soon to be seen otherwise.
+        self._rounds: dict[str, int] = {}  # The round in progress. The state counts finished ones.
+        self._steps: dict[str, str] = {}  # The last tool call, since most end too soon to be seen.
 
     def apply(self, event: ev.Event) -> None:
         self.state.apply(event)
@@ -36,7 +36,7 @@ class Board:
             self._steps[task.task.id] = task.action
 
     def frame(self, now: float, height: int) -> Text:
-        # Padded here, since laying out a Rich table for each frame costs several times as much.
+        # The columns are padded by hand, since laying out a Rich table is several times slower.
         spinner = _SPINNER[int(now * FRAMES_A_SECOND) % len(_SPINNER)]
         shown, hidden = _choose(list(self.state.tasks.values()), max(height - _OTHER_LINES, 1))
         lines = [text()]
@@ -57,7 +57,7 @@ class Board:
         figures = _figures(
             str(self._rounds.get(task.task.id, task.rounds) or ""),
             compact(task.usage.tokens) if task.usage.requests else "",
-            "" if task.started is None else clock(task.seconds(self._state.clock(now)) or 0),
+            "" if task.started is None else clock(task.seconds(self.state.clock(now)) or 0),
         )
         return text(
             (spinner, style) if running else mark(task.status),
@@ -68,19 +68,19 @@ class Board:
         )
 
     def _doing(self, task: TaskState) -> Text:
-        if task.status in SETTLED:
+        if task.settled:
             return text((headline(task.summary, _WIDEST_TEXT), "dim"))
         if task.action == THINKING and (step := self._steps.get(task.task.id)):
             return text(headline(step, _WIDEST_TEXT), (f" · {THINKING}", "dim"))
         if task.action:
             return text(headline(task.action, _WIDEST_TEXT))
         needs = [self.state.tasks[need] for need in task.task.needs]
-        awaited = [need.task.id for need in needs if need.status not in SETTLED]
+        awaited = [need.task.id for need in needs if not need.settled]
         return text((f"waits for {listing(awaited, 3)}" if awaited else "", "dim"))
 
     def _totals(self, now: float) -> Text:
         state = self.state
-        facts = " · ".join([*spending(state.usage), clock(now - state.start.time - state.paused)])
+        facts = " · ".join([*format_usage(state.usage), clock(state.clock(now))])
         progress = _progress(state) if state.tasks else "Planning"
         return text(progress, (f"  {facts}  ", "dim"), headline(state.action, _WIDEST_TEXT))
 

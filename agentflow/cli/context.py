@@ -3,7 +3,7 @@
 import os
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -15,10 +15,6 @@ from agentflow.store.runs import RunStore
 if TYPE_CHECKING:
     from agentflow.git.repository import Repository
     from agentflow.settings.config import Config
-
-RunArgument = Annotated[
-    str | None, typer.Argument(metavar="RUN", help="An id, its start or last part (the newest).")
-]
 
 
 def paths() -> Paths:

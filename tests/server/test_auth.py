@@ -9,6 +9,7 @@ from tests.support.cli import agentflow
 from tests.support.ports import closed_address
 from tests.support.repos import write_files
 
+ERROR_FIELDS = {"error", "cure", "code"}
 ELSEWHERE = {"Origin": "http://localhost:1"}
 
 
@@ -29,7 +30,8 @@ def test_every_route_needs_the_token(server, client):
     for method, path in [*routes, ("get", "/openapi.json"), ("post", "/mcp")]:
         for headers in ({}, bearer(server.token[:-1]), {"X-API-Key": "é".encode()}):
             response = client.request(method, f"{path}?token={server.token}", headers=headers)
-            assert (response.status_code, set(response.json())) == (401, {"error", "cure"})
+            assert (response.status_code, set(response.json())) == (401, ERROR_FIELDS)
+            assert response.json()["code"] == "bad_token"
     assert client.get("/api/v1/runs", headers={"X-API-Key": server.token}).status_code == 200
 
 
@@ -63,13 +65,13 @@ def test_a_widgets_token_reads_one_run_from_any_origin(server, client):
     made = server.post(f"/runs/{run}/widget")
     assert f'src="{server.url}/static/widget.js"' in made["snippet"]
     widget = bearer(made["token"])
-    for path in (f"/runs/{run}", f"/runs/{run}/stream", f"/runs/{run}/diff"):
+    for path in (f"/runs/{run}{part}" for part in ("", "/stream", "/state", "/diff")):
         asked = client.options(f"/api/v1{path}", headers=ELSEWHERE)
         assert "Authorization" in asked.headers["access-control-allow-headers"]
         response = server.request("GET", path, headers=widget | ELSEWHERE)
         assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, "*")
         assert server.request("GET", path, headers=ELSEWHERE).status_code == 403
-    for path in ("/runs", f"/runs/{other}", "/project", "/team"):
+    for path in ("/runs", f"/runs/{other}", f"/runs/{other}/state", "/project", "/team"):
         assert server.request("GET", path, headers=widget).status_code == 401
     for path in (f"/runs/{run}/cancel", f"/runs/{run}/widget", "/runs"):
         assert server.request("POST", path, headers=widget).status_code == 401
@@ -78,7 +80,8 @@ def test_a_widgets_token_reads_one_run_from_any_origin(server, client):
 def test_a_large_body_is_refused_with_or_without_a_length(server):
     assert server.request("POST", "/runs", {"task": "x" * 2**20}).status_code == 413
     chunked = server.request("POST", "/runs", content=iter([b" " * 2**19] * 3))
-    assert (chunked.status_code, set(chunked.json())) == (413, {"error", "cure"})
+    assert (chunked.status_code, set(chunked.json())) == (413, ERROR_FIELDS)
+    assert chunked.json()["code"] == "body_too_large"
 
 
 def test_a_flow_must_be_a_file_of_the_repository(site, server):
@@ -109,7 +112,7 @@ def test_a_picked_file_needs_trust_for_what_settings_would(site, server, text, r
     bold = "flows/bold.yaml"
     for body in ({"flow": bold}, {"config_path": bold}, {"task": "A.", "team": bold}):
         response = server.request("POST", "/runs", body)
-        assert response.status_code == 403
+        assert (response.status_code, response.json()["code"]) == (403, "needs_trust")
         assert reason in response.json()["error"]
         assert "agentflow trust flows/bold.yaml" in response.json()["cure"]
     (site.folder / "flows/bold.yaml").unlink()
@@ -134,7 +137,7 @@ def test_a_resume_needs_trust_in_tools_that_have_changed(site, server):
     server.post(f"/runs/{run}/cancel")
     write_files(site.folder, {"tooled/own/tool.py": "CHANGED = True\n"})
     response = server.request("POST", f"/runs/{run}/resume")
-    assert response.status_code == 403
+    assert (response.status_code, response.json()["code"]) == (403, "needs_trust")
     assert "runs the Python code" in response.json()["error"]
     agentflow(site.folder, "trust", "tooled/flow.yaml", env=site.env)
     assert server.post(f"/runs/{run}/resume")["status"] == "running"
@@ -146,5 +149,5 @@ def test_a_resume_needs_trust_in_tools_that_have_changed(site, server):
 def test_a_short_token_is_refused_before_anything_starts(repo, command):
     nobody = {"AGENTFLOW_BASE_URL": closed_address(), "AGENTFLOW_MODEL": "openai:none"}
     done = agentflow(repo, *command, env={**nobody, "AGENTFLOW_SERVER_TOKEN": "fifteen-letters"})
-    assert (done.returncode, "fewer than 16 characters" in done.stderr) == (2, True)
+    assert (done.returncode, "[weak_token]" in done.stderr) == (2, True)
     assert agentflow(repo, "status", "--json").stdout == "[]\n"

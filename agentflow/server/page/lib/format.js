@@ -1,4 +1,4 @@
-// How numbers and times read.
+// Formats numbers and times.
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const WHOLE = new Intl.NumberFormat("en");
@@ -6,7 +6,7 @@ const WHOLE = new Intl.NumberFormat("en");
 export const compact = (number) => COMPACT.format(number).replace("K", "k");
 export const count = (number, noun) => `${WHOLE.format(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const dollars = (cost) => `$${cost.toFixed(cost >= 0.1 ? 2 : 4)}`;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capitalise = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const headline = (text) => text.trim().split("\n", 1)[0].slice(0, 300);
 
 export function clock(seconds) {

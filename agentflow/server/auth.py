@@ -1,19 +1,19 @@
-"""Who may ask what. Every request passes here first, and only the page's files need no token."""
+"""Checks the host, origin and token of every request. Only the page's files need no token."""
 
 import hmac
 import re
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentflow.store.codec import to_json
+from agentflow.server.responses import error_response
 
 MAX_BODY_BYTES = 2**20
 # Any port, since a tunnel may give the server another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_ONE_RUN = re.compile(r"/api/v1/runs/([^/]+)(/stream|/diff)?")
-_ALWAYS = {
+_ONE_RUN = re.compile(r"/api/v1/runs/([^/]+)(/stream|/state|/diff)?")
+_SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; font-src 'self'; connect-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'",
@@ -29,24 +29,12 @@ _PREFLIGHT = {
 }
 
 
-class Json(JSONResponse):
-    """In ASCII, since a model's text may hold a lone surrogate."""
-
-    def render(self, content: object) -> bytes:
-        return to_json(content).encode()
-
-
-def failure(status: int, cause: str, cure: str = "") -> Response:
-    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return Json({"error": cause, "cure": cure}, status, challenge)
-
-
 def widget_token(token: str, run: str) -> str:
-    """Derived, so that it needs no storage and lasts as long as the server's token does."""
+    """It is derived from the server's token, so it needs no storage and lasts as long."""
     return hmac.new(token.encode(), f"widget {run}".encode(), "sha256").hexdigest()
 
 
-class Guard:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token = token
@@ -55,22 +43,23 @@ class Guard:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        own_answer, added = self._judge(scope["method"], scope["path"], Headers(scope=scope))
+        response, added = self._authorize(scope["method"], scope["path"], Headers(scope=scope))
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_ALWAYS | added)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS | added)
             await send(message)
 
-        await (own_answer or self._app)(scope, receive, send_with_headers)
+        await (response or self._app)(scope, receive, send_with_headers)
 
-    def _judge(
+    def _authorize(
         self, method: str, path: str, headers: Headers
     ) -> tuple[Response | None, dict[str, str]]:
-        """The answer to give in the application's place, if any, and the headers to add."""
+        """Return the response to send in the application's place, if any, and headers to add."""
         host = headers.get("host", "")
         if not _LOOPBACK.fullmatch(host):
-            return failure(403, "The Host is not this machine.", "Use 127.0.0.1 or localhost."), {}
+            cure = "Use 127.0.0.1 or localhost."
+            return error_response(403, "The Host is not this machine.", cure, code="bad_host"), {}
         if method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/")):
             return None, _ANY_ORIGIN
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
@@ -81,13 +70,15 @@ class Guard:
             if method == "GET" and _same(given, widget_token(self._token, one_run[1])):
                 return None, _ANY_ORIGIN
         if headers.get("origin") not in (None, f"http://{host}"):
+            cause = "The request comes from another origin."
             cure = "Another page can read one run, with a widget's token."
-            return failure(403, "The request comes from another origin.", cure), {}
+            return error_response(403, cause, cure, code="bad_origin"), {}
         if not _same(given, self._token):
             cure = "Send the server's token as `Authorization: Bearer TOKEN`."
-            return failure(401, "The token is missing or wrong.", cure), {}
+            return error_response(401, "The token is missing or wrong.", cure, code="bad_token"), {}
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return failure(413, f"The body is larger than {MAX_BODY_BYTES:,} bytes."), {}
+            cause = f"The body is larger than {MAX_BODY_BYTES:,} bytes."
+            return error_response(413, cause, code="body_too_large"), {}
         return None, {}
 
 

@@ -9,20 +9,26 @@ from pathlib import Path
 import typer
 
 from agentflow import __version__
-from agentflow.cli.streams import outlive_readers, plain
+from agentflow.cli.streams import ignore_broken_pipes, plain
 from agentflow.core.errors import AgentflowError, InputError
 
 FAILED, BAD_INPUT, CTRL_C = 1, 2, 130
 
 
-def guarded(command: Callable[[], int | None]) -> int:
-    outlive_readers()
+class UsageError(InputError):
+    """Arguments or options that are missing, malformed or contradict each other."""
+
+    code = "bad_usage"
+
+
+def handle_errors(command: Callable[[], int | None]) -> int:
+    ignore_broken_pipes()
     try:
         return command() or 0
     except (KeyboardInterrupt, typer.Abort):
         return CTRL_C
     except AgentflowError as error:
-        complain(error.cause, error.cure)
+        print_error(error.cause, error.cure, error.code)
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
@@ -30,16 +36,16 @@ def guarded(command: Callable[[], int | None]) -> int:
             typer.echo(context.get_help())
             return BAD_INPUT
         path = context.command_path if context else "agentflow"
-        complain(error.format_message(), f"See `{path} --help`.")
+        print_error(error.format_message(), f"See `{path} --help`.", UsageError.code)
         return BAD_INPUT
     except Exception as error:
         _report_crash(error)
         return FAILED
 
 
-def complain(cause: str, cure: str = "") -> None:
+def print_error(cause: str, cure: str, code: str) -> None:
     label = typer.style("Error:", fg="red", bold=True)
-    typer.echo(f"{label} {plain(cause)}\n{plain(cure)}".rstrip(), err=True)
+    typer.echo(f"{label} {plain(cause).rstrip()} [{code}]\n{plain(cure)}".rstrip(), err=True)
 
 
 def _report_crash(error: Exception) -> None:
@@ -55,9 +61,9 @@ def _report_crash(error: Exception) -> None:
         with os.fdopen(descriptor, "w", encoding="utf-8", errors="replace") as file:
             file.write(log)
     except OSError:
-        complain(cause, log)
+        print_error(cause, log, "crash")
     else:
-        complain(cause, f"agentflow did not expect this. The details are in {path}")
+        print_error(cause, f"agentflow did not expect this. The details are in {path}", "crash")
 
 
 def _redactor() -> Callable[[str], str]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.measure import MB, Measured, measure, require
+from benchmarks.measure import MB, Measurement, measure, require
 from benchmarks.work import PROJECT
 from tests.support.model_server import ModelServer, by_task, plan
 from tests.support.repos import git, make_repo
@@ -20,8 +20,8 @@ CLIENTS = {"ChatNVIDIA": "nvidia:scripted", "ChatOpenAI": "openai:scripted"}
 
 
 @dataclass(frozen=True)
-class Ran:
-    process: Measured
+class RunResult:
+    process: Measurement
     requests: list
     report: dict
     state_disk: float  # MB that it added to the state folder.
@@ -32,7 +32,7 @@ class Ran:
         return self.process.ended - self.requests[0].time
 
 
-class Stage:
+class Fixture:
     def __init__(self, home):
         self.home = home
         self.repo = make_repo(home / "project", PROJECT)
@@ -52,14 +52,14 @@ class Stage:
         """The jobs as a flow, so with no planning or review."""
         flow = self.home / "flow.yaml"
         flow.write_text(json.dumps({"tasks": [job.task for job in jobs]}))
-        return self._conduct(jobs, {}, ["run", flow, *options], **how)
+        return self._execute(jobs, {}, ["run", flow, *options], **how)
 
     def deploy(self, jobs, *options, **how):
         supervisor = {None: [plan(*(job.task for job in jobs)), "All of it is done."]}
         arguments = ["deploy", "-t", "Extend the shop.", *options]
-        return self._conduct(jobs, supervisor, arguments, **how)
+        return self._execute(jobs, supervisor, arguments, **how)
 
-    def _conduct(self, jobs, supervisor, arguments, *, delay=REPLY_SECONDS, client="ChatNVIDIA"):
+    def _execute(self, jobs, supervisor, arguments, *, delay=REPLY_SECONDS, client="ChatNVIDIA"):
         script = {**supervisor, **{job.task["id"]: job.replies for job in jobs}}
         folders = (self.state, self.repo / ".git")
         before = {folder: _size(folder) for folder in folders}
@@ -67,7 +67,7 @@ class Stage:
             self.env |= {"AGENTFLOW_BASE_URL": server.url, "AGENTFLOW_MODEL": CLIENTS[client]}
             process = self.measure(AGENTFLOW, *arguments, "--json")
         added = [_size(folder) - before[folder] for folder in folders]
-        ran = Ran(process, server.requests, json.loads(process.stdout), *added)
+        ran = RunResult(process, server.requests, json.loads(process.stdout), *added)
         expected = sum(map(len, script.values()))
         require(len(ran.requests) == expected, f"{len(ran.requests)} requests, not {expected}")
         self.require_tree(ran.report["branch"], jobs)
@@ -94,15 +94,15 @@ def _size(folder):
 
 
 @contextmanager
-def stage():
+def fixture():
     with tempfile.TemporaryDirectory(prefix="agentflow-benchmark-") as home:
-        yield Stage(Path(home).resolve())
+        yield Fixture(Path(home).resolve())
 
 
 def repeat(runs, work):
-    """`work` gets a new stage each time."""
+    """`work` gets a new fixture each time."""
     results = []
     for _ in range(runs):
-        with stage() as fresh:
+        with fixture() as fresh:
             results.append(work(fresh))
     return results

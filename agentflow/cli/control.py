@@ -1,0 +1,57 @@
+"""`send`, `approve`, `answer` and `stop`: commands for a run in another process."""
+
+from typing import Annotated
+
+from agentflow.cli.context import runs
+from agentflow.cli.error_handler import UsageError
+from agentflow.cli.options import RunArgument, argument, flag
+from agentflow.cli.output import say
+from agentflow.cli.results import show_next
+from agentflow.store.runs import StoredRun
+
+
+def send(
+    run: Annotated[str, argument("RUN", "An id, its start or last part.")],
+    task: Annotated[str, argument("TASK", "The worker's task.")],
+    text: Annotated[str, argument("TEXT", "What to tell it.")],
+) -> None:
+    runs().find(run).send(task, text)
+    say(f"Sent. {task} gets it at its next model call.")
+
+
+def approve(
+    run: RunArgument = None,
+    decline: Annotated[bool, flag("--decline", "Say no.")] = False,
+) -> None:
+    """It answers the oldest question. `agentflow status RUN` shows them all."""
+    stored = runs().find(run)
+    asked = stored.approve(not decline)
+    say(("Declined: ", "yellow") if decline else ("Approved: ", "green"), asked.subject)
+    _suggest_resume(stored)
+
+
+def answer(
+    given: Annotated[list[str], argument("[RUN] TEXT", "The run (the newest), and your answer.")],
+) -> None:
+    """It answers the oldest question, and approves nothing. To a plan, it means "revise it so"."""
+    *run, text = given
+    if len(run) > 1:
+        raise UsageError(f"Unexpected argument {text!r}.", 'Quote the whole answer: "TEXT".')
+    stored = runs().find(*run)
+    say(("Answered: ", "green"), stored.answer(text).subject)
+    _suggest_resume(stored)
+
+
+def _suggest_resume(stored: StoredRun) -> None:
+    if not stored.live:
+        say(f"The run is not live. `agentflow resume {stored.id}` goes on with this answer.")
+
+
+def stop(run: RunArgument = None) -> None:
+    """It returns once the run has saved its work."""
+    stored = runs().find(run)
+    stored.stop()
+    stored.wait_until_stopped()
+    report = stored.report()
+    say(f"Run {stored.id} has stopped: {report['status']}.")
+    show_next(report)
