@@ -96,7 +96,7 @@ def _model(config: Config, send: bool | None) -> str:
 
 def _sandbox(config: Config) -> str:
     sandbox = create_sandbox(config)
-    if not sandbox.confined:
+    if not sandbox.enabled:
         raise _Caveat(sandbox.summary)
     summary = sandbox.summary.removeprefix("Sandbox: ")
     if sandbox.name == "landlock":
@@ -110,7 +110,7 @@ def _check(config: Config) -> str:
     if config.settings.check:
         return f"{config.settings.check} ({config.sources['check']})"
     repo = repository()
-    head = repo.resolve("HEAD")
+    head = repo.rev_parse("HEAD")
     if head and (found := find_check(repo, head)):
         return f"{found.command} ({found.source})"
     raise _Caveat(

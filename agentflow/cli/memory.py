@@ -13,7 +13,7 @@ from agentflow.cli.format import count
 from agentflow.cli.options import AsJson, argument, flag, option
 from agentflow.cli.output import print_json, say, table
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.memory.backends import Backend, Memory
+from agentflow.memory.backends import Memory, MemoryBackend
 from agentflow.memory.factory import choose_backend, local_folder, memory_kind
 
 app = typer.Typer(help="List and forget this repository's memories.", no_args_is_help=True)
@@ -66,7 +66,7 @@ def _find(prefix: str, known: list[Memory]) -> Memory:
 
 
 @contextmanager
-def _store(kind: str | None) -> Iterator[Backend]:
+def _store(kind: str | None) -> Iterator[MemoryBackend]:
     config = context.config()
     kind = kind or memory_kind(config)
     # `--memory local` may have been given to earlier runs without being in the settings.

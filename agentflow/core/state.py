@@ -224,6 +224,8 @@ def _action(event: ev.Event) -> str | None:
             return f"repairing: {event.reason}"
         case ev.ApprovalAsked():
             return f"waiting for approval: {headline(event.subject)}"
+        case ev.ApprovalAnswered():
+            return ""
         case ev.TaskFinished() | ev.CheckFinished() | ev.TasksAdded() | ev.RunFinished():
             return ""
     return None

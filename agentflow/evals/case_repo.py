@@ -17,9 +17,9 @@ from agentflow.evals.schema import Case, Files
 from agentflow.evals.suite import Suite
 from agentflow.git.artifacts import is_env_file
 from agentflow.git.command import Git, nul_joined
+from agentflow.git.files import delete
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
-from agentflow.git.worktree_paths import delete
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.identity import Identity, path_name
@@ -46,7 +46,7 @@ class CaseRepo:
         paths = self.config.paths.with_project(project.with_name(f"{project.name}-hidden"))
         config = replace(self.config, paths=paths)
         commit = await in_thread(commit_files, self.repo, commit, self.case.hidden)
-        worktree = await in_thread(Worktree.open, self.repo, "hidden", commit, commit)
+        worktree = await in_thread(Worktree.add, self.repo, "hidden", commit, commit)
         sandbox = await in_thread(create_sandbox, config)
         shell = sandbox.shell(worktree.path)
         setups = SetupRunner(config, ignore, self.repo, sandbox, "hidden", self.base)
@@ -132,4 +132,4 @@ def commit_files(
             names = nul_joined(filter(wanted, [*found, *texts]))
             git.run("read-tree", commit or "--empty")
             git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=names)
-            return repo.commit(git.run("write-tree").line, [commit] if commit else [], "Start")
+            return repo.commit_tree(git.run("write-tree").line, [commit] if commit else [], "Start")

@@ -22,8 +22,8 @@ from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, T
 from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolRequest
 from agentflow.core.secrets import Secrets
 from agentflow.models.connection import ModelConnection
-from agentflow.models.limiter import Limiter
-from agentflow.models.providers import Endpoint, Provider
+from agentflow.models.providers import ModelEndpoint, Provider
+from agentflow.models.rate_limiter import RateLimiter
 from agentflow.models.registry import ModelRegistry
 from agentflow.store.lines import replace_text
 
@@ -99,9 +99,9 @@ class _NullConnection(ModelConnection):
 
 
 class _OfflineModels(ModelRegistry):
-    def links(self, provider: Provider, models: tuple[str, ...]) -> list[ModelConnection]:
-        nowhere = Endpoint(provider, "", None, None)
-        return [_NullConnection(self.config, nowhere, models[0], Limiter(), self.loader)]
+    def connect(self, provider: Provider, models: tuple[str, ...]) -> list[ModelConnection]:
+        nowhere = ModelEndpoint(provider, "", None, None)
+        return [_NullConnection(self.config, nowhere, models[0], RateLimiter(), self.loader)]
 
 
 class Player(Cassette):

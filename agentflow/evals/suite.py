@@ -120,7 +120,7 @@ class _PathResolver:
             cause = f"{folder} is not the top of a git repository."
             raise self.document.error((*where, "repo"), cause, "For plain files, use `fixture`.")
         repo = Repository.open(locate(folder, os.environ), os.environ)
-        if not (commit := repo.resolve(f"{case.commit}^{{commit}}")):
+        if not (commit := repo.rev_parse(f"{case.commit}^{{commit}}")):
             raise self.document.error((*where, "commit"), f"{folder} has no commit {case.commit}.")
         case.repo, case.commit = str(folder), commit
 

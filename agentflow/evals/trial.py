@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agentflow.api import Run
-from agentflow.checks.setup.install import MANIFESTS
 from agentflow.core import events as ev
 from agentflow.core.checkpoints import RoundRecord
 from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused
@@ -19,6 +18,7 @@ from agentflow.core.protocols import CallModel, CallTool, Middleware, ToolReques
 from agentflow.core.report import base_and_branch, build_report
 from agentflow.core.secrets import Secrets
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.manifests import MANIFESTS
 from agentflow.engine.context import Extensions
 from agentflow.engine.start import create_spec
 from agentflow.evals import grading

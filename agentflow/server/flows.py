@@ -58,7 +58,7 @@ def require_trust_to_resume(paths: Paths, run: StoredRun) -> None:
     """The code in a flow's tool folders may have changed since the run began."""
     request, _ = load_spec(run, paths)
     if request.sources.get("tool_folders") == "flow":
-        claims = trust.resumed_claims(_trust_store(paths), request.settings)
+        claims = trust.resume_requests(_trust_store(paths), request.settings)
         trust.require(_trust_store(paths), claims, _refusal(f"Run {run.id}", f"resume {run.id}"))
 
 
@@ -88,13 +88,13 @@ def _trust_store(paths: Paths) -> Paths:
     return paths.with_project(paths.project / "flows")
 
 
-def _claims(flow: Flow, root: Path) -> Iterator[trust.Claim]:
+def _claims(flow: Flow, root: Path) -> Iterator[trust.TrustRequest]:
     assert isinstance(flow.settings, Layer)
     name, document = str(flow.path.relative_to(root)), flow.settings.document
     if in_place := [task.id for task in flow.tasks if task.in_place]:
         reason = f"{name} runs tasks in your checkout, with no sandbox: {', '.join(in_place)}"
         prompts = [role.get("prompt") for role in flow.settings.get("agents", {}).values()]
-        yield trust.Claim(reason, [repr(document.data), prompts])
+        yield trust.TrustRequest(reason, [repr(document.data), prompts])
     # The layer is built again, since loading has replaced each prompt's path with its text.
     flow_keys = FlowFile.model_fields.keys() - Settings.model_fields.keys()
     layer = Layer.of(without_notes(replace(document), *flow_keys))
@@ -102,7 +102,7 @@ def _claims(flow: Flow, root: Path) -> Iterator[trust.Claim]:
         section["prompt"] = str(path)
     layer["tool_folders"] = flow.settings.get("tool_folders", [])
     layer.task_agents = flow.settings.task_agents
-    yield from trust.settings_claims(layer, root, name)
+    yield from trust.settings_requests(layer, root, name)
 
 
 def candidates(repo: Repository) -> Iterator[str]:

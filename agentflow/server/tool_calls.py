@@ -105,6 +105,6 @@ def _open_worktree(repo: Repository, stack: AsyncExitStack) -> Worktree:
     for name in worktree_names(repo, _NO_RUN):
         if not psutil.pid_exists(int(name.partition("-")[0])):  # Its server was killed.
             WorktreePaths.of(repo, _NO_RUN, name).remove()
-    worktree = Worktree.open(repo, _NO_RUN, f"{os.getpid()}-{token_hex(4)}", repo.head())
+    worktree = Worktree.add(repo, _NO_RUN, f"{os.getpid()}-{token_hex(4)}", repo.head())
     stack.push_async_callback(in_thread, worktree.remove)
     return worktree

@@ -13,7 +13,7 @@ from tests.sandbox.conftest import hosts  # noqa: F401
 from tests.sandbox.hosts import PUBLIC, publish
 from tests.support.model_server import call, http_error
 from tests.support.repos import git, make_repo, write_files, write_program
-from tests.support.runs import bash, conduct, resume, run_flow, task, write
+from tests.support.runs import bash, resume, run_flow, run_scripted, task, write
 
 # ruff: noqa: F811
 INSTALL = call("install")
@@ -78,7 +78,9 @@ def test_a_models_commit_is_the_users_own_only_once_they_have_taken_it_on(tmp_pa
 
     script = {None: [call("submit_plan", tasks=[task("a")]), "Done."], "a": [INSTALL, "Done."]}
     follows = first.report["run"]
-    ran = conduct(repo, script, lambda project: project.deploy("Go on.", follows=follows), **how)
+    ran = run_scripted(
+        repo, script, lambda project: project.deploy("Go on.", follows=follows), **how
+    )
     assert added.name in tool_results(ran)[0] and added.requests == []
 
     git(repo, "merge", first.report["branch"])

@@ -9,7 +9,7 @@ from tests.cli.scenarios import python_task, run_flow
 from tests.support.cli import agentflow
 from tests.support.model_server import plan
 from tests.support.repos import commit_files, git, make_repo, write_files
-from tests.support.runs import conduct, task, write
+from tests.support.runs import run_scripted, task, write
 from tests.support.server import serving
 
 LINES = "".join(f"{number}\n" for number in range(20))
@@ -32,7 +32,7 @@ def changed_files(patch):
 
 def follow_up(repo, *steps):
     script = {None: [plan(task("more")), "Done."], "more": [*steps, "Done."]}
-    conduct(repo, script, lambda project: project.deploy("More.", follows=""))
+    run_scripted(repo, script, lambda project: project.deploy("More.", follows=""))
 
 
 def continued(repo, report):

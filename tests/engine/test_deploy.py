@@ -9,7 +9,7 @@ from agentflow.core import events as ev
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, plan
 from tests.support.repos import git, make_repo, write_files
-from tests.support.runs import Cues, bash, conduct, deploy, task, write
+from tests.support.runs import Cues, bash, deploy, run_scripted, task, write
 
 ONE_FILE = [write("a.txt", "a\n"), "Wrote a."]
 
@@ -212,7 +212,7 @@ def test_a_dry_run_leaves_nothing(repo):
 def test_a_follow_up_starts_from_the_branch_and_knows_the_conversation(repo):
     first = deploy(repo, {None: [plan(task("a")), "Added a list."], "a": ONE_FILE}, "Add a list.")
     script = {None: [plan(task("b")), "Paged."], "b": [bash("cp a.txt b.txt"), "Done."]}
-    second = conduct(repo, script, lambda project: project.deploy("Now page it.", follows=""))
+    second = run_scripted(repo, script, lambda project: project.deploy("Now page it.", follows=""))
     assert second.report["base"] == first.report["tip"]
     assert second.show("b.txt") == "a"
     for told in ("Add a list.", "Added a list.", "Wrote a."):

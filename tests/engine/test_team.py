@@ -8,7 +8,7 @@ import pytest
 from agentflow.core import events as ev
 from tests.support.model_server import by_task, call, plan
 from tests.support.repos import commit_files
-from tests.support.runs import Cues, bash, conduct, deploy, edit, run_flow, task, write
+from tests.support.runs import Cues, bash, deploy, edit, run_flow, run_scripted, task, write
 
 LINES = "".join(f"line {number}\n" for number in range(40))
 PNG = base64.b64decode(
@@ -126,7 +126,7 @@ def test_instructions_and_skills_reach_the_worker(repo):
 
 def test_an_image_reaches_supervisor_and_worker(repo, tmp_path):
     (picture := tmp_path / "mock.png").write_bytes(PNG)
-    ran = conduct(
+    ran = run_scripted(
         repo,
         {None: [plan(task("a")), "Done."], "a": ["Done."]},
         lambda project: project.deploy("Match it.", images=[picture]),

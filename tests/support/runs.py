@@ -97,7 +97,7 @@ class Cues:
         return reply
 
 
-def conduct(folder, script, begin, *, cues=None, server=None, env=None, **settings):
+def run_scripted(folder, script, begin, *, cues=None, server=None, env=None, **settings):
     """`begin` takes the Project and returns its Run. `script` may be a table for `by_task`."""
     cues = cues or Cues()
     script = by_task(script) if isinstance(script, dict) else script
@@ -109,15 +109,15 @@ def conduct(folder, script, begin, *, cues=None, server=None, env=None, **settin
 
 
 def deploy(folder, script, goal="Improve the project.", **how):
-    return conduct(folder, script, lambda project: project.deploy(goal), **how)
+    return run_scripted(folder, script, lambda project: project.deploy(goal), **how)
 
 
 def resume(folder, script, **how):
-    return conduct(folder, script, lambda project: project.resume(), **how)
+    return run_scripted(folder, script, lambda project: project.resume(), **how)
 
 
 def run_flow(folder, flow, script=None, inputs=None, **how):
     """`flow` is a flow file's data, or only its tasks."""
     path = folder.parent / "flow.yaml"
     path.write_text(json.dumps(flow if isinstance(flow, dict) else {"tasks": flow}))
-    return conduct(folder, script or {}, lambda project: project.run(path, inputs), **how)
+    return run_scripted(folder, script or {}, lambda project: project.run(path, inputs), **how)

@@ -38,7 +38,7 @@ class Stage:
         self.model = cluster.enter_context(ModelServer(lambda _: "Unscripted."))
         cluster.start_worker("one", "two", env={**self.model.env, "AGENTFLOW_API_KEY": KEY})
 
-    def conduct(self, folder, script, begin, cues=None, **settings):
+    def run_scripted(self, folder, script, begin, cues=None, **settings):
         self.model.script, cues = by_task(script), cues or Cues()
         self.model.requests.clear()
         environ = {**os.environ, **self.model.env}
@@ -49,7 +49,7 @@ class Stage:
     def flow(self, folder, tasks, script, images=(), **how):
         path = folder.parent / "flow.yaml"
         path.write_text(json.dumps({"tasks": tasks}))
-        return self.conduct(folder, script, lambda it: it.run(path, images=images), **how)
+        return self.run_scripted(folder, script, lambda it: it.run(path, images=images), **how)
 
 
 class Approving(Cues):
@@ -78,7 +78,7 @@ def test_notes_approvals_and_repairs_reach_the_worker(stage, repo):
         ],
     }
     how = {"check": "! grep -s broken b.txt", "tools": {"bash": {"approval": True}}}
-    ran = stage.conduct(repo, script, lambda it: it.deploy("Write."), cues, **how)
+    ran = stage.run_scripted(repo, script, lambda it: it.deploy("Write."), cues, **how)
     assert ran.statuses == {"a": "merged", "b": "merged"}
     assert ran.show("b.txt") == "mended"
     assert "It is called total." in ran.asked("b")[1].text
@@ -93,7 +93,7 @@ def test_a_failed_tasks_work_is_on_its_local_branch(stage, repo):
         "tasks": [task("half", agent="quitter")],
     }
     (path := repo.parent / "flow.yaml").write_text(json.dumps(flow))
-    ran = stage.conduct(repo, {}, lambda project: project.run(path))
+    ran = stage.run_scripted(repo, {}, lambda project: project.run(path))
     assert ran.statuses == {"half": "failed"}
     assert "exited with 3" in ran.tasks["half"]["summary"]
     assert ran.show("half.txt", ran.tasks["half"]["branch"]) == "half"
