@@ -1,4 +1,4 @@
-"""Run coding agents in parallel and get one tested branch."""
+"""Run coding agents in parallel and get one tested branch. `docs/architecture.md` is the map."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

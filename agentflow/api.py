@@ -119,6 +119,7 @@ class Project:
         self.runs = open_runs(self._paths, self._environ)
 
     def start(self, command: StartCommand) -> Run:
+        """Store the run and return it. No work is done until it is waited for."""
         match command:
             case Deploy(task, team, images, follows):
                 return self.deploy(task, team=team, images=images, follows=follows)

@@ -8,8 +8,8 @@ from typing import Any
 from agentflow.agents import prompting
 from agentflow.agents.context_window import RECENT, ContextWindow
 from agentflow.agents.dependencies import AgentDependencies
-from agentflow.agents.loop import ToolLoop
 from agentflow.agents.reply_tags import read_outcome
+from agentflow.agents.tool_loop import ToolLoop
 from agentflow.core.agent import TaskSession, Turn
 from agentflow.core.commands import Answer
 from agentflow.core.errors import PlanError, TaskFailed

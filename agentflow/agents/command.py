@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentflow.agents import prompting
+from agentflow.agents.dependencies import AgentDependencies
 from agentflow.agents.reply_tags import parse_json, read_outcome
 from agentflow.core.agent import Turn
 from agentflow.core.errors import PlanError, TaskFailed
@@ -21,7 +22,6 @@ from agentflow.sandbox.program import (
     scratch_file,
     with_retries,
 )
-from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 
 _ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one argument.
@@ -31,13 +31,13 @@ _CANNOT_START = (126, 127)
 @dataclass(frozen=True)
 class CommandAgent:
     role: Role
-    config: Config
+    dependencies: AgentDependencies
 
     async def take_turn(self, turn: Turn) -> Outcome:
-        session = turn.session
+        session, config = turn.session, self.dependencies.config
         await session.install()
-        prompt = await prompting.program_prompt(turn, self.role, self.config.settings)
-        own = None if self.role.sandbox else unsandboxed_shell(self.config, session.shell.folder)
+        prompt = await prompting.program_prompt(turn, self.role, config.settings)
+        own = None if self.role.sandbox else unsandboxed_shell(config, session.shell.folder)
         async with own or nullcontext(session.shell) as shell:
             program = self._program(turn, prompt, shell)
 

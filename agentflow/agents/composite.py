@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
+from agentflow.agents.dependencies import AgentDependencies
 from agentflow.agents.reply_tags import extract_tag, requested_changes
 from agentflow.core.agent import Turn
 from agentflow.core.errors import TaskFailed
 from agentflow.core.outcomes import Outcome
 from agentflow.core.text import clip
 from agentflow.prompts import render
-from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 
 _TURN_CHARS = 6_000
@@ -18,10 +18,10 @@ _TURN_CHARS = 6_000
 @dataclass(frozen=True)
 class _CompositeAgent:
     role: Role
-    config: Config
+    dependencies: AgentDependencies
 
     def _list_members(self) -> str:
-        roles, names = self.config.settings.agents, dict.fromkeys(self.role.members)
+        roles, names = self.dependencies.config.settings.agents, dict.fromkeys(self.role.members)
         lines = (f"- {name}: {roles[name].description if name in roles else ''}" for name in names)
         return "\n".join(line.rstrip(": ") for line in lines)
 

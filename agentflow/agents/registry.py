@@ -1,4 +1,4 @@
-"""Turns a role into the agent that plays it. A new kind of agent gets a line in the table here."""
+"""Turns a role into the agent that plays it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -13,24 +13,22 @@ from agentflow.core.agent import Agent
 from agentflow.core.errors import InputError
 from agentflow.core.plan import Task
 from agentflow.core.text import listing
-from agentflow.settings.config import Config
 from agentflow.settings.schema import Role, Settings
 
-# By the setting of a role that chooses it. A role with none of these gets the built-in agent.
-AGENT_KINDS: dict[str, Callable[[Role, Config], Agent]] = {
+# A role's kind is the one of `settings.schema.ROLE_KINDS` that it sets.
+AGENT_KINDS: dict[str, Callable[[Role, AgentDependencies], Agent]] = {
+    "builtin": BuiltinAgent,
     "command": CommandAgent,
-    "preset": ExternalAgent,
     "loop": LoopAgent,
     "handoff": HandoffAgent,
     "group": GroupAgent,
-    "agentork": AgentOrkAgent,
+    "preset": lambda role, dependencies: ExternalAgent(role, dependencies.config),
+    "agentork": lambda role, dependencies: AgentOrkAgent(role, dependencies.config),
 }
 
 
 def create_agent(role: Role, dependencies: AgentDependencies) -> Agent:
-    if role.kind == "builtin":
-        return BuiltinAgent(role, dependencies)
-    return AGENT_KINDS[role.kind](role, dependencies.config)
+    return AGENT_KINDS[role.kind](role, dependencies)
 
 
 def find_role(settings: Settings, name: str) -> Role:

@@ -37,6 +37,8 @@ def answer(
     *run, text = given
     if len(run) > 1:
         raise UsageError(f"Unexpected argument {text!r}.", 'Quote the whole answer: "TEXT".')
+    if not run and any(text == one.id for one in runs().all()):
+        raise UsageError("The answer is missing.", f'Write agentflow answer {text} "TEXT".')
     stored = runs().find(*run)
     say(("Answered: ", "green"), stored.answer(text).subject)
     _suggest_resume(stored)

@@ -61,9 +61,9 @@ def _report_crash(error: Exception) -> None:
         with os.fdopen(descriptor, "w", encoding="utf-8", errors="replace") as file:
             file.write(log)
     except OSError:
-        print_error(cause, log, "crash")
+        print_error(cause, log, "crashed")
     else:
-        print_error(cause, f"agentflow did not expect this. The details are in {path}", "crash")
+        print_error(cause, f"agentflow did not expect this. The details are in {path}", "crashed")
 
 
 def _redactor() -> Callable[[str], str]:

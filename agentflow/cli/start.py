@@ -124,7 +124,7 @@ def _plan_only(command: Deploy, options: RunOptions, save: Path | None) -> None:
 def _start(command: StartCommand, options: RunOptions) -> None:
     """Show the run to its end, and then apply or publish its result if that was asked for."""
     project, err = _project(options), options.json
-    run = project.start(command)
+    run = project.start(command)  # The work is done below, while `wait_for` waits.
     with serve_dashboard(run.id, err=err) if options.dashboard else nullcontext():
         try:
             report = wait_for(run, verbose=options.verbose, as_json=options.json)

@@ -57,8 +57,8 @@ class Answer:
     granted: bool = False
     text: str = ""
     approval: str | None = None  # The question's id. By default, the oldest that waits.
-    kind: Literal["approve"] = "approve"
+    kind: Literal["approve"] = "approve"  # Queues of every format have it under this name.
 
 
 StartCommand = Deploy | RunFlow | Resume  # `Project.start` takes these.
-ControlCommand = Stop | Send | Answer  # `StoredRun.submit` takes these, from any process.
+ControlCommand = Stop | Send | Answer  # Sent by `StoredRun.submit` to `engine/control.py`.

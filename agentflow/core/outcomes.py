@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 TestStatus = Literal["passed", "failed", "skipped"]
-Suspects = dict[str, list[str]]  # For each command, the tests that a task may have made fail.
+# Tests that failed once with a task's work, by command. They are repeated, in case of a random bug.
+Suspects = dict[str, list[str]]
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ class RunState:
         return [self.tasks[name] for name in task.needs if name in self.tasks]
 
     def whole_of(self, task: Task) -> TaskState | None:
-        """The task that this one is a part of. A worker's new task is none, and lies deeper."""
+        """The task whose `for_each` or fan-out made this one. `<new_tasks>` add to the depth."""
         parent = self.tasks.get(task.parent or "")
         return parent if parent and parent.task.depth == task.depth else None
 

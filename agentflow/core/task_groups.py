@@ -18,10 +18,10 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 
 
 @asynccontextmanager
-async def in_background(*work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+async def in_background(*work: Coroutine[Any, Any, object] | None) -> AsyncIterator[None]:
     """Run `work` for as long as the block does."""
     async with task_group() as group:
-        tasks = [group.create_task(one) for one in work]
+        tasks = [group.create_task(one) for one in work if one]
         yield
         for task in tasks:
             task.cancel()

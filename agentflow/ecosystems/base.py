@@ -1,5 +1,8 @@
 """What an ecosystem can tell agentflow. Every field but its name is optional.
 
+To start a new one, copy `go.py`. `suffixes` and `Tests.detect` are enough to run a project's tests,
+`Packages.install` installs its dependencies, and `Tests.read` compares its results test by test.
+
 A field of type `Regex` that is left empty matches nothing. A key of type `Globs` holds one or more
 patterns for a file's name, with spaces between them.
 """

@@ -25,7 +25,11 @@ _LESSON_CHARS = 600
 
 
 class Attempt:
-    """It is also the executor's EngineClient."""
+    """Has an executor work on a task, and submits the result to the merge queue.
+
+    A rejection is saved to the checkpoint, where the executor finds it and asks for a repair.
+    The executor calls back through the methods of `EngineClient`.
+    """
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class Attempt:
             self.announce()
             while True:
                 while not self.result or self._unread_messages():
-                    await self._work()
+                    await self._run_executor()
                 task, result = self._task, self.result
                 if not (self._queue and result.commit and result.changed):
                     return self
@@ -71,7 +75,7 @@ class Attempt:
             self._context.warn(f"This came too late for {task.id}: {headline(text)}")
         return self
 
-    async def _work(self) -> None:
+    async def _run_executor(self) -> None:
         """Have the executor work until there is a result whose new tasks, if any, can be run."""
         context, task, self.result = self._context, self._task, None
         while not self.result:
@@ -97,7 +101,7 @@ class Attempt:
     async def work_and_score(self) -> tuple[float, ...]:
         """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""
         async with self._context.slots:
-            await self._work()
+            await self._run_executor()
         assert self.result
         commit, repairs = self.result.commit, self.result.repairs
         if not (self._queue and commit):
@@ -154,7 +158,6 @@ class Attempt:
             await self._context.slots.acquire()
 
     async def _reject(self, rejection: Rejection) -> None:
-        """The executor finds it in the checkpoint, and asks the agent for a repair."""
         self.result = None
         await self.save(RejectionRecord(rejection))
 

@@ -31,7 +31,10 @@ class Extensions:
 
 
 class RunContext:
-    """Building one raises InputError for whatever can be refused, and stores nothing."""
+    """One run's settings, repository, models, executor and journal, for all of the engine.
+
+    The constructor raises InputError for bad set-up, before anything is stored or started.
+    """
 
     def __init__(self, config: Config, spec: RunSpec, extensions: Extensions, spent: Usage) -> None:
         self.config, self.settings, self.spec = config, config.settings, spec
@@ -43,7 +46,7 @@ class RunContext:
             None if spec.in_place else Repository.open(config.paths, config.environ, config.secrets)
         )
         self.models = extensions.models(config, self.emit, spent=spent, middleware=self.middleware)
-        self.supervisor = None if spec.tasks else supervisor_model(config, self.models)
+        self.supervisor_model = None if spec.tasks else supervisor_model(config, self.models)
         self.executor = create_executor(
             config, spec, self.repo, self.models, self.emit, extensions.tools, self.middleware
         )
@@ -78,6 +81,6 @@ class RunContext:
     def add_tasks(
         self, tasks: list[Task], origin: str, *, by: str | None = None, notes: str = ""
     ) -> None:
-        """Add tasks to the plan, unless the step named by `origin` has done so already."""
+        """Add tasks to the plan, once: `origin` is an idempotency key, for resumes."""
         if tasks and origin not in self.state.origins:
             self.emit(ev.TasksAdded(task=by, tasks=tasks, origin=origin, notes=notes))

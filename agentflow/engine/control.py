@@ -1,6 +1,7 @@
 """Carries out the commands that are sent to a live run."""
 
 import asyncio
+from typing import assert_never
 
 from agentflow.core.commands import Answer, Send, Stop
 from agentflow.core.errors import RunHalted
@@ -21,6 +22,8 @@ async def handle_commands(context: RunContext) -> None:
                     context.questions.answer(command)
                 case Stop():
                     stopped = True
+                case _:
+                    assert_never(command)
         if stopped:
             raise RunHalted("It was stopped.", code="stopped")
         await asyncio.sleep(POLL_SECONDS)

@@ -9,10 +9,10 @@ from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
 from agentflow.core.text import clip, headline, listing
 from agentflow.core.threads import in_thread
+from agentflow.engine.branch_recovery import open_branch
 from agentflow.engine.context import RunContext
 from agentflow.engine.gate import Gate
 from agentflow.engine.notifier import MergedCommit, Notifier
-from agentflow.engine.run_branch import open_branch
 from agentflow.git.repository import Repository
 
 _BODY_CHARS = 4_000
@@ -53,14 +53,14 @@ class MergeQueue:
         return queue
 
     async def submit(self, task: Task, result: TaskResult) -> str | Rejection:
-        """Wait for the task's commit on the run's branch, or for the reason why there is none."""
+        """Wait until `serve` has merged the task, and return its commit, or else why it has not."""
         entry = _Entry(task, result)
         self._waiting.append(entry)
         self._arrived.set()
         return await entry.merged
 
     async def serve(self) -> None:
-        """Take all that waits as one batch, so that one check can pass many tasks."""
+        """Merge what was submitted. All that waits is one batch, so one check passes many tasks."""
         while await self._arrived.wait():
             while batch := [entry for entry in self._waiting if not entry.merged.done()]:
                 self._waiting = []

@@ -10,12 +10,12 @@ from agentflow.core.task_groups import in_background
 from agentflow.core.text import headline
 from agentflow.core.threads import in_thread
 from agentflow.engine import summaries
+from agentflow.engine.branch_recovery import lost_tasks
 from agentflow.engine.context import RunContext
 from agentflow.engine.control import handle_commands
 from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
-from agentflow.engine.run_branch import lost_tasks
 from agentflow.engine.scheduler import Scheduler
 from agentflow.engine.task_runner import TaskRunner
 from agentflow.engine.verdict import Verdict, reach_verdict
@@ -29,7 +29,7 @@ async def execute(context: RunContext) -> None:
     watchdog = Watchdog(context.journal, context.settings.timeout)
     try:
         async with in_background(handle_commands(context), watchdog.run()):
-            end = await _work(context)
+            end = await _run_to_verdict(context)
     except RunHalted as halt:
         end.reason, end.code = str(halt), halt.code
         end.limit = halt.limit if isinstance(halt, LimitReached) else None
@@ -49,19 +49,19 @@ async def execute(context: RunContext) -> None:
             context.state.apply(end)
 
 
-async def _work(context: RunContext) -> ev.RunFinished:
+async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
     repo, base = context.repo, context.state.start.base
     if repo and base and base != repo.head():
         repo.exempt_committed_secrets(base)
     notifier = Notifier(context)
     queue = await MergeQueue.open(context, repo, notifier) if repo else None
     scheduler = Scheduler(context, TaskRunner(context, queue, notifier), queue)
-    async with in_background(*[queue.gate.baseline(queue.tip)] if queue else []):
+    async with in_background(queue and queue.gate.baseline(queue.tip)):
         try:
             if queue and (lost := await lost_tasks(context, queue.repo, queue.tip)):
                 context.add_tasks(lost, f"redo:{len(context.state.origins)}")
                 await scheduler.run()
-            if queue and context.supervisor:
+            if queue and context.supervisor_model:
                 answer = await _run_supervisor(context, scheduler, queue)
             else:
                 answer = await _run_flow(context, scheduler)
@@ -87,7 +87,7 @@ async def _run_flow(context: RunContext, scheduler: Scheduler) -> str:
 
 
 async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: MergeQueue) -> str:
-    state, gate, model = context.state, queue.gate, context.supervisor
+    state, gate, model = context.state, queue.gate, context.supervisor_model
     assert model
 
     async def run_plan(plan: ev.PlanProposed) -> str | None:

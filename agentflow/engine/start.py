@@ -90,8 +90,8 @@ def _tip_of(run: StoredRun, repo: Repository) -> str:
 
 def _main_model(context: RunContext) -> str | None:
     """The supervisor's, or in a flow the first that a worker on this machine uses."""
-    if context.supervisor:
-        return context.supervisor.name
+    if context.supervisor_model:
+        return context.supervisor_model.name
     roles = [] if context.settings.remote else roles_in_use(context.settings, context.spec.tasks)
     return next((context.models.get(r.model).name for r in roles if r.kind == "builtin"), None)
 

@@ -75,7 +75,7 @@ class TaskRunner:
         context, task = self._context, state.task
         attempts = self._create_attempts(plan_expansion.filled(context, task), state.tries)
         try:
-            winner = await (merge_best(attempts) if attempts[1:] else attempts[0].run())
+            winner = await (merge_best(attempts) if len(attempts) > 1 else attempts[0].run())
         except asyncio.CancelledError:
             if context.state.tasks[task.id] is not state:  # Otherwise the whole run is ending.
                 await self._release(attempts, None)

@@ -7,10 +7,10 @@ from typing import Any
 
 from agentflow.agents.context_window import ContextWindow
 from agentflow.agents.external import ExternalAgent
-from agentflow.agents.loop import ToolLoop
 from agentflow.agents.prompting import guardrails
 from agentflow.agents.registry import find_role
 from agentflow.agents.reply_tags import extract_tag, parse_json
+from agentflow.agents.tool_loop import ToolLoop
 from agentflow.core.errors import PlanError, TaskFailed, ToolError
 from agentflow.core.events import Emit
 from agentflow.core.messages import Message, ToolResult

@@ -27,7 +27,8 @@ class Supervisor:
 
     planner: Planner
     journal: Journal
-    # It runs a plan's tasks to their end, unless the user answers the plan in words.
+    # Both are in `engine/run.py`. `run_plan` has the scheduler run a plan's tasks to their end,
+    # unless the user answers the plan in words. Then it returns those.
     run_plan: Callable[[ev.PlanProposed], Awaitable[str | None]]
     describe_outcomes: Callable[[int], Awaitable[str]]  # In about this many characters.
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
+from typing import get_args
 
-from agentflow.core.commands import Answer, ControlCommand, Send, Stop
+from agentflow.core.commands import ControlCommand, Stop
 from agentflow.store.codec import to_json, validate
 from agentflow.store.lines import replace_text
 
-_KINDS: dict[str, type[ControlCommand]] = {kind.kind: kind for kind in (Stop, Send, Answer)}
+_KINDS: dict[str, type[ControlCommand]] = {kind.kind: kind for kind in get_args(ControlCommand)}
 
 
 @dataclass(frozen=True)

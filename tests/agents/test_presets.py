@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 
 from agentflow import Project
 from agentflow.agents.presets import PRESETS
+from agentflow.agents.registry import AGENT_KINDS
 from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.settings import cross_validation
+from agentflow.settings.schema import ROLE_KINDS
 from tests.support.errors import refusal
 from tests.support.repos import git
 from tests.support.runs import deploy, resume, run_flow, task
@@ -54,6 +56,10 @@ def program(tmp_path):
 def test_the_settings_know_each_preset_by_its_programs_name():
     assert [preset.command.split()[0] for preset in PRESETS.values()] == [*PRESETS]
     assert set(PRESETS) == set(cross_validation.PRESETS)
+
+
+def test_every_kind_of_role_has_its_agent():
+    assert set(AGENT_KINDS) == {"builtin", *ROLE_KINDS}
 
 
 def test_a_missing_program_or_a_budget_is_refused_before_the_run(repo, program):

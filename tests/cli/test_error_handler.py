@@ -64,7 +64,7 @@ raise SystemExit(handle_errors(lambda: {}["gsk-made-up-1234"]))
     )
 
     log = Path(re.search(r"\S+\.log", done.stderr)[0]).read_text()
-    assert (done.returncode, "[crash]" in done.stderr) == (1, True)
+    assert (done.returncode, "[crashed]" in done.stderr) == (1, True)
     assert "Traceback" in log and "Traceback" not in done.stderr
     assert "gsk-made-up" not in log + done.stderr
 
