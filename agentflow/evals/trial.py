@@ -78,7 +78,7 @@ class Trial(Middleware):
             expected = isinstance(error, AgentflowError | OSError)
             cause = str(error) if expected else f"agentflow crashed: {error!r}"
             self.result.error = self.config.secrets.redact(cause)
-            self.result.code = error.code if isinstance(error, AgentflowError) else "crash"
+            self.result.code = error.code if isinstance(error, AgentflowError) else "crashed"
         return self.result
 
     async def model(self, request: ModelRequest, call: CallModel) -> Reply:

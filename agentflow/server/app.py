@@ -77,7 +77,7 @@ async def _handle_error(_: Request, error: Exception) -> Response:
             code = "body_too_large" if error.status_code == 413 else "bad_request"
             return error_response(error.status_code, f"{error.detail}.", code=code)
     cure = "The server's output has the details."
-    return error_response(500, "agentflow did not expect this.", cure, code="crash")
+    return error_response(500, "agentflow did not expect this.", cure, code="crashed")
 
 
 class WebServer:

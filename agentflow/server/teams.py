@@ -28,7 +28,6 @@ from agentflow.store.lines import replace_text
 
 JsonObject = dict[str, Any]
 _MOST_TEAMS = 100
-_KINDS = ("command", "preset", "loop", "handoff", "group")
 _NAME_HINTS = ("flow", "team", "agent")
 
 
@@ -102,7 +101,7 @@ def _agent(name: str, role: Role) -> JsonObject:
     return {
         "name": name,
         "description": role.description,
-        "kind": next((kind for kind in _KINDS if getattr(role, kind)), "builtin"),
+        "kind": role.kind,
         "tools": default_tools if role.tools is None else role.tools,
         "approval": role.approval,
     }
