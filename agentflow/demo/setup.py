@@ -75,7 +75,7 @@ def _make_repository(folder: Path, environ: dict[str, str]) -> None:
 
 
 def _has_sandbox(folder: Path, environ: dict[str, str]) -> bool:
-    """The demo runs only its own commands, so it is safe with no sandbox. The run warns then."""
+    """The demo runs only its own commands, so it is safe with no sandbox. The run says so."""
     try:
         create_sandbox(load_config(folder, environ=environ))
     except InputError:

@@ -66,7 +66,7 @@ def _refusal(name: str, command: str) -> trust.Confirm:
     def refuse(reasons: list[str]) -> bool:
         cause = f"{name} needs your trust:" + "".join(f"\n  - {reason}" for reason in reasons)
         cure = f"If you accept that, run `agentflow {command}`."
-        raise HttpError(403, f"{cause}\n", cure, code="needs_trust")
+        raise HttpError(403, f"{cause}\n", cure, code="untrusted")
 
     return refuse
 

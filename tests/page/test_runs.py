@@ -186,6 +186,7 @@ def test_an_answer_in_words_is_queued_and_shows_in_the_conversation(serve, repo)
     expect(site.result).not_to_contain_text("Declined")
 
     site.page.get_by_label("Answer in words").fill("Add tests.")
+    expect(site.button("Approve")).to_be_disabled()
     site.page.keyboard.press("Enter")
 
     expect(site.region("Approvals")).to_contain_text("Answered")

@@ -112,7 +112,7 @@ def test_a_picked_file_needs_trust_for_what_settings_would(site, server, text, r
     bold = "flows/bold.yaml"
     for body in ({"flow": bold}, {"config_path": bold}, {"task": "A.", "team": bold}):
         response = server.request("POST", "/runs", body)
-        assert (response.status_code, response.json()["code"]) == (403, "needs_trust")
+        assert (response.status_code, response.json()["code"]) == (403, "untrusted")
         assert reason in response.json()["error"]
         assert "agentflow trust flows/bold.yaml" in response.json()["cure"]
     (site.folder / "flows/bold.yaml").unlink()
@@ -137,7 +137,7 @@ def test_a_resume_needs_trust_in_tools_that_have_changed(site, server):
     server.post(f"/runs/{run}/cancel")
     write_files(site.folder, {"tooled/own/tool.py": "CHANGED = True\n"})
     response = server.request("POST", f"/runs/{run}/resume")
-    assert (response.status_code, response.json()["code"]) == (403, "needs_trust")
+    assert (response.status_code, response.json()["code"]) == (403, "untrusted")
     assert "runs the Python code" in response.json()["error"]
     agentflow(site.folder, "trust", "tooled/flow.yaml", env=site.env)
     assert server.post(f"/runs/{run}/resume")["status"] == "running"

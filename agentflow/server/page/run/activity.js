@@ -9,7 +9,7 @@ export class Activity {
   #transcripts = new Map([[null, new Transcript()]]); // By task id. The supervisor's is null.
   #lastAt = 0;
 
-  /** The transcript of a task, or of the supervisor and the merge queue if there is no such task. */
+  /** A task's transcript. With no such task, that of the supervisor and the merge queue. */
   transcript(task) {
     return this.#transcripts.get(task) ?? this.#transcripts.get(null);
   }

@@ -37,16 +37,19 @@ export class Approvals {
       await this.#context.api.send(`${runPath(run.run)}/approve`, { approval, ...answer });
       this.#sent.add(approval);
     };
-    const label = "Answer in words";
-    const text = h("input", { required: true, "aria-label": label, placeholder: `${label}…` });
-    return actionForm(
-      "form.buttons",
-      () => send({ text: text.value }),
-      text,
-      h("button", "Answer"),
+    const yesOrNo = [
       actionButton("button", "Decline", () => send({ granted: false })),
       actionButton("button.primary", "Approve", () => send({ granted: true })),
-    );
+    ];
+    const text = h("input", {
+      required: true,
+      "aria-label": "Answer in words",
+      placeholder: "Answer in words…",
+      // A yes or a no would drop what was typed.
+      oninput: () => yesOrNo.forEach((button) => (button.disabled = text.value !== "")),
+    });
+    const submit = () => send({ text: text.value });
+    return actionForm("form.buttons", submit, text, h("button", "Answer"), yesOrNo);
   }
 }
 
