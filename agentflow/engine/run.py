@@ -56,7 +56,7 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
     notifier = Notifier(context)
     queue = await MergeQueue.open(context, repo, notifier) if repo else None
     scheduler = Scheduler(context, TaskRunner(context, queue, notifier), queue)
-    async with in_background(queue and queue.gate.baseline(queue.tip)):
+    async with in_background(queue.gate.baseline(queue.tip) if queue else None):
         try:
             if queue and (lost := await lost_tasks(context, queue.repo, queue.tip)):
                 context.add_tasks(lost, f"redo:{len(context.state.origins)}")

@@ -41,7 +41,8 @@ class Scheduler:
     async def run(self) -> None:
         """Work until no task is left."""
         await self._finish_merged()
-        async with in_background(self._queue and self._queue.serve()), task_group() as group:
+        merging = self._queue.serve() if self._queue else None
+        async with in_background(merging), task_group() as group:
             running: dict[str, tuple[TaskState, asyncio.Task[None]]] = {}
             while not (failed := self._fatal_failure()):
                 self._changed.clear()
