@@ -19,7 +19,7 @@ _TOTALS = re.compile(f"^(?:{any_of(one.tests.totals for one in ecosystems()).pat
 
 @dataclass
 class Comparison:
-    broken: list[str]  # TestResults that passed before or are new, and now fail or cannot run.
+    broken: list[str]  # Tests that passed before or are new, and now fail or cannot run.
     reason: str  # Empty unless the change makes the check worse.
     removed: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)

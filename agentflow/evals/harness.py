@@ -90,7 +90,9 @@ class Harness:
         if unknown := [role for role in case.expect.roles if role not in settings.agents]:
             cause = f"The case {case.name!r} expects the role {unknown[0]!r}, which its team lacks."
             where = ("cases", self.suite.cases.index(case), "expect", "roles")
-            raise self.suite.document.error(where, cause, "Name a team with `team` or --team.")
+            raise self.suite.document.error(
+                where, cause, "Name a team with `team` or --team.", code="bad_eval"
+            )
         if self.recordings and (settings.attempts > 1 or any(role.preset for role in roles)):
             cause = "External agents and `attempts` cannot be recorded or replayed."
             raise InputError(cause, code="not_recordable")

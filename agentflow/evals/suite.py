@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from agentflow.compat import agentpack_cases
 from agentflow.core.errors import InputError
-from agentflow.evals import agentpack
 from agentflow.evals.schema import Case, EvalFile, Files
 from agentflow.flows.templates import list_templates
 from agentflow.git.repository import Repository
@@ -45,16 +45,17 @@ class Suite:
 
 def load_suite(path: Path) -> Suite:
     document = without_notes(read_document(path))
-    if agentpack.recognises(document.data):
-        document = agentpack.translate(document)
+    if agentpack_cases.recognises(document.data):
+        document = agentpack_cases.translate(document)
     file = validate(EvalFile, document)
     if not file.cases:
-        raise document.error(("cases",), "There are no cases.", "Add one.")
+        raise document.error(("cases",), "There are no cases.", "Add one.", code="bad_eval")
     path = path.resolve()
     resolver = _PathResolver(document, path.parent, [path])
     for index, case in enumerate(file.cases):
         if any(case.name == other.name for other in file.cases[:index]):
-            raise document.error(("cases", index), f"Two cases are named {case.name!r}.")
+            cause = f"Two cases are named {case.name!r}."
+            raise document.error(("cases", index), cause, code="bad_eval")
         resolver.resolve_case(case, ("cases", index))
     configurations = {}
     for name, configuration in file.configurations.items():
@@ -99,8 +100,11 @@ class _PathResolver:
             return name
         if not (path := absolute(name, self.folder)).is_file():
             cause = f"The team {name!r} is neither a template nor a file."
-            raise self.document.error(where, cause, suggest(name, templates))
+            raise self._error(where, cause, suggest(name, templates))
         return str(path)
+
+    def _error(self, where: Where, cause: str, cure: str = "") -> InputError:
+        return self.document.error(where, cause, cure, code="bad_eval")
 
     def _refuse_contradictions(self, case: Case, where: Where) -> None:
         faults = {
@@ -112,16 +116,16 @@ class _PathResolver:
             > len(case.expect.roles),
         }
         for fault in filter(faults.get, faults):
-            raise self.document.error(where, f"The case {case.name!r} {fault}.")
+            raise self._error(where, f"The case {case.name!r} {fault}.")
 
     def _find_commit(self, case: Case, where: Where) -> None:
         folder = Path(self._folder(case.repo, (*where, "repo"))) if case.repo else self.root
         if not (folder / ".git").exists():
             cause = f"{folder} is not the top of a git repository."
-            raise self.document.error((*where, "repo"), cause, "For plain files, use `fixture`.")
+            raise self._error((*where, "repo"), cause, "For plain files, use `fixture`.")
         repo = Repository.open(locate(folder, os.environ), os.environ)
         if not (commit := repo.rev_parse(f"{case.commit}^{{commit}}")):
-            raise self.document.error((*where, "commit"), f"{folder} has no commit {case.commit}.")
+            raise self._error((*where, "commit"), f"{folder} has no commit {case.commit}.")
         case.repo, case.commit = str(folder), commit
 
     def _files(self, files: Files, where: Where) -> Files:
@@ -130,16 +134,16 @@ class _PathResolver:
         for name, text in files.items():
             parts = Path(name.lower()).parts
             if not parts or parts[0] == "/" or {"..", ".git"} & {*parts} or "\0" in name:
-                raise self.document.error((*where, name), f"{name!r} is no path in the project.")
+                raise self._error((*where, name), f"{name!r} is no path in the project.")
             if both := [up for up in map(str, Path(name).parents) if files.get(up) is not None]:
-                raise self.document.error((*where, name), f"{both[0]} is both a file and a folder.")
+                raise self._error((*where, name), f"{both[0]} is both a file and a folder.")
             if not isinstance(text, str | None):
                 cause = f"What {name} holds should be text."
-                raise self.document.error((*where, name), cause, "Put it in quotes, or after |.")
+                raise self._error((*where, name), cause, "Put it in quotes, or after |.")
         return files
 
     def _folder(self, name: str, where: Where) -> str:
         if not (path := absolute(name, self.folder)).is_dir():
             cure = "Paths start at the eval file's folder."
-            raise self.document.error(where, f"There is no folder {path}.", cure)
+            raise self._error(where, f"There is no folder {path}.", cure)
         return str(path)

@@ -62,7 +62,7 @@ class Trial(Middleware):
     case: Case
     config: Config
     result: TrialResult
-    tape: Cassette
+    cassette: Cassette
     recording: Path | None
     judge: Config | None
     _refusal: str = ""  # Why the provider refused a request, if it did.
@@ -72,8 +72,8 @@ class Trial(Middleware):
             async with case_repo(self.suite, self.case, self.config) as copy:
                 await self._grade(copy, await self._work(copy))
             await self._score()
-            if isinstance(self.tape, Recorder) and self.recording:
-                self.tape.save(self.recording, self.case.task, self.config.secrets)
+            if isinstance(self.cassette, Recorder) and self.recording:
+                self.cassette.save(self.recording, self.case.task, self.config.secrets)
         except Exception as error:  # Even a bug must not cost the results of the other trials.
             expected = isinstance(error, AgentflowError | OSError)
             cause = str(error) if expected else f"agentflow crashed: {error!r}"
@@ -98,15 +98,17 @@ class Trial(Middleware):
 
     async def _work(self, copy: CaseRepo) -> Run:
         result, budget = self.result, self.case.budget
-        if isinstance(self.tape, Player):  # How long a replay takes depends on the machine alone.
+        if isinstance(
+            self.cassette, Player
+        ):  # How long a replay takes depends on the machine alone.
             budget = CaseBudget(tokens=budget.tokens, cost=budget.cost)
-        extensions = Extensions(middleware=[self, self.tape], models=self.tape.models)
+        extensions = Extensions(middleware=[self, self.cassette], models=self.cassette.models)
         spec = create_spec(copy.config, copy.config.paths.root, self.case.task)
         run = await in_thread(Run.create, copy.config, spec, extensions)
-        self.tape.worktrees = str(copy.config.paths.worktrees / run.id)
+        self.cassette.worktrees = str(copy.config.paths.worktrees / run.id)
 
         def on_event(event: ev.Event) -> None:
-            self.tape.on_event(event)
+            self.cassette.on_event(event)
             if isinstance(event, ev.ModelReplied):
                 result.failures[:] = grading.of_spending(budget, run.state.usage)
                 if result.failures and not limit.expired():
@@ -152,7 +154,7 @@ class Trial(Middleware):
         result, wanted = self.result, self.case.judge
         if not (self.judge and wanted) or result.failures:
             return
-        models = self.tape.models(self.judge, ev.ignore, middleware=[self.tape])
+        models = self.cassette.models(self.judge, ev.ignore, middleware=[self.cassette])
         try:
             evidence = (self.case.task, result.answer, result.diff)
             result.score = given = await judge(models.get(), wanted.criteria, *evidence)

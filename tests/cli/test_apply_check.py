@@ -8,6 +8,7 @@ from agentflow import AgentflowError, Project
 from tests.cli.scenarios import python_task, run_flow, wait_until, write_flow
 from tests.git.helpers import checkout_state
 from tests.support.cli import agentflow, start
+from tests.support.errors import has_code
 from tests.support.repos import commit_files, git, make_repo, write_program
 from tests.support.server import serving
 
@@ -45,10 +46,10 @@ def meanwhile(repo, command):
     (repo.parent / "hook").write_text(f"cd {repo}; {command.replace('git', f'git {identity}')}")
 
 
-def assert_refused(repo, words):
+def assert_refused(repo):
     before = checkout_state(repo)
     done = agentflow(repo, "apply")
-    assert (done.returncode, words in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, "[merge_check_failed]" in done.stderr) == (1, True), done.stderr
     assert checkout_state(repo) == before
     return done.stderr
 
@@ -57,8 +58,8 @@ def test_a_merge_that_breaks_is_refused_everywhere_unless_the_user_insists(repo,
     run = run_flow(repo, USES_PRICES, options=check)["run"]
     rename_prices(repo)
 
-    said = assert_refused(repo, "worse than main")
-    with pytest.raises(AgentflowError, match="worse than main"):
+    said = assert_refused(repo)
+    with pytest.raises(AgentflowError, match="main", check=has_code("merge_check_failed")):
         Project(repo).apply()
     with serving(repo) as server:
         refused = server.request("POST", f"/runs/{run}/apply")
@@ -95,20 +96,20 @@ def test_a_commit_on_the_runs_branch_is_checked_though_it_would_fast_forward(rep
     git(repo, "switch", "-q", run_flow(repo, USES_PRICES, options=check)["branch"])
     commit_files(repo, {"broken.sh": "false\n"})
     git(repo, "switch", "-q", "main")
-    assert_refused(repo, "worse than main")
+    assert_refused(repo)
 
 
 def test_the_option_checks_a_branch_that_moved_during_the_run(repo, check):
     meanwhile(repo, "git mv prices.sh costs.sh; git commit -qm Rename")
     done = agentflow(repo, "run", write_flow(repo, USES_PRICES), "--apply", *check)
-    assert (done.returncode, "worse than main" in done.stderr) == (1, True)
+    assert (done.returncode, "[merge_check_failed]" in done.stderr) == (1, True)
     assert not (repo / "cart.sh").exists()
 
 
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        ("git mv prices.sh costs.sh; git commit -qm Rename", "worse than main"),
+        ("git mv prices.sh costs.sh; git commit -qm Rename", "[merge_check_failed]"),
         ("git switch -qc side", "You switched from main to side"),
         ("echo mine > cart.sh", "your own files: cart.sh"),
         ("touch late.sh; git add .; git commit -qm Late", "Applied"),

@@ -20,22 +20,22 @@ HEAVY = {"asyncio", "git", "langchain_core", "langgraph", "pydantic"}
 @pytest.mark.parametrize(
     ("arguments", "code", "named"),
     [
-        (["deploy", "-t", " "], None, "task is empty"),
+        (["deploy", "-t", " "], "empty_task", "task"),
         (["deploy", "-t", "x", "-n", "0"], "bad_usage", "-n"),
-        (["deploy", "-t", "x", "--timeout", "-1"], None, "timeout"),
+        (["deploy", "-t", "x", "--timeout", "-1"], "bad_value", "timeout"),
         (["deploy", "-t", "Add", "login"], "bad_usage", "'login'"),
         (["deploy", "Add login"], "bad_usage", "after -t"),
-        (["validate"], None, "agentflow.yaml"),
-        (["deploy", "-t", "@missing.md"], None, "missing.md"),
+        (["validate"], "bad_path", "agentflow.yaml"),
+        (["deploy", "-t", "@missing.md"], "bad_path", "missing.md"),
         (["deploy", "-t", "x", "--save", "plan.yaml"], "bad_usage", "--dry-run"),
         (["deploy", "-t", "x", "--dry-run", "--save", "no/plan.yaml"], "cannot_write", "no/plan"),
         (["deploy", "-t", "x", "--check", "true", "--no-check"], "bad_usage", "--no-check"),
-        (["deploy", "-t", "x", "--pr"], None, "no remote"),
-        (["run", "../broken.yaml"], None, "broken.yaml:2"),
+        (["deploy", "-t", "x", "--pr"], "no_remote", "remote"),
+        (["run", "../broken.yaml"], "unknown_key", "broken.yaml:2"),
         (["run", "../broken.yaml", "--inputs", "[1]"], "bad_usage", "--inputs"),
         (["diff", "nope"], "unknown_run", "'nope'"),
         (["answer", "use", "two", "tabs"], "bad_usage", "'tabs'"),
-        (["init", "--template", "bugfx"], None, "bugfix"),
+        (["init", "--template", "bugfx"], "unknown_template", "bugfix"),
         (["statsu"], "bad_usage", "Did you mean 'status'"),
     ],
 )
@@ -46,7 +46,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(repo, arguments, code, na
 
     assert (done.returncode, done.stdout) == (2, "")
     assert named in done.stderr and done.stderr.count("Error") == 1
-    assert re.match(rf"Error: .+ \[{code or '[a-z_]+'}\]\n", done.stderr)
+    assert re.match(rf"Error: .+ \[{code}\]\n", done.stderr)
     assert not Path(os.environ["AGENTFLOW_HOME"]).exists()
     assert git(repo, "status", "--short", "--branch") == "## main"
 

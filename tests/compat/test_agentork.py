@@ -9,7 +9,6 @@ import pytest
 
 from agentflow import Project
 from agentflow.core import events as ev
-from agentflow.core.errors import InputError
 from agentflow.flows.load import load_flow
 from tests.support.cli import COMMAND, agentflow
 from tests.support.errors import refusal
@@ -369,20 +368,20 @@ def test_a_loop_resumes_at_its_round(here):
 
 
 @pytest.mark.parametrize(
-    ("flow", "message"),
+    ("flow", "code", "naming"),
     [
-        (workflow(node("a"), node("a")), "Two nodes have the id 'a'"),
-        (workflow(node("scan"), edges=[("scan", "scna")]), "no node 'scna'. Did you mean 'scan'"),
-        ({**workflow(node("a")), "agents": {}}, "no agent 'a_agent'"),
-        (workflow(*map(node, "ab"), edges=["ab", "ba"]), "form a cycle"),
-        (workflow(node("a", depend_on=[])), "Did you mean 'depends_on'"),
-        (workflow(node("a", ECHO, source("nowhere"))), "should be 'upstream'"),
-        (workflow(node("a"), pattern="evaluator_optimizer"), "needs a loop"),
-        (workflow(), "graph.nodes"),
+        (workflow(node("a"), node("a")), "bad_import", "'a'"),
+        (workflow(node("scan"), edges=[("scan", "scna")]), "bad_import", "'scna'.*'scan'"),
+        ({**workflow(node("a")), "agents": {}}, "bad_import", "'a_agent'"),
+        (workflow(*map(node, "ab"), edges=["ab", "ba"]), "cycle", "`loops`"),
+        (workflow(node("a", depend_on=[])), "unknown_key", "'depends_on'"),
+        (workflow(node("a", ECHO, source("nowhere"))), "bad_value", "'upstream'"),
+        (workflow(node("a"), pattern="evaluator_optimizer"), "bad_import", "`loops`"),
+        (workflow(), "bad_value", "graph.nodes"),
     ],
 )
-def test_a_fault_is_named_with_its_line(here, flow, message):
-    with pytest.raises(InputError, match=rf"flow.yaml:\d+: .*{message}"):
+def test_a_fault_is_named_with_its_line(here, flow, code, naming):
+    with refusal(code, rf"flow.yaml:\d+: .*{naming}"):
         load_flow(here.save(flow))
 
 

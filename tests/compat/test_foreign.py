@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.flows.load import load_flow
 from agentflow.settings.load import load_config
+from tests.support.errors import refusal
 from tests.support.repos import write_files
 
 URL = "http://127.0.0.1:9/mcp"
@@ -53,18 +53,23 @@ def test_an_agentpack_manifest_is_a_team(repo):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("old", "new", "code", "naming"),
     [
-        (f"mcp:{URL}", "./tools/fly.ts", r":9: './tools/fly.ts' .*TypeScript.*mcp:URL"),
-        (f"tools: mcp:{URL}", "", ":7: 'search' .*TypeScript"),
-        ("http://", "", ":9: .*no HTTP address"),
-        ("approval", "aproval", ":8: .*Did you mean 'approval'"),
-        ("booker", "Flight finder", ":8: Two specialists"),
-        ("Book.", "book.md", ":8: The prompt cannot be read"),
+        (
+            f"mcp:{URL}",
+            "./tools/fly.ts",
+            "bad_import",
+            r":9: './tools/fly.ts' .*TypeScript.*mcp:URL",
+        ),
+        (f"tools: mcp:{URL}", "", "bad_import", ":7: 'search' .*TypeScript"),
+        ("http://", "", "bad_import", ":9: .*HTTP"),
+        ("approval", "aproval", "unknown_key", ":8: .*'approval'"),
+        ("booker", "Flight finder", "bad_import", ":8: .*'Flight-finder'"),
+        ("Book.", "book.md", "bad_path", r":8: .*book\.md"),
     ],
 )
-def test_what_cannot_work_in_a_manifest_is_named(repo, old, new, message):
-    with pytest.raises(InputError, match=message):
+def test_what_cannot_work_in_a_manifest_is_named(repo, old, new, code, naming):
+    with refusal(code, naming):
         settings_of(repo, "agentpack.yaml", MANIFEST.replace(old, new))
 
 
@@ -78,12 +83,12 @@ def test_an_agent_framework_definition_is_a_team_of_one(repo):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "naming"),
     [
-        ({"tools": ["getWeather"]}, "'getWeather' is a JavaScript tool.*MCP"),
-        ({"provider": {"type": "openai-compatible", "model": "m"}}, "no `baseUrl`"),
+        ({"tools": ["getWeather"]}, "'getWeather' .*JavaScript.*MCP"),
+        ({"provider": {"type": "openai-compatible", "model": "m"}}, "`baseUrl`"),
     ],
 )
-def test_what_cannot_work_in_a_definition_is_named(repo, change, message):
-    with pytest.raises(InputError, match=message):
+def test_what_cannot_work_in_a_definition_is_named(repo, change, naming):
+    with refusal("bad_import", naming):
         settings_of(repo, "agent.json", json.dumps(DEFINITION | change))

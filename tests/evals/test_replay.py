@@ -7,11 +7,11 @@ import threading
 
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.core.messages import Message, ModelRequest, Reply, Usage
 from agentflow.core.secrets import Secrets
 from agentflow.evals.recording import Player, Recorder
 from tests.evals.scenarios import RIGHT, case, doing, writing
+from tests.support.errors import refusal
 from tests.support.model_server import by_task, plan
 from tests.support.repos import make_config
 from tests.support.runs import bash, task, write
@@ -33,7 +33,7 @@ def test_the_models_of_a_replay_ask_for_no_key(tmp_path):
     config = make_config(tmp_path, model="groq:any", max_cost=1)
 
     assert Player.models(config, print).get().name == "groq:any"
-    with pytest.raises(InputError, match="GROQ_API_KEY"):
+    with refusal("missing_api_key", "GROQ_API_KEY"):
         Recorder.models(config, print).get()
 
 

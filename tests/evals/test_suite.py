@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentflow.core.errors import InputError
 from agentflow.evals.harness import Harness
 from agentflow.evals.report import wilson
 from agentflow.evals.suite import load_suite
@@ -13,6 +12,7 @@ from agentflow.flows.templates import list_templates
 from tests.evals.scenarios import RIGHT, WRONG, case
 from tests.support import needs
 from tests.support.cli import agentflow
+from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task
 from tests.support.repos import commit_files, git, make_repo
 
@@ -21,28 +21,32 @@ START = "cases:\n  - name: a\n    task: Do it.\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "naming"),
     [
-        ("", "has no `cases`"),
-        ("cases: []", ":1: There are no cases"),
-        (START + "    expect:\n      keyword: [x]", ":5: There is no key 'keyword'.*'keywords'"),
-        (START + "    fixture: gone", ":4: There is no folder"),
-        (START + "    fixture:\n      ../x: y", ":5: '../x' is no path"),
-        (START + "    fixture:\n      x: 1", ":5: What x holds should be text"),
-        (START + "    fixture:\n      x: a\n      x/y: b", ":6: x is both a file and a folder"),
-        (START + "    repo: .", ":4: .* is not the top of a git repository"),
-        (START + "    hidden: {x: y}", ":2: .* no `check`"),
-        (START + "    team: bugfx", ":4: .*'bugfix'"),
-        (START + "    budget: {tokens: 0}", ":4: .* greater than or equal to 1"),
-        (START + "  - {name: a, task: Again.}", ":4: Two cases are named 'a'"),
-        (START + "configurations:\n  x: {workers: 2}", ":5: .*'count'"),
-        ("cases:\n  - name: a\n    query: b\n    expect_keyword: [c]", ":4: .*'expect_keywords'"),
+        ("", "missing_key", "`cases`"),
+        ("cases: []", "bad_eval", ":1: "),
+        (START + "    expect:\n      keyword: [x]", "unknown_key", ":5: .*'keyword'.*'keywords'"),
+        (START + "    fixture: gone", "bad_eval", ":4: .*gone"),
+        (START + "    fixture:\n      ../x: y", "bad_eval", ":5: '../x'"),
+        (START + "    fixture:\n      x: 1", "bad_eval", ":5: .*quotes"),
+        (START + "    fixture:\n      x: a\n      x/y: b", "bad_eval", ":6: x "),
+        (START + "    repo: .", "bad_eval", ":4: .*`fixture`"),
+        (START + "    hidden: {x: y}", "bad_eval", ":2: .*`check`"),
+        (START + "    team: bugfx", "bad_eval", ":4: .*'bugfix'"),
+        (START + "    budget: {tokens: 0}", "bad_value", ":4: .*tokens.* 1"),
+        (START + "  - {name: a, task: Again.}", "bad_eval", ":4: .*'a'"),
+        (START + "configurations:\n  x: {workers: 2}", "unknown_key", ":5: .*'count'"),
+        (
+            "cases:\n  - name: a\n    query: b\n    expect_keyword: [c]",
+            "unknown_key",
+            ":4: .*'expect_keywords'",
+        ),
     ],
 )
-def test_a_fault_in_the_file_is_named_with_its_line(tmp_path, text, message):
+def test_a_fault_in_the_file_is_named_with_its_line(tmp_path, text, code, naming):
     (tmp_path / "eval.yaml").write_text(text)
 
-    with pytest.raises(InputError, match=message):
+    with refusal(code, naming):
         load_suite(tmp_path / "eval.yaml")
 
 

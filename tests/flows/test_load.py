@@ -6,14 +6,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from agentflow.core.errors import InputError
 from agentflow.core.plan import Task
 from agentflow.core.templating import fill_text
 from agentflow.flows.load import load_flow
 from agentflow.flows.save import save_flow
 from agentflow.settings.load import load_config
+from tests.support.errors import refusal
 from tests.support.repos import write_files
-from tests.support.tools import has_code
 
 INPUTS = """\
 goal: Check {{ inputs.name }}
@@ -97,28 +96,28 @@ def test_roles_may_come_from_the_repository_both_to_validate_and_to_run(flow, re
     text = "tasks:\n- {id: a, goal: x, agent: writer}\n"
     assert flow(text).tasks[0].agent == "writer"
     misspelt = flow(text.replace("writer", "writter"), {})
-    with pytest.raises(InputError, match=r"flow\.yaml:2: There is no role 'writter'.*'writer'"):
+    with refusal("unknown_role", r"flow\.yaml:2: .*'writter'.*'writer'"):
         load_config(repo, flow=misspelt.settings)
 
 
 @pytest.mark.parametrize(
-    ("task", "message"),
+    ("task", "code", "naming"),
     [
-        ("id: 7, goal: x", r"`tasks\[1\].id` should be text, not the number 7.*quotes"),
-        ("goal: x", "has no `id`"),
-        ("id: b", "has no goal"),
-        ("id: b, gaol: x", "Did you mean 'goal'"),
-        ("id: b, goal: x, depends_on: [first]", "Did you mean 'needs'"),
-        ("id: b, goal: Add x, then y", "quotes around text that has a comma"),
-        ("id: b, goal: x, depth: 1", "no key 'depth'"),
-        ("id: First, goal: x", "Two tasks have the id"),
-        ("id: ../b, goal: x", "not safe"),
-        ("id: b, goal: x, needs: [b]", "cycle"),
-        ("id: b, goal: x, agent: codx", "Did you mean 'codex'"),
+        ("id: 7, goal: x", "bad_value", r"`tasks\[1\].id` .* 7.*quotes"),
+        ("goal: x", "missing_key", "`id`"),
+        ("id: b", "empty_task", "'b'"),
+        ("id: b, gaol: x", "unknown_key", "'goal'"),
+        ("id: b, goal: x, depends_on: [first]", "unknown_key", "'needs'"),
+        ("id: b, goal: Add x, then y", "unknown_key", "quotes .* comma"),
+        ("id: b, goal: x, depth: 1", "unknown_key", "'depth'"),
+        ("id: First, goal: x", "duplicate_task", "'(?i:first)'"),
+        ("id: ../b, goal: x", "bad_task_id", "'../b'"),
+        ("id: b, goal: x, needs: [b]", "cycle", "b -> b"),
+        ("id: b, goal: x, agent: codx", "unknown_role", "'codex'"),
     ],
 )
-def test_a_mistake_is_refused_with_file_line_and_cure(flow, task, message):
-    with pytest.raises(InputError, match=rf"flow\.yaml:4: .*{message}"):
+def test_a_mistake_is_refused_with_file_line_and_cure(flow, task, code, naming):
+    with refusal(code, rf"flow\.yaml:4: .*{naming}"):
         flow(with_second_task(task))
 
 
@@ -146,7 +145,7 @@ def test_a_mistake_is_refused_with_file_line_and_cure(flow, task, message):
     ],
 )
 def test_a_task_that_would_fail_in_the_run_is_refused_with_its_line(flow, task, code, names):
-    with pytest.raises(InputError, match=rf"flow\.yaml:4: .*{names}", check=has_code(code)):
+    with refusal(code, rf"flow\.yaml:4: .*{names}"):
         flow(with_second_task(task))
 
 
@@ -157,7 +156,7 @@ def test_other_text_in_braces_is_left_alone(flow):
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "{}"])
 def test_an_empty_file_is_refused(flow, text):
-    with pytest.raises(InputError, check=has_code("empty_flow")):
+    with refusal("empty_flow"):
         flow(text)
 
 
@@ -177,14 +176,14 @@ def test_inputs_get_their_defaults_and_are_not_needed_to_validate(flow):
     ],
 )
 def test_inputs_are_checked(flow, inputs, code, message):
-    with pytest.raises(InputError, match=message, check=has_code(code)):
+    with refusal(code, message):
         flow(INPUTS, inputs)
 
 
 def test_a_flow_that_declares_no_inputs_takes_any_but_needs_those_it_names(flow):
     text = "tasks: [{id: a, goal: '{{ inputs.x.y }}'}]"
     assert flow(text, {"x": {"y": 1}, "z": 2}).inputs == {"x": {"y": 1}, "z": 2}
-    with pytest.raises(InputError, match="'y'", check=has_code("missing_input")):
+    with refusal("missing_input", "'y'"):
         flow(text, {"x": {}})
 
 

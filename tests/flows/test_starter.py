@@ -5,16 +5,16 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.errors import AgentflowError
 from agentflow.flows.schema import json_schema
 from agentflow.flows.starter import DESIGN_TRIES, design_team, init, validate_team
 from agentflow.flows.templates import list_templates, starter_text, template_text
 from agentflow.models.registry import ModelRegistry
 from agentflow.settings.load import load_config
 from agentflow.settings.syntax import parse_yaml
+from tests.support.errors import has_code, refusal
 from tests.support.model_server import ModelServer, by_task
 from tests.support.repos import write_files
-from tests.support.tools import has_code
 
 TOP = Path(__file__).parents[2]
 TEAM = "agents:\n  porter:\n    prompt: Port the code.\n"
@@ -48,9 +48,7 @@ def test_the_starters_comments_are_settings_too(repo):
 
 
 def test_an_unknown_template_writes_nothing(repo):
-    with pytest.raises(
-        InputError, match="Did you mean 'bugfix'", check=has_code("unknown_template")
-    ):
+    with refusal("unknown_template", "'bugfix'"):
         init(repo, "bug-fix")
     assert not (repo / ".env.example").exists()
 
@@ -83,18 +81,18 @@ def test_the_schema_takes_a_template_and_refuses_a_misspelling():
     ],
 )
 def test_a_designed_team_must_stand_alone(text, message):
-    with pytest.raises(InputError, match=message, check=has_code("bad_team")):
+    with refusal("bad_team", message):
         validate_team(text)
 
 
 def test_a_designed_team_may_name_only_its_own_roles():
-    with pytest.raises(InputError, match="no role 'nobody'"):
+    with refusal("unknown_role", "'nobody'"):
         validate_team(TEAM + "review: nobody")
 
 
 @pytest.mark.parametrize("setting", ["tool_folders: [/]", "sandbox: {network: true}"])
 def test_a_designed_team_must_need_no_trust(setting):
-    with pytest.raises(InputError, check=has_code("team_needs_trust")):
+    with refusal("team_needs_trust"):
         validate_team(TEAM + setting)
 
 

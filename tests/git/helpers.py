@@ -13,11 +13,6 @@ BRANCH = f"agentflow/{RUN}"
 KEY = "made-up-key-0123456789"
 
 
-def has_code(code):
-    """A `check` for `pytest.raises`."""
-    return lambda error: error.code == code
-
-
 def open_repository(folder, **env):
     environ = {**os.environ, **env}
     return Repository.open(locate(folder, environ), environ, Secrets([KEY]))

@@ -3,11 +3,12 @@ import shutil
 
 import pytest
 
-from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.errors import AgentflowError
 from agentflow.core.secrets import REDACTED
 from agentflow.forges.github import open_pull_request, preflight
-from tests.git.helpers import BRANCH, KEY, has_code, merge_task, open_repository
+from tests.git.helpers import BRANCH, KEY, merge_task, open_repository
 from tests.support import needs
+from tests.support.errors import has_code, refusal
 from tests.support.repos import commit_files, git, write_program
 
 URL = "https://forge.example/shop/pull/7"
@@ -76,12 +77,12 @@ def test_lfs_files_go_along(repo, remote, with_gh):
 
 
 def test_the_preflight_names_what_is_missing(repo, with_gh, tmp_path):
-    with pytest.raises(InputError, check=has_code("no_remote")):
+    with refusal("no_remote"):
         preflight(with_gh())
     git(repo, "remote", "add", "fork", tmp_path / "fork.git")
-    with pytest.raises(InputError, match="gh auth login", check=has_code("gh_not_logged_in")):
+    with refusal("gh_not_logged_in", "gh auth login"):
         preflight(with_gh("exit 1"))
     (tmp_path / "bin/gh").unlink()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    with pytest.raises(InputError, check=has_code("gh_missing")):
+    with refusal("gh_missing"):
         preflight(open_repository(repo, PATH=str(tmp_path / "bin")))

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from agentflow.core.errors import InputError, RunHalted
+from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import REDACTED
 from tests.git.helpers import (
     BRANCH,
@@ -13,31 +13,31 @@ from tests.git.helpers import (
     commit_edits,
     commit_worktree,
     edit,
-    has_code,
     merge_task,
     open_repository,
     open_worktree,
 )
+from tests.support.errors import has_code, refusal
 from tests.support.repos import commit_files, git, make_repo, write_files, write_program
 
 
 def test_a_plain_folder_is_refused(tmp_path):
     (tmp_path / "plain").mkdir()
-    with pytest.raises(InputError, match="git init", check=has_code("not_a_repository")):
+    with refusal("not_a_repository", "git init"):
         open_repository(tmp_path / "plain")
     assert not (tmp_path / "state").exists()
 
 
 def test_missing_and_old_git_are_named(repo, tmp_path):
-    with pytest.raises(InputError, check=has_code("git_missing")):
+    with refusal("git_missing"):
         open_repository(repo, PATH=str(tmp_path / "bin"))
     write_program(tmp_path / "bin/git", "echo git version 2.34.1")
-    with pytest.raises(InputError, match=r"2\.38.*2\.34\.1", check=has_code("git_too_old")):
+    with refusal("git_too_old", r"2\.38.*2\.34\.1"):
         open_repository(repo, PATH=str(tmp_path / "bin"))
 
 
 def test_state_inside_the_repository_is_refused(repo):
-    with pytest.raises(InputError, check=has_code("state_in_repository")):
+    with refusal("state_in_repository"):
         open_repository(repo, AGENTFLOW_HOME=str(repo / "state"))
 
 
@@ -45,9 +45,7 @@ def test_lfs_without_its_program_is_refused_by_name(repo, tmp_path):
     commit_files(repo, {"art/.gitattributes": "*.psd filter=lfs -text\n"})
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/git").symlink_to(shutil.which("git"))
-    with pytest.raises(
-        InputError, match=r"art/.gitattributes.*git-lfs", check=has_code("git_lfs_missing")
-    ):
+    with refusal("git_lfs_missing", r"art/.gitattributes.*git-lfs"):
         open_repository(repo, PATH=str(tmp_path / "bin"))
 
 

@@ -18,12 +18,12 @@ from tests.git.helpers import (
     commit_edits,
     commit_worktree,
     edit,
-    has_code,
     merge_task,
     open_repository,
     open_worktree,
     saved,
 )
+from tests.support.errors import has_code
 from tests.support.repos import commit_files, git, write_files, write_program
 
 

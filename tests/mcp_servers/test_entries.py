@@ -3,13 +3,12 @@ import sys
 
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.core.secrets import REDACTED
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.packages import find_package
 from tests.mcp_servers.support import KEYLESS
+from tests.support.errors import refusal
 from tests.support.repos import make_config, write_files
-from tests.support.tools import has_code
 
 KEYED = ["brave-search", "exa", "linkup", "github", "postgres", "slack", "google-maps"]
 
@@ -113,14 +112,12 @@ def test_a_file_for_claude_desktop_loads_and_its_literal_keys_become_secrets(rep
     ],
 )
 def test_a_mistake_is_named_with_its_line(repo, servers, message):
-    with pytest.raises(InputError, match=message, check=has_code("bad_mcp_entry")):
+    with refusal("bad_mcp_entry", message):
         load(repo, {"mcpServers": servers})
 
 
 def test_a_misspelt_preload_is_refused_before_the_run(repo):
-    with pytest.raises(
-        InputError, match="Did you mean 'sqlite'", check=has_code("unknown_mcp_server")
-    ):
+    with refusal("unknown_mcp_server", "Did you mean 'sqlite'"):
         load(repo, preload=["sqllite__read_query"])
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agentflow.core.errors import ToolError
 from agentflow.tools.mcp.guards import check_postgres, check_sqlite, split_password
-from tests.support.tools import has_code
+from tests.support.errors import has_code
 
 PIECES = ["/*", "*/", "--", "\n", "\r", " ", "(", ";", "SELECT ", "EXPLAIN ", "ATTACH '' AS a"]
 

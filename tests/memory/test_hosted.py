@@ -5,13 +5,12 @@ import sys
 
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.core.secrets import REDACTED
 from agentflow.memory.store import MAX_MEMORY_CHARS, MAX_RECALLED, Memories
 from agentflow.settings.identity import path_name
 from tests.support.cli import agentflow
+from tests.support.errors import refusal
 from tests.support.repos import make_config, make_repo
-from tests.support.tools import has_code
 
 
 def opened(repo, env, events=None, **options):
@@ -53,7 +52,7 @@ def test_memory_that_is_off_imports_nothing(repo):
 
 
 def test_hosted_memory_without_a_key_is_refused(repo):
-    with pytest.raises(InputError, match="MEM0_API_KEY", check=has_code("missing_api_key")):
+    with refusal("missing_api_key", "MEM0_API_KEY"):
         Memories(make_config(repo, memory="hosted"), print)
 
 

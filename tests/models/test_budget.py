@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from agentflow.core.errors import InputError, RunHalted
+from agentflow.core.errors import RunHalted
 from agentflow.core.events import ModelReplied
 from agentflow.core.messages import Usage
+from tests.support.errors import has_code, refusal
 from tests.support.model_server import dropped, endless, say
-from tests.support.tools import has_code
 
 PRICED = {"scripted": {"input_price": 2, "output_price": 10, "max_output": 1000}}
 
@@ -78,5 +78,5 @@ async def test_prices_come_from_the_settings_or_the_table(rig, prices, cost):
 
 
 async def test_a_limit_on_cost_needs_a_price(rig):
-    with pytest.raises(InputError, match="input_price", check=has_code("unknown_price")):
+    with refusal("unknown_price", "input_price"):
         rig("Fine.", max_cost=1).models.get()

@@ -12,8 +12,8 @@ from agentflow.core.events import Remark
 from agentflow.models.errors import ErrorKind, parse_error
 from agentflow.models.providers import NVIDIA
 from tests.support import model_server as scripted
+from tests.support.errors import has_code
 from tests.support.model_server import ModelServer, Raw, call, http_error
-from tests.support.tools import has_code
 
 TRANSIENT = {
     "html 502": http_error(502, body="<html><img>Bad gateway image</html>"),

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from agentflow.core.errors import InputError, RunHalted
+from agentflow.core.errors import RunHalted
 from agentflow.core.messages import Message, ModelRequest
 from agentflow.models.providers import NVIDIA, PROVIDERS, find_endpoint, parse_name
 from agentflow.models.registry import ModelRegistry
 from agentflow.tools.arguments import declare
+from tests.support.errors import has_code, refusal
 from tests.support.model_server import ModelServer, http_error
-from tests.support.tools import has_code
 
 KEYS = [provider.key_variable for provider in PROVIDERS.values() if provider.key_variable]
 
@@ -30,18 +30,18 @@ def test_names(name, provider, models):
 
 
 def test_a_provider_alone_is_not_a_model():
-    with pytest.raises(InputError, match="groq:NAME", check=has_code("bad_model_name")):
+    with refusal("bad_model_name", "groq:NAME"):
         parse_name("groq")
 
 
 def test_a_misspelt_provider_is_not_taken_for_a_model_of_nvidias(configure):
-    with pytest.raises(InputError, match="'opnai'", check=has_code("unknown_provider")):
+    with refusal("unknown_provider", "'opnai'"):
         ModelRegistry(configure(), print).get("opnai:gpt-5")
     assert ModelRegistry(configure(base_url="http://127.0.0.1:9"), print).get("qwen3:8b")
 
 
 def test_a_missing_key_is_named(configure):
-    with pytest.raises(InputError, match="NVIDIA_API_KEY", check=has_code("missing_api_key")):
+    with refusal("missing_api_key", "NVIDIA_API_KEY"):
         find_endpoint(configure({"AGENTFLOW_API_KEY": "for-another-host"}), NVIDIA)
 
 
@@ -66,7 +66,7 @@ def test_addresses_as_people_type_them(configure, path):
 
 @pytest.mark.parametrize("url", ["localhost:8000", "http://a:b@localhost", "http://localhost:x"])
 def test_bad_addresses(configure, url):
-    with pytest.raises(InputError, match="http", check=has_code("bad_base_url")):
+    with refusal("bad_base_url", "http"):
         find_endpoint(configure(base_url=url), NVIDIA)
 
 

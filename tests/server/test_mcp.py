@@ -94,12 +94,12 @@ async def test_refusals_are_results_that_name_the_cause(site):
             ("bash", {"command": "true"}, "unknown_tool", "'bash'"),
             ("watch", {"run": "none"}, "unknown_run", "'none'"),
             ("plan", {"task": "A.", "team": "../team.yaml"}, "bad_flow_path", "../team.yaml"),
-            ("deploy", {"task": "A.", "sandbox": {"enabled": False}}, None, "sandbox"),
+            ("deploy", {"task": "A.", "sandbox": {"enabled": False}}, "bad_arguments", "sandbox"),
         ]:
             result = await session.call_tool(name, arguments)
             text, given = result.content[0].text, result.structuredContent["code"]
             assert result.isError and named in text and f"[{given}]" in text
-            assert given == code or not code
+            assert given == code
         failed = await session.call_tool("add", {"a": 1})
         assert failed.isError and failed.structuredContent["code"]
 

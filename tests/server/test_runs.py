@@ -123,13 +123,13 @@ def test_words_are_queued_as_an_answer_and_never_approve(server):
             "bad_request",
             "one thing to run",
         ),
-        ({"task": " "}, None, "The task is empty"),
+        ({"task": " "}, "empty_task", "task"),
         ({"task": "A.", "count": 0}, "bad_request", "count"),
         ({"task": "A.", "sandbox": {"enabled": False}}, "bad_request", "sandbox"),
         ({"task": "A.", "base_url": "http://127.0.0.1:1"}, "bad_request", "base_url"),
-        ({"flow": "flows/greet.yaml"}, None, "'who' is required"),
-        ({"flow": "flows/broken.yaml"}, None, "broken.yaml:1"),
-        ({"flow": "flows/none.yaml"}, None, "No such file"),
+        ({"flow": "flows/greet.yaml"}, "missing_input", "'who'"),
+        ({"flow": "flows/broken.yaml"}, "unknown_task", "broken.yaml:1"),
+        ({"flow": "flows/none.yaml"}, "bad_path", "none.yaml"),
         ({"task": "A.", "follows": "nope"}, "unknown_run", "'nope'"),
     ],
 )
@@ -138,7 +138,7 @@ def test_bad_input_is_answered_and_leaves_no_run(server, body, code, named):
     response = server.request("POST", "/runs", body)
     assert response.status_code == 400
     assert named in response.json()["error"]
-    assert response.json()["code"] == code or not code
+    assert response.json()["code"] == code
     assert server.runs.all() == before
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agentflow.core.errors import InputError
 from agentflow.settings.files import MAX_FILE_CHARS, read_document, read_env, read_json, read_yaml
 from agentflow.settings.syntax import parse_json, parse_yaml
-from tests.git.helpers import has_code
+from tests.support.errors import has_code
 
 SAVED_AS = {
     "clean": lambda text: text,

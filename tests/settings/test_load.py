@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.core.secrets import REDACTED
 from agentflow.settings import schema
 from agentflow.settings.load import load_config
 from agentflow.settings.stored import storable
-from tests.git.helpers import has_code
+from tests.support.errors import refusal
 from tests.support.repos import write_files
 
 KEY = "sk-made-up-0123456789"
@@ -116,7 +115,7 @@ def test_forms_with_one_meaning_are_accepted(repo):
 )
 def test_a_mistake_is_refused_with_file_line_and_cure(repo, text, code, message):
     write_files(repo, {"agentflow.yaml": f"name: x\n{text}\n"})
-    with pytest.raises(InputError, match=rf"agentflow\.yaml:2: .*{message}", check=has_code(code)):
+    with refusal(code, rf"agentflow\.yaml:2: .*{message}"):
         load(repo)
 
 
@@ -133,13 +132,13 @@ def test_a_mistake_is_refused_with_file_line_and_cure(repo, text, code, message)
 )
 def test_what_would_be_ignored_is_refused(repo, name, text, code, message):
     write_files(repo, {name: text})
-    with pytest.raises(InputError, match=message, check=has_code(code)):
+    with refusal(code, message):
         load(repo)
 
 
 def test_the_environment_is_refused_only_for_near_misses(repo):
     assert load(repo, {"AGENTFLOW_TASK_ID": "a", "AGENTFLOW_RUN_ID": "b"}).sources == {}
-    with pytest.raises(InputError, match="AGENTFLOW_BASE_URL", check=has_code("bad_variable")):
+    with refusal("bad_variable", "AGENTFLOW_BASE_URL"):
         load(repo, {"AGENTFLOW_BASEURL": "x"})
 
 
@@ -186,7 +185,7 @@ def test_stored_settings_hold_no_secret_and_get_them_back(repo):
     stored = storable(first)
     assert "made-up" not in json.dumps(stored)
     assert load(repo, env, stored=stored).settings == first.settings
-    with pytest.raises(InputError, match="OPENAI_API_KEY", check=has_code("secret_not_stored")):
+    with refusal("secret_not_stored", "OPENAI_API_KEY"):
         load(repo, stored=stored)
 
 

@@ -2,11 +2,8 @@
 
 import shutil
 
-import pytest
-
-from agentflow import InputError
-from tests.git.helpers import has_code
 from tests.support.cli import agentflow
+from tests.support.errors import refusal
 from tests.support.model_server import call, http_error
 from tests.support.repos import commit_files
 from tests.support.runs import resume, run_flow, task
@@ -23,7 +20,7 @@ def test_a_resume_uses_the_new_folder_and_a_copy_is_not_trusted(repo):
     other = shutil.copytree(moved, repo.with_name("other"))
 
     assert "Nothing here is waiting" in agentflow(moved, "trust").stdout
-    with pytest.raises(InputError, check=has_code("untrusted")):
+    with refusal("untrusted"):
         run_flow(other, tasks)
     ran = resume(moved, {"a": [call("where"), "Done."]})
 

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from agentflow.core.errors import InputError
 from agentflow.core.secrets import REDACTED, Secret, Secrets
 from agentflow.core.text import clip, headline
 from agentflow.models.providers import PROVIDERS
@@ -16,7 +15,7 @@ from agentflow.settings.env_files import OWN_KEY_AT_TOP
 from agentflow.settings.load import load_config
 from agentflow.settings.secret_values import variable_secrets
 from agentflow.settings.stored import storable
-from tests.git.helpers import has_code
+from tests.support.errors import refusal
 from tests.support.repos import commit_files, write_files
 
 TOKEN = "q7Lm2Xv9Rb4Tn8Kc5Wd3"
@@ -146,7 +145,7 @@ def test_copied_files_without_secrets_hide_nothing_and_stop_nothing(repo):
 
 
 def test_a_file_whose_secrets_cannot_be_read_is_refused(repo):
-    with pytest.raises(InputError, match=r"local/\.env: ", check=has_code("not_utf8")):
+    with refusal("not_utf8", r"local/\.env: "):
         load(repo, {"local/.env": f"A={TOKEN}".encode("utf-16")})
 
 
@@ -174,7 +173,7 @@ def test_a_setting_that_holds_a_files_secret_is_not_stored_and_comes_back(repo):
     stored = storable(load(repo, {"local/.env": f"A={TOKEN}"}, options={"check": f"t {TOKEN}"}))
     assert TOKEN not in json.dumps(stored)
     assert load(repo, stored=stored).settings.check == f"t {TOKEN}"
-    with pytest.raises(InputError, match="`check`", check=has_code("secret_not_stored")):
+    with refusal("secret_not_stored", "`check`"):
         load(repo, {"local/.env": ""}, stored=stored)
 
 

@@ -4,14 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.flows.load import load_flow
 from agentflow.settings.identity import path_name
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
 from agentflow.settings.stored import storable
 from agentflow.settings.trust import accept, pending
-from tests.git.helpers import has_code
+from tests.support.errors import refusal
 from tests.support.repos import commit_files, make_repo, write_files
 
 URL = "http://127.0.0.1:9/v1"
@@ -22,9 +21,7 @@ def paths(repo):
 
 
 def assert_needs_trust(repo, reason, **given):
-    with pytest.raises(
-        InputError, match=f"(?s){reason}.*agentflow trust", check=has_code("untrusted")
-    ):
+    with refusal("untrusted", f"(?s){reason}.*agentflow trust"):
         load_config(repo, **given)
     assert len(pending(paths(repo))) == 1
     accept(paths(repo))
@@ -125,9 +122,7 @@ def test_a_task_in_place_does_not_run_a_repositorys_command_unasked(repo):
         repo, {"agentflow.yaml": theirs, "f.yaml": "tasks: [{id: t, goal: x, in_place: true}]"}
     )
     flow = load_flow(repo / "f.yaml", {}).settings
-    with pytest.raises(
-        InputError, match=r"agentflow\.yaml:2: .*'a'", check=has_code("unsandboxed_command")
-    ):
+    with refusal("unsandboxed_command", r"agentflow\.yaml:2: .*'a'"):
         load_config(repo, flow=flow)
     assert load_config(repo, flow=flow, options={"agents": {"a": {"command": ["mine"]}}})
     commit_files(repo, {"agentflow.yaml": theirs.replace("[x]", "[x], sandbox: false")})
@@ -136,7 +131,7 @@ def test_a_task_in_place_does_not_run_a_repositorys_command_unasked(repo):
 
 def test_a_yes_is_remembered_for_this_repository_alone(repo, tmp_path):
     commit_files(repo, {"agentflow.yaml": "remote: origin"})
-    with pytest.raises(InputError, check=has_code("untrusted")):
+    with refusal("untrusted"):
         load_config(repo, confirm=lambda reasons: False)
     load_config(repo, confirm=lambda reasons: reasons == pending(paths(repo)))
     commit_files(repo, {"agentflow.yaml": "count: 2\nremote: 'origin'  # ours"})

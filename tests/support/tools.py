@@ -8,11 +8,6 @@ from agentflow.core.secrets import Secrets
 from agentflow.tools.toolbox import Toolbox
 
 
-def has_code(code):
-    """For the `check` of `pytest.raises`."""
-    return lambda error: error.code == code
-
-
 class Caller:
     def __init__(self, tools, *, secrets=(), granted=True, **options):
         self.events, self.asked = [], []

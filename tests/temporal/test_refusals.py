@@ -9,17 +9,17 @@ import pytest
 from agentflow import Project
 from agentflow.core import events as ev
 from agentflow.core.agent import RunInfo
-from agentflow.core.errors import InputError, RunHalted
+from agentflow.core.errors import RunHalted
 from agentflow.core.executor import TaskRequest
 from agentflow.core.plan import Task
 from agentflow.executors.temporal import policy
 from agentflow.git.repository import Repository
 from tests.support import cli
 from tests.support.errors import refusal
+from tests.support.ports import closed_address
 from tests.support.repos import git, make_config, make_repo
 from tests.support.runs import task
 from tests.support.waiting import until
-from tests.temporal.cluster import free_port
 
 FLOW = {
     "agents": {"echo": {"command": ["sh", "-c", "echo hello > hello.txt"]}},
@@ -35,7 +35,7 @@ def flow(tmp_path):
 
 @pytest.fixture
 def nowhere():
-    return f"127.0.0.1:{free_port()}"
+    return closed_address().removeprefix("http://")
 
 
 def python(folder, code):
@@ -48,7 +48,7 @@ import sys
 from agentflow.cli import main
 for sys.argv[1:] in (["run", {str(flow)!r}], ["clean"]):
     assert main() == 0
-assert not [name for name in sys.modules if "temporal" in name]
+assert not [name for name in sys.modules if name.startswith("temporalio")]
 """
     done = python(repo, code)
     assert done.returncode == 0, done.stderr
@@ -66,32 +66,29 @@ sys.exit(main())
 """
     done = python(repo, code)
     assert done.returncode == 2
-    assert "need the `temporal` extra" in done.stderr
+    assert "[missing_extra]" in done.stderr
 
 
 def test_bad_set_up_is_refused_and_leaves_no_run(repo, flow, nowhere):
-    def error_with(**settings):
-        with pytest.raises(InputError) as raised:
+    def assert_refused(code, naming, **settings):
+        with refusal(code, naming):
             Project(repo, **settings).run(flow)
         assert Project(repo).runs.all() == []
-        return str(raised.value)
 
     both = {"temporal": nowhere, "remote": str(repo)}
-    assert "need both" in error_with(temporal=nowhere)
-    assert "need both" in error_with(remote=str(repo))
-    assert f"server at {nowhere} cannot be used" in error_with(**both)
-    assert "failed on the remote /no/such.git" in error_with(
-        temporal=nowhere, remote="/no/such.git"
-    )
-    assert "cannot travel" in error_with(functions=[git], **both)
+    assert_refused("remote_unsupported", "--remote", temporal=nowhere)
+    assert_refused("remote_unsupported", "--temporal", remote=str(repo))
+    assert_refused("temporal_failed", nowhere, **both)
+    assert_refused("git_remote_failed", "/no/such.git", temporal=nowhere, remote="/no/such.git")
+    assert_refused("remote_unsupported", "Functions", functions=[git], **both)
     flow.write_text(json.dumps({**FLOW, "tasks": [task("hello", agent="echo", in_place=True)]}))
-    assert "in place: hello" in error_with(**both)
+    assert_refused("remote_unsupported", "hello", **both)
 
 
 def test_a_worker_with_no_server_says_so(repo, nowhere):
     done = cli.agentflow(repo, "worker", "--temporal", nowhere, "--remote", ".")
     assert done.returncode == 2
-    assert f"server at {nowhere} cannot be used" in done.stderr
+    assert nowhere in done.stderr and "[temporal_failed]" in done.stderr
     assert len(done.stderr.splitlines()) == 2
 
 

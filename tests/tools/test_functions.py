@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field
 
-from agentflow.core.errors import InputError
 from agentflow.tools.functions import folder_tools, function_tool
+from tests.support.errors import refusal
 from tests.support.repos import write_files
-from tests.support.tools import Caller, has_code
+from tests.support.tools import Caller
 
 
 @dataclass
@@ -65,9 +65,9 @@ async def test_a_function_that_exits_does_not_end_the_run():
 def test_what_cannot_be_a_tool_is_refused_by_name():
     def connect(thread: threading.Thread): ...
 
-    with pytest.raises(InputError, match="tool connect", check=has_code("bad_tool_parameters")):
+    with refusal("bad_tool_parameters", "tool connect"):
         function_tool(connect)
-    with pytest.raises(InputError, match="<lambda>", check=has_code("bad_tool_name")):
+    with refusal("bad_tool_name", "<lambda>"):
         function_tool(lambda: 1)
 
 
@@ -107,5 +107,5 @@ async def test_a_folders_files_can_share_code(root):
 )
 def test_a_bad_folder_is_bad_input(root, sources, code, names):
     write_files(root, sources)
-    with pytest.raises(InputError, match=names, check=has_code(code)):
+    with refusal(code, names):
         folder_tools(root / "t")

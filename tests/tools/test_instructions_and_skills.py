@@ -1,10 +1,10 @@
 import pytest
 
-from agentflow.core.errors import InputError
 from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.skills import find_skills, skill_tool
+from tests.support.errors import refusal
 from tests.support.repos import write_files
-from tests.support.tools import Caller, has_code
+from tests.support.tools import Caller
 
 
 def skill(name, description="Does a thing."):
@@ -65,7 +65,7 @@ async def test_skills_are_offered_by_description_and_loaded_on_request(root, tmp
     assert await caller.ok("skill", name="d", file="notes/more.md") == "More."
     assert "Skills: a, b, c, d." in await caller.fails("skill", "unknown_skill", name="e")
     assert [each.name for each in find_skills(root, user, ["c"])] == ["c"]
-    with pytest.raises(InputError, match="named e", check=has_code("unknown_skill")):
+    with refusal("unknown_skill", "named e"):
         find_skills(root, user, ["e"])
 
 

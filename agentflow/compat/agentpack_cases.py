@@ -6,14 +6,18 @@ from typing import Any
 
 from pydantic import Field
 
-from agentflow.evals.schema import JudgeSpec
 from agentflow.settings.cross_validation import role_name
 from agentflow.settings.document import Document
 from agentflow.settings.schema import Section
 from agentflow.settings.validation import validate
 
 
-class _AgentpackCase(Section):
+class _Judge(Section):
+    criteria: str
+    min_score: float | None = None
+
+
+class _Case(Section):
     name: str
     query: str
     expect_specialists: list[str] = []
@@ -23,11 +27,11 @@ class _AgentpackCase(Section):
     expect_no_delegation: bool = False
     min_tool_calls: dict[str, int] = {}
     budget_s: float = Field(default=300, gt=0)
-    judge: JudgeSpec | None = None
+    judge: _Judge | None = None
 
 
-class _AgentpackFile(Section):
-    cases: list[_AgentpackCase]
+class _CasesFile(Section):
+    cases: list[_Case]
 
 
 def recognises(data: Any) -> bool:
@@ -36,11 +40,11 @@ def recognises(data: Any) -> bool:
 
 
 def translate(document: Document) -> Document:
-    cases = validate(_AgentpackFile, document, foreign=True).cases
+    cases = validate(_CasesFile, document, foreign=True).cases
     return Document(document.name, {"cases": list(map(_translated, cases))}, document.lines)
 
 
-def _translated(case: _AgentpackCase) -> dict[str, Any]:
+def _translated(case: _Case) -> dict[str, Any]:
     return {
         "name": case.name,
         "task": case.query,
@@ -53,5 +57,5 @@ def _translated(case: _AgentpackCase) -> dict[str, Any]:
             "min_tool_calls": case.min_tool_calls,
         },
         "budget": {"warn_seconds": case.budget_s, "seconds": 2 * case.budget_s},
-        "judge": case.judge,
+        "judge": case.judge and case.judge.model_dump(exclude_none=True),
     }
