@@ -24,7 +24,7 @@ def show_results(report: Report, *, brief: bool = False) -> None:
         table([("!", "bold yellow"), (caveat, "yellow")] for caveat in found)
     if report["tasks"]:
         say()
-        _show_tasks(report["tasks"], brief)
+        _show_tasks(report, brief)
     if report["answer"]:
         say()
         _show_answer(report["answer"])
@@ -104,8 +104,10 @@ def _flagged_files(flagged: FileGroup) -> str:
     return f"Written by {flagged['task']}, but not committed: {files}. Saved in {flagged['place']}"
 
 
-def _show_tasks(tasks: list[TaskReport], brief: bool) -> None:
-    failed = [task for task in tasks if task["status"] == "failed"]
+def _show_tasks(report: Report, brief: bool) -> None:
+    # In a run that succeeded, a failed task is a part whose failure was dealt with.
+    tasks, succeeded = report["tasks"], report["status"] == "succeeded"
+    failed = [task for task in tasks if task["status"] == "failed" and not succeeded]
     crowded = brief and len(tasks) > _MOST_ROWS
     rows = map(_task_row, failed if crowded else tasks)
     table(rows, ("  Task", "State", "Tokens", "Time", "Result"), wrap=False)

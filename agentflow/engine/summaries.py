@@ -47,6 +47,8 @@ def plain_answer(state: RunState) -> str:
     """The summaries of the tasks that no other needs, for when no supervisor writes an answer."""
     needed = {need for one in state.tasks.values() for need in one.task.needs}
     last = [one for name, one in state.tasks.items() if name not in needed and one.summary]
+    # An agent that had parts of its task run has answered for them.
+    last = [one for one in last if not (whole := state.whole_of(one.task)) or whole.task.for_each]
     if len(last) == 1:
         return last[0].summary
     return "\n\n".join(f"**{one.task.id}**: {one.summary}" for one in last)

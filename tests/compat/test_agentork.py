@@ -335,7 +335,7 @@ def test_generator_verifier_roles_loop_for_max_rounds(here, verdict, status):
     assert (here.run(flow).status, here.log) == (status, [*"gvgv"])
 
 
-def stopped_at(here, flow, commands, inputs=None):
+def stopped_at(here, flow, commands, inputs=None, move_to=None):
     """Stop the run while that many-th command is running."""
     cues = Cues()
 
@@ -347,6 +347,8 @@ def stopped_at(here, flow, commands, inputs=None):
     assert here.run(flow, inputs, cues).status == "interrupted"
     with (here.folder / "log").open("a") as log:
         log.write("resumed\n")
+    if move_to:
+        here.folder = here.folder.rename(move_to)
     return here.finish(Project(here.folder).resume())
 
 
@@ -359,6 +361,31 @@ def test_a_stop_ends_the_command_and_a_resume_repeats_no_node_or_item(here):
     )
     ran = stopped_at(here, flow, 3, {"seed": 7})
     assert (here.log, got(ran, "c")) == (["a", "1", "resumed", "2", "c"], {"payload": 7})
+
+
+def listing_items(count):
+    return node("a", f"say(tasks=[{{'id': n}} for n in range({count})])", to=[state("tasks")])
+
+
+def test_items_keep_their_inputs_when_the_repository_moves(repo, tmp_path):
+    here, code = Place(repo), "wait_for('resumed'); log(str(given['id']))"
+    flow = workflow(listing_items(3), node("b", code, parallelism={"limit": 1}))
+    ran = stopped_at(here, flow, 2, move_to=tmp_path / "moved")
+    assert (ran.status, here.log) == ("succeeded", ["resumed", "0", "1", "2"])
+
+
+def test_an_item_reads_a_file_as_the_item_before_left_it(here):
+    (here.folder / "n").write_text("0")
+    code = "n = given['payload']; log(str(n)); open('n', 'w').write(str(n + 1))"
+    counter = node("b", code, source("file", path="n"), parallelism={"limit": 1})
+    here.run(workflow(listing_items(3), counter))
+    assert here.log == ["0", "1", "2"]
+
+
+def test_the_answer_is_the_nodes_and_not_its_items(here):
+    code = "assert given['id'] != 1, 'It broke.'"
+    ran = here.run(workflow(listing_items(3), node("b", code, parallelism={"limit": 1})))
+    assert ran.report["answer"] == ran.tasks["b"]["summary"]
 
 
 def test_a_loop_resumes_at_its_round(here):

@@ -118,19 +118,19 @@ class _NodeRunner:
         return [one for one in items if one.get("target_node") in (None, step.node)]
 
     async def _fan_out(self, step: Step, iteration: int, items: list[Data], extra: Data) -> Data:
-        """Each item becomes a task of its own, whose input names the file that is written here."""
+        """Each item becomes a task. What they share is in a file, to keep the journal small."""
         assert step.parallelism
         session, limit = self.turn.session, min(step.parallelism.limit, self.config.settings.count)
         outputs = [self.finished.get(f"{step.node}:{iteration}-{n}") for n in range(len(items))]
         waiting = [number for number, output in enumerate(outputs) if output is None]
         size, failures = limit if step.parallelism.mode == "fixed" else len(items), []
+        known = {"items": items, "common": self._common_input(step, extra)}
+        _write_json(self._folder(step) / f"items-{iteration}.json", known)
 
         def part(number: int) -> Task:
-            file = self._folder(step) / f"input-{iteration}-{number}.json"
-            _write_json(file, {**self._input(step, items[number]), **extra})
             name = items[number].get("id")
             goal = headline(f"Item {number + 1 if name is None else name} of {step.node}", 200)
-            given = {"node": step.node, "file": str(file), "item": {"id": name}}
+            given = {"node": step.node, "iteration": iteration, "number": number}
             whole = replace(session.task, needs=(), on_error="continue")
             return replace(whole, goal=goal, input=given, limit=limit)
 
@@ -148,11 +148,16 @@ class _NodeRunner:
             raise TaskFailed(cause, output={"results": outputs}, code="parts_failed")
         return {"results": outputs}
 
-    async def run_item(self, node: str, file: str, item: Data) -> Data:
+    async def run_item(self, node: str, iteration: int, number: int) -> Data:
         repeat = self.node_task.repeat
         steps = [*self.node_task.steps, *(repeat.exhausted if repeat else [])]
         step = next(step for step in steps if step.node == node)
-        output = await self._run_command(step, item, _read(Path(file)), Path(file))
+        listed = self._folder(step) / f"items-{iteration}.json"
+        if not isinstance(known := _read(listed), dict):
+            raise TaskFailed(f"{listed} is missing or damaged.", code="damaged_run")
+        item, file = known["items"][number], listed.with_name(f"input-{iteration}-{number}.json")
+        given = self._input(step, item, known["common"])
+        output = await self._run_command(step, item, given, _write_json(file, given))
         self._write_files(step, item, output, each=True)
         return output
 
@@ -160,7 +165,7 @@ class _NodeRunner:
         name = f"{step.node}:{iteration}"
         if name in self.finished:
             return dict(self.finished[name])
-        given = {**self._input(step, {}), **extra}
+        given = self._input(step, {}, self._common_input(step, extra))
         file = _write_json(self._folder(step) / "input.json", given)
         output = await self._run_command(step, {}, given, file)
         if self.node_task.repeat:
@@ -191,23 +196,33 @@ class _NodeRunner:
 
         return _output(step, await with_retries(runs.retries, attempt))
 
-    def _input(self, step: Step, item: Data) -> Data:
+    def _common_input(self, step: Step, extra: Data) -> Data:
+        """The parts of the input that are the same for each item."""
         if step.sources:
-            taken = [self._take(source, step, item) for source in step.sources]
+            taken = [self._take(source, step) for source in step.sources]
         else:
             taken = [self.outputs[node] for node in step.upstream if node in self.outputs][-1:]
+        shared = {name: self.state[name] for name in SHARED_INPUTS if name in self.state}
+        return {"taken": taken, "shared": shared, "extra": extra}
+
+    def _input(self, step: Step, item: Data, common: Data) -> Data:
+        """A file is read only now, since an earlier item may have written it."""
+        taken = list(common["taken"])
+        for index, source in enumerate(step.sources):
+            if source.kind == "file":
+                taken[index] = _read(self._path(source.path or "", step, item))
         values = [value for value in taken if value is not None]
         payload: Any = values[0] if len(values) == 1 else values or {}
-        given = {**item, **(payload if isinstance(payload, dict) else {"payload": payload})}
-        return {**{name: self.state[name] for name in SHARED_INPUTS if name in self.state}, **given}
+        given = payload if isinstance(payload, dict) else {"payload": payload}
+        return {**common["shared"], **item, **given, **common["extra"]}
 
-    def _take(self, source: Source, step: Step, item: Data) -> Any:
+    def _take(self, source: Source, step: Step) -> Any:
         if source.kind == "literal":
             return source.value
         if source.kind == "state":
             return self.state.get(source.slot or "")
         if source.kind == "file":
-            return _read(self._path(source.path or "", step, item))
+            return None
         outputs = [self.outputs.get(node) for node in source.named(step.upstream)]
         values = [_field(output, source.field) for output in outputs]
         if source.kind == "upstream" and len(values) == 1:
@@ -292,7 +307,7 @@ def _read(path: Path) -> Any:
 def _write_json(path: Path, value: Data) -> Path:
     try:
         data = json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
-        # After a resume, an item's command may be reading the file already.
+        # After a resume, an item may be reading the file already.
         if not (path.is_file() and path.read_bytes() == data):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
