@@ -1,6 +1,7 @@
 """A run as server-sent events: its journal for scripts, and its state for the page."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from copy import copy
@@ -35,7 +36,15 @@ async def state_updates(run: StoredRun, start: RunStarted, after: int) -> AsyncI
         if caught_up and (tracker.has_changed or not live):
             update |= await asyncio.to_thread(tracker.changes, live)
         if any(update.values()):
-            yield f"data: {to_json(update)}\n\n".encode()
+            yield f"data: {_strict_json(update)}\n\n".encode()
+
+
+def _strict_json(value: object) -> str:
+    """A command's output may hold NaN, which Python reads and a browser does not."""
+    text = to_json(value)
+    if "NaN" in text or "Infinity" in text:
+        return to_json(json.loads(text, parse_constant=lambda _: None))
+    return text
 
 
 class _StateTracker:

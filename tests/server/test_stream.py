@@ -57,6 +57,13 @@ def test_the_state_is_the_reports_and_then_only_what_changes(server):
     assert state["approvals"] == [{"id": "1", "task": "a", "subject": "May I?"}]
 
 
+def test_the_state_is_json_that_a_browser_reads(server):
+    output = {"score": float("nan"), "name": "NaN"}
+    run = ended_run(server.runs, [ev.TaskFinished(task="a", status="answered", output=output)])
+    (update,) = server.state_updates(run.id, after=0)
+    assert update["events"][-1]["output"] == {"score": None, "name": "NaN"}
+
+
 @pytest.mark.slow
 def test_stalled_readers_hold_little_and_stop_nothing(site, server):
     def stall(run):
