@@ -33,15 +33,20 @@ def approve(
 def answer(
     given: Annotated[list[str], argument("[RUN] TEXT", "The run (the newest), and your answer.")],
 ) -> None:
-    """It answers the oldest question, and approves nothing. To a plan, it means "revise it so"."""
+    """It answers the oldest question. Words approve nothing, and to a plan mean "revise it so"."""
     *run, text = given
     if len(run) > 1:
         raise UsageError(f"Unexpected argument {text!r}.", 'Quote the whole answer: "TEXT".')
-    if not run and any(text == one.id for one in runs().all()):
+    if not run and any(_names_run(text, one.id) for one in runs().all()):
         raise UsageError("The answer is missing.", f'Write agentflow answer {text} "TEXT".')
     stored = runs().find(*run)
     say(("Answered: ", "green"), stored.answer(text).subject)
     _suggest_resume(stored)
+
+
+def _names_run(text: str, run: str) -> bool:
+    """A short number, such as 2, is taken for an answer and not for the start of an id."""
+    return run.endswith(f"-{text}") or (len(text) >= len("YYYYMMDD") and run.startswith(text))
 
 
 def _suggest_resume(stored: StoredRun) -> None:

@@ -112,6 +112,7 @@ class _ApprovalPrompt:
         self._asked.add(asked.approval)
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier is no answer.
         say(("\n" + asked.subject, "bold"), err=True)
+        say(("You can also answer in words, which approve nothing.", "dim"), err=True)
         question = f"Approve {asked.task or 'the plan'}? [y/N] "
         console(err=True).print(text((question, "bold yellow")), end="")
 
@@ -122,9 +123,8 @@ class _ApprovalPrompt:
         if self._open not in pending:  # It was answered elsewhere, or has expired.
             say(err=True)
         elif can_ask() and select.select([sys.stdin], [], [], 0)[0]:
-            granted = sys.stdin.readline().strip().lower() in ("y", "yes")
             with suppress(InputError):
-                self._run.approve(granted, self._open.approval)
+                self._run.answer(sys.stdin.readline().strip() or "no", self._open.approval)
         else:
             return True
         self._open = None

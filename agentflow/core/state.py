@@ -17,6 +17,7 @@ class TaskState:
     """A task that is added to the plan again gets a new one."""
 
     task: Task
+    added: int = 0  # The `seq` of the event that added it.
     status: TaskStatus = "pending"
     code: str | None = None
     tries: int = 1
@@ -197,7 +198,7 @@ class RunState:
         for task in event.tasks:
             before = self.tasks.get(task.id) or TaskState(task)
             tries = before.tries + (before.started is not None)
-            self.tasks[task.id] = TaskState(task, tries=tries, usage=before.usage)
+            self.tasks[task.id] = TaskState(task, event.seq, tries=tries, usage=before.usage)
 
 
 def replay(events: list[ev.Event]) -> RunState:

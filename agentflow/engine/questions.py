@@ -45,9 +45,11 @@ class Questions:
                 )
             )
 
-    def withdraw_all(self) -> None:
+    def withdraw(self, task: str | None = None) -> None:
+        """Close the task's open questions, or all of them, so that no answer goes astray."""
         for question in self._state.open_questions:
-            self.answer(Answer(approval=question.approval), withdrawn=True)
+            if task in (None, question.task):
+                self.answer(Answer(approval=question.approval), withdrawn=True)
 
     def _take_abandoned(self, task: str | None, subject: str) -> str | None:
         for question in self._abandoned:

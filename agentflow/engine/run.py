@@ -141,7 +141,7 @@ async def _ask_about_plan(context: RunContext, tasks: list[Task], origin: str) -
 
 
 def _record_verdict(context: RunContext, verdict: Verdict) -> ev.RunFinished:
-    context.questions.withdraw_all()
+    context.questions.withdraw()
     for kind, tests in verdict.tests.items():
         if not set(tests) <= set(context.state.flagged_tests.get(kind, ())):
             context.emit(ev.TestsFlagged(kind=kind, tests=tests))

@@ -34,7 +34,7 @@ class TaskRunner:
             self.finish(state, "skipped", outcome, code="need_failed")
             return
         try:
-            await self._require_approval(state.task)
+            await self._require_approval(state)
             await (self._run_for_each(state) if state.task.for_each else self._run_attempts(state))
         except TaskFailed as failure:
             self.finish(state, "failed", Outcome(str(failure), failure.output), code=failure.code)
@@ -67,6 +67,7 @@ class TaskRunner:
                 worktree=None if status in SUCCEEDED else state.worktree,
             )
         )
+        self._context.questions.withdraw(state.task.id)
         if status != "skipped":
             goal, summary = headline(state.task.goal, 200), clip(outcome.summary, _MEMORY_CHARS)
             self._context.memories.remember(f"{goal} ({status}): {summary}")
@@ -122,13 +123,16 @@ class TaskRunner:
         outcome = Outcome(f"All {len(parts)} parts are done.", {"results": results})
         self.finish(state, "merged" if merged else "answered", outcome)
 
-    async def _require_approval(self, task: Task) -> None:
-        settings = self._context.settings
+    async def _require_approval(self, state: TaskState) -> None:
+        task, settings, answers = state.task, self._context.settings, self._context.state.answers
         roles = expand_roles(settings, [task.agent or settings.agent or ""])
         if not (task.approval or (not task.for_each and any(role.approval for role in roles))):
             return
         # The supervisor may use the id again, for another goal.
-        name = f"task-{task.id}-{crc32(ascii(task.goal).encode()):x}"
+        name = first = f"task-{task.id}-{crc32(ascii(task.goal).encode()):x}"
+        # Only a yes or a no still holds for a task that has been planned again.
+        while (old := answers.get(name)) and (old.text or old.withdrawn) and old.seq < state.added:
+            name = f"{first}-{old.seq}"
         subject = f"Start task {task.id}: {plan_expansion.known_goal(self._context, task)}"
         answer = await self._context.questions.ask(task.id, subject, name)
         if not answer.granted:

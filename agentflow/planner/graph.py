@@ -8,6 +8,7 @@ from langgraph.graph import END, START, StateGraph
 
 from agentflow.core import events as ev
 from agentflow.core.errors import TaskFailed
+from agentflow.core.text import listing
 from agentflow.planner.checkpoint import restore, save
 from agentflow.planner.conversation import Plan, Planner
 from agentflow.store.journal import Journal
@@ -46,9 +47,16 @@ class Supervisor:
         return str(end["answer"])
 
     async def _plan(self, state: GraphState) -> GraphState:
-        if feedback := state.get("feedback"):
-            return self._record(await self.planner.revise(feedback, self.journal.state.tasks))
-        return self._record(await self.planner.plan())
+        run, feedback = self.journal.state, state.get("feedback")
+        if not feedback:
+            return self._record(await self.planner.plan())
+        if not run.tasks:
+            return self._record(await self.planner.revise(feedback, {}))
+        decided = await self._decide(lambda: self.planner.revise(feedback, run.tasks))
+        if decided["answer"] is not None and (plan := state["plan"]):
+            names = listing([task.id for task in plan.tasks])
+            self._warn(f"Not done: {names}. You sent that plan back, and no other was made.")
+        return decided
 
     async def _work(self, state: GraphState) -> GraphState:
         assert state["plan"]
@@ -56,16 +64,26 @@ class Supervisor:
 
     async def _review(self, state: GraphState) -> GraphState:
         run = self.journal.state
-        if run.review is not None:  # It was written just before an interruption.
-            return {"answer": run.review}
-        outcomes = await self.describe_outcomes(self.planner.window.share(0.3, 200_000))
-        try:
+
+        async def review() -> Plan | str:
+            outcomes = await self.describe_outcomes(self.planner.window.share(0.3, 200_000))
             may_plan = len(run.plans_run) < MAX_PLANS
-            return self._record(await self.planner.review(outcomes, run.tasks, may_plan=may_plan))
+            return await self.planner.review(outcomes, run.tasks, may_plan=may_plan)
+
+        return await self._decide(review)
+
+    async def _decide(self, ask_model: Callable[[], Awaitable[Plan | str]]) -> GraphState:
+        """Tasks have run, so their work gets its verdict even if the model decides nothing."""
+        if (answer := self.journal.state.review) is not None:  # It came before an interruption.
+            return {"answer": answer}
+        try:
+            return self._record(await ask_model())
         except TaskFailed as failure:
-            text = f"The supervisor wrote no review. {failure}"
-            self.journal.emit(ev.Remark(text=text, level="warning"))
+            self._warn(f"The supervisor wrote no review. {failure}")
             return self._record("")
+
+    def _warn(self, text: str) -> None:
+        self.journal.emit(ev.Remark(text=text, level="warning"))
 
     def _record(self, decision: Plan | str) -> GraphState:
         run = self.journal.state

@@ -117,7 +117,7 @@ def cancel(run: StoredRun) -> Report:
 
 def answer(run: StoredRun, granted: bool | None, approval: str | None, text: str | None) -> str:
     """It returns once a live run has the answer, so that nobody sees the question again."""
-    if text is None:
+    if text is None or (not text and granted is not None):  # Models fill in every parameter.
         asked = run.approve(granted is not False, approval)
     elif granted:
         cause = "An answer in words approves nothing."

@@ -30,6 +30,7 @@ from agentflow.store.report_cache import load_report, save_report, stamp
 POLL_SECONDS = 0.1
 _LOCK_TRIES = 20
 _STOP_SECONDS = 60
+_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 Verify = Callable[[list[Report]], None]  # Corrects reports by what git holds now.
 Warn = Callable[[str], None]  # Is told of each damaged file that is read.
@@ -219,8 +220,10 @@ class StoredRun:
         return self._answer(Answer(granted, approval=approval))
 
     def answer(self, text: str, approval: str | None = None) -> ev.ApprovalAsked:
-        """Like `approve`, but in words."""
+        """Like `approve`, but in words. A bare yes or no counts as one."""
         _require_text(text)
+        if (word := text.strip().rstrip(".!").lower()) in _YES_OR_NO:
+            return self.approve(_YES_OR_NO[word], approval)
         return self._answer(Answer(text=text, approval=approval))
 
     def stop_if_live(self) -> None:

@@ -2,16 +2,19 @@
 
 import json
 
+import pytest
+
 from agentflow import Project
 from agentflow.core import events as ev
 from agentflow.core.commands import Answer, Stop
+from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow
-from tests.support.model_server import plan
+from tests.support.model_server import ModelServer, by_task, plan
 from tests.support.runs import Cues, bash, deploy, resume, run_flow, task, write
 
 
 class Answering(Cues):
-    """Sends the next of these commands each time that a question is asked."""
+    """Sends the next of these commands each time that a question is asked. None sends nothing."""
 
     def __init__(self, *commands):
         super().__init__()
@@ -19,8 +22,8 @@ class Answering(Cues):
 
     def __call__(self, event):
         super().__call__(event)
-        if isinstance(event, ev.ApprovalAsked):
-            self.run.stored.submit(next(self._commands))
+        if isinstance(event, ev.ApprovalAsked) and (command := next(self._commands)):
+            self.run.stored.submit(command)
 
 
 def test_words_have_the_supervisor_revise_its_plan_as_often_as_it_takes(repo):
@@ -81,3 +84,69 @@ def test_words_do_not_approve_a_flow(repo):
     ran = run_flow(repo, [task("a")], cues=Answering(Answer(text="Skip a.")), review_plan=True)
     assert (ran.status, ran.report["code"], ran.requests) == ("failed", "declined", [])
     assert "Skip a." in ran.report["reason"]
+
+
+def test_a_task_that_is_planned_again_after_words_asks_again(repo):
+    guarded = task("a", agent="dba")
+    script = {
+        None: [plan(guarded), plan(task("b"), {**guarded, "needs": ["b"]}), "Done."],
+        "a": ["Dropped."],
+        "b": ["Backed up."],
+    }
+    cues = Answering(Answer(text="Take a backup first."), Answer(granted=True))
+
+    ran = deploy(repo, script, cues=cues, agents={"dba": {"approval": True}})
+
+    assert (ran.status, ran.statuses) == ("succeeded", {"a": "answered", "b": "answered"})
+
+
+def test_a_cancelled_tasks_question_is_withdrawn_and_asked_again_when_it_returns(repo):
+    cues = Answering(None, Answer(granted=True))
+    replies = iter(["<blocked>No.</blocked>", "Fine."])
+    script = {
+        None: [plan(task("guarded", agent="dba"), task("bad")), plan(task("bad")), "Done."],
+        "bad": [cues.after(ev.ApprovalAsked, "guarded", lambda _: next(replies))],
+        "guarded": ["Done."],
+    }
+
+    ran = deploy(repo, script, cues=cues, fail_fast=True, agents={"dba": {"approval": True}})
+
+    answers = [(one.withdrawn, one.granted) for one in ran.of_type(ev.ApprovalAnswered)]
+    assert answers == [(True, False), (False, True)]
+    assert (ran.statuses["guarded"], ran.report["declined"]) == ("answered", [])
+
+
+@pytest.mark.parametrize("replies", [["I will revise it."], [""] * 3])
+def test_merged_work_gets_its_verdict_when_a_later_plan_is_sent_back_in_vain(repo, replies):
+    script = {None: [plan(task("a")), plan(task("extra")), *replies], "a": [write("a", "a"), "Ok."]}
+    cues = Answering(Answer(granted=True), Answer(text="Make it smaller."))
+
+    ran = deploy(repo, script, cues=cues, review_plan=True, check="test -f a")
+
+    assert (ran.status, ran.report["verified"], list(ran.tasks)) == ("succeeded", True, ["a"])
+    assert "extra" in ran.report["warnings"][-1]
+
+
+def test_the_answer_command_takes_a_bare_yes_as_one_and_no_id_as_words(repo):
+    script = {None: [plan(task("a")), "Done."], "a": ["Looked."]}
+    run = deploy(repo, script, cues=Answering(Stop()), review_plan=True).report["run"]
+
+    for name in (run, run[:15], run[-4:]):
+        assert "[bad_usage]" in agentflow(repo, "answer", name).stderr
+    assert agentflow(repo, "answer", "Yes.").returncode == 0
+
+    assert resume(repo, script, cues=Cues()).statuses == {"a": "answered"}
+
+
+def test_words_at_the_terminals_prompt_revise_the_plan(repo):
+    script = {None: [plan(task("old")), plan(task("new")), "Done."], "new": ["Looked."]}
+    with (
+        ModelServer(by_task(script)) as server,
+        Terminal(repo, "deploy", "-t", "Look.", "--review-plan", env=server.env) as terminal,
+    ):
+        terminal.expect("[y/N]")
+        terminal.type("Call it new.\n")
+        terminal.expect("Do new.")
+        assert agentflow(repo, "approve").returncode == 0
+        assert terminal.finish() == 0
+    assert "Call it new." in server.requests[1].last

@@ -111,6 +111,13 @@ async def test_an_answer_in_words_is_queued(site):
     assert run.commands.waiting() == [Answer(text="Split it.", approval="1")]
 
 
+async def test_empty_words_beside_a_yes_are_no_words(site):
+    run = ended_run(site.server.runs, [ev.ApprovalAsked(approval="1", subject="Run this plan")])
+    async with over_http(site) as session:
+        await use(session, "approve", run=run.id, granted=True, text="")
+    assert run.commands.waiting() == [Answer(granted=True, approval="1")]
+
+
 def test_the_skill_loads_and_names_only_real_commands(tmp_path):
     top = Path(__file__).parents[2]
     assert [skill.name for skill in find_skills(tmp_path, top, None)] == ["agentflow"]
