@@ -119,6 +119,7 @@ def test_with_no_worker_the_run_says_so_and_waits_for_one(cluster, repo, flow):
     worker.process.terminate()
     assert worker.process.wait() == 0, worker.log
     assert list(worker.home.glob("projects/*/worktrees/*")) == []
+    assert git(worker.home / "workers/worker-1/clone", "rev-parse", "refs/heads/fetched")
 
 
 def test_spellings_of_one_remote_share_a_queue(tmp_path):

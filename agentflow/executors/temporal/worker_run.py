@@ -109,7 +109,7 @@ class WorkerRun:
             await in_thread(self._repo.exempt_committed_secrets, base)
             self._unsearched_base = None
         # With a ref to offer, the next fetch brings only what is new.
-        mark = ("request-ref", "refs/heads/fetched", str(newest))
+        mark = ("update-ref", "refs/heads/fetched", str(newest))
         await in_thread(self._repo.git.run, *mark, accept=ANY_STATUS)
 
     async def _run_task(self, request: TaskRequest, engine: _RemoteEngineClient) -> TaskResult:
@@ -133,9 +133,8 @@ class WorkerRun:
         """Send unfinished work to the task's branch."""
         if work := await self._executor.commit_unfinished(key):
             commit, saved = work
-            await engine.channel.call(
-                "listen"
-            )  # A worker that was given up on pushes nothing more.
+            # This raises for a worker that was given up on, which must push nothing more.
+            await engine.channel.call("listen")
             await engine.keep(commit, saved.commit)
 
 
