@@ -21,8 +21,8 @@ from agentflow.engine.run import execute
 from agentflow.engine.start import create_run, create_spec
 from agentflow.flows.load import load_flow
 from agentflow.git.apply import apply
+from agentflow.git.apply_plan import run_result
 from agentflow.git.checkout import Checkout
-from agentflow.git.merge_plan import run_result
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.planner.conversation import Plan

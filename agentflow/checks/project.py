@@ -58,10 +58,10 @@ class Comparisons:
 
 
 class ProjectChecks:
-    """Unless a check is fixed, the checks are detected on each tree, so that new tests run too."""
+    """Unless a check is pinned, the checks are detected on each tree, so that new tests run too."""
 
     def __init__(self, runner: CheckRunner, *, enabled: bool = True) -> None:
-        self.fixed: CheckCommand | None = None
+        self.pinned: CheckCommand | None = None
         self.by_model = False
         self._runner = runner
         self._enabled = enabled
@@ -72,12 +72,12 @@ class ProjectChecks:
         self._confirmed: dict[str, set[str]] = defaultdict(set)
         self._accepted: dict[tuple[str, str], Comparisons] = {}
 
-    def fix(self, check: CheckCommand, *, by_model: bool = False) -> None:
-        self.fixed, self.by_model = check, by_model
+    def pin(self, check: CheckCommand, *, by_model: bool = False) -> None:
+        self.pinned, self.by_model = check, by_model
 
     async def at(self, commit: str) -> list[CheckCommand]:
-        if self.fixed or not self._enabled:
-            return [self.fixed] if self.fixed else []
+        if self.pinned or not self._enabled:
+            return [self.pinned] if self.pinned else []
         found = await in_thread(self._find, commit, self._kinds)
         if self._by_task_runner is None:
             self._by_task_runner = any(check.by_task_runner for check in found)

@@ -12,7 +12,7 @@ from agentflow.cli.results import caveats
 from agentflow.core.events import CheckStarted, Event
 from agentflow.core.report import Report, base_and_branch
 from agentflow.core.text import headline
-from agentflow.git.merge_plan import preview, run_result
+from agentflow.git.apply_plan import preview, run_result
 
 if TYPE_CHECKING:
     from agentflow.api import Project

@@ -57,7 +57,7 @@ class Answer:
     granted: bool = False
     text: str = ""
     approval: str | None = None  # The question's id. By default, the oldest that waits.
-    kind: Literal["approve"] = "approve"  # Queues of every format have it under this name.
+    kind: Literal["approve"] = "approve"  # Stored runs have it under this name.
 
 
 StartCommand = Deploy | RunFlow | Resume  # `Project.start` takes these.

@@ -96,7 +96,7 @@ class RunState:
     questions: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     updated: float = 0.0
-    paused: float = 0.0  # The seconds before each resume, in which no process worked on the run.
+    downtime: float = 0.0  # The seconds between each interruption and its resume.
 
     @property
     def plan(self) -> dict[str, Task]:
@@ -128,13 +128,17 @@ class RunState:
         parent = self.tasks.get(task.parent or "")
         return parent if parent and parent.task.depth == task.depth else None
 
+    def was_replaced(self, task: TaskState) -> bool:
+        """Whether the plan has got a new task by that name."""
+        return self.tasks[task.task.id] is not task
+
     def clock(self, time: float) -> float:
         """The seconds of work up to `time`. The wait before a resume does not count."""
-        return max(time - self.start.time - self.paused, 0)
+        return max(time - self.start.time - self.downtime, 0)
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.RunResumed):
-            self.paused += event.time - (self.updated or self.start.time)
+            self.downtime += event.time - (self.updated or self.start.time)
         self.updated = event.time
         self._apply_to_run(event)
         self._apply_to_findings(event)

@@ -32,7 +32,7 @@ class Tests:
     detect: Callable[[ProjectFiles], tuple[str, str] | None] = lambda project: None
     # `prepare` and `read` are called for every check, since any command may start the runner.
     prepare: Callable[[CheckScript], None] = lambda check: None
-    # Is given what the check printed. Each result that is not None names all of a runner's tests.
+    # Is given what the check printed. It returns all results of each runner, or None.
     read: Callable[[CheckScript, str], Iterable[Results | None]] = lambda check, log: ()
     none_found: Regex = ""  # What the runner prints when there are no tests.
     stopped_early: Regex = ""  # What it prints when it leaves tests out after a failure.
@@ -99,7 +99,7 @@ class Toolchain:
     """What the ecosystem's programs need of the sandbox."""
 
     passed_variables: Regex = ""  # The user's variables that a sandbox gets.
-    index_variables: Regex = ""  # Those of them that name an index, without INDEX or REGISTRY.
+    index_variables: Regex = ""  # Those that name an index. *INDEX* and *REGISTRY* always do.
     hidden_variables: Regex = ""  # Those that a worker does not get even without a sandbox.
     proxy_prefix: Regex = ""  # Comes before `proxy` or `https_proxy` in the user's variables.
     proxy_variables: Sequence[str] = ()  # They override a proxy in the package manager's settings.

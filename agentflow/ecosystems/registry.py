@@ -21,7 +21,7 @@ _MODULES = (
     "dotnet",
     "cmake",
     "make",
-    "other",
+    "other",  # It stays last, since it is the one for unknown files.
 )
 
 

@@ -27,7 +27,7 @@ _LESSON_CHARS = 600
 class Attempt:
     """Has an executor work on a task, and submits the result to the merge queue.
 
-    A rejection is saved to the checkpoint, where the executor finds it and asks for a repair.
+    A rejection is saved to the checkpoint, where `run_turns` finds it and asks for a repair.
     The executor calls back through the methods of `EngineClient`.
     """
 
@@ -96,7 +96,8 @@ class Attempt:
                     parse_new_tasks(proposed, context.settings, task, context.state.plan)
             except PlanError as problem:
                 reason = "its <new_tasks> cannot be run"
-                await self._reject(Rejection(reason, str(problem), True, code="bad_new_tasks"))
+                refused = Rejection(reason, str(problem), of_new_tasks=True, code="bad_new_tasks")
+                await self._reject(refused)
 
     async def work_and_score(self) -> tuple[float, ...]:
         """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""

@@ -60,7 +60,7 @@ class Gate:
     def choose(self, command: str, source: str) -> None:
         if not self.chosen and self._context.settings.check is not False:
             self.chosen = CheckCommand(command, source)
-            self.checks.fix(self.chosen, by_model=source == BY_SUPERVISOR)
+            self.checks.pin(self.chosen, by_model=source == BY_SUPERVISOR)
             self._record_check(self.chosen)
 
     async def baseline(self, tip: str) -> None:

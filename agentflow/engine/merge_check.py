@@ -29,9 +29,9 @@ async def check_merge(
         closing.push_async_callback(checker.close)
         checks = ProjectChecks(CheckRunner(repo, checker.check, emit))
         if given := config.settings.check:
-            checks.fix(CheckCommand(given, "the settings"))
+            checks.pin(CheckCommand(given, "the settings"))
         elif state.check and state.check.source == BY_SUPERVISOR:
-            checks.fix(CheckCommand(state.check.command, BY_SUPERVISOR), by_model=True)
+            checks.pin(CheckCommand(state.check.command, BY_SUPERVISOR), by_model=True)
         found = await checks.compare(ours, merged, "merge")
     return found.rejection or _untested(found)
 

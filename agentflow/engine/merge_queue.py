@@ -61,7 +61,8 @@ class MergeQueue:
 
     async def serve(self) -> None:
         """Merge what was submitted. All that waits is one batch, so one check passes many tasks."""
-        while await self._arrived.wait():
+        while True:
+            await self._arrived.wait()
             while batch := [entry for entry in self._waiting if not entry.merged.done()]:
                 self._waiting = []
                 stack, conflicts, later = await in_thread(self._commit_each, batch)
@@ -90,7 +91,8 @@ class MergeQueue:
                 top, entry.result.commit, message=message, run=self._run, task=task
             )
             if merge.commit:
-                stack.append((entry, top := merge.commit))
+                top = merge.commit
+                stack.append((entry, top))
             elif top == self.tip:
                 reason = f"it conflicts with merged work in {listing(merge.conflicts)}"
                 conflicts.append((entry, Rejection(reason, code="conflict")))

@@ -47,9 +47,9 @@ class Scheduler:
             while not (failed := self._fatal_failure()):
                 self._changed.clear()
                 running = {name: entry for name, entry in running.items() if not entry[1].done()}
-                for name, (started, job) in running.items():
-                    if self._state.tasks[name] is not started and not job.cancelling():
-                        job.cancel()  # The plan has a new task by this name, which starts next.
+                for started, job in running.values():
+                    if self._state.was_replaced(started) and not job.cancelling():
+                        job.cancel()  # Its replacement starts once it has ended.
                 for ready in ready_tasks(self._state):
                     if ready.task.id not in running:
                         job = group.create_task(self._runner.run(ready))

@@ -78,7 +78,7 @@ class TaskRunner:
         try:
             winner = await (merge_best(attempts) if len(attempts) > 1 else attempts[0].run())
         except asyncio.CancelledError:
-            if context.state.tasks[task.id] is not state:  # Otherwise the whole run is ending.
+            if context.state.was_replaced(state):  # Otherwise the whole run is ending.
                 await self._release(attempts, None)
             raise
         except TaskFailed as failure:

@@ -6,15 +6,15 @@ from agentflow.core.errors import AgentflowError
 from agentflow.core.signals import deferring_signals
 from agentflow.core.text import listing
 from agentflow.git import changes
-from agentflow.git.changes import FileChange
-from agentflow.git.checkout import UNCHANGED, Checkout, CheckoutMove, files_in_the_way
-from agentflow.git.merge_plan import (
+from agentflow.git.apply_plan import (
     MAX_NAMES,
     MergePlan,
     NothingToMerge,
     RunResult,
     plan_merge,
 )
+from agentflow.git.changes import FileChange
+from agentflow.git.checkout import UNCHANGED, Checkout, CheckoutMove, files_in_the_way
 from agentflow.git.repository import Repository
 from agentflow.git.trees import ABSENT, GITLINK, tree_changes
 from agentflow.git.worktree_paths import unfinished_operations

@@ -251,7 +251,10 @@ class Repository:
         return self.commit_tree(tree, [commit], "A tree to run a check on")
 
     def squash_merge(self, onto: str, commit: str, *, message: str, run: str, task: str) -> Merge:
-        """One commit on `onto` with all that `commit` changed. No ref moves."""
+        """One commit on `onto` with all that `commit` changed. No ref moves.
+
+        If `onto` has all of that already, it is the result, and no trailer names the task.
+        """
         merged = trees.merge_trees(self.git, onto, commit)
         if merged.conflicts:
             return Merge(None, list(merged.conflicts))

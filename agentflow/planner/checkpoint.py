@@ -22,7 +22,7 @@ class SupervisorCheckpoint:
     answer: str | None = None  # Only formats 1 and 2 have it here.
 
 
-def save(planner: Planner, journal: Journal, plan: ev.PlanProposed) -> None:
+def save_and_emit(planner: Planner, journal: Journal, plan: ev.PlanProposed) -> None:
     """The file comes first, so that the journal never has a plan that the conversation lacks."""
     text = to_json(SupervisorCheckpoint(planner.messages, plan))
     replace_text(journal.run.supervisor_file, planner.config.secrets.redact_json(text))

@@ -9,7 +9,7 @@ from langgraph.graph import END, START, StateGraph
 from agentflow.core import events as ev
 from agentflow.core.errors import TaskFailed
 from agentflow.core.text import listing
-from agentflow.planner.checkpoint import restore, save
+from agentflow.planner.checkpoint import restore, save_and_emit
 from agentflow.planner.conversation import Plan, Planner
 from agentflow.store.journal import Journal
 
@@ -92,5 +92,5 @@ class Supervisor:
             return {"answer": decision}
         number = run.proposal.number + 1 if run.proposal else 1
         plan = ev.PlanProposed(number=number, **vars(decision))
-        save(self.planner, self.journal, plan)
+        save_and_emit(self.planner, self.journal, plan)
         return {"plan": run.proposal, "answer": None}

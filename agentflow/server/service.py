@@ -12,7 +12,7 @@ from agentflow.api import Project
 from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand
 from agentflow.core.errors import InputError
 from agentflow.core.report import Report, TaskReport, base_and_branch
-from agentflow.git.merge_plan import preview, run_result
+from agentflow.git.apply_plan import preview, run_result
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.server import flows

@@ -90,7 +90,7 @@ class _StateTracker:
             "model": state.start.model,
             "follows": state.start.follows,
             "action": state.action,
-            "paused": state.paused,
+            "downtime": state.downtime,
             "answered": [one.approval for one in queued if isinstance(one, Answer)],
         }
 

@@ -8,8 +8,9 @@ from pydantic_core import PydanticCustomError
 
 from agentflow.core.network import Endpoint
 
+# Each is a field of `Role`, and has its agent in `agents/registry.py`.
 ROLE_KINDS = ("command", "preset", "agentork", "loop", "handoff", "group")
-UNSANDBOXED_KINDS = ("preset", "agentork")
+UNSANDBOXED_KINDS = ("preset", "agentork")  # These need trust, and a remote worker's consent.
 
 
 class Section(BaseModel):

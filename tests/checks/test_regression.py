@@ -36,7 +36,7 @@ async def test_a_rejection_says_what_kind_it_is(repo, results, code):
         return PASSES if request.commit == old else next(after)
 
     checks = ProjectChecks(CheckRunner(repository, check, ignore))
-    checks.fix(CheckCommand("check", "the settings"))
+    checks.pin(CheckCommand("check", "the settings"))
 
     found = await checks.compare(old, new, "merge", watched={"check": ["a::b"]})
 

@@ -3,8 +3,8 @@ import pytest
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
 from agentflow.git.apply import apply as apply_to
+from agentflow.git.apply_plan import RunResult
 from agentflow.git.checkout import Checkout
-from agentflow.git.merge_plan import RunResult
 from tests.git.helpers import BRANCH, checkout_state, edit, merge_task, open_repository
 from tests.support.errors import has_code
 from tests.support.repos import commit_files, git, make_repo, write_program

@@ -15,7 +15,7 @@ from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.executors.local.attempt_state import AttemptState
-from agentflow.executors.local.resume import open_worktree
+from agentflow.executors.local.open_worktree import open_worktree
 from agentflow.executors.local.session import LocalSession, TaskEnvironment
 from agentflow.executors.local.turns import run_turns
 from agentflow.git.edits import PendingEdits
@@ -61,12 +61,12 @@ class LocalExecutor:
         elif is_new:
             await in_thread(self._open_environment, name, request, state)
         session = LocalSession(request, engine, self._environments[name], state, self._dependencies)
-        if is_new and self._repo and session.files:
+        if is_new and self._repo and session.tracker:
             edits = PendingEdits(self._repo, self._run, name)
             if edits.all() or state.unread:
                 await session.checkpoint_files()
                 edits.clear()
-            session.files.uncommitted.report(engine.emit)
+            session.tracker.uncommitted.report(engine.emit)
         try:
             return await run_turns(session, self._config.settings)
         except InputError as error:  # One cause is a skill that the user has not committed.
@@ -76,10 +76,10 @@ class LocalExecutor:
         """End the attempt's commands, and give the commit and the copies that hold its work."""
         if environment := self._environments.get(key):
             await environment.shell.close()
-            if files := environment.files:
-                commit = await in_thread(files.commit, f"Unfinished work on {key}")
-                files.uncommitted.report(self._emit)
-                return commit, files.uncommitted.saved
+            if tracker := environment.tracker:
+                commit = await in_thread(tracker.commit, f"Unfinished work on {key}")
+                tracker.uncommitted.report(self._emit)
+                return commit, tracker.uncommitted.saved
         return None
 
     async def release(self, key: str, *, keep: bool) -> None:
@@ -91,14 +91,14 @@ class LocalExecutor:
         if not environment:
             return
         await environment.shell.close()
-        if files := environment.files:
-            worktree = files.worktree
+        if tracker := environment.tracker:
+            worktree = tracker.worktree
             self._stops.unwatch(worktree.paths)
             if keep:
                 await in_thread(record_stop, worktree.paths, worktree.git)
                 return
-            await in_thread(files.save_leftovers)
-            files.uncommitted.report(self._emit)
+            await in_thread(tracker.save_leftovers)
+            tracker.uncommitted.report(self._emit)
             await in_thread(worktree.remove)
 
     def worktree(self, key: str) -> str | None:
@@ -129,11 +129,11 @@ class LocalExecutor:
         sandbox = self._dependencies.sandbox
         assert self._repo and sandbox and self._setups
         self._opened.add(name)
-        files = open_worktree(self._repo, self._run, name, request, state)
-        self._stops.watch(files.worktree.paths, files.worktree.git)
-        shell = sandbox.shell(files.worktree.path)
-        setup = self._setups.create(files.worktree, shell, request.task)
-        self._environments[name] = TaskEnvironment(shell, files, setup)
+        tracker = open_worktree(self._repo, self._run, name, request, state)
+        self._stops.watch(tracker.worktree.paths, tracker.worktree.git)
+        shell = sandbox.shell(tracker.worktree.path)
+        setup = self._setups.create(tracker.worktree, shell, request.task)
+        self._environments[name] = TaskEnvironment(shell, tracker, setup)
 
     def _unused_edits(self) -> list[str]:
         """The user may have edited the worktree of a task that had already merged or failed."""

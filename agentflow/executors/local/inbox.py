@@ -15,7 +15,7 @@ class Inbox:
     task: str
     engine: EngineClient
     state: AttemptState
-    files: ChangeTracker | None
+    tracker: ChangeTracker | None
     _notices: list[Notice] = field(default_factory=list)
     _seen_sent: int = 0
     _merged_here: int = 0  # How many of the notices are older than the worktree's last merge.
@@ -31,7 +31,7 @@ class Inbox:
         self._merged_here = 0
         notices[:0] = [Notice("user", text) for text in self.state.unread]
         self.state.unread = []
-        if self.files and (text := self.files.notices.take(self.files.selection)):
+        if self.tracker and (text := self.tracker.notices.take(self.tracker.selection)):
             notices.append(Notice("note", text))
         for notice in notices:
             self.engine.emit(ev.NoticeSent(task=self.task, kind=notice.kind, text=notice.text))
@@ -60,10 +60,10 @@ class Inbox:
         )
 
     async def _send(self, *, finished: bool) -> SyncResponse:
-        files = self.files
-        written = await in_thread(files.take_changes) if files and files.has_changes else {}
+        tracker = self.tracker
+        written = await in_thread(tracker.take_changes) if tracker and tracker.has_changes else {}
         seen, self._seen_sent = self.state.seen[self._seen_sent :], len(self.state.seen)
-        base = files.base if files else None
+        base = tracker.base if tracker else None
         return await self.engine.sync(
             SyncRequest(self.state.notes_read, base, seen, written, finished)
         )

@@ -32,7 +32,7 @@ class TaskEnvironment:
     """What lasts from an attempt's first turn to its merge. In place, there is only the shell."""
 
     shell: Shell
-    files: ChangeTracker | None = None
+    tracker: ChangeTracker | None = None
     setup: Setup | None = None
 
 
@@ -48,16 +48,16 @@ class LocalSession:
         dependencies: AgentDependencies,
     ) -> None:
         self.task, self.role, self.run_info = request.task, request.role, request.run_info
-        self.shell, self.files = environment.shell, environment.files
+        self.shell, self.tracker = environment.shell, environment.tracker
         self.engine = engine
         self.state = state
         self._setup = environment.setup
         self._dependencies = dependencies
         self._settings = dependencies.config.settings
-        self._inbox = Inbox(self.task.id, engine, state, self.files)
+        self._inbox = Inbox(self.task.id, engine, state, self.tracker)
         self._last_setup: CommandResult | None = None
         self._reviewing = False  # A reviewer commits nothing, and leaves the notices to the author.
-        self._steps = [0]
+        self._steps = [0]  # The next turn's key in `state.outcomes`. Roles can ask other roles.
 
     async def run_turn(
         self, role: str, request: str | None, reviewing: Outcome | None = None
@@ -73,8 +73,8 @@ class LocalSession:
             outcome = outcome if self._reviewing else conversation.with_earlier_tags(outcome)
             self._reviewing = outer
             self._steps.pop()
-            if reviewing and self.files and not self.files.uncommittable:
-                await in_thread(self.files.discard_uncommitted)  # Nobody reviews the reviewer.
+            if reviewing and self.tracker and not self.tracker.uncommittable:
+                await in_thread(self.tracker.discard_uncommitted)  # Nobody reviews the reviewer.
             self.state.outcomes[step], conversation.open = outcome, False
             await self.checkpoint(role, step)
             if conversation.rounds != rounds:
@@ -83,7 +83,7 @@ class LocalSession:
         return self.state.outcomes[step]
 
     async def review(self, role: str, work: Outcome) -> Outcome:
-        diff = await in_thread(self.files.diff) if self.files else ""
+        diff = await in_thread(self.tracker.diff) if self.tracker else ""
         summary = clip(describe_outcome(work), _REVIEW_CHARS)
         shown = clip(diff, _REVIEW_CHARS) or render("agent.no_diff")
         return await self.run_turn(
@@ -91,8 +91,8 @@ class LocalSession:
         )
 
     async def begin_turn(self, request: str) -> None:
-        if (files := self.files) and files.worktree.head == self.state.large_commit:
-            await in_thread(files.take_back_large_files, files.base)
+        if (tracker := self.tracker) and tracker.worktree.head == self.state.large_commit:
+            await in_thread(tracker.take_back_large_files, tracker.base)
         await self.commit()
         await self._save(self.state.begin_turn(request))
         self._steps = [0]
@@ -101,9 +101,9 @@ class LocalSession:
         await self.checkpoint(role)
         self._report_round()
         tip = None if self._reviewing else await self._inbox.sync()
-        if (files := self.files) and tip and tip != files.base:
-            await in_thread(files.merge_if_clean, tip)
-            if files.base == tip:
+        if (tracker := self.tracker) and tip and tip != tracker.base:
+            await in_thread(tracker.merge_if_clean, tip)
+            if tracker.base == tip:
                 self._inbox.mark_merged()
 
     async def checkpoint(self, role: str, step: str | None = None) -> None:
@@ -115,60 +115,60 @@ class LocalSession:
         await self._save(FilesRecord(**position_of(self.state)))
 
     async def commit(self) -> None:
-        if (files := self.files) and not self._reviewing:
-            await in_thread(files.commit, f"Work on {self.task.id}, round {self.state.rounds}")
-            self.state.commit, self.state.base = files.worktree.head, files.base
-            self.state.saved = files.uncommitted.saved
+        if (tracker := self.tracker) and not self._reviewing:
+            await in_thread(tracker.commit, f"Work on {self.task.id}, round {self.state.rounds}")
+            self.state.commit, self.state.base = tracker.worktree.head, tracker.base
+            self.state.saved = tracker.uncommitted.saved
 
     async def commit_large_files(self) -> None:
         """They are held back until the work is done, since they are often scratch files."""
-        if (files := self.files) and files.has_large_files:
-            await in_thread(files.commit_large_files)
-            self.state.large_commit = files.worktree.head
+        if (tracker := self.tracker) and tracker.has_large_files:
+            await in_thread(tracker.commit_large_files)
+            self.state.large_commit = tracker.worktree.head
             await self.checkpoint_files()
-        elif files and self.state.large_commit:  # They may have been deleted since.
-            await in_thread(files.flag_large_files)
-            files.uncommitted.report(self.emit)
+        elif tracker and self.state.large_commit:  # They may have been deleted since.
+            await in_thread(tracker.flag_large_files)
+            tracker.uncommitted.report(self.emit)
 
     async def merge_run_branch(self) -> list[str]:
         """Merge it into the worktree, and return the files that conflict."""
-        if not ((files := self.files) and (tip := await self._inbox.sync())):
+        if not ((tracker := self.tracker) and (tip := await self._inbox.sync())):
             return []
-        if files.worktree.head == self.state.large_commit:
-            await in_thread(files.take_back_large_files, tip)
+        if tracker.worktree.head == self.state.large_commit:
+            await in_thread(tracker.take_back_large_files, tip)
         await self.commit()
         self._inbox.mark_merged()
-        return await in_thread(files.merge, tip)
+        return await in_thread(tracker.merge, tip)
 
     async def install(self, force: bool = False) -> CommandResult | None:
-        if not (self.files and self._setup):
+        if not (self.tracker and self._setup):
             return None
-        began = await in_thread(self.files.before_setup)
+        began = await in_thread(self.tracker.before_setup)
         result = await self._setup.ensure(force, self.task.check or self.run_info.check)
         # A failure is returned again and again, though nothing has run.
         previous, self._last_setup = self._last_setup, result
         if result and result is not previous:
-            await in_thread(self.files.after_setup, began)
+            await in_thread(self.tracker.after_setup, began)
         return result
 
     def mark_read(self, path: str) -> None:
         self.state.seen.append(path)
 
     def mark_written(self, path: str | None = None) -> None:
-        if self.files:
-            self.files.mark_written(path)
+        if self.tracker:
+            self.tracker.mark_written(path)
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        files = None if self._reviewing else self.files
+        tracker = None if self._reviewing else self.tracker
         self.mark_written()
-        if files:
-            await in_thread(files.begin_writing)
+        if tracker:
+            await in_thread(tracker.begin_writing)
         try:
             yield
         finally:
-            if files:
-                await in_thread(files.end_writing)
+            if tracker:
+                await in_thread(tracker.end_writing)
 
     async def notices(self) -> list[str]:
         return [] if self._reviewing else await self._inbox.take()
@@ -177,9 +177,9 @@ class LocalSession:
         """Whether an agent that has finished its turn must be told something first."""
         if await self._inbox.has_user_message():
             return True
-        if not (self.files and reads_notices(self._settings, self.role)):
+        if not (self.tracker and reads_notices(self._settings, self.role)):
             return False
-        return bool(self.state.unread) or self.files.notices.need_a_turn(self.files.selection)
+        return bool(self.state.unread) or self.tracker.notices.need_a_turn(self.tracker.selection)
 
     def emit(self, event: ev.Event) -> None:
         self.engine.emit(event)
@@ -192,10 +192,10 @@ class LocalSession:
 
     async def _save(self, record: CheckpointRecord) -> None:
         await self.engine.save(record)
-        if (files := self.files) and not self._reviewing:
-            files.uncommitted.report(self.emit)
-            if files.uncommitted.has_replaced_copies:
-                await in_thread(files.uncommitted.drop_replaced_copies)
+        if (tracker := self.tracker) and not self._reviewing:
+            tracker.uncommitted.report(self.emit)
+            if tracker.uncommitted.has_replaced_copies:
+                await in_thread(tracker.uncommitted.drop_replaced_copies)
 
     def _report_round(self) -> None:
         state = self.state

@@ -21,7 +21,7 @@ _CONFLICT_CHARS = 8_000
 
 
 async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
-    state, files, task = session.state, session.files, session.task
+    state, tracker, task = session.state, session.tracker, session.task
     suspects: Suspects = {}
     while True:
         if state.rejection:
@@ -31,9 +31,9 @@ async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
             await session.begin_turn("\n\n".join(await session.notices()))
             continue
         rejection = await _run_own_check(session, settings, suspects) or _uncommittable(session)
-        changed = await in_thread(files.changed) if files else []
-        if files and task.files and not changed and not files.uncommittable:
-            saved = listing(files.uncommitted.saved.paths)
+        changed = await in_thread(tracker.changed) if tracker else []
+        if tracker and task.files and not changed and not tracker.uncommittable:
+            saved = listing(tracker.uncommitted.saved.paths)
             what = f"changed only {saved}, which git does not take" if saved else "changed nothing"
             cause = f"It was to change {listing(task.files)}, and {what}."
             raise TaskFailed(cause, code="nothing_changed")
@@ -51,8 +51,8 @@ async def _begin_repair(session: LocalSession, rejection: Rejection, max_repairs
     if session.state.repairs > max_repairs:
         cause = f"Not accepted after {max_repairs} repairs: {reason}."
         raise TaskFailed(f"{cause}\n{clip(evidence, _LAST_EVIDENCE_CHARS)}", code=code)
-    if (conflicts := await session.merge_run_branch()) and session.files:
-        hunks = clip(await in_thread(session.files.marked_lines, conflicts), _CONFLICT_CHARS)
+    if (conflicts := await session.merge_run_branch()) and session.tracker:
+        hunks = clip(await in_thread(session.tracker.marked_lines, conflicts), _CONFLICT_CHARS)
         evidence += "\n\n" + render("repair_conflict", files=listing(conflicts, 50), hunks=hunks)
     evidence = evidence.strip()
     session.emit(ev.TaskSentBack(task=session.task.id, reason=reason, evidence=evidence, code=code))
@@ -63,19 +63,19 @@ async def _run_own_check(
     session: LocalSession, settings: Settings, suspects: Suspects
 ) -> Rejection | None:
     """A failure gets a second run. What passes only then is left to the gate, in `suspects`."""
-    command, files = session.task.check, session.files
+    command, tracker = session.task.check, session.tracker
     if not command:
         return None
     await session.install()
     await session.commit()
     # What a check writes is undone, but files that could not be committed must stay.
-    if files and files.uncommittable:
+    if tracker and tracker.uncommittable:
         return None
 
     async def run() -> CheckResult:
         result = await run_check(session.shell, command, timeout=settings.check_timeout)
-        if files:
-            await in_thread(files.discard_uncommitted)
+        if tracker:
+            await in_thread(tracker.discard_uncommitted)
         return result
 
     start = ev.CheckStarted(task=session.task.id, kind="task", command=command)
@@ -90,9 +90,9 @@ async def _run_own_check(
 
 
 def _uncommittable(session: LocalSession) -> Rejection | None:
-    if not (session.files and session.files.uncommittable):
+    if not (session.tracker and session.tracker.uncommittable):
         return None
-    reasons = "\n".join(f"- {path}: {why}" for path, why in session.files.uncommittable.items())
+    reasons = "\n".join(f"- {path}: {why}" for path, why in session.tracker.uncommittable.items())
     return Rejection("some of its files cannot be committed", reasons, code="uncommittable")
 
 

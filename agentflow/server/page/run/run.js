@@ -30,7 +30,7 @@ export class Run {
   }
 
   get elapsed() {
-    const now = this.status === "running" ? Date.now() / 1000 - this.started - this.paused : 0;
+    const now = this.status === "running" ? Date.now() / 1000 - this.started - this.downtime : 0;
     return Math.max(now, this.seconds);
   }
 

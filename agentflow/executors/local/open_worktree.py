@@ -1,4 +1,4 @@
-"""Opens an attempt's worktree as its checkpoint has it, with the user's edits on top."""
+"""Opens an attempt's worktree: a new one, or on a resume its checkpoint with the user's edits."""
 
 from dataclasses import replace
 
@@ -36,22 +36,24 @@ def open_worktree(
         _undo_unfinished(worktree, set(rescued.uncommitted) - set(checkpointed))
     worktree.store_authorship()
     worktree.checkout()
-    files = ChangeTracker(repo, worktree, base, request.task.id, request.key)
+    tracker = ChangeTracker(repo, worktree, base, request.task.id, request.key)
     if rescued.damaged:
-        files.uncommitted.warn(f"The worktree of {request.key} was damaged, and has been restored.")
+        tracker.uncommitted.warn(
+            f"The worktree of {request.key} was damaged, and has been restored."
+        )
     if rescued.places:
-        files.uncommitted.remark(f"What the worktree held is saved in {listing(rescued.places)}.")
+        tracker.uncommitted.remark(f"What the worktree held is saved in {listing(rescued.places)}.")
     if state.saved and state.saved.paths:
-        _restore(files, state.saved, state)
-    files.uncommitted.moves = state.moves
+        _restore(tracker, state.saved, state)
+    tracker.uncommitted.moves = state.moves
     for edits in PendingEdits(repo, run, name).all():
-        _take_edits(repo, files, edits, state, request.tip)
+        _take_edits(repo, tracker, edits, state, request.tip)
     if rescued.uncommitted or request.checkpoint:
-        files.uncommitted.flag()
-    if rescued.uncommitted or rescued.places or files.uncommitted.saved.paths:
-        files.mark_written(None)
+        tracker.uncommitted.flag()
+    if rescued.uncommitted or rescued.places or tracker.uncommitted.saved.paths:
+        tracker.mark_written(None)
     worktree.store_authorship()
-    return files
+    return tracker
 
 
 def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:
@@ -62,30 +64,30 @@ def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:
             delete(worktree.path / path)
 
 
-def _restore(files: ChangeTracker, saved: Saved, state: AttemptState) -> None:
-    folder = files.worktree.saved_files.folder_of(saved)
+def _restore(tracker: ChangeTracker, saved: Saved, state: AttemptState) -> None:
+    folder = tracker.worktree.saved_files.folder_of(saved)
     if folder and not folder.exists():
-        if lost := [path for path in saved.in_folder if not is_file(files.worktree.path, path)]:
+        if lost := [path for path in saved.in_folder if not is_file(tracker.worktree.path, path)]:
             state.unread.append(render("notice_lost", paths=listing(lost)))
             state.moves += 1
         saved = replace(saved, folder=None, in_folder=[])
-    files.uncommitted.adopt(saved)
-    files.notices.may_ask_for_turn = False  # It was told before it was stopped.
-    files.worktree.selector.authorship.detected.update(saved.paths)
+    tracker.uncommitted.adopt(saved)
+    tracker.notices.may_ask_for_turn = False  # It was told before it was stopped.
+    tracker.worktree.selector.authorship.detected.update(saved.paths)
 
 
 def _take_edits(
-    repo: Repository, files: ChangeTracker, edits: UserEdits, state: AttemptState, tip: str
+    repo: Repository, tracker: ChangeTracker, edits: UserEdits, state: AttemptState, tip: str
 ) -> None:
-    worktree = files.worktree
+    worktree = tracker.worktree
     # The user saw what the worker had merged after its checkpoint.
-    if (seen := repo.merge_base(edits.start, tip)) and not repo.contains(files.base, seen):
-        files.merge_if_clean(seen)
+    if (seen := repo.merge_base(edits.start, tip)) and not repo.contains(tracker.base, seen):
+        tracker.merge_if_clean(seen)
     before = worktree.head
     if (tree := merge_edits(repo, before, edits)) != repo.tree(before):
         worktree.commit_tree(tree, "Add the user's edits")
     committed = repo.changed_files(before, worktree.head)
-    files.uncommitted.restore(set(files.uncommitted.saved.paths) - set(committed))
+    tracker.uncommitted.restore(set(tracker.uncommitted.saved.paths) - set(committed))
     worktree.saved_files.restore(edits.saved)
     worktree.selector.authorship.detected.update(edits.saved.paths)
     for path in edits.removed:
@@ -94,11 +96,11 @@ def _take_edits(
             worktree.restore(f":(literal){path}")
     worktree.copy_local_files()
     if paths := sorted({*committed, *edits.saved.paths, *edits.removed}):
-        files.mark_written(None)
-        files.mark_untold(committed)
-        files.commit("Add the user's edits")
+        tracker.mark_written(None)
+        tracker.mark_untold(committed)
+        tracker.commit("Add the user's edits")
         diff = clip(repo.diff(before, worktree.head), _DIFF_CHARS).rstrip()
         shown = f"```diff\n{repo.secrets.redact(diff)}\n```" if diff else ""
         state.unread.append(render("notice_edits", paths=listing(paths, 50), diff=shown))
         state.edited = True
-        files.uncommitted.remark(f"Going on from your edits to {listing(paths)}.")
+        tracker.uncommitted.remark(f"Going on from your edits to {listing(paths)}.")
