@@ -152,7 +152,7 @@ async def test_the_commands_list_every_page_and_forget(repo, service):
     failed = memory("list")
     assert (failed.returncode, failed.stderr) == (
         1,
-        "Error: Mem0 failed: Error: Service unavailable\n",
+        "Error: Mem0 failed: Error: Service unavailable [memory_failed]\n",
     )
 
 
