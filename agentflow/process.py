@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from agentflow.core.outcomes import CommandResult
@@ -32,6 +33,7 @@ _STOP_SECONDS = 10
 _ALL_ENDED, STILL_RUNNING = os.pipe()
 
 
+@cache
 def interpreter() -> Path:
     """The Python that runs our scripts: ours, outside any virtual environment."""
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()

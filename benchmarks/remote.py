@@ -33,7 +33,7 @@ def main():
         with Cluster(server, bench.home) as cluster:
             server.start()
             cluster.callback(server.kill)
-            cluster.hire("one", "two", env=model.env)
+            cluster.start_worker("one", "two", env=model.env)
             remote = task_seconds(bench, model, *cluster.options)
     print(f"A task of {CALLS} calls: {local:.2f} s locally, {remote:.2f} s on a remote worker.")
     print(f"Load on {os.cpu_count()} cores: {before:.1f} before, {os.getloadavg()[0]:.1f} after.")

@@ -1,10 +1,11 @@
 """The one scheduler. It starts the tasks that the run's state says are ready."""
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 
 from agentflow.core import events as ev
 from agentflow.core.outcomes import Outcome
+from agentflow.core.plan import SETTLED
 from agentflow.core.state import RunState, TaskState
 from agentflow.core.task_groups import in_background, task_group
 from agentflow.engine.context import RunContext
@@ -14,15 +15,14 @@ from agentflow.engine.task_runner import TaskRunner
 
 def ready_tasks(state: RunState) -> list[TaskState]:
     """The unfinished tasks whose needs have all ended. Those that are running are among them."""
-    ready, parts = [], Counter[str]()
-    for one in state.tasks.values():
-        if one.settled:
-            continue
-        if whole := state.whole_of(one.task):
+    unfinished = {name: one for name, one in state.tasks.items() if one.status not in SETTLED}
+    ready, parts = [], defaultdict[str, int](int)
+    for one in unfinished.values():
+        if one.task.parent and (whole := state.whole_of(one.task)):
             parts[whole.task.id] += 1
             if parts[whole.task.id] > (one.task.limit or whole.task.limit or len(state.tasks)):
                 continue
-        if all(need.settled for need in state.needs_of(one.task)):
+        if unfinished.keys().isdisjoint(one.task.needs):
             ready.append(one)
     return ready
 

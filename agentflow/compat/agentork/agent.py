@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -27,6 +28,7 @@ from agentflow.settings.schema import Role
 from agentflow.settings.validation import validate
 
 Data = dict[str, Any]
+_parse_items = lru_cache(maxsize=4)(json.loads)  # Thousands of items may read the same list.
 
 
 class AgentOrkAgent:
@@ -153,8 +155,10 @@ class _NodeRunner:
         steps = [*self.node_task.steps, *(repeat.exhausted if repeat else [])]
         step = next(step for step in steps if step.node == node)
         listed = self._folder(step) / f"items-{iteration}.json"
-        if not isinstance(known := _read(listed), dict):
-            raise TaskFailed(f"{listed} is missing or damaged.", code="damaged_run")
+        try:
+            known = _parse_items(listed.read_bytes())
+        except (OSError, ValueError):
+            raise TaskFailed(f"{listed} is missing or damaged.", code="damaged_run") from None
         item, file = known["items"][number], listed.with_name(f"input-{iteration}-{number}.json")
         given = self._input(step, item, known["common"])
         output = await self._run_command(step, item, given, _write_json(file, given))
