@@ -75,7 +75,7 @@ async def test_node_runners(project, node_tools, script, command):
     made.write({"test/other.test.js": imports + JS_TESTS})
     alone = await made.check(command, only=[f"{file}::cart > adds"])
     assert alone.tests[f"{file}::cart > adds"].status == "passed"
-    assert not any(name.startswith("test/other") for name in alone.failing)
+    assert not any(name.startswith("test/other") for name in alone.tests)
     made.write({"test/other.test.js": None})
 
     verdict = await made.judge({"shop.cjs": "exports.one = ("}, command)

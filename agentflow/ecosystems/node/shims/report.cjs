@@ -5,6 +5,7 @@ const has = (option) => given.some((argument) => argument.startsWith(option));
 
 // Set where only some files, or only some tests in them, are to run.
 const only = JSON.parse(process.env.AGENTFLOW_ONLY ?? "null");
+const isSelected = (path) => !only || only.files.some((file) => path.endsWith(`/${file}`));
 
 function ask(...options) {
   if (only?.pattern) options.push(`--testNamePattern=${only.pattern}`);
@@ -17,7 +18,7 @@ function ask(...options) {
 
 // `node --test` gives each file a process of its own.
 if (only && process.env.NODE_TEST_CONTEXT) {
-  if (!only.files.some((file) => program.endsWith(`/${file}`))) process.exit(0);
+  if (!isSelected(program)) process.exit(0);
   delete process.env.AGENTFLOW_ONLY;
 }
 
@@ -44,6 +45,7 @@ module.exports = async function* (events) {
     if (type !== "test:pass" && type !== "test:fail") continue;
     const status = data.skip || data.todo ? "skipped" : type === "test:pass" ? "passed" : "failed";
     if (data.file === data.name || data.file.endsWith(`/${data.name}`)) {
+      if (!isSelected(data.file)) continue; // It was ended above, before it ran.
       file.status = status;
       // A script without test() calls is one test.
       if (status === "passed") file.assertionResults.push({ ancestorTitles: [], title: "script", status });
