@@ -14,6 +14,7 @@ from agentflow.core.events import Event, RunStarted
 from agentflow.core.report import build_report, task_report
 from agentflow.core.state import RunState, TaskState
 from agentflow.store.codec import decode_whole, encode, to_json
+from agentflow.store.lines import read_lines
 from agentflow.store.runs import POLL_SECONDS, StoredRun
 
 _CHUNK_BYTES = 2**18
@@ -126,12 +127,10 @@ async def _follow(run: StoredRun) -> AsyncIterator[tuple[list[Event], bool, bool
 
 
 def _read_chunk(path: Path, offset: int) -> tuple[list[Event], int]:
-    data = b""
-    with suppress(OSError), path.open("rb") as file:
-        file.seek(offset)
-        data = file.read(_CHUNK_BYTES) + file.readline()
-    whole = data[: data.rfind(b"\n") + 1]
-    return decode_whole(whole.splitlines()), offset + len(whole)
+    lines: list[bytes] = []
+    with suppress(OSError):
+        lines, offset = read_lines(path, offset, _CHUNK_BYTES)
+    return decode_whole(lines), offset
 
 
 def _frames(events: Iterable[Event]) -> bytes:

@@ -4,12 +4,15 @@ import os
 from pathlib import Path
 
 
-def read_lines(path: Path, offset: int = 0) -> tuple[list[bytes], int]:
-    """The whole lines from `offset` on, and the offset after them. A torn last line is left."""
+def read_lines(path: Path, offset: int = 0, size: int | None = None) -> tuple[list[bytes], int]:
+    """The whole lines from `offset` on, and the offset after them. A torn last line is left.
+
+    With `size`, it stops at the first line end after that many bytes.
+    """
     try:
         with path.open("rb") as file:
             file.seek(offset)
-            data = file.read()
+            data = file.read() if size is None else file.read(size) + file.readline()
     except FileNotFoundError:
         return [], offset
     end = data.rfind(b"\n") + 1
