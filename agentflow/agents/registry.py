@@ -49,8 +49,8 @@ def expand_roles(settings: Settings, names: Iterable[str]) -> Iterator[Role]:
         yield from expand_roles(settings, role.members)
 
 
-def roles_in_use(settings: Settings, tasks: Sequence[Task]) -> Iterator[Role]:
-    """Every role that may get work. With no tasks given, the supervisor may choose any."""
+def roles_in_use(settings: Settings, tasks: Sequence[Task] = ()) -> Iterator[Role]:
+    """Every role that may get work. With no tasks given, that is all, the default one first."""
     default = settings.agent or ""
     names = [task.agent or default for task in tasks] or [default, *settings.agents]
     return expand_roles(settings, dict.fromkeys([*names, *filter(None, [settings.review])]))

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentflow.agents.registry import expand_roles
+from agentflow.agents.registry import roles_in_use
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
 from agentflow.core.task_groups import task_group
@@ -22,7 +22,6 @@ from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
 from agentflow.settings.layers import Layer, combine
 from agentflow.settings.load import load_config
-from agentflow.settings.schema import Role
 from agentflow.settings.syntax import parse_yaml
 from agentflow.settings.trust import Confirm
 
@@ -86,7 +85,7 @@ class Harness:
         return config
 
     def _validate(self, case: Case, config: Config) -> None:
-        settings, roles = config.settings, _roles(config)
+        settings, roles = config.settings, list(roles_in_use(config.settings))
         if unknown := [role for role in case.expect.roles if role not in settings.agents]:
             cause = f"The case {case.name!r} expects the role {unknown[0]!r}, which its team lacks."
             where = ("cases", self.suite.cases.index(case), "expect", "roles")
@@ -110,7 +109,7 @@ class Harness:
 
 def is_sandboxed(config: Config) -> bool:
     """Whether the sandbox stands between every agent and the eval file."""
-    outside = any(role.unsandboxed for role in _roles(config))
+    outside = any(role.unsandboxed for role in roles_in_use(config.settings))
     return config.settings.sandbox.enabled and not outside
 
 
@@ -137,13 +136,6 @@ def _crossed(
     for (name, options), *chosen in product((named or {"": {}}).items(), *choices):
         words = [name, *(f"{key}={value}" for key, value in chosen)]
         yield ",".join(filter(None, words)) or "default", {**options, **dict(chosen)}
-
-
-def _roles(config: Config) -> list[Role]:
-    """Every role that may get work, with the default one first."""
-    settings = config.settings
-    names = [settings.agent or "", *settings.agents, *filter(None, [settings.review])]
-    return list(expand_roles(settings, names))
 
 
 def _team(name: str | None) -> Options | None:

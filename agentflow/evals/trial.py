@@ -98,9 +98,8 @@ class Trial(Middleware):
 
     async def _work(self, copy: CaseRepo) -> Run:
         result, budget = self.result, self.case.budget
-        if isinstance(
-            self.cassette, Player
-        ):  # How long a replay takes depends on the machine alone.
+        if isinstance(self.cassette, Player):
+            # How long a replay takes depends on the machine alone.
             budget = CaseBudget(tokens=budget.tokens, cost=budget.cost)
         extensions = Extensions(middleware=[self, self.cassette], models=self.cassette.models)
         spec = create_spec(copy.config, copy.config.paths.root, self.case.task)

@@ -11,6 +11,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from agentflow.core import events as ev
+from agentflow.core.plan import SUCCEEDED
 from agentflow.core.state import RunState
 
 Attributes = dict[str, Any]
@@ -53,7 +54,7 @@ class SpanRecorder:
         elif isinstance(event, ev.TaskSentBack):
             self._end_merge(event, "sent_back")
         elif isinstance(event, ev.TaskFinished):
-            error = None if event.status in ("merged", "answered") else event.status
+            error = None if event.status in SUCCEEDED else event.status
             self._end_merge(event, error)
             self._end_task(event.task, event.time, event.status, error)
         elif isinstance(event, ev.RunFinished):
