@@ -33,14 +33,15 @@ def resume_run(
     """None if the run has ended."""
     with ExitStack() as lock:
         lock.enter_context(run.lock())
-        if run.recorded_report()["status"] in ("succeeded", "failed"):
+        report = run.recorded_report()
+        if report["status"] in ("succeeded", "failed"):
             return None
         state = run.state()
         spec, whole = load_spec(run, paths)
         config = stored_config(spec, load_config, whole=whole)
         _require_resumable(run, state, spec, config.settings, whole=whole)
         context = RunContext(config, spec.with_settings(config), extensions, state.usage)
-        context.first_events[:0] = [RunResumed(), *_repair(run, whole=whole)]
+        context.first_events[:0] = [RunResumed(), *_repair(run, report["warnings"], whole=whole)]
         context.spec.save(run, config.secrets)
         context.attach(run, lock)
         return context
@@ -102,9 +103,8 @@ def _is_supervisors(event: Event) -> bool:
     return isinstance(event, ModelStarted | ToolStarted) and event.task is None
 
 
-def _repair(run: StoredRun, *, whole: bool) -> list[Remark]:
+def _repair(run: StoredRun, warned: list[str], *, whole: bool) -> list[Remark]:
     """Remove what cannot be read, and give a warning for each damaged file."""
-    warned = run.recorded_report()["warnings"]
     redone = "Its task goes on from the last step that is whole."
     texts = [
         *(text for text in warned if text == damage_warning(run.journal_file)),

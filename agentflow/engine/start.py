@@ -81,7 +81,7 @@ def base_commit(repo: Repository, config: Config, emit: ev.Emit) -> str:
 
 
 def _tip_of(run: StoredRun, repo: Repository) -> str:
-    branch = run.report()["branch"]
+    branch = run.recorded_report()["branch"]
     if tip := branch and repo.tip(branch):
         return tip
     cause = f"Run {run.id} has no branch to go on from."
