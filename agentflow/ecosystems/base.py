@@ -3,6 +3,10 @@
 To start a new one, copy `go.py`. `suffixes` and `Tests.detect` are enough to run a project's tests,
 `Packages.install` installs its dependencies, and `Tests.read` compares its results test by test.
 
+Each function sees one project, as if its folder were the repository's top. Commands run in that
+folder. `$AGENTFLOW_TOOLS` is a folder of the shell's own for programs that a set-up fetches, such
+as a package manager, and its `bin` is on PATH.
+
 A field of type `Regex` that is left empty matches nothing. A key of type `Globs` holds one or more
 patterns for a file's name, with spaces between them.
 """
@@ -30,12 +34,16 @@ class Tests:
 
     # Returns the command that runs a project's tests, and the file that shows it.
     detect: Callable[[ProjectFiles], tuple[str, str] | None] = lambda project: None
+    # The same for a script or rule of the project's own, where `detect` can only guess. It is
+    # preferred unless, on the base, it fails before it reports any test.
+    own_runner: Callable[[ProjectFiles], tuple[str, str] | None] = lambda project: None
     # `prepare` and `read` are called for every check, since any command may start the runner.
     prepare: Callable[[CheckScript], None] = lambda check: None
     # Is given what the check printed. It returns all results of each runner, or None.
     read: Callable[[CheckScript, str], Iterable[Results | None]] = lambda check, log: ()
     none_found: Regex = ""  # What the runner prints when there are no tests.
     stopped_early: Regex = ""  # What it prints when it leaves tests out after a failure.
+    not_installed: Regex = ""  # What is printed for a missing package. A group holds its name.
     totals: Regex = ""  # The start of the line that ends its list of tests.
     added_lines: Regex = ""  # Lines that it prints only because of `prepare`.
 
@@ -71,6 +79,12 @@ class Packages:
     """How dependencies are installed, and where they come from."""
 
     manifests: Sequence[str] = ()  # Globs. The set-up runs again when such a file changes.
+    lock_files: Sequence[str] = ()  # The names of those manifests that an installer writes.
+    project_files: Sequence[str] = ()  # Globs. A subfolder with such a file is a project.
+    # Whether a project in this subfolder is installed and tested with this one, as in a workspace.
+    has_member: Callable[[ProjectFiles, str], bool] = lambda project, folder: False
+    # Returns the folders that the project depends on by a relative path, such as `../kit`.
+    local_dependencies: Callable[[ProjectFiles], list[str]] = lambda project: []
     other_manifests: Callable[[ProjectFiles], list[str]] = lambda project: []  # Found by path.
     install: Callable[[InstallRequest], str | None] = lambda request: None
     # Returns shell lines that fail if a program which the command starts has to be installed.

@@ -15,7 +15,8 @@ class InstallRequest:
     project: ProjectFiles
     search_path: str | None = None  # The user's PATH.
     task_files: Collection[str] = ()  # The files that the task lists.
-    forced: bool = False  # A worker has asked for the install.
+    forced: bool = False  # A worker has asked for the install, and gets the development tools too.
+    manifest_changed: bool = False  # A task has changed one, so the lock file may have to follow.
     probes: Collection[str] = ()  # The ecosystem's own, for all the checks so far.
     probe_failed: bool = False
 

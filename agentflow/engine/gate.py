@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agentflow.checks.detect import CheckCommand, joined
-from agentflow.checks.hook import hook_command
 from agentflow.checks.project import Comparisons, ProjectChecks
-from agentflow.checks.runner import CheckRunner, run_with_events
+from agentflow.checks.runner import CheckRunner
 from agentflow.core import events as ev
-from agentflow.core.executor import CheckRequest, TaskResult
+from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection, Suspects
 from agentflow.core.plan import Task, matches
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
+from agentflow.engine.hook_check import HookCheck
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
 
@@ -38,7 +38,7 @@ class Gate:
         self.checks = ProjectChecks(self.runner, enabled=context.settings.check is not False)
         self.chosen: CheckCommand | None = None  # The checks of the base, as one command.
         self._has_baseline = asyncio.Event()
-        self._hook: str | None = None
+        self._hook = HookCheck(context, repo)
         self._suspects: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
     async def open(self) -> None:
@@ -46,8 +46,7 @@ class Gate:
         given, stored = self._context.settings.check, self._context.state.check
         if given is False:
             return
-        if hook := await in_thread(self._repo.pre_commit_hook):
-            self._hook = hook.read_text(encoding="utf-8", errors="replace")
+        await self._hook.open()
         if given:
             source = self._context.spec.sources["check"]
             self.choose(given, BY_OPTION if source == "option" else source)
@@ -90,7 +89,7 @@ class Gate:
             self._add_suspects([task.id], result.suspects)
         rejection = (
             await in_thread(self._forbidden_content, tip, candidate)
-            or await self._run_hook(tip, candidate, tasks)
+            or await self._hook.judge(tip, candidate, tasks)
             or await self._run_tests(tip, candidate, work)
         )
         if rejection:
@@ -106,28 +105,6 @@ class Gate:
         if marked := self._repo.conflict_markers(tip, candidate):
             evidence = f"They are in: {listing(marked, 50)}"
             return Rejection("it leaves conflict markers", evidence, code="conflict_markers")
-        return None
-
-    async def _run_hook(self, tip: str, candidate: str, tasks: tuple[str, ...]) -> Rejection | None:
-        if not self._hook:
-            return None
-        command, context = hook_command(self._hook, tip), self._context
-
-        async def run(commit: str, tasks: tuple[str, ...]) -> CheckResult:
-            start = ev.CheckStarted(kind="hook", command="pre-commit hook", tasks=tasks)
-            request = CheckRequest(commit, command)
-            return await run_with_events(
-                lambda: context.executor.check(request), context.emit, start
-            )
-
-        result = await run(candidate, tasks)
-        if result.passed:
-            return None
-        if (await run(tip, ())).passed:
-            reason = "the repository's pre-commit hook refuses it"
-            return Rejection(reason, result.output, code="hook_failed")
-        self._hook = None
-        context.warn("The pre-commit hook fails here even with no change, so it is left out.")
         return None
 
     async def _run_tests(self, tip: str, candidate: str, work: Work) -> Rejection | None:

@@ -124,10 +124,13 @@ class UnsandboxedShell:
 
     @cached_property
     def _environment(self) -> dict[str, str]:
+        variables, tools = self._variables_for(self.folder), self.scratch / "agentflow-tools"
         return {
             "PORT": str(free_port()),
-            **self._variables_for(self.folder),
+            **variables,
             "PWD": str(self.folder),
+            "AGENTFLOW_TOOLS": str(tools),
+            "PATH": f"{tools}/bin:{variables.get('PATH', os.defpath)}",
         }
 
     @property
