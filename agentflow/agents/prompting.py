@@ -21,8 +21,17 @@ def guardrails(settings: Settings) -> str:
 def describe_run(info: RunInfo) -> str:
     """It is the same for every worker, so that a provider can cache it."""
     return render_sections(
-        "run", goal=info.goal, plan=info.plan, notes=info.notes, check=info.check
+        "run",
+        goal=info.goal,
+        folder=describe_folder(info.folder),
+        plan=info.plan,
+        notes=info.notes,
+        check=info.check,
     )
+
+
+def describe_folder(folder: str) -> str:
+    return render("planner.folder", folder=folder) if folder else ""
 
 
 def describe_outcome(outcome: Outcome) -> str:

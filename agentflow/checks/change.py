@@ -8,6 +8,7 @@ from posixpath import basename
 from agentflow.checks.added_tests import only_adds_tests
 from agentflow.checks.runner_files import RunnerFiles
 from agentflow.core.outcomes import CheckResult
+from agentflow.ecosystems.files import is_inside
 from agentflow.ecosystems.manifests import is_manifest
 from agentflow.ecosystems.registry import any_of, ecosystem_of, ecosystems
 from agentflow.git.repository import Repository
@@ -43,8 +44,11 @@ class SplitChange:
         reported = set(_test_files(results)) & modes.keys()
         self._runner_files = [p for p in modes if p not in reported and runner.is_whole(p)]
         others = [p for p in modes if p not in self._runner_files and not is_manifest(p)]
-        self._test_files = [p for p in others if p in reported or _looks_like_a_test(p)]
-        self._code_files = [p for p in others if p not in self._test_files]
+        below = {p: p.removeprefix(f"{runner.folder}/") for p in others}
+        self._code_files = [p for p in others if not (p in reported or looks_like_a_test(below[p]))]
+        # The tests outside a subfolder's project belong to another check.
+        own = [p for p in others if p in reported or is_inside(p, runner.folder)]
+        self._test_files = [p for p in own if p not in self._code_files]
         # For each file of code that may hold tests too: its code and its tests, before and after.
         self._split = {
             path: [split(source) for source in self._versions(path)]
@@ -130,7 +134,7 @@ class SplitChange:
         ]
 
 
-def _looks_like_a_test(path: str) -> bool:
+def looks_like_a_test(path: str) -> bool:
     named_so = _TEST_PATH.search(path) or _ECOSYSTEM_TEST_PATH.search(path)
     return bool(named_so) and not _NEVER_A_TEST.search(path)
 

@@ -10,9 +10,9 @@ from agentflow.checks.setup.install import Setup
 from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.errors import AgentflowError
 from agentflow.core.executor import CheckRequest
-from agentflow.core.outcomes import CheckResult
+from agentflow.core.outcomes import CheckResult, CommandResult
 from agentflow.core.protocols import Shell
-from agentflow.core.text import clip
+from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
@@ -34,16 +34,23 @@ class Checker:
         self._setups = setups
         self._run = run
         self._opened: tuple[CheckWorktree, Shell, Setup] | None = None
+        self._found_setup = ""
         self._lock = asyncio.Lock()
 
     async def check(self, request: CheckRequest) -> CheckResult:
         limit, junit = self._settings.check_timeout, self._settings.junit
         async with self._lock:
+            if request.trial or request.setup != self._found_setup:
+                await self.close()
+                self._found_setup = request.setup
             folder, shell, setup = self._opened or await self._open(request.commit)
             if not await in_thread(folder.reset, request.commit):
                 setup.invalidate()
-            if done := await setup.ensure(check=request.command):
+            if done := await setup.ensure(check=request.command, found=request.setup):
                 await in_thread(folder.record_setup, failed=not done.ok)
+            is_tried = request.trial and request.setup and done and done.ok
+            if is_tried and (paths := (await in_thread(folder.worktree.preview_commit)).kept):
+                done = CommandResult(1, render("setup.would_commit", paths=listing(sorted(paths))))
             try:
                 result = await run_check(
                     shell, request.command, timeout=limit, junit=junit, only=request.only
@@ -51,6 +58,7 @@ class Checker:
             finally:
                 # A server that this check started would answer the next with the old code.
                 await shell.stop_processes()
+        result = replace(result, setup_commands=tuple(setup.commands))
         if done is None or done.ok:
             return result
         error = clip(done.output, _SETUP_CHARS).strip() or f"It exited with status {done.code}."
@@ -59,7 +67,7 @@ class Checker:
 
     async def close(self) -> None:
         if self._opened:
-            folder, shell, _ = self._opened
+            (folder, shell, _), self._opened = self._opened, None
             await shell.close()
             with suppress(AgentflowError, OSError):  # If this fails, `clean` removes it.
                 await in_thread(folder.worktree.remove)
@@ -77,5 +85,6 @@ class Checker:
         Worktree(self._repo, self._run, WORKTREE_NAME, commit).remove()
         worktree = Worktree.add(self._repo, self._run, WORKTREE_NAME, commit)
         shell = self._sandbox.shell(worktree.path)
-        folder = CheckWorktree(self._repo, worktree, shell, self._settings.setup or None)
+        given = self._settings.setup or self._found_setup or None
+        folder = CheckWorktree(self._repo, worktree, shell, given)
         self._opened = folder, shell, self._setups.create(worktree, shell, None)

@@ -4,18 +4,22 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from posixpath import basename
 from types import MappingProxyType
 
 from agentflow.checks.detect import CheckCommand, find_checks
+from agentflow.checks.diagnosis import tests_ran
 from agentflow.checks.old_tests import TestChanges, find_changed_tests
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.runner import NO_TESTS, CheckRunner
 from agentflow.checks.still_testing import detect_lost_tests
-from agentflow.core.events import CheckKind
+from agentflow.core.events import CheckKind, SetupDecided
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.files import is_inside
 from agentflow.ecosystems.registry import ecosystems
 
+BY_SETUP_AGENT = "the setup agent"
 _SUFFIXES = {one.name: one.suffixes for one in ecosystems() if one.suffixes}
 
 
@@ -50,7 +54,8 @@ class Comparisons:
 
     async def changed_tests(self) -> list[ChangedTest]:
         for kind in self.by_kind.keys() - self.changes.keys():
-            others = self.by_kind.keys() - {kind} if kind in _SUFFIXES else ()
+            own, names = basename(kind), set(map(basename, self.by_kind))
+            others = names - {own} if own in _SUFFIXES else ()
             foreign = [suffix for other in others for suffix in _SUFFIXES.get(other, ())]
             self.changes[kind] = await find_changed_tests(self.by_kind[kind], foreign)
             await detect_lost_tests(self.by_kind[kind], self.changes[kind])
@@ -60,14 +65,19 @@ class Comparisons:
 class ProjectChecks:
     """Unless a check is pinned, the checks are detected on each tree, so that new tests run too."""
 
-    def __init__(self, runner: CheckRunner, *, enabled: bool = True) -> None:
+    def __init__(
+        self, runner: CheckRunner, base: str, start: str = "", *, enabled: bool = True
+    ) -> None:
+        """`start` is the subfolder in which the run was started."""
         self.pinned: CheckCommand | None = None
         self.by_model = False
-        self._runner = runner
+        self.runner = runner
+        self.base = base
+        self._fallen_back: set[str] = set()  # The kinds whose own runner does not work on the base.
         self._enabled = enabled
         self._kinds: frozenset[str] = frozenset()
         self._by_task_runner: bool | None = None  # The first tree that is seen decides this.
-        self._find = cache(partial(find_checks, runner.repo))
+        self._find = cache(partial(find_checks, runner.repo, start=start))
         self._results: dict[str, CheckResult] = {}
         self._confirmed: dict[str, set[str]] = defaultdict(set)
         self._accepted: dict[tuple[str, str], Comparisons] = {}
@@ -75,21 +85,48 @@ class ProjectChecks:
     def pin(self, check: CheckCommand, *, by_model: bool = False) -> None:
         self.pinned, self.by_model = check, by_model
 
+    @property
+    def is_found(self) -> bool:
+        return bool(self.pinned and self.pinned.source == BY_SETUP_AGENT)
+
+    def adopt(self, decided: SetupDecided) -> None:
+        self.runner.use_setup(decided.setup)
+        self._results.clear()
+        if decided.check:
+            self.pin(CheckCommand(decided.check, BY_SETUP_AGENT), by_model=True)
+
+    async def try_own_runners(self) -> None:
+        """Give up a project's own runner if, on the base, it fails before any test has run."""
+        for check in await self.at(self.base):
+            if check.fallback:
+                result = await self.runner.result(self.base, check.command, "baseline")
+                if not (result.passed or result.timed_out or tests_ran(result)):
+                    self._fallen_back.add(check.kind)
+
     async def at(self, commit: str) -> list[CheckCommand]:
         if self.pinned or not self._enabled:
             return [self.pinned] if self.pinned else []
         found = await in_thread(self._find, commit, self._kinds)
+        has_task_runner = any(check.by_task_runner and not check.folder for check in found)
         if self._by_task_runner is None:
-            self._by_task_runner = any(check.by_task_runner for check in found)
-        if self._by_task_runner:  # It runs the tests in its own way, whatever manifests are added.
-            found = [check for check in found if check.by_task_runner] or found
+            self._by_task_runner = has_task_runner
+        if self._by_task_runner and has_task_runner:
+            # It runs the tests in its own way, whatever manifests are added beside it.
+            found = [check for check in found if check.by_task_runner or check.folder]
+        if apart := [c for c in found if c.only_if_changed and c.kind not in self._kinds]:
+            changed = await in_thread(self.runner.repo.changed_files, self.base, commit)
+            untouched = [c for c in apart if not any(is_inside(p, c.folder) for p in changed)]
+            found = [check for check in found if check not in untouched]
         self._kinds |= {check.kind for check in found}
-        return found
+        return [(one.kind in self._fallen_back and one.fallback) or one for one in found]
+
+    async def results(self, commit: str, kind: CheckKind) -> dict[str, CheckResult]:
+        """The result of each check, by its command."""
+        commands = [check.command for check in await self.at(commit)]
+        return {command: await self.runner.result(commit, command, kind) for command in commands}
 
     async def result(self, commit: str, kind: CheckKind) -> CheckResult:
-        checks = await self.at(commit)
-        results = [await self._runner.result(commit, check.command, kind) for check in checks]
-        self._results[commit] = merge_results(results)
+        self._results[commit] = merge_results([*(await self.results(commit, kind)).values()])
         return self._results[commit]
 
     def known(self, commit: str) -> CheckResult | None:
@@ -106,7 +143,7 @@ class ProjectChecks:
         own: Sequence[str] = (),
     ) -> Comparisons:
         """`watched` has the tests to repeat for each command, also for the tasks' `own` checks."""
-        key = await self._runner.tree(old), await self._runner.tree(new)
+        key = await self.runner.tree(old), await self.runner.tree(new)
         if key in self._accepted and not watched:
             return self._accepted[key]
         found = Comparisons()
@@ -118,7 +155,7 @@ class ProjectChecks:
         async def run(old_command: str | None, new_command: str | None) -> CheckedChange:
             repeated = sorted(watched.get(new_command or "", ()))
             checked = CheckedChange(
-                self._runner, old, new, old_command, new_command, tasks, repeated
+                self.runner, old, new, old_command, new_command, tasks, repeated
             )
             await checked.run(kind)
             return checked
@@ -152,6 +189,7 @@ def merge_results(results: Sequence[CheckResult]) -> CheckResult:
         output="\n".join(result.output for result in results if not result.green),
         tests=tests,
         no_tests=all(result.no_tests for result in results),
+        setup_commands=results[-1].setup_commands,
     )
 
 

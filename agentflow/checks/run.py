@@ -6,17 +6,20 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from glob import glob
+from glob import escape, glob
 from pathlib import Path
+from posixpath import join
 
 from agentflow.checks.fifo import FifoBuffer, read_fifo
-from agentflow.core.outcomes import CheckResult, CommandResult
+from agentflow.checks.folders import folder_of
+from agentflow.core.outcomes import CheckResult, CommandResult, TestResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.check_script import CheckScript, combine
 from agentflow.ecosystems.files import scan
 from agentflow.ecosystems.junit import read_junit
+from agentflow.ecosystems.projects import cd_function
 from agentflow.ecosystems.registry import any_of, ecosystems
 from agentflow.prompts import render
 
@@ -39,27 +42,37 @@ async def run_check(
     only: Sequence[str] = (),
 ) -> CheckResult:
     """Run `command`, with `only` those tests if it can. `junit` is a glob of its own reports."""
-    folder = shell.folder.resolve()
+    top, (subfolder, command) = shell.folder.resolve(), folder_of(command)
+    folder, prefix = top / subfolder, join(subfolder, "")
     option = _REPORT_OPTION.search(command)
-    pattern = junit or (option[1] if option else None)
+    pattern = junit or (join(escape(subfolder), option[1]) if option else None)
+    only = [name.removeprefix(prefix) for name in only]
     with tempfile.TemporaryDirectory(dir=shell.scratch, ignore_cleanup_errors=True) as scratch:
         project = await in_thread(scan, folder)
         check = CheckScript(command, project, folder, Path(scratch), only, wants_results=not junit)
+        check.lines.append(cd_function())
+        if subfolder:
+            check.lines.append(f"cd {shlex.quote(str(folder))} || exit")
         await in_thread(_prepare, check)
-        earlier = await in_thread(_report_times, folder, pattern)
+        earlier = await in_thread(_report_times, top, pattern)
         done, log = await _execute(shell, check, timeout)
-        fresh = (await in_thread(_report_times, folder, pattern)).items() - earlier.items()
+        fresh = (await in_thread(_report_times, top, pattern)).items() - earlier.items()
         check.reports = sorted(path for path, _ in fresh)
         result = await in_thread(_read_result, check, done, log)
     output = await _redacted(shell, result.output)
     if result.timed_out:
         output += "\n" + render("checks.timed_out", what="check", seconds=f"{timeout:g}")
     partial = result.partial or bool(result.failing and _FAIL_FAST_OPTION.search(command))
-    return replace(result, output=output, partial=partial)
+    tests = result.tests and dict(_from_top(prefix, *each) for each in result.tests.items())
+    return replace(result, output=output, partial=partial, tests=tests)
+
+
+def _from_top(prefix: str, name: str, test: TestResult) -> tuple[str, TestResult]:
+    """Name a test of a subfolder's project, and its file, as seen from the repository's top."""
+    return prefix + name, replace(test, file=test.file and prefix + test.file)
 
 
 def _prepare(check: CheckScript) -> None:
-    check.lines.append("unset NO_COLOR")  # Tests of coloured output fail under it.
     for ecosystem in ecosystems():
         ecosystem.tests.prepare(check)
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from agentflow.checks.compare import combine_runs
 from agentflow.core import events as ev
@@ -45,6 +46,7 @@ class CheckRunner:
         emit: ev.Emit,
     ) -> None:
         self.repo = repo
+        self.setup = ""  # As in CheckRequest.
         self._check = check
         self._emit = emit
         self._trees: dict[str, str] = {}
@@ -66,9 +68,20 @@ class CheckRunner:
     ) -> CheckResult:
         key = await self.tree(request.commit), request.command, bool(request.only)
         start = ev.CheckStarted(kind=kind, command=request.command, tasks=tuple(tasks))
+        request = replace(request, setup=self.setup)
         result = await run_with_events(lambda: self._check(request), self._emit, start)
         self._runs[key].append(result)
         return result
+
+    async def trial(self, request: CheckRequest) -> CheckResult:
+        """Its set-up is not the run's, so its result is not remembered."""
+        start = ev.CheckStarted(task=ev.SETUP_TASK, kind="trial", command=request.command)
+        return await run_with_events(lambda: self._check(request), self._emit, start)
+
+    def use_setup(self, command: str) -> None:
+        if command != self.setup:
+            self.setup = command
+            self._runs.clear()
 
     def runs(self, commit: str, command: str, *, alone: bool = False) -> list[CheckResult]:
         """The whole runs so far, or with `alone` those in which only some tests were asked for."""

@@ -4,26 +4,33 @@ import asyncio
 import platform
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from agentflow import __version__
 from agentflow.checks.detect import find_check
+from agentflow.checks.diagnosis import CURE
 from agentflow.cli.context import config, repository
 from agentflow.cli.error_handler import FAILED
 from agentflow.cli.format import count
 from agentflow.cli.options import option
 from agentflow.cli.output import Part, console, table, text
+from agentflow.cli.results import show_found_settings
 from agentflow.core.errors import AgentflowError
-from agentflow.core.events import ignore
+from agentflow.core.events import Event, SetupDecided, ignore
+from agentflow.core.evidence import describe_counts
 from agentflow.core.text import listing
 from agentflow.memory.factory import choose_backend, memory_kind
 from agentflow.models.probe import probe
 from agentflow.models.providers import find_endpoint, parse_name
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
+from agentflow.store.spec import subfolder
 from agentflow.tools.mcp.hub import McpHub
+
+_NO_TESTS = "No tests were found.", "Set `check` in agentflow.yaml, or a run will choose one."
 
 
 class _Caveat(AgentflowError):
@@ -54,24 +61,33 @@ def doctor(
         bool | None,
         typer.Option(help="Send the model one small request (if its key or address is set)."),
     ] = None,
+    tests: Annotated[
+        bool, typer.Option(help="Run the set-up and the tests, and have the model mend them.")
+    ] = True,
 ) -> None:
     """It exits with 1 if something would stop a run."""
     findings = _Findings()
+    found: dict[str, str] = {}
     load = partial(config, ask=False, model=model)
-    with console(err=True).status("Checking"):
+    with console(err=True).status("Checking") as status:
         findings.examine(
             "agentflow", lambda: f"{__version__}, on Python {platform.python_version()}"
         )
         in_repository = findings.examine("Repository", _repository)
         if findings.examine("Settings", lambda: _settings(load())):
             settings = load()
-            findings.examine("Model", partial(_model, settings, probe))
-            findings.examine("Sandbox", partial(_sandbox, settings))
-            if in_repository:
+            has_model = findings.examine("Model", partial(_model, settings, probe))
+            has_sandbox = findings.examine("Sandbox", partial(_sandbox, settings))
+            if in_repository and has_sandbox and tests and settings.settings.check is not False:
+                status.update("Running the set-up and the tests")
+                mend = has_model and _may_ask(settings, probe)
+                findings.examine("Check", partial(_tests, settings, found, mend=mend))
+            elif in_repository:
                 findings.examine("Check", partial(_check, settings))
             findings.examine("MCP servers", partial(_servers, settings))
             findings.examine("Memory", partial(_memory, settings))
     table(findings.rows)
+    show_found_settings(found)
     if findings.failed:
         raise typer.Exit(FAILED)
 
@@ -86,10 +102,15 @@ def _settings(config: Config) -> str:
     return f"From {sources}. State is kept in {config.paths.data}"
 
 
+def _may_ask(config: Config, send: bool | None) -> bool:
+    endpoint = find_endpoint(config, parse_name(config.settings.model)[0])
+    return bool(endpoint.key or config.settings.base_url) if send is None else send
+
+
 def _model(config: Config, send: bool | None) -> str:
     provider, names = parse_name(config.settings.model)
     endpoint = find_endpoint(config, provider)
-    if send or (send is None and (endpoint.key or config.settings.base_url)):
+    if _may_ask(config, send):
         return asyncio.run(probe(config))
     raise _Caveat(f"{names[0]} at {endpoint.url} was not asked.", "--probe sends it a request.")
 
@@ -111,11 +132,35 @@ def _check(config: Config) -> str:
         return f"{config.settings.check} ({config.sources['check']})"
     repo = repository()
     head = repo.rev_parse("HEAD")
-    if head and (found := find_check(repo, head)):
+    if head and (found := find_check(repo, head, subfolder(Path.cwd(), config.paths.root))):
         return f"{found.command} ({found.source})"
-    raise _Caveat(
-        "No tests were found.", "Set `check` in agentflow.yaml, or a run will choose one."
-    )
+    raise _Caveat(*_NO_TESTS)
+
+
+def _tests(config: Config, found: dict[str, str], *, mend: bool) -> str:
+    """`found` gets the settings that the `setup` conversation has found, now or earlier."""
+    from agentflow.engine.baseline_only import run_baseline
+
+    def listen(event: Event) -> None:
+        if isinstance(event, SetupDecided):
+            found.clear()
+            found.update(event.settings)
+
+    start = subfolder(Path.cwd(), config.paths.root)
+    baseline = asyncio.run(run_baseline(config, start, listen, mend=mend))
+    lines = [f"{baseline.check.command} ({baseline.check.source})"] if baseline.check else []
+    for command, result in baseline.results.items():
+        name = f"`{command}`: " * (len(baseline.results) > 1)
+        outcome = "passes" if result.green else "times out" if result.timed_out else "fails"
+        lines.append(f"{name}It {outcome}: {describe_counts(result.counts)}.")
+    lines += [f"{one.cause} {one.error}".strip() for one in baseline.problems]
+    if any(problem.fatal for problem in baseline.problems):
+        raise AgentflowError("\n".join(lines), CURE, code="setup_failed")
+    if not lines:
+        raise _Caveat(*_NO_TESTS)
+    if baseline.problems or not all(result.green for result in baseline.results.values()):
+        raise _Caveat("\n".join(lines))
+    return "\n".join(lines)
 
 
 def _servers(config: Config) -> str:

@@ -1,11 +1,11 @@
 """Events as lines that a person reads: in the live view, in a pipe and in `logs`."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 from itertools import chain
 
-from agentflow.cli.format import clock, colour, count
+from agentflow.cli.format import clock, colour, count, settings_lines
 from agentflow.cli.output import say
 from agentflow.core import events as ev
 from agentflow.core.evidence import describe_changed_tests
@@ -14,6 +14,7 @@ from agentflow.core.text import headline, listing
 _WIDE = 200
 _CHECK_NAMES = {
     "setup": "set-up",
+    "trial": "try",
     "repeat": "repeat",
     "old_tests": "old tests on the code",
     "old_code": "new tests on the old code",
@@ -39,7 +40,8 @@ class LogLine:
 
 def format_event(event: ev.Event, level: Level) -> list[LogLine]:
     lines = chain(_of_run(event), _of_plan(event), _of_task(event), _of_step(event))
-    return [line for line in lines if line.level <= level]
+    named = (replace(one, who="set-up") if one.who == ev.SETUP_TASK else one for one in lines)
+    return [line for line in named if line.level <= level]
 
 
 def print_event(event: ev.Event, started: float, level: Level, *, err: bool = False) -> None:
@@ -95,6 +97,10 @@ def _of_plan(event: ev.Event) -> Iterator[LogLine]:
             goals = "\n".join(f"{task.id}: {task.goal}" for task in event.tasks)
             added = f"{'added ' if event.task else ''}{count(len(event.tasks), 'task')}: {names}"
             yield LogLine(Level.NOTICE, who, added, body=goals)
+        case ev.SetupDecided():
+            note = "Remembered from an earlier run:" if event.remembered else event.note
+            lines = [note, *settings_lines(event.settings)]
+            yield LogLine(Level.NOTICE, "set-up", "\n".join(filter(None, lines)) or "It stays.")
         case ev.ApprovalAsked():
             asked = f"waits for `agentflow approve`: {event.subject}"
             yield LogLine(Level.NOTICE, who, asked, "yellow")

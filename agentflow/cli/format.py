@@ -1,5 +1,7 @@
 """Formats statuses, numbers and times."""
 
+import json
+
 from agentflow.core.messages import Usage
 
 _MARKS = {
@@ -44,3 +46,8 @@ def format_usage(usage: Usage) -> list[str]:
         return []
     cost = [] if usage.cost is None else [f"${usage.cost:.{2 if usage.cost >= 0.1 else 4}f}"]
     return [f"{compact(usage.tokens)} tokens", *cost]
+
+
+def settings_lines(settings: dict[str, str]) -> list[str]:
+    """Lines for agentflow.yaml. A JSON string is a YAML string too."""
+    return [f"{key}: {json.dumps(line, ensure_ascii=False)}" for key, line in settings.items()]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from agentflow.cli.format import clock, colour, compact, count, format_usage, mark
+from agentflow.cli.format import clock, colour, compact, count, format_usage, mark, settings_lines
 from agentflow.cli.output import Part, console, say, table, text
 from agentflow.cli.streams import plain
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
@@ -28,8 +28,17 @@ def show_results(report: Report, *, brief: bool = False) -> None:
     if report["answer"]:
         say()
         _show_answer(report["answer"])
+    show_found_settings(report["found_settings"])
     say()
     _show_verdict(report)
+
+
+def show_found_settings(settings: dict[str, str]) -> None:
+    if settings:
+        say()
+        say("An agent found how to run the tests. To keep that, add this to agentflow.yaml:")
+        for line in settings_lines(settings):
+            say((line, "cyan"))
 
 
 def show_places(report: Report) -> None:

@@ -22,7 +22,9 @@ class RunInfo:
     goal: str = ""
     plan: str = ""
     notes: str = ""
+    folder: str = ""  # The subfolder in which the run was started.
     check: str | None = None
+    setup: str = ""  # The set-up command that the `setup` conversation has found.
     failing: str = ""  # The tests that fail where the task starts, if that is known by then.
     inputs: Mapping[str, Any] = field(default_factory=dict)
     needs: Mapping[str, Outcome] = field(default_factory=dict)  # By the needed task's id.

@@ -13,6 +13,7 @@ RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
 CheckKind = Literal[
     "setup",
     "baseline",
+    "trial",
     "task",
     "hook",
     "merge",
@@ -23,6 +24,7 @@ CheckKind = Literal[
     "empty",
 ]
 TestFlag = Literal["already_failing", "flaky", "rewritten", "proving", "removed", "skipped"]
+SETUP_TASK = "_setup"  # In the events of the `setup` conversation. No task's id starts so.
 NoticeKind = Literal["note", "user", "collision", "merged"]
 
 
@@ -87,6 +89,20 @@ class Remark(Event):
 class CheckChosen(Event):
     command: str
     source: str
+
+
+@dataclass(kw_only=True)
+class SetupDecided(Event):
+    """The end of the `setup` conversation. An empty command leaves the detected one in use."""
+
+    setup: str = ""
+    check: str = ""
+    note: str = ""  # The model's own words.
+    remembered: bool = False  # An earlier run found the commands.
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return {key: line for key, line in (("setup", self.setup), ("check", self.check)) if line}
 
 
 @dataclass(kw_only=True)

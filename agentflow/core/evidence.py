@@ -1,5 +1,6 @@
 """What the tests show, described in the same way for the user and for the supervisor's review."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ _CHANGES = {
     "added_skipped": "New tests that are skipped or expected to fail",
 }
 _REASON_CHARS = 600
+_ERROR = re.compile(r"^E\s|error|fatal|not found|no such|cannot|refused|denied", re.I)
 
 
 def describe_counts(counts: Mapping[str, int] | None) -> str:
@@ -40,3 +42,14 @@ def describe_changed_tests(tests: Iterable[Mapping[str, Any]], most: int = 50) -
         why = f"Reason, from {task}: {said}" if said else "No reason was given."
         lines.append(f"{_CHANGES[change]} ({len(names)}): {listing(names, most)}. {why}")
     return lines
+
+
+def main_error(output: str) -> str:
+    """The lines that most likely name the cause. A compiler has it first, and a traceback last."""
+    lines = (line.strip() for line in output.splitlines())
+    lines = (line for line in lines if re.search(r"\w", line) and not re.match(r"[=_!]{3}", line))
+    plain = list(dict.fromkeys(lines))
+    errors = list(filter(_ERROR.search, plain))
+    chosen = {*errors[:1], *errors[-2:], *plain[-1:]}
+    shown = " / ".join(headline(line, 200) for line in plain if line in chosen)
+    return f"{shown.rstrip('.')}." if shown else "It printed nothing."

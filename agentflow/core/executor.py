@@ -44,6 +44,8 @@ class CheckRequest:
     commit: str
     command: str
     only: tuple[str, ...] = ()  # Tests or their files. A runner that cannot choose runs them all.
+    setup: str = ""  # The set-up command that the `setup` conversation has found, or is trying.
+    trial: bool = False  # The worktree is made anew, and the set-up must leave nothing to commit.
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ class SyncResponse:
     notices: list[Notice]
     notes_read: int
     tip: str | None
+    setup: str = ""  # As in RunInfo. It may be found after the task has started.
 
 
 class EngineClient(Protocol):

@@ -38,6 +38,7 @@ class CheckResult:
     timed_out: bool = False
     partial: bool = False  # The runner stopped early, so more tests may exist than `tests` has.
     setup_error: str | None = None  # What the set-up printed, if it failed.
+    setup_commands: tuple[str, ...] = ()  # Those that have run in its worktree.
 
     @property
     def failing(self) -> list[str]:

@@ -71,6 +71,7 @@ class Report(TypedDict):
     reason: str
     code: str | None
     check: ChosenCheck | None
+    found_settings: dict[str, str]
     files: list[FileGroup]
     checks: list[dict[str, Any]]
     caveats: list[str]
@@ -100,6 +101,7 @@ def build_report(state: RunState) -> Report:
         reason=end.reason,
         code=end.code,
         check=ChosenCheck(command=check.command, source=check.source) if check else None,
+        found_settings=state.setup.settings if state.setup else {},
         files=[
             FileGroup(task=group.task, kind=group.kind, files=group.files, place=group.place)
             for group in state.flagged_files.values()

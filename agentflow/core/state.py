@@ -81,6 +81,7 @@ class RunState:
     status: ev.RunStatus = "running"
     end: ev.RunFinished | None = None
     check: ev.CheckChosen | None = None
+    setup: ev.SetupDecided | None = None
     proposal: ev.PlanProposed | None = None  # The supervisor's latest plan.
     review: str | None = None  # The supervisor's answer, until more tasks are added.
     tasks: dict[str, TaskState] = field(default_factory=dict)
@@ -101,6 +102,10 @@ class RunState:
     @property
     def plan(self) -> dict[str, Task]:
         return {name: state.task for name, state in self.tasks.items()}
+
+    @property
+    def found_setup(self) -> str:
+        return self.setup.setup if self.setup else ""
 
     @property
     def plans_run(self) -> list[int]:
@@ -164,6 +169,8 @@ class RunState:
                 self.status, self.end = event.status, event
             case ev.CheckChosen():
                 self.check = event
+            case ev.SetupDecided():
+                self.setup = event
             case ev.PlanProposed():
                 self.proposal = event
             case ev.ReviewFinished():

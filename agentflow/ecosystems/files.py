@@ -46,6 +46,13 @@ class ProjectFiles:
         same_name = self._by_name.get(PurePosixPath(path).name, [])
         return min((f for f in same_name if f"/{f}".endswith(f"/{path}")), key=len, default=None)
 
+    def inside(self, folder: str) -> "ProjectFiles":
+        """The files as seen from a subfolder."""
+        if not folder:
+            return self
+        below = {p.removeprefix(f"{folder}/") for p in self.files if p.startswith(f"{folder}/")}
+        return ProjectFiles(below, lambda path: self.read(f"{folder}/{path}"))
+
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
@@ -54,6 +61,11 @@ class ProjectFiles:
             if all(map(_is_source_folder, folders)):
                 index.setdefault(name, []).append(path)
         return index
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether the path is that folder or lies in it. The empty folder is the top."""
+    return not folder or f"{path}/".startswith(f"{folder}/")
 
 
 def table(document: Any, *keys: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ _PACKAGE_LINE = re.compile(r"^(ok  |FAIL|\?   )\t(\S+).*$", re.M)
 _TEST_LINE = re.compile(r"--- (PASS|FAIL|SKIP): (\S+) \([\d.]+s\)$", re.M)
 _TEST_NAME = re.compile(r"::((?:Test|Example|Fuzz)\w*)(/|$)")
 _REQUIREMENT = re.compile(r"^(?:require)?\s+(\w[\w./~-]*) (v[\w.+-]+)", re.M | re.A)
+_REPLACEMENT = re.compile(r"=>\s*(\.\.?/\S*)")
 
 
 def _detect(project: ProjectFiles) -> tuple[str, str] | None:
@@ -69,7 +70,7 @@ def _install(request: InstallRequest) -> str | None:
     project = request.project
     if project.read("vendor/modules.txt") or "require" not in project.text("go.mod"):
         return None
-    if "go.work" in project.files:
+    if "go.work" in project.files or not (request.forced or request.manifest_changed):
         return "go mod download"
     # Unlike `go mod tidy`, this adds to go.mod and go.sum only what the build lacks.
     return "go mod download && go list -mod=mod -e -deps -test ./... >/dev/null"
@@ -107,10 +108,14 @@ ECOSYSTEM = Ecosystem(
         prepare=_prepare,
         read=_read,
         none_found="matched no packages",
+        not_installed=r"(?:no required module provides|module providing) package (\S+)",
         added_lines=r"(=== (RUN|PAUSE|CONT) | *--- PASS: ).*",
     ),
     packages=Packages(
         manifests=["go.mod", "go.sum", "go.work"],
+        lock_files=["go.sum"],
+        project_files=["go.mod"],  # `./...` leaves out the modules below, so none is a member.
+        local_dependencies=lambda project: _REPLACEMENT.findall(project.text("go.mod")),
         install=_install,
         plain_install="go +mod +download",
         index_urls=lambda _, setup: re.findall(rf"(?i)GOPROXY\w*={URL}", setup),

@@ -9,7 +9,7 @@ from posixpath import dirname, splitext
 from agentflow.core.outcomes import TestResult, TestStatus
 from agentflow.ecosystems.base import Ecosystem, Packages, Syntax, Tests, Toolchain
 from agentflow.ecosystems.check_script import CheckScript, Results, numbered
-from agentflow.ecosystems.files import ProjectFiles, table
+from agentflow.ecosystems.files import ProjectFiles, is_inside, table
 from agentflow.ecosystems.generated import Trait
 from agentflow.ecosystems.modules import Modules, module_or_folder
 from agentflow.ecosystems.packages import Download, DownloadRequest, InstallRequest
@@ -25,6 +25,7 @@ _TOTALS_LINE = re.compile(r"^test result: \w+\. (\d+) passed; (\d+) failed; (\d+
 _TEST_NAME = re.compile(r"\.rs::([\w:]+)$")
 _TEST_ATTRIBUTE = r"#\[(\w+::)?test\b|#\[cfg\(test\)\]"
 _CRATE_NAME = re.compile(r"\w[\w-]*", re.A)
+_PATH_DEPENDENCY = re.compile(r"""\bpath\s*=\s*["'](\.\./[^"']*)(?<!\.rs)["']""")
 
 
 def _detect(project: ProjectFiles) -> tuple[str, str] | None:
@@ -98,6 +99,15 @@ def _install(request: InstallRequest) -> str | None:
     if not re.search(r"dependencies|\[workspace", project.text("Cargo.toml")):
         return None
     return "cargo fetch" if "Cargo.lock" in project.files else "cargo fetch && rm -f Cargo.lock"
+
+
+def _has_member(project: ProjectFiles, folder: str) -> bool:
+    """Cargo refuses a package below a workspace that is not a member, excluded or a workspace."""
+    manifest = project.document("Cargo.toml")
+    excluded = table(manifest, "workspace").get("exclude", ())
+    apart = any(is_inside(folder, str(one).strip("./")) for one in excluded)
+    own_workspace = "workspace" in project.document(f"{folder}/Cargo.toml")
+    return "workspace" in manifest and not (apart or own_workspace)
 
 
 def _sample_downloads(request: DownloadRequest) -> list[Download]:
@@ -174,7 +184,11 @@ ECOSYSTEM = Ecosystem(
         split_source=_split_source,
     ),
     packages=Packages(
-        manifests=["Cargo.toml"],
+        manifests=["Cargo.toml", "Cargo.lock"],
+        lock_files=["Cargo.lock"],
+        project_files=["Cargo.toml"],
+        has_member=_has_member,
+        local_dependencies=lambda project: _PATH_DEPENDENCY.findall(project.text("Cargo.toml")),
         install=_install,
         plain_install="cargo +fetch.*",
         index_files=[".cargo/config.toml", ".cargo/config"],

@@ -79,6 +79,7 @@ class Attempt:
         """Have the executor work until there is a result whose new tasks, if any, can be run."""
         context, task, self.result = self._context, self._task, None
         while not self.result:
+            await context.setup_settled.wait()
             memories = "" if self._checkpoint.records else await context.memories.recall(task.goal)
             request = TaskRequest(
                 key=self._key,
@@ -108,6 +109,7 @@ class Attempt:
         if not (self._queue and commit):
             return (-repairs,)
         edited = any(isinstance(one, Position) and one.edited for one in self._checkpoint.records)
+        await self._queue.gate.ready.wait()
         check = await self._queue.gate.checks.result(commit, "task")
         passing = sum(test.status == "passed" for test in (check.tests or {}).values())
         return (check.passed, edited, -len(check.failing), passing, -repairs)
@@ -140,12 +142,13 @@ class Attempt:
         return await self._context.questions.ask(self._task.id, subject)
 
     async def sync(self, request: SyncRequest) -> SyncResponse:
+        await self._context.setup_settled.wait()
         # The tip is read first, so that the worker never gets a merge that it was not told of.
         tip = self._queue.tip if self._queue else None
         notices, self._notes_read = await self._notifier.sync(
             self._key, self._task.id, request, alone=self._alone
         )
-        return SyncResponse(notices, self._notes_read, tip)
+        return SyncResponse(notices, self._notes_read, tip, self._context.state.found_setup)
 
     async def save(self, record: CheckpointRecord) -> None:
         self._checkpoint.append(record)
@@ -170,6 +173,8 @@ class Attempt:
             goal=spec.goal,
             plan=self._notifier.plan_outline(),
             notes=state.notes,
+            folder=spec.subfolder,
+            setup=state.found_setup,
             check=state.check.command if state.check else None,
             failing=listing(checked.failing, 30) if checked else "",
             inputs=spec.inputs,

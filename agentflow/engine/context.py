@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
 
+from agentflow.agents.external import ExternalAgent
+from agentflow.agents.registry import roles_in_use
 from agentflow.core import events as ev
+from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
-from agentflow.core.protocols import Middleware, Tool
+from agentflow.core.protocols import Middleware, Model, Tool
 from agentflow.engine.questions import Questions
 from agentflow.executors.factory import create_executor
 from agentflow.git.repository import Repository
@@ -42,6 +45,8 @@ class RunContext:
         self.first_events: list[ev.Event] = []  # They wait here until the work begins.
         self._emit: ev.Emit = self.first_events.append
         self.slots = asyncio.Semaphore(self.settings.count)  # One for each worker.
+        self.setup_settled = asyncio.Event()  # Workers wait while the `setup` conversation lasts.
+        self.setup_settled.set()
         self.repo = (
             None if spec.in_place else Repository.open(config.paths, config.environ, config.secrets)
         )
@@ -70,6 +75,19 @@ class RunContext:
         async with AsyncExitStack() as closing:
             for part in (self.models, self.memories, self.executor):
                 closing.push_async_callback(part.close)
+
+    def setup_model(self) -> Model | ExternalAgent | None:
+        """The supervisor's, or in a flow that of its first agent. A flow of commands has none."""
+        if self.supervisor_model:
+            return self.supervisor_model
+        for role in roles_in_use(self.settings, self.spec.tasks):
+            with suppress(InputError):  # With remote workers, this machine may have no key.
+                if role.kind == "builtin":
+                    return self.models.get(role.model)
+                if role.preset:
+                    (agent := ExternalAgent(role, self.config)).require()
+                    return agent
+        return None
 
     def emit(self, event: ev.Event) -> None:
         self._emit(event)

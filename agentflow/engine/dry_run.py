@@ -20,7 +20,7 @@ async def plan_only(config: Config, spec: RunSpec, extensions: Extensions, emit:
     models = extensions.models(config, emit, middleware=extensions.middleware)
     model, check = supervisor_model(config, models), config.settings.check
     commit = base_commit(repo, config, ignore)
-    if check is None and (found := await in_thread(find_check, repo, commit)):
+    if check is None and (found := await in_thread(find_check, repo, commit, spec.subfolder)):
         check = found.command
     planner = Planner(
         config=config,

@@ -9,12 +9,14 @@ from dataclasses import replace
 from agentflow.checks.detect import CheckCommand, joined
 from agentflow.checks.project import Comparisons, ProjectChecks
 from agentflow.checks.runner import CheckRunner
+from agentflow.checks.setup.remembered import RememberedSetup
 from agentflow.core import events as ev
 from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection, Suspects
 from agentflow.core.plan import Task, matches
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
+from agentflow.engine.baseline import Baseline, may_find_setup
 from agentflow.engine.context import RunContext
 from agentflow.engine.hook_check import HookCheck
 from agentflow.git.repository import Repository
@@ -35,9 +37,10 @@ class Gate:
         self._repo = repo
         self.base = base
         self.runner = CheckRunner(repo, context.executor.check, context.emit)
-        self.checks = ProjectChecks(self.runner, enabled=context.settings.check is not False)
+        enabled = context.settings.check is not False
+        self.checks = ProjectChecks(self.runner, base, context.spec.subfolder, enabled=enabled)
         self.chosen: CheckCommand | None = None  # The checks of the base, as one command.
-        self._has_baseline = asyncio.Event()
+        self.ready = asyncio.Event()  # The baseline has run, so the checks are settled.
         self._hook = HookCheck(context, repo)
         self._suspects: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
@@ -47,43 +50,87 @@ class Gate:
         if given is False:
             return
         await self._hook.open()
+        if decided := self._context.state.setup or await self._recall_setup():
+            self.checks.adopt(decided)
         if given:
             source = self._context.spec.sources["check"]
             self.choose(given, BY_OPTION if source == "option" else source)
-        elif stored and stored.source == BY_SUPERVISOR:
+        elif stored and stored.source == BY_SUPERVISOR and not self.checks.pinned:
             self.choose(stored.command, stored.source)
         else:
             self.chosen = joined(await self.checks.at(self.base))
             self._record_check(None if stored else self.chosen)
 
     def choose(self, command: str, source: str) -> None:
-        if not self.chosen and self._context.settings.check is not False:
+        if not (self.chosen or self.checks.pinned) and self._context.settings.check is not False:
             self.chosen = CheckCommand(command, source)
             self.checks.pin(self.chosen, by_model=source == BY_SUPERVISOR)
             self._record_check(self.chosen)
 
     async def baseline(self, tip: str) -> None:
-        """Run the checks where the work starts, while the supervisor plans."""
-        if not self.chosen:
+        """Run the checks where the work starts, while the supervisor plans.
+
+        Raise TaskFailed if they cannot run, and no way is found to mend that.
+        """
+        await self.checks.try_own_runners()
+        if tip == self.base:
+            await self._mend_setup()
+        if checks := joined(await self.checks.at(tip)):
+            self._record_check(checks)
+        if checks and not self._by_supervisor:
+            self.chosen = checks
+            self._remark_on(await self.checks.result(tip, "baseline"), tip)
+        self.ready.set()
+
+    async def await_baseline(self, seconds: float) -> CheckResult | None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ready.wait(), seconds)
+        return self.checks.known(self.base) if self.ready.is_set() else None
+
+    @property
+    def _by_supervisor(self) -> bool:
+        """Its check is for work that does not exist yet, so the base says nothing of it."""
+        return bool(self.checks.pinned and self.checks.pinned.source == BY_SUPERVISOR)
+
+    async def _recall_setup(self) -> ev.SetupDecided | None:
+        context, remembered = self._context, RememberedSetup(self._repo, self.base)
+        if context.state.tasks or not may_find_setup(context.config):
+            return None
+        if found := await in_thread(remembered.load):
+            context.emit(found)
+        return found
+
+    async def _mend_setup(self) -> None:
+        context, decided = self._context, self._context.state.setup
+        is_settled = (decided and not decided.remembered) or self._by_supervisor
+        if is_settled or not may_find_setup(context.config):
             return
-        result = await self.checks.result(tip, "baseline")
-        self._has_baseline.set()
-        if tip == self.base and not result.green:
-            failing = f" ({len(result.failing)} failing)" if result.failing else ""
+        baseline = Baseline(
+            config=context.config,
+            checks=self.checks,
+            run=context.state.start.run,
+            goal=context.spec.goal,
+            emit=context.emit,
+            middleware=context.middleware,
+        )
+        if (problems := await baseline.problems()) and (model := context.setup_model()):
+            context.setup_settled.clear()
+            await baseline.mend(model, problems)
+            context.setup_settled.set()
+
+    def _remark_on(self, baseline: CheckResult, tip: str) -> None:
+        if tip == self.base and not baseline.green:
+            failing = f" ({len(baseline.failing)} failing)" if baseline.failing else ""
             text = f"The check fails before any change{failing}."
             if self._context.settings.sandbox.enabled:
                 text += " If it passes for you, the sandbox may be why: see `agentflow logs`."
             self._context.emit(ev.Remark(text=text))
 
-    async def await_baseline(self, seconds: float) -> CheckResult | None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._has_baseline.wait(), seconds)
-        return self.checks.known(self.base)
-
     async def judge(self, tip: str, candidate: str, work: Work) -> Rejection | None:
         """Why `candidate` must not follow `tip`. For several tasks, the queue then bisects."""
         if candidate == tip:
             return None
+        await self.ready.wait()
         tasks = tuple(task.id for task, _ in work)
         for task, result in work:
             self._add_suspects([task.id], result.suspects)

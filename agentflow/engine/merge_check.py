@@ -1,37 +1,33 @@
 """Checks the merge of a run's result into a branch that has moved since the run began."""
 
-from contextlib import AsyncExitStack
+from pathlib import Path
 
-from agentflow.checks.checker import Checker
 from agentflow.checks.compare import only_old_failures
 from agentflow.checks.detect import CheckCommand
-from agentflow.checks.project import Comparisons, ProjectChecks
-from agentflow.checks.runner import CheckRunner
-from agentflow.checks.setup.runner import SetupRunner
+from agentflow.checks.local import local_checks
+from agentflow.checks.project import Comparisons
 from agentflow.core.events import Emit
 from agentflow.core.outcomes import Rejection
 from agentflow.core.state import RunState
 from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.git.repository import Repository
-from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
+from agentflow.store.spec import subfolder
 
 
 async def check_merge(
     config: Config, repo: Repository, state: RunState, ours: str, merged: str, emit: Emit
 ) -> Rejection | None:
     """Why `merged` is worse than `ours`, the user's own commit. The caller holds the run."""
-    sandbox, run = create_sandbox(config), state.start.run
-    async with AsyncExitStack() as closing:
-        setups = SetupRunner(config, emit, repo, sandbox, run, ours)
-        closing.push_async_callback(setups.close)
-        checker = Checker(config, repo, sandbox, setups, run)
-        closing.push_async_callback(checker.close)
-        checks = ProjectChecks(CheckRunner(repo, checker.check, emit))
+    start = subfolder(Path(state.start.folder), config.paths.root)
+    async with local_checks(config, repo, state.start.run, ours, start, emit) as checks:
+        if state.setup:
+            checks.adopt(state.setup)
         if given := config.settings.check:
             checks.pin(CheckCommand(given, "the settings"))
         elif state.check and state.check.source == BY_SUPERVISOR:
             checks.pin(CheckCommand(state.check.command, BY_SUPERVISOR), by_model=True)
+        await checks.try_own_runners()
         found = await checks.compare(ours, merged, "merge")
     return found.rejection or _untested(found)
 

@@ -56,8 +56,8 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
     notifier = Notifier(context)
     queue = await MergeQueue.open(context, repo, notifier) if repo else None
     scheduler = Scheduler(context, TaskRunner(context, queue, notifier), queue)
-    async with in_background(queue.gate.baseline(queue.tip) if queue else None):
-        try:
+    try:
+        async with in_background(queue.gate.baseline(queue.tip) if queue else None):
             if queue and (lost := await lost_tasks(context, queue.repo, queue.tip)):
                 context.add_tasks(lost, f"redo:{len(context.state.origins)}")
                 await scheduler.run()
@@ -65,11 +65,13 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
                 answer = await _run_supervisor(context, scheduler, queue)
             else:
                 answer = await _run_flow(context, scheduler)
-        except TaskFailed as failure:
-            end = ev.RunFinished(status="failed", reason=str(failure), code=failure.code)
-            answer = str(failure.output or "")
-        else:
             end = _record_verdict(context, await reach_verdict(context, queue))
+    except TaskFailed as failure:
+        end = ev.RunFinished(status="failed", reason=str(failure), code=failure.code)
+        answer = str(failure.output or "")
+        if failure.code == "setup_failed":
+            context.questions.withdraw()
+            scheduler.skip_rest("Cancelled, because the tests cannot run.", failure.code)
     if declined := [f"- {headline(subject, 200)}" for subject in context.state.declined]:
         answer = "\n".join([answer, "\nDeclined, and so not done:", *declined])
     return replace(end, answer=answer.strip(), tip=queue.tip if queue else None)
@@ -131,6 +133,7 @@ async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: Merg
 
 async def _ask_about_plan(context: RunContext, tasks: list[Task], origin: str) -> str:
     """The user's words, if they answer in words. Raise TaskFailed if they say no."""
+    await context.setup_settled.wait()
     if not context.settings.review_plan or origin in context.state.origins:
         return ""
     subject = f"Run this plan:\n{outline(tasks)}"

@@ -61,10 +61,12 @@ class Scheduler:
             for _, job in running.values():
                 job.cancel()
         await self._finish_merged()
+        self.skip_rest(f"Cancelled, because {failed} failed.", "fail_fast")
+
+    def skip_rest(self, reason: str, code: str) -> None:
         for state in self._state.tasks.values():
             if not state.settled:
-                outcome = Outcome(f"Cancelled, because {failed} failed.")
-                self._runner.finish(state, "skipped", outcome, code="fail_fast")
+                self._runner.finish(state, "skipped", Outcome(reason), code=code)
 
     def _on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TasksAdded | ev.TaskFinished):

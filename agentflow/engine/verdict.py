@@ -1,6 +1,5 @@
 """How the run stands. This comes from git and the checks, never from what a model says."""
 
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -10,14 +9,14 @@ from agentflow.checks.project import Comparisons
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.repeats import Repeats
 from agentflow.core.events import TestFlag
+from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.plan import SUCCEEDED
-from agentflow.core.text import headline, listing
+from agentflow.core.text import listing
 from agentflow.engine.context import RunContext
 from agentflow.engine.gate import BY_OPTION, Gate
 from agentflow.engine.merge_queue import MergeQueue
 
-_ERROR = re.compile(r"^E\s|error|fatal|not found|no such|cannot|refused|denied", re.I)
 _CHECK_CURE = (
     "Mend that, or name a command that works with --check. If it works in your own shell, it needs"
     " something that --setup or the `sandbox` settings must provide."
@@ -68,6 +67,7 @@ async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdic
     if not queue:
         return verdict
     gate, tip = queue.gate, queue.tip
+    await gate.ready.wait()
     verdict.changed = tip != gate.base
     if verdict.changed:
         await _judge_change(verdict, context, gate, tip)
@@ -123,7 +123,7 @@ async def _judge_check(
         _judge_failure(verdict, gate, found, checked, rejection)
         return "fails"
     if result.setup_error:
-        verdict.caveats.append(f"The set-up failed: {_error(result.setup_error)}")
+        verdict.caveats.append(f"The set-up failed: {main_error(result.setup_error)}")
     if gate.checks.by_model and not result.some_test_passed:
         verdict.caveats.append(f"A model chose `{command}`, and it reports no test that passed.")
         return "unknown"
@@ -162,11 +162,11 @@ def _judge_failure(
         )
     elif result.setup_error:
         verdict.fail(
-            "setup_failed", f"The set-up failed: {_error(result.setup_error)} {_SETUP_CURE}"
+            "setup_failed", f"The set-up failed: {main_error(result.setup_error)} {_SETUP_CURE}"
         )
     elif not (ran and passing) and not (rejection or result.no_tests):
         cause = f"No test of `{command}` {'passed' if ran else 'is known to have run'}"
-        verdict.fail("no_test_passed", f"{cause}: {_error(result.output)} {_CHECK_CURE}")
+        verdict.fail("no_test_passed", f"{cause}: {main_error(result.output)} {_CHECK_CURE}")
     elif rejection or _must_pass(gate):
         verdict.fail("check_failed", _fails(command, result))
     elif checked.only_flaky:
@@ -216,16 +216,5 @@ def _shows_a_pass(result: CheckResult) -> bool:
 
 
 def _fails(command: str, result: CheckResult) -> str:
-    why = listing(result.failing, 5) if result.failing else _error(result.output).rstrip(".")
+    why = listing(result.failing, 5) if result.failing else main_error(result.output).rstrip(".")
     return f"The check `{command}` fails: {why}."
-
-
-def _error(output: str) -> str:
-    """The lines that most likely name the cause. A compiler has it first, and a traceback last."""
-    lines = (line.strip() for line in output.splitlines())
-    lines = (line for line in lines if re.search(r"\w", line) and not re.match(r"[=_!]{3}", line))
-    plain = list(dict.fromkeys(lines))
-    errors = list(filter(_ERROR.search, plain))
-    chosen = {*errors[:1], *errors[-2:], *plain[-1:]}
-    shown = " / ".join(headline(line, 200) for line in plain if line in chosen)
-    return f"{shown.rstrip('.')}." if shown else "It printed nothing."

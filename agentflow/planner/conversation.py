@@ -7,7 +7,7 @@ from typing import Any
 
 from agentflow.agents.context_window import ContextWindow
 from agentflow.agents.external import ExternalAgent
-from agentflow.agents.prompting import guardrails
+from agentflow.agents.prompting import describe_folder, guardrails
 from agentflow.agents.registry import find_role
 from agentflow.agents.reply_tags import extract_tag, parse_json
 from agentflow.agents.tool_loop import ToolLoop
@@ -111,6 +111,7 @@ class Planner:
             "plan_context",
             history=clip(self.spec.history, self.window.share(0.2)),
             repository=layout or render("planner.empty_repository"),
+            folder=describe_folder(self.spec.subfolder),
             check=check or render("planner.no_check") * (self.config.settings.check is None),
             memories=memories,
         )

@@ -15,7 +15,6 @@ from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.prompts import render
 
-_SUBMIT = "submit_plan"
 _HEADINGS = {
     "system": "",
     "user": "# Request\n",
@@ -26,13 +25,15 @@ _HEADINGS = {
 
 @dataclass(frozen=True)
 class ExternalPlanner:
-    """It reads a throwaway checkout of the run's tip. A <plan> in its reply is `submit_plan`."""
+    """It reads a throwaway checkout of the run's tip. It calls one tool, by writing a tag."""
 
     agent: ExternalAgent
     repo: Repository
     run: str
     tip: Callable[[], str]
     emit: Emit
+    tool: str = "submit_plan"
+    tag: str = "plan"
 
     @property
     def name(self) -> str:
@@ -43,28 +44,34 @@ class ExternalPlanner:
 
     async def reply(self, request: ModelRequest) -> Reply:
         # No task's id starts with an underscore.
-        worktree = await in_thread(Worktree.add, self.repo, self.run, "_plan", self.tip())
+        worktree = await in_thread(Worktree.add, self.repo, self.run, f"_{self.tag}", self.tip())
         try:
-            prompt = _prompt(request)
-            said = await self.agent.ask(worktree.path, self.emit, None, prompt, read_only=True)
+            prompt = _prompt(request, self.tool, self.tag)
+            said = await self.agent.ask(
+                worktree.path, self.emit, request.task, prompt, read_only=True
+            )
         except TaskFailed as failure:
             cure = f"\nSee that `{self.name}` works on its own."
             raise RunHalted(failure.cause, cure, code=failure.code) from None
         finally:
             await in_thread(worktree.remove)
-        plans, text = extract_tag("plan", said)
-        calls = [ToolCall(token_hex(4), _SUBMIT, _arguments(plan)) for plan in plans[-1:]]
+        plans, text = extract_tag(self.tag, said)
+        calls = [ToolCall(token_hex(4), self.tool, _arguments(plan)) for plan in plans[-1:]]
         return Reply(Message("assistant", text, tuple(calls)), Usage(), self.name)
 
 
-def _prompt(request: ModelRequest) -> str:
+def _prompt(request: ModelRequest, tool: str, tag: str) -> str:
     """It keeps nothing from one run to the next, so it is told the whole conversation."""
-    schema = next(tool.parameters for tool in request.tools if tool.name == _SUBMIT)
+    schema = next(spec.parameters for spec in request.tools if spec.name == tool)
     parts = []
     for message in request.messages:
-        text = message.text + "".join(f"\n<plan>{call.arguments}</plan>" for call in message.calls)
+        text = message.text + "".join(
+            f"\n<{tag}>{call.arguments}</{tag}>" for call in message.calls
+        )
         parts.append(_HEADINGS[message.role] + text)
-    return "\n\n".join([*parts, render("external_plan", schema=json.dumps(schema))])
+    return "\n\n".join(
+        [*parts, render("external_plan", schema=json.dumps(schema), tool=tool, tag=tag)]
+    )
 
 
 def _arguments(plan: str) -> str:

@@ -1,6 +1,6 @@
 """Reads what earlier formats stored as if this one had. The files themselves are not changed.
 
-Events and requests need nothing: each format has only added fields to them, with defaults.
+Events and requests need nothing: each format has only added events, and fields with defaults.
 """
 
 import sqlite3

@@ -1,6 +1,7 @@
 """What the user asked for, kept with the run so that it can resume."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from agentflow.core.messages import Image
@@ -11,6 +12,11 @@ from agentflow.settings.stored import storable
 from agentflow.store.codec import FORMAT, to_json
 from agentflow.store.lines import replace_text
 from agentflow.store.runs import StoredRun
+
+
+def subfolder(folder: Path, root: Path) -> str:
+    folder = folder.resolve()
+    return "/".join(folder.relative_to(root).parts) if folder.is_relative_to(root) else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,11 @@ class RunSpec:
     def in_place(self) -> bool:
         """Whether it needs no repository."""
         return bool(self.tasks) and all(task.in_place for task in self.tasks)
+
+    @property
+    def subfolder(self) -> str:
+        """Where in the repository the run was started. It is empty for the top."""
+        return subfolder(Path(self.folder), Path(self.root))
 
     @property
     def kept_options(self) -> dict[str, Any]:

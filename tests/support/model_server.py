@@ -172,10 +172,13 @@ def overflow(window, tokens=None):
 
 
 def by_task(answers):
-    """A script with no state. It picks by task and turn, and past the end repeats the last."""
+    """A script with no state. It picks by task and turn, and past the end repeats the last.
+
+    Unless it is given answers, the `setup` conversation comes to no conclusion.
+    """
 
     def script(request):
-        turns = answers[request.task]
+        turns = {"setup": ["I cannot tell."], **answers}[request.task]
         return turns[min(request.turn, len(turns) - 1)]
 
     return script

@@ -2,19 +2,26 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Collection
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from posixpath import join
+from typing import NamedTuple
 
+from agentflow.checks.folders import by_folder, called_lines, in_folder, mentions
 from agentflow.checks.runner import finish_event
+from agentflow.checks.setup.lock_files import BaseManifests, keeping_lock_files
 from agentflow.core.events import CheckStarted, Emit
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
-from agentflow.ecosystems.files import ProjectFiles, scan
+from agentflow.ecosystems.files import ProjectFiles, is_inside, scan
 from agentflow.ecosystems.manifests import MANIFESTS
 from agentflow.ecosystems.packages import InstallRequest
+from agentflow.ecosystems.projects import Project, cd_function, find_projects
 from agentflow.ecosystems.registry import ecosystems
 from agentflow.prompts import render
 from agentflow.settings.config import Config
@@ -24,87 +31,175 @@ MAX_OUTPUT_CHARS = 8_000
 
 # Runs a set-up command for a folder with these files, with the network that it may have.
 Execute = Callable[[str, ProjectFiles], Awaitable[CommandResult]]
-# Shell lines that fail if a program is missing, each with the name of its ecosystem.
-Probes = dict[str, str]
 
 
+class _Probe(NamedTuple):
+    """A shell line that fails if a program is missing."""
+
+    folder: str
+    ecosystem: str
+    line: str
+
+
+@dataclass
 class Setup:
-    def __init__(
-        self, shell: Shell, config: Config, emit: Emit, task: Task | None, execute: Execute
-    ) -> None:
-        self._execute = execute
-        self._shell = shell
-        self._config = config
-        self._emit = emit
-        self._task = task
+    shell: Shell
+    config: Config
+    emit: Emit
+    task: Task | None
+    execute: Execute
+    base: BaseManifests
+
+    def __post_init__(self) -> None:
+        self.commands: dict[str, None] = {}  # All that have run, in order.
         self._lock = asyncio.Lock()
+        self._checks: set[str] = set()
+        self._forced = False  # It stays set, so that a worker keeps its development tools.
         self._digest: str | None = None  # That of the manifests, when `ensure` last looked.
-        self._probes: Probes = {}
+        self._probes: set[_Probe] = set()
+        self._installed: set[tuple[str, str]] = set()  # Each project's folder and ecosystem.
         self._failure: CommandResult | None = None
 
-    async def ensure(self, force: bool = False, check: str | None = None) -> CommandResult | None:
-        """Install what the folder and `check` need. None means that there was nothing to do."""
-        given = self._config.settings.setup
-        if given is False:
+    async def ensure(
+        self, force: bool = False, check: str | None = None, found: str = ""
+    ) -> CommandResult | None:
+        """Install what the folder and `check` need. None means that there was nothing to do.
+
+        `found` is the command that the `setup` conversation has found.
+        """
+        if self.config.settings.setup is False:
             return None
+        given = self.config.settings.setup or found
         async with self._lock:
-            project, digest = await in_thread(self._scan)
-            probes = self._probes | _probes(check or "", project)
-            new = probes.keys() - self._probes.keys()
+            is_new = bool(check) and check not in self._checks
+            self._checks |= {check} if check else set()
+            self._forced |= force
+            files, digest = await in_thread(self._scan, given)
             unchanged = digest == self._digest and not force
-            if unchanged and (self._failure or given or not await self._any_fails(new)):
-                self._probes = probes
+            if unchanged and (given or not is_new):
                 return self._failure
-            command = await self._command(project, probes, force)
-            result = await self._run(command, project) if command else None
-            self._probes = probes
-            self._failure = result if result and not result.ok else None
-            # The command may have brought a lock file up to date.
-            self._digest = (await in_thread(self._scan))[1] if command else digest
-            return result
+            due, probes = await in_thread(self._needs, files)
+            new, self._probes = probes - self._probes, probes | self._probes
+            if unchanged:
+                due = [
+                    p
+                    for p in due
+                    if _key(p) not in self._installed or await self._any_fails(p, new)
+                ]
+            else:
+                self._failure = None
+            self._installed |= set(map(_key, due))
+            commands = [self._adapted(given, files)] if given else await self._commands(files, due)
+            if not commands:
+                self._digest = digest
+                return self._failure
+            async with keeping_lock_files(self.shell, files, partial(self.base.changed, files)):
+                results = [await self._run(command, files) for command in commands]
+            self._failure = next((result for result in results if not result.ok), self._failure)
+            # The commands may have brought a lock file up to date.
+            self._digest = (await in_thread(self._scan, given))[1]
+            return self._failure or replace(
+                results[0], output="\n".join(result.output for result in results)
+            )
 
     def invalidate(self) -> None:
         """Have the next `ensure` run the set-up again, though no manifest has changed."""
         self._digest = None
 
-    def _scan(self) -> tuple[ProjectFiles, str]:
-        project = scan(self._shell.folder, MANIFEST_DEPTH)
-        others = (path for one in ecosystems() for path in one.packages.other_manifests(project))
-        content = [(path, project.read(path)) for path in (*project.named(*MANIFESTS), *others)]
-        return project, hashlib.sha256(repr(content).encode()).hexdigest()
+    def _scan(self, given: str) -> tuple[ProjectFiles, str]:
+        deepest = max((len(Path(folder).parts) for folder, _ in self._steps()), default=0)
+        files = scan(self.shell.folder, MANIFEST_DEPTH + deepest)
+        others = [
+            join(folder, path)
+            for folder in sorted({"", *(folder for folder, _ in self._steps())})
+            for ecosystem in ecosystems()
+            for path in ecosystem.packages.other_manifests(files.inside(folder))
+        ]
+        content = [(path, files.read(path)) for path in (*files.named(*MANIFESTS), *others)]
+        return files, hashlib.sha256(repr([given, content]).encode()).hexdigest()
 
-    async def _command(self, project: ProjectFiles, probes: Probes, force: bool) -> str:
-        listed = self._task.files if self._task else ()
-        request = InstallRequest(project, self._config.environ.get("PATH"), listed, force)
-        if given := self._config.settings.setup:
-            for ecosystem in ecosystems():
-                given = ecosystem.packages.adapt_setup(given, request)
-            return given
-        steps = []
+    def _steps(self) -> list[tuple[str, str]]:
+        return [step for check in sorted(self._checks) for step in by_folder(check)]
+
+    def _needs(self, files: ProjectFiles) -> tuple[list[Project], set[_Probe]]:
+        """The projects at the top and those that a check or the task is about, with the probes."""
+        steps, listed = self._steps(), self.task.files if self.task else ()
+        lines = "\n".join(called_lines(step, files) for folder, step in steps if not folder)
+        folders = [folder for folder, _ in steps]
+        wanted = [
+            project
+            for project in find_projects(files, folders)
+            if not project.folder
+            or self._forced
+            or project.folder in folders
+            or mentions(lines, project.folder)
+            or any(is_inside(path, project.folder) for path in listed)
+        ]
+        installers = {_key(one.workspace or one): one.workspace or one for one in wanted}
+        probes = {
+            _Probe(*_key(one.workspace or one), line)
+            for one in wanted
+            for folder, step in steps
+            if folder == one.folder or (not folder and mentions(lines, one.folder))
+            for line in one.ecosystem.packages.probes(_with_recipes(step, files.inside(folder)))
+        }
+        return list(installers.values()), probes
+
+    def _adapted(self, given: str, files: ProjectFiles) -> str:
+        request = InstallRequest(files, self.config.environ.get("PATH"))
         for ecosystem in ecosystems():
-            own = [probe for probe, name in probes.items() if name == ecosystem.name]
-            probed = replace(request, probes=own, probe_failed=await self._any_fails(own))
-            steps.append(ecosystem.packages.install(probed))
-        return " && ".join(filter(None, steps))
+            given = ecosystem.packages.adapt_setup(given, request)
+        return given
 
-    async def _any_fails(self, probes: Collection[str]) -> bool:
-        return bool(probes) and not (await self._shell.run(" && ".join(probes), timeout=60)).ok
+    async def _commands(self, files: ProjectFiles, projects: list[Project]) -> list[str]:
+        """Each is run whatever the others do, so that one project cannot hide another."""
+        commands = []
+        for project in projects:
+            folder, packages = project.folder, project.ecosystem.packages
+            listed = self.task.files if self.task else ()
+            changed = partial(self.base.changed, files, project.ecosystem, folder)
+            request = InstallRequest(
+                project.files,
+                self.config.environ.get("PATH"),
+                [path.removeprefix(f"{folder}/") for path in listed if is_inside(path, folder)],
+                forced=self._forced,
+                manifest_changed=await in_thread(changed),
+                probes=_lines_for(project, self._probes),
+                probe_failed=await self._any_fails(project, self._probes),
+            )
+            if command := packages.install(request):
+                commands.append(in_folder(folder, command))
+        return commands
 
-    async def _run(self, command: str, project: ProjectFiles) -> CommandResult:
-        task = self._task.id if self._task else None
+    async def _any_fails(self, project: Project, probes: set[_Probe]) -> bool:
+        if not (lines := _lines_for(project, probes)):
+            return False
+        script = f"{cd_function()}\n{in_folder(project.folder, ' && '.join(lines))}"
+        return not (await self.shell.run(script, timeout=60)).ok
+
+    async def _run(self, command: str, files: ProjectFiles) -> CommandResult:
+        task = self.task.id if self.task else None
         start = CheckStarted(task=task, kind="setup", command=command)
-        self._emit(start)
-        result = await self._execute(command, project)
+        self.commands[command] = None
+        self.emit(start)
+        result = await self.execute(f"{cd_function()}\n{command}", files)
         output = clip(result.output, MAX_OUTPUT_CHARS)
         if result.code is None:
-            limit = self._config.settings.check_timeout
+            limit = self.config.settings.check_timeout
             output += "\n" + render("checks.timed_out", what="set-up", seconds=f"{limit:g}")
-        self._emit(finish_event(start, result.ok, output, result.seconds))
+        self.emit(finish_event(start, result.ok, output, result.seconds))
         return CommandResult(result.code, output, result.seconds)
 
 
-def _probes(check: str, project: ProjectFiles) -> Probes:
+def _key(project: Project) -> tuple[str, str]:
+    return project.folder, project.ecosystem.name
+
+
+def _lines_for(project: Project, probes: set[_Probe]) -> list[str]:
+    return sorted(one.line for one in probes if (one.folder, one.ecosystem) == _key(project))
+
+
+def _with_recipes(check: str, project: ProjectFiles) -> str:
     """The check may start a program directly, or through a task runner."""
     readers = filter(None, (ecosystem.runner.recipes for ecosystem in ecosystems()))
-    lines = "\n".join([check, *(line for recipes in readers for line in recipes(check, project))])
-    return {probe: one.name for one in ecosystems() for probe in one.packages.probes(lines)}
+    return "\n".join([check, *(line for recipes in readers for line in recipes(check, project))])

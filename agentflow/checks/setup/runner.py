@@ -14,6 +14,7 @@ from functools import cache, partial
 
 from agentflow.checks.setup.index_hosts import IndexHosts
 from agentflow.checks.setup.install import Setup
+from agentflow.checks.setup.lock_files import BaseManifests
 from agentflow.checks.setup.trusted import TrustedSetup, own_commit
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import Emit, Remark
@@ -53,8 +54,12 @@ class SetupRunner:
     _shared: tuple[IndexHosts, TrustedSetup] | None = None
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
+    def __post_init__(self) -> None:
+        self._manifests = BaseManifests(self.repo, self.base)
+
     def create(self, worktree: Worktree, shell: Shell, task: Task | None) -> Setup:
-        return Setup(shell, self.config, self.emit, task, partial(self._run, shell, task))
+        run = partial(self._run, shell, task)
+        return Setup(shell, self.config, self.emit, task, run, self._manifests)
 
     async def close(self) -> None:
         for part in reversed(self._shared or ()):

@@ -9,6 +9,7 @@ from functools import partial
 
 from agentflow.checks.setup.index_hosts import IndexHosts
 from agentflow.checks.setup.install import Setup
+from agentflow.checks.setup.lock_files import BaseManifests
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
 from agentflow.core.network import Endpoint, HostFilter, Reach
@@ -78,7 +79,9 @@ class TrustedSetup:
         try:
             shell = self._sandbox.shell((await in_thread(self._open)).path, empty_cache=True)
             try:
-                await Setup(shell, self._config, ignore, None, partial(self._run, shell)).ensure()
+                base = BaseManifests(self._folders.repo, self._commit)
+                setup = Setup(shell, self._config, ignore, None, partial(self._run, shell), base)
+                await setup.ensure(force=True)  # A worker may ask for any project, and its tools.
             finally:
                 await shell.close()
         finally:
@@ -102,7 +105,7 @@ class TrustedSetup:
         result = await shell.run(
             command, timeout=self._config.settings.check_timeout, network=hosts
         )
-        self.hosts = {endpoint for endpoint, took in hosts.reached.items() if took == "public"}
+        self.hosts |= {endpoint for endpoint, took in hosts.reached.items() if took == "public"}
         with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True)
             replace_text(self._file, json.dumps({self._key: sorted(self.hosts)}))

@@ -16,6 +16,7 @@ class Inbox:
     engine: EngineClient
     state: AttemptState
     tracker: ChangeTracker | None
+    setup: str  # As in RunInfo, and kept up to date.
     _notices: list[Notice] = field(default_factory=list)
     _seen_sent: int = 0
     _merged_here: int = 0  # How many of the notices are older than the worktree's last merge.
@@ -41,7 +42,7 @@ class Inbox:
         """Tell the run what is new here, collect notices, and return the tip of its branch."""
         response = await self._send(finished=False)
         self._notices += [notice for notice in response.notices if not self._repeats(notice)]
-        self.state.notes_read = response.notes_read
+        self.state.notes_read, self.setup = response.notes_read, response.setup
         return response.tip
 
     async def has_user_message(self) -> bool:

@@ -54,7 +54,7 @@ class LocalSession:
         self._setup = environment.setup
         self._dependencies = dependencies
         self._settings = dependencies.config.settings
-        self._inbox = Inbox(self.task.id, engine, state, self.tracker)
+        self._inbox = Inbox(self.task.id, engine, state, self.tracker, self.run_info.setup)
         self._last_setup: CommandResult | None = None
         self._reviewing = False  # A reviewer commits nothing, and leaves the notices to the author.
         self._steps = [0]  # The next turn's key in `state.outcomes`. Roles can ask other roles.
@@ -144,7 +144,8 @@ class LocalSession:
         if not (self.tracker and self._setup):
             return None
         began = await in_thread(self.tracker.before_setup)
-        result = await self._setup.ensure(force, self.task.check or self.run_info.check)
+        check = " && ".join(filter(None, [self.run_info.check, self.task.check]))
+        result = await self._setup.ensure(force, check, self._inbox.setup)
         # A failure is returned again and again, though nothing has run.
         previous, self._last_setup = self._last_setup, result
         if result and result is not previous:

@@ -91,6 +91,12 @@ function noticeOf(event) {
   switch (event.type) {
     case "Remark":
       return { title: event.text, tone: event.level === "warning" ? "waiting" : null };
+    case "SetupDecided":
+      return {
+        title: event.remembered ? "Using the set-up of an earlier run" : "Looked into the set-up",
+        text: event.note,
+        output: [event.setup, event.check].filter(Boolean).join("\n"),
+      };
     case "NoticeSent":
       return {
         title: NOTICE_TITLES[event.kind],

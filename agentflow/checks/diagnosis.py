@@ -1,0 +1,92 @@
+"""Whether the checks of a commit get as far as its tests."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from posixpath import basename, splitext
+
+from agentflow.checks.change import looks_like_a_test
+from agentflow.core.evidence import main_error
+from agentflow.core.outcomes import CheckResult
+from agentflow.core.text import listing
+from agentflow.ecosystems.files import ProjectFiles
+from agentflow.ecosystems.generated import in_dependency
+from agentflow.ecosystems.projects import is_foreign
+from agentflow.ecosystems.registry import ecosystem_of, ecosystems
+
+CURE = (
+    "List an ignored file that the tests need in `.worktreeinclude`, open a service or a host with"
+    " `sandbox.allow`, or give the commands with --setup and --check."
+)
+_NO_PROGRAM = re.compile(r": (\S+): (?:command )?not found$", re.M)
+_NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|KeyError: '[A-Z_]+'")
+_NOT_INSTALLED = [re.compile(one.tests.not_installed or "(?!)", re.M) for one in ecosystems()]
+_TEST_FILE = re.compile(r"^(tests?|test[-_].+|.+[-_.](tests?|spec)|.+(Tests?|Spec))\.\w+$")
+_DATA = re.compile(r"\.(md|rst|txt|json|ya?ml|toml|ini|cfg|csv|xml|html|log|env|png|jpe?g|pdf)$")
+
+
+@dataclass(frozen=True)
+class Problem:
+    cause: str
+    output: str = ""
+    # The tests cannot judge any work as it is. Otherwise some ran, or the code may be at fault.
+    fatal: bool = False
+    some_passed: bool = False
+
+    @property
+    def error(self) -> str:
+        return main_error(self.output) if self.output.strip() else ""
+
+
+def diagnose(results: Mapping[str, CheckResult], files: ProjectFiles) -> list[Problem]:
+    """`results` are by command. A check that is merely red or slow is no problem."""
+    problems = [found for each in results.items() if (found := _problem(*each, files))]
+    if not problems and all(result.no_tests for result in results.values()):
+        tests = [path for path in test_files(files) if _TEST_FILE.match(basename(path))]
+        if tests:
+            cause = f"No command was found that runs these tests: {listing(tests, 5)}."
+            return [Problem(cause, "\n".join(one.output for one in results.values()), fatal=True)]
+    return problems
+
+
+def test_files(files: ProjectFiles) -> list[str]:
+    return [
+        path
+        for path in sorted(files.files)
+        if looks_like_a_test(path) or _TEST_FILE.match(basename(path))
+        if not (is_foreign(path) or in_dependency(path) or _DATA.search(path) or path[0] == ".")
+    ]
+
+
+def tests_ran(result: CheckResult) -> bool:
+    return any(
+        not test.whole and test.status != "skipped" for test in (result.tests or {}).values()
+    )
+
+
+def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem | None:
+    passed = result.some_test_passed or (result.passed and result.tests is None)
+    if result.setup_error:
+        return Problem("The set-up fails.", result.output, not result.green, result.passed)
+    if result.green or result.timed_out:
+        return None
+    if missing := list(dict.fromkeys(_missing(result.output, files))):
+        cause = f"`{command}` needs {listing(missing)}, which the set-up did not install."
+        return Problem(cause, result.output, not passed, passed)
+    if not tests_ran(result):
+        return Problem(f"`{command}` fails before it reports any test.", result.output)
+    if not passed and _NO_SERVICE.search(result.output):
+        return Problem(f"No test of `{command}` passes here.", result.output)
+    return None
+
+
+def _missing(output: str, files: ProjectFiles) -> Iterator[str]:
+    """A missing module of the project's own is the code's fault, and not the set-up's."""
+    sources = (path for path in files.files if ecosystem_of(path).suffixes)
+    own = {splitext(part)[0] for path in sources for part in path.split("/")}
+    own |= {name.removeprefix("test_").removesuffix("_test") for name in own}
+    for pattern in (_NO_PROGRAM, *_NOT_INSTALLED):
+        for match in pattern.finditer(output):
+            name = next(filter(None, match.groups()), "")
+            if name and not name.startswith((".", "/")) and name.partition(".")[0] not in own:
+                yield name

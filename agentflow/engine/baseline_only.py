@@ -1,0 +1,50 @@
+"""Runs the set-up and the checks with no task, as a run would before its first merge."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from secrets import token_hex
+
+from agentflow.checks.detect import CheckCommand, joined
+from agentflow.checks.diagnosis import Problem
+from agentflow.checks.local import local_checks
+from agentflow.checks.setup.remembered import RememberedSetup
+from agentflow.core.events import Emit
+from agentflow.core.outcomes import CheckResult
+from agentflow.core.threads import in_thread
+from agentflow.engine.baseline import Baseline, may_find_setup
+from agentflow.git.repository import Repository
+from agentflow.models.registry import ModelRegistry
+from agentflow.planner.conversation import supervisor_model
+from agentflow.settings.config import Config
+
+
+@dataclass(frozen=True)
+class BaselineFindings:
+    check: CheckCommand | None
+    results: dict[str, CheckResult]  # By command.
+    problems: list[Problem]
+
+
+async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) -> BaselineFindings:
+    """With `mend`, a model is asked where the tests cannot run. Raise TaskFailed if it fails."""
+    repo = Repository.open(config.paths, config.environ, config.secrets)
+    run, head, models = f"doctor-{token_hex(4)}", repo.head(), ModelRegistry(config, emit)
+    try:
+        async with local_checks(config, repo, run, head, start, emit) as checks:
+            if given := config.settings.check:
+                checks.pin(CheckCommand(given, config.sources["check"]))
+            remembered = RememberedSetup(repo, head)
+            if may_find_setup(config) and (decided := await in_thread(remembered.load)):
+                checks.adopt(decided)
+                emit(decided)
+            await checks.try_own_runners()
+            baseline = Baseline(config=config, checks=checks, run=run, goal="", emit=emit)
+            if (problems := await baseline.problems()) and mend and may_find_setup(config):
+                await baseline.mend(supervisor_model(config, models), problems)
+                problems = await baseline.problems()
+            results = await checks.results(head, "baseline")
+            return BaselineFindings(joined(await checks.at(head)), results, problems)
+    finally:
+        await models.close()
+        with suppress(OSError):
+            (config.paths.worktrees / run).rmdir()
