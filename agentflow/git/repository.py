@@ -9,12 +9,13 @@ from pathlib import Path
 
 from agentflow.core.errors import AgentflowError, RunHalted
 from agentflow.core.secrets import Secrets
-from agentflow.git import changes, trees
+from agentflow.git import changes, crypt, trees
 from agentflow.git.artifacts import is_env_file
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
 from agentflow.git.preflight import require_usable
 from agentflow.git.secrets import withhold_secrets
 from agentflow.settings.env_files import env_file_secrets
+from agentflow.settings.gitdir import ENCRYPTED_START
 from agentflow.settings.paths import Paths
 from agentflow.settings.secret_sources import exempt_committed
 
@@ -52,6 +53,7 @@ class Repository:
         self.secrets = secrets
         self.common_dir = common_dir
         self.reftable = (common_dir / "reftable").is_dir()
+        self.crypt_keys = crypt.key_folder(paths.root)
         self._trees: dict[str, str] = {}
         self._contents: dict[str, tuple[frozenset[str], bool]] = {}
         self._contents_lock = threading.Lock()
@@ -63,6 +65,8 @@ class Repository:
         git = Git.find(paths.root, environ)
         common_dir = require_usable(git, paths, environ)
         git = git.with_settings(_missing_identity(git, environ))
+        if crypt.key_folder(paths.root):
+            git = git.with_settings(crypt.MERGE_SETTINGS)
         return cls(git, paths, environ, secrets or Secrets(), common_dir)
 
     @property
@@ -292,7 +296,8 @@ class Repository:
             content = self.cat_file(commit, path) or b""
             return len(re.findall(_CONFLICT_MARKER.encode(), content, re.MULTILINE))
 
-        search = ("diff-tree", "-r", "-z", "-M", "--text", "--name-status", f"-G{_CONFLICT_MARKER}")
+        likely = [] if self.crypt_keys else [f"-G{_CONFLICT_MARKER}"]  # It sees only cipher text.
+        search = ("diff-tree", "-r", "-z", "-M", "--text", "--name-status", *likely)
         fields = iter(self.git.run(*search, "--end-of-options", before, after, "--").fields)
         marked = []
         for kind in fields:
@@ -311,6 +316,8 @@ class Repository:
             return None
         command = ("cat-file", "blob", "--end-of-options", f"{commit}:{path}")
         blob = self.git.run(*command, accept=(0, 128))
+        if self.crypt_keys and blob.data.startswith(ENCRYPTED_START):
+            blob = self.git.run("cat-file", "--filters", *command[2:], accept=(0, 128))
         return blob.data if blob.ok else None
 
     def read_blobs(self, ids: Iterable[str]) -> Iterator[bytes]:

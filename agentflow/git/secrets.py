@@ -30,7 +30,10 @@ def withhold_secrets(repo: "Repository", folder: Path, base: str, selection: Sel
     def objection(path: str, content: bytes | mmap.mmap) -> str | None:
         for secret in repo.secrets.hidden:
             found = secret.is_in(content) or secret.is_in(os.fsencode(path))
-            if found and not is_committed(secret):
+            # An encrypted file may keep the secrets that it had.
+            if found and not (
+                is_committed(secret) or secret.is_in(repo.cat_file(base, path) or b"")
+            ):
                 return render("git.holds_secret", source=secret.source)
         if content.find(_MARKER, 0) >= 0:
             before = repo.cat_file(base, path) or b""

@@ -62,7 +62,7 @@ def replace_files(
         if path in wanted
     ]
     for path, content in written.items():
-        blob = git.run("hash-object", "-w", "--stdin", stdin=content).line
+        blob = git.run("hash-object", "-w", f"--path={path}", "--stdin", stdin=content).line
         entries.append(f"100644 {blob}\t{path}")
     with git.scratch_index(tree) as scratch:
         scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(entries))

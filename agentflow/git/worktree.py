@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from agentflow.ecosystems.generated import in_dependency
-from agentflow.git import changes
+from agentflow.git import changes, crypt
 from agentflow.git.authorship import Authorship
 from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import ANY_STATUS, os_errors_halt_run
@@ -285,6 +285,8 @@ class Worktree:
         """Git has checked this commit out, but leaves the submodules to us."""
         self.save_submodule_edits(self.head, self._submodules)
         self.head = commit
+        if self.repo.crypt_keys:
+            crypt.mark_unchanged(self.git)
         self._submodules = self.submodules_at(commit)
         for submodule in self._submodules:
             submodule.populate()

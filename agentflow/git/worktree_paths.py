@@ -4,6 +4,7 @@ The entry is four small files, described in gitrepository-layout(5). `git worktr
 the same, but takes three processes, reads every other entry, and fails when run side by side.
 """
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,10 @@ class WorktreePaths:
         (self.git_dir / "locked").write_text("in use by agentflow; `agentflow clean` removes it\n")
         (self.git_dir / "commondir").write_text("../..\n")
         (self.git_dir / "HEAD").write_text(f"{head}\n")
+        if self.repo.crypt_keys:  # git-crypt looks for them in each worktree's own git folder.
+            (self.git_dir / "git-crypt").symlink_to(
+                os.path.relpath(self.repo.crypt_keys, self.git_dir)
+            )
         if self.repo.reftable:
             (self.git_dir / "reftable").mkdir()
             git = self.repo.git.at(self.files, self.git_dir)

@@ -13,6 +13,9 @@ from pathlib import Path
 
 from agentflow.core.outcomes import CommandResult
 
+ENCRYPTED_START = b"\0GITCRYPT\0"  # How git-crypt's cipher text begins.
+ENCRYPTED_FILES = ":(attr:filter=git-crypt)"  # A pathspec. It misses those of a named key.
+
 
 def run_git(
     root: Path, environ: Mapping[str, str], *arguments: str, stdin: str = ""

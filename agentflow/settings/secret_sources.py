@@ -11,7 +11,7 @@ from agentflow.settings.env_files import (
     file_secrets,
     read_assignments,
 )
-from agentflow.settings.gitdir import run_git
+from agentflow.settings.gitdir import ENCRYPTED_FILES, find_git_dir, run_git
 from agentflow.settings.secret_values import labelled_secrets, variable_secrets
 from agentflow.settings.secrets import named_secrets
 
@@ -27,6 +27,9 @@ def find_secrets(root: Path, environ: Mapping[str, str], settings: Mapping[str, 
         listed = run_git(root, environ, "ls-files", "-zoi", "--exclude-from=.worktreeinclude")
         for path in listed.output.split("\0")[:-1]:
             secrets.extend(file_secrets(path, read_assignments(root, path)))
+    if (git_dir := find_git_dir(root)) and (git_dir / "git-crypt").is_dir():
+        encrypted = run_git(root, environ, "ls-files", "-z", "--", ENCRYPTED_FILES)
+        secrets.extend(env_file_secrets(root, encrypted.output.split("\0")))
     # A task that runs in place, or without the sandbox, can read these too.
     secrets.extend(env_file_secrets(root, [file.name for file in root.glob("*")]))
     if (root / ".git").exists():
