@@ -1,7 +1,33 @@
 """Tools that serve many languages, and languages of which only a few file names are known."""
 
+from pathlib import Path
+
 from agentflow.ecosystems.base import Ecosystem, Packages, RunnerSettings, Tests, Toolchain
 from agentflow.ecosystems.generated import Trait
+from agentflow.ecosystems.user import UserEnvironment, WorktreeEnvironment
+
+
+def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
+    """The files in which asdf and mise keep the user's default versions."""
+    mise = user.path("MISE_CONFIG_DIR", user.config / "mise")
+    return [
+        (user.home / ".tool-versions", ".tool-versions"),
+        (user.path("ASDF_CONFIG_FILE", user.home / ".asdfrc"), ".asdfrc"),
+        (user.path("MISE_GLOBAL_CONFIG_FILE", mise / "config.toml"), ".config/mise/config.toml"),
+        *((file, f".config/mise/conf.d/{file.name}") for file in mise.glob("conf.d/*.toml")),
+    ]
+
+
+def _mise_variables(worktree: WorktreeEnvironment) -> dict[str, str]:
+    """mise trusts a file by its path. A worker's commands run the project's code in any case."""
+    variables = worktree.variables
+    if "MISE_DATA_DIR" not in variables and "mise/" not in variables.get("PATH", ""):
+        return {}
+    trusted = [variables.get("MISE_TRUSTED_CONFIG_PATHS"), str(worktree.folder)]
+    # Above the worktree, it would fail on files that Landlock lets it find but not read.
+    ceiling = {"MISE_CEILING_PATHS": str(worktree.folder.parent)} if worktree.sandboxed else {}
+    return {"MISE_TRUSTED_CONFIG_PATHS": ":".join(filter(None, trusted)), **ceiling}
+
 
 ECOSYSTEM = Ecosystem(
     name="other",
@@ -23,6 +49,9 @@ ECOSYSTEM = Ecosystem(
             "MISE_DATA_DIR": ".local/share/mise",
             "PLAYWRIGHT_BROWSERS_PATH": ".cache/ms-playwright",
         },
-        settings_files=lambda user: [(user.home / ".tool-versions", ".tool-versions")],
+        passed_variables=r"(ASDF|MISE)_\w+_VERSION|ASDF_DIR|MISE_ENV",
+        worker_variables=_mise_variables,
+        user_libraries=[".tool-versions"],  # asdf finds it on its way up from a worktree.
+        settings_files=_settings_files,
     ),
 )

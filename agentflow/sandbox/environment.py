@@ -1,4 +1,8 @@
-"""The variables that commands get."""
+"""The variables that commands get.
+
+A test can see each of them, so none is added only to change how programs print or prompt. With no
+terminal and no input, programs do not page or wait.
+"""
 
 import os
 import re
@@ -20,15 +24,9 @@ from agentflow.sandbox.software import TOOLCHAINS
 from agentflow.settings.config import Config
 from agentflow.settings.secrets import named_secrets
 
-_UNATTENDED = {
-    "PAGER": "cat",
-    "GIT_PAGER": "cat",
-    "GIT_EDITOR": "true",
-    "GIT_TERMINAL_PROMPT": "0",
-}
 _PASSED = any_of(
     [
-        r"LANG|LANGUAGE|LC_\w+|TZ|USER|LOGNAME|CI|SOURCE_DATE_EPOCH",
+        r"LANG|LANGUAGE|LC_\w+|TZ|TERM|USER|LOGNAME|CI|SOURCE_DATE_EPOCH",
         r"\w*(SSL_CERT_(FILE|DIR)|CA_BUNDLE|CA_CERTS|CAINFO)",
         *(one.passed_variables for one in TOOLCHAINS),
     ]
@@ -54,7 +52,7 @@ def package_cache(config: Config) -> Path:
 def user_variables(config: Config, folder: Path) -> dict[str, str]:
     """The caller's whole environment."""
     worktree = _worktree(config, config.environ, folder, package_cache(config), sandboxed=False)
-    return {**config.environ, **_UNATTENDED, **_redirect_code(worktree)}
+    return {**config.environ, **_redirect_code(worktree)}
 
 
 def unsandboxed_worker_variables(config: Config, folder: Path) -> dict[str, str]:
@@ -89,7 +87,7 @@ def worker_variables(
 ) -> dict[str, str]:
     """`base`, changed to use the worktree and our cache. `launchers` are folders to put on PATH."""
     worktree = _worktree(config, base, folder, cache, sandboxed=sandboxed)
-    variables = {**base, **_UNATTENDED, "TERM": "dumb", "NO_COLOR": "1", "GIT_OPTIONAL_LOCKS": "0"}
+    variables = dict(base)
     for toolchain in TOOLCHAINS:
         variables.update({name: str(cache / part) for name, part in toolchain.caches.items()})
         variables.update(toolchain.worker_variables(worktree))

@@ -1,7 +1,9 @@
 """The part of a repository that `git status`, `diff` and `log` need: no remote, hook or reflog."""
 
+import os
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from agentflow.sandbox.policy import Policy
@@ -35,6 +37,20 @@ def git_folders(folder: Path) -> tuple[Path, Path] | None:
     return (own.resolve(), common.resolve()) if (common / "config").is_file() else None
 
 
+def object_folders(common: Path) -> list[Path]:
+    """The repository's objects, and those that it borrows after `git clone --reference`."""
+    folders = [(common / "objects").resolve()]
+    for folder in folders:
+        with suppress(OSError):
+            for line in os.fsdecode((folder / "info/alternates").read_bytes()).splitlines():
+                borrowed = folder / line
+                if (borrowed / "pack").is_dir() and borrowed.resolve() not in map(
+                    Path.resolve, folders
+                ):
+                    folders.append(borrowed)
+    return folders
+
+
 def allow_git(policy: Policy, folder: Path, root: Path, view: Path) -> bool:
     """Open the repository of `root` for reading, if `folder` is one of its checkouts."""
     ours, users = git_folders(folder), git_folders(root)
@@ -44,7 +60,7 @@ def allow_git(policy: Policy, folder: Path, root: Path, view: Path) -> bool:
     own, common = ours
     policy.set("read", [folder / ".git"])
     policy.set("none", [common])
-    policy.set("read", [common / name for name in _SHARED])
+    policy.set("read", [*(common / name for name in _SHARED), *object_folders(common)])
     policy.set("read", [own / "index" if own == common else own])
     view.mkdir()
     (view / "config").write_text(_plain_settings((common / "config").read_text(errors="replace")))

@@ -18,6 +18,9 @@ _NAME = re.compile(r"""([\w-]+)["']?\s*(?:=|:\s|\s")""")
 _SETTING = re.compile(
     r"^(?P<indent>[ \t]*)(?P<line>\S.*\n?)(?P<rest>(?:(?P=indent)[ \t\]].*\n?)*)", re.M
 )
+_ENV_TABLE = re.compile(
+    r"^[ \t]*(?:\[+ *(?:env|vars)\b.*\n?(?:(?![ \t]*\[).*\n?)*|env *[.=].*)", re.M
+)
 _NAMED_FILE = re.compile(r"""^\W*(?:cert|cafile|cainfo|find-links)\W+?(/[^"'\n]+)""", re.M | re.I)
 _PROXY_SETTING = re.compile(
     r"""^[ \t]*(https?|no)?[-_]?proxy["']?[ \t]*[=: ][ \t]*["']?([^"'\s]+)""", re.M | re.I
@@ -62,8 +65,13 @@ def _unless_secret(setting: re.Match[str]) -> str:
 def settings_files(user: UserEnvironment, whole: Collection[Path]) -> Iterator[SettingsFile]:
     """A later file overrides an earlier one. Those in `whole` keep their credentials."""
     for source, place, text in _read_settings(user):
-        kept = text if source in whole else without_credentials(text)
+        kept = text if source in whole else without_credentials(_without_variables(place, text))
         yield SettingsFile(source, place, kept, kept != text)
+
+
+def _without_variables(place: str, text: str) -> str:
+    """mise's `[env]` is like a shell's profile, and may hold a secret under any name."""
+    return _ENV_TABLE.sub("", text) if "mise/" in place else text
 
 
 def user_proxies(user: UserEnvironment) -> dict[str, str]:

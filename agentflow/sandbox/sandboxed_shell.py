@@ -1,6 +1,7 @@
 """The shell whose commands run in a sandbox, which lasts until the shell is closed."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -88,7 +89,7 @@ class SandboxedShell(UnsandboxedShell):
         if network is None or self._online:
             sandbox = await self._task_sandbox()
             self._track(process)
-            whole = {**self._variables(sandbox), **env}
+            whole = {**self._without_unneeded_port(self._variables(sandbox), argv), **env}
             await process.start(argv, cwd=self.folder, env=whole, reaper=sandbox.reaper)
             yield
             return
@@ -117,6 +118,14 @@ class SandboxedShell(UnsandboxedShell):
         if sandbox.proxy_url and not all(one.is_loopback for one in self._hosts.allowed):
             variables.update(command_proxy_variables(sandbox.proxy_url))
         return variables
+
+    def _without_unneeded_port(
+        self, variables: dict[str, str], argv: Sequence[str]
+    ) -> dict[str, str]:
+        """On a loopback of its own no port clashes, and PORT would only override a default."""
+        shared = self._online or not self._backend.has_own_network
+        named = "PORT" in self._sandbox_variables or re.search(r"\bPORT\b", " ".join(argv))
+        return {k: v for k, v in variables.items() if k != "PORT" or shared or named}
 
     async def _prepare(self) -> Policy:
         async with self._lock:

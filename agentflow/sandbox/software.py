@@ -26,11 +26,16 @@ _PACKAGE_FOLDERS = {name for toolchain in TOOLCHAINS for name in toolchain.packa
 def version_managers(user: UserEnvironment) -> dict[str, str]:
     """Version managers look for their files under HOME, which in the sandbox is another folder."""
     found = {
-        name: Path(user.variables.get(name) or user.home / usual)
+        name: Path(user.variables.get(name) or _usual_place(user, usual))
         for toolchain in TOOLCHAINS
         for name, usual in toolchain.version_managers.items()
     }
     return {name: str(p) for name, p in found.items() if p.is_absolute() and os.path.isdir(p)}
+
+
+def _usual_place(user: UserEnvironment, usual: str) -> Path:
+    moved = user.path("XDG_DATA_HOME", user.home / ".local/share") / Path(usual).name
+    return moved if usual.startswith(".local/share/") and moved.is_dir() else user.home / usual
 
 
 def allow_system(policy: Policy) -> None:
@@ -91,6 +96,13 @@ class SoftwareAccess:
             secrets = (file for name in _SECRET_FILES for file in path.glob(name))
             with contextlib.suppress(OSError):
                 self._policy.set("none", (file for file in secrets if not file.is_symlink()))
+
+    def allow_linked_versions(self, manager: Path) -> None:
+        """Allow the installations that `mise link` has put among a version manager's own."""
+        for version in manager.glob("installs/*/*"):
+            if version.is_symlink():
+                self.allow(version)
+                self.allow_programs(version / "bin")
 
     def _allow_bin(self, folder: Path) -> None:
         if folder in self._seen or not os.path.isdir(folder):

@@ -118,6 +118,8 @@ class SandboxSpec:
                     software.allow_programs(path)
                 else:
                     software.allow(path)
+        for manager in version_managers(self._user).values():
+            software.allow_linked_versions(Path(manager))
         for file in self._settings_files:
             for path in file.named_files:
                 software.allow(path)

@@ -33,7 +33,7 @@ async def test_a_command_gives_its_status_and_both_streams_in_order(user, kind):
 async def test_nothing_waits_for_a_person_or_for_a_child_that_holds_the_pipe(user, kind):
     shell = user.shell(kind)
     assert await output_of(shell, "read -r answer || echo no input") == "no input"
-    assert await output_of(shell, "echo text | $PAGER") == "text"
+    assert await output_of(shell, "git -c core.pager='sleep 600' log --format=%s") == "Start"
     assert not (await shell.run("read -r answer </dev/tty", timeout=60)).ok
     assert await output_of(shell, "sleep 600 & echo done") == "done"
 
@@ -127,3 +127,16 @@ async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(use
     with pytest.raises(InputError, match=r"no user namespaces.*--no-sandbox") as refused:
         create_sandbox(user.config(backend="bubblewrap"))
     assert refused.value.code == "no_sandbox"
+
+
+async def test_no_variable_of_ours_changes_how_programs_print_or_prompt(user, kind):
+    user.env["TERM"] = "xterm"
+    variables = (await output_of(user.shell(kind), "env")).splitlines()
+    assert "TERM=xterm" in variables
+    assert [one for one in variables if one.startswith(("NO_COLOR", "PAGER", "GIT_"))] == []
+
+
+async def test_on_a_loopback_of_its_own_only_a_command_that_asks_gets_a_port(user, namespaced):
+    shell = user.shell(namespaced)
+    assert "\nPORT=" not in "\n" + await output_of(shell, "env")
+    assert (await output_of(shell, "echo $PORT")).isdecimal()

@@ -176,3 +176,16 @@ async def test_registry_settings_arrive_without_credentials_unless_named(user, c
         assert setting in seen
     assert "certificate" in seen and "private" not in seen and "PASSWORD" not in seen
     assert "private" in await output_of(user.shell(confined, read=["~/.npmrc"]), "cat ~/.npmrc")
+
+
+async def test_git_reads_the_objects_that_a_clone_borrows_and_no_more(user, confined):
+    first, second = user.home / "first", user.home / "second"
+    git(user.home, "clone", "-q", user.root, first)
+    git(user.home, "clone", "-q", "--shared", first, second)
+    git(user.home, "clone", "-q", "--reference", second, f"file://{first}", "third")
+    write_files(first, {"notes": "private", ".git/description": "private"})
+    user.root = user.home / "third"
+    shell = user.shell(confined, user.add_worktree("two"))
+    assert await output_of(shell, "git status --short && git log --format=%s") == "Start"
+    assert not await can_read(shell, first / "notes")
+    assert not await can_read(shell, first / ".git/description")
