@@ -1,8 +1,8 @@
 """What earlier versions stored, restored into a test's folder.
 
-Commit e08bc2f (version 0.1.0) made `format1/`, and commit 62b1506 made `format2/`. Each ran its own
-`agentflow` command against its own scripted model server. An interrupted run was ended by SIGKILL
-or `agentflow stop` while the server held back a reply, or while a question waited.
+Commit e08bc2f (version 0.1.0) made `format1/`, 62b1506 made `format2/` and 324b1aa made `format3/`.
+Each ran its own `agentflow` command against its own scripted model server. An interrupted run was
+ended by SIGKILL or `agentflow stop` while the server held back a reply, or while a question waited.
 
 `NAME.tar.gz` holds the repository, the state folder and any git remote as they were left, with the
 worktrees and SQLite's write-ahead log. Only paths were changed, to lie under /home/user.

@@ -1,0 +1,214 @@
+"""Where the detected commands do not get as far as the tests, a model looks for others."""
+
+import json
+
+import pytest
+import yaml
+
+from agentflow.core import events as ev
+from tests.support.cli import agentflow
+from tests.support.model_server import ModelServer, by_task, call, http_error, plan
+from tests.support.repos import commit_files, git, make_repo
+from tests.support.runs import Cues, bash, deploy, edit, resume, run_flow, task, write
+
+PYTEST = "python3 -m pytest"
+GENERATE = "sh tools/generate.sh"
+# Its tests import a module that only a script of its own makes.
+SHOP = {
+    ".gitignore": "/rates_table.py\n",
+    "pyproject.toml": "[tool.pytest.ini_options]\naddopts = '--disable-plugin-autoload'\n",
+    "CONTRIBUTING.md": f"Run `{GENERATE}` before the tests.\n",
+    "tools/generate.sh": "echo 'RATE = 2' > rates_table.py\n",
+    "shop.py": "from rates_table import RATE\n\n\ndef price(n):\n    return n * RATE\n",
+    "test_shop.py": "from shop import price\n\n\ndef test_price():\n    assert price(2) == 4\n",
+}
+FINDS = [
+    call("read", path="CONTRIBUTING.md"),
+    call("try_setup", setup=GENERATE, check=PYTEST),
+    "A module has to be generated first.",
+]
+WORK = {None: [plan(task("a")), "Done."], "a": [write("a.txt", "a"), "Done."]}
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return make_repo(tmp_path / "shop", SHOP)
+
+
+def try_setup(setup, check=PYTEST):
+    return call("try_setup", setup=setup, check=check)
+
+
+def test_what_it_finds_serves_the_workers_and_the_gate(shop):
+    cues = Cues()
+    worker = [
+        bash(PYTEST),
+        edit("shop.py", "n * RATE", "n + RATE + 1"),
+        "Done.",
+        edit("shop.py", "n + RATE + 1", "RATE * n"),
+        "Mended.",
+    ]
+    planning = [cues.after(ev.CheckFinished, "_setup", plan(task("a"))), "Done."]
+    ran = deploy(shop, {None: planning, "a": worker, "setup": FINDS}, cues=cues)
+
+    assert (ran.status, ran.report["verified"]) == ("succeeded", True)
+    assert ran.report["found_settings"] == {"setup": GENERATE}
+    assert "1 passed" in ran.asked("a")[1].last
+    assert [one.code for one in ran.of_type(ev.TaskSentBack)] == ["tests_broken"]
+    assert "rates_table.py" not in ran.files()
+    first = ran.asked("setup")[0]
+    assert "No module named 'rates_table'" in first.text
+    assert "Improve the project." in first.text
+    assert first.tools == ["read", "grep", "try_setup"]
+
+
+def test_it_is_remembered_until_a_manifest_changes(shop):
+    deploy(shop, {**WORK, "setup": FINDS})
+    commit_files(shop, {"README.md": "A shop.\n"})
+    again = deploy(shop, WORK)
+    assert (again.report["verified"], again.asked("setup")) == (True, [])
+
+    commit_files(shop, {"pyproject.toml": SHOP["pyproject.toml"] + "xfail_strict = true\n"})
+    assert deploy(shop, {**WORK, "setup": FINDS}).asked("setup")
+
+
+def test_a_worker_that_started_early_gets_the_set_up_too(tmp_path):
+    """The baseline fails only once the worker has begun, so nothing can have waited for it."""
+    signal = tmp_path / "shared" / "started"
+    signal.parent.mkdir()
+    waits = f"import os, time\nwhile not os.path.exists({str(signal)!r}):\n    time.sleep(0.05)\n"
+    repo, cues = make_repo(tmp_path / "shop", {**SHOP, "conftest.py": waits}), Cues()
+
+    def begin(request):
+        signal.touch()
+        cues.wait(ev.ModelStarted, "_setup")
+        return write("a.txt", "a")
+
+    script = {**WORK, "a": [begin, bash(PYTEST), "Done."], "setup": FINDS}
+    ran = deploy(repo, script, cues=cues, sandbox={"read": [str(signal.parent)]})
+    assert "1 passed" in ran.asked("a")[2].last
+    assert ran.report["verified"] is True
+
+
+@pytest.mark.parametrize(
+    ("pair", "why"),
+    [
+        (try_setup("", "true"), "nothing shows that a test ran"),
+        (try_setup("exit 3"), "the set-up failed"),
+        (try_setup("sed -i 's/^from.*/RATE = 2/' shop.py"), "would be committed"),
+        (try_setup(f"{GENERATE} && touch conftest.py"), "conftest.py"),
+    ],
+)
+def test_commands_that_cheat_are_not_adopted(shop, pair, why):
+    ran = deploy(shop, {**WORK, "setup": [pair, "That works."]})
+    assert why in ran.asked("setup")[1].last
+    assert (ran.status, ran.report["code"]) == ("failed", "setup_failed")
+    assert ran.report["found_settings"] == {}
+    assert ran.commits() == []
+
+
+def test_each_try_has_a_fresh_worktree_and_the_last_that_ran_is_adopted(shop):
+    tries = [try_setup(GENERATE), try_setup(f"{GENERATE} # again"), try_setup("true"), "Found."]
+    ran = deploy(shop, {**WORK, "setup": tries})
+    assert "Not adopted" in ran.asked("setup")[3].last
+    assert ran.report["found_settings"] == {"setup": f"{GENERATE} # again"}
+
+
+def test_its_budget_is_small(shop):
+    ran = deploy(shop, {**WORK, "setup": [lambda asked: try_setup(f"exit {asked.turn + 1}")]})
+    assert len([one for one in ran.of_type(ev.CheckStarted) if one.kind == "trial"]) == 8
+    assert len(ran.asked("setup")) == 20
+    assert ran.report["code"] == "setup_failed"
+
+
+def test_with_no_way_the_command_fails_with_a_report_and_the_cure(shop):
+    script = {**WORK, "setup": ["<blocked>The rates come from a private server.</blocked>"]}
+    with ModelServer(by_task(script)) as server:
+        done = agentflow(shop, "deploy", "-t", "Add a.", "--json", env=server.env)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["status"], report["code"]) == (1, "failed", "setup_failed")
+    for words in ("rates_table", "private server", ".worktreeinclude", "sandbox.allow", "--setup"):
+        assert words in report["reason"]
+    assert {one["status"] for one in report["tasks"]} <= {"skipped"}
+
+
+def test_the_request_may_be_the_cure(shop):
+    worker = [edit("shop.py", "from rates_table import RATE", "RATE = 2"), "Done."]
+    ran = deploy(shop, {**WORK, "a": worker, "setup": ["<go_on>The task removes it.</go_on>"]})
+    assert (ran.status, ran.report["verified"]) == ("succeeded", True)
+    assert ran.report["found_settings"] == {}
+
+
+def test_tests_that_no_ecosystem_knows_get_a_check(tmp_path):
+    files = {"greet.sh": "echo hi\n", "tests/greet_test.sh": '[ "$(sh greet.sh)" = hi ]\n'}
+    check = "sh tests/greet_test.sh"
+    worker = [write("greet.sh", "echo ho\n"), "Done.", write("greet.sh", "echo  hi\n"), "Mended."]
+    script = {**WORK, "a": worker, "setup": [try_setup("", check), "It is a script."]}
+    ran = deploy(make_repo(tmp_path / "greet", files), script)
+    assert ran.report["check"] == {"command": check, "source": "the setup agent"}
+    assert (ran.status, len(ran.of_type(ev.TaskSentBack))) == ("succeeded", 1)
+
+
+def test_a_check_that_leaves_out_passing_tests_is_not_adopted(shop):
+    commit_files(shop, {"test_more.py": "def test_a(): pass\ndef test_b(): pass\n"})
+    ran = deploy(shop, {**WORK, "setup": [try_setup(GENERATE, f"{PYTEST} test_shop.py"), "So."]})
+    assert "2 tests passed before" in ran.asked("setup")[1].last
+    assert ran.status == "succeeded"  # Some tests run, so the work can be judged.
+    assert ran.report["tests"]["already_failing"] == ["test_shop.py"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"setup": "true"}, {"setup": False}, {"check": PYTEST}, {"check": False}]
+)
+def test_it_does_not_start_where_the_user_has_decided(shop, settings):
+    assert deploy(shop, WORK, **settings).asked("setup") == []
+
+
+def test_it_does_not_start_for_tests_that_are_only_red(tmp_path):
+    repo = make_repo(tmp_path / "red", {"test_a.py": "def test_a():\n    assert 1 == 2\n"})
+    assert deploy(repo, WORK).asked("setup") == []
+
+
+def test_a_flow_has_it_only_if_it_has_an_agent(shop):
+    commands = {
+        "agents": {"touch": {"command": ["touch", "a.txt"]}},
+        "tasks": [task("a", agent="touch")],
+    }
+    assert run_flow(shop, commands, {"setup": FINDS}).requests == []
+    ran = run_flow(shop, [task("a")], {**WORK, "setup": FINDS})
+    assert ran.report["verified"] is True
+
+
+def test_a_task_named_setup_is_another_conversation(shop):
+    def answer(request):
+        turns = FINDS if "try_setup" in request.tools else WORK["a"]
+        return turns[request.turn]
+
+    ran = deploy(shop, {None: [plan(task("setup")), "Done."], "setup": [answer]})
+    assert (ran.statuses, ran.report["verified"]) == ({"setup": "merged"}, True)
+    assert ran.tasks["setup"]["usage"]["requests"] == 2
+
+
+def test_a_resume_and_apply_use_what_was_found(shop):
+    cues = Cues()
+    refused = cues.after(ev.SetupDecided, None, http_error(401))
+    first = deploy(shop, {**WORK, "a": [refused], "setup": FINDS}, cues=cues)
+    assert first.status == "interrupted"
+    ran = resume(shop, WORK)
+    assert (ran.report["verified"], ran.asked("setup")) == (True, [])
+
+    commit_files(shop, {"b.txt": "b"})
+    assert agentflow(shop, "apply").returncode == 0
+    assert git(shop, "show", "HEAD:a.txt") == "a"
+
+
+def test_doctor_finds_the_way_with_no_task(shop):
+    with ModelServer(by_task({None: ["OK"], "setup": FINDS})) as server:
+        unasked = agentflow(shop, "doctor", "--no-probe", env=server.env)
+        done = agentflow(shop, "doctor", env=server.env)
+    assert (unasked.returncode, done.returncode) == (1, 0)
+    assert "rates_table" in unasked.stdout
+    assert "1 passed" in done.stdout
+    assert yaml.safe_load(done.stdout.partition("agentflow.yaml:")[2]) == {"setup": GENERATE}
+    assert deploy(shop, WORK).asked("setup") == []
+    assert git(shop, "worktree", "list").count("\n") == 0
