@@ -18,6 +18,7 @@ from tests.support import needs
 from tests.support.repos import make_config, make_repo, write_files
 
 NODE_TOOLS = ("jest@29", "vitest@3", "pnpm@9", "yarn@1")
+NODE_RUNNERS = ("mocha@11", "ava@6", "tap@16", "tape@5", "c8@10", "bun@1")
 
 
 class Project:
@@ -69,12 +70,22 @@ async def project(tmp_path):
         await each.setups.close()
 
 
-@pytest.fixture(scope="session")
-def node_tools():
-    """The environment in which Jest, Vitest, pnpm and yarn are on the path."""
-    npm, folder = needs.program("npm"), needs.DOWNLOADS / "node-runners"
+def installed_programs(name, packages):
+    npm, folder = needs.program("npm"), needs.DOWNLOADS / name
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
         if not (folder / "node_modules" / ".package-lock.json").exists():
-            subprocess.run([npm, "install", "--prefix", folder, *NODE_TOOLS], check=True)
-    return {"PATH": f"{folder / 'node_modules' / '.bin'}:{os.environ['PATH']}"}
+            subprocess.run([npm, "install", "--prefix", folder, *packages], check=True)
+    return folder / "node_modules" / ".bin"
+
+
+@pytest.fixture(scope="session")
+def node_tools():
+    """The environment in which Jest, Vitest, pnpm and yarn are on the path."""
+    return {"PATH": f"{installed_programs('node-runners', NODE_TOOLS)}:{os.environ['PATH']}"}
+
+
+@pytest.fixture(scope="session")
+def node_runners(node_tools):
+    """The same with Mocha, AVA, tap, tape, c8 and Bun."""
+    return {"PATH": f"{installed_programs('more-runners', NODE_RUNNERS)}:{node_tools['PATH']}"}

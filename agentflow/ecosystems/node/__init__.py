@@ -16,12 +16,21 @@ _GRAMMARS = {
     ".tsx": "typescript.language_tsx",
 }
 
+# Only package managers read these, so they change no test.
+_MANAGER_SETTINGS = {
+    "npm_config_update_notifier": "false",
+    "pnpm_config_update_notifier": "false",
+    "pnpm_config_verify_deps_before_run": "false",  # Or a script starts an install, offline.
+    "YARN_ENABLE_TELEMETRY": "0",
+    "COREPACK_ENABLE_AUTO_PIN": "0",  # Or it edits package.json.
+}
+
 
 def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
     return [
         (Path("/etc/npmrc"), ".npmrc"),
         (user.path("NPM_CONFIG_USERCONFIG", user.home / ".npmrc"), ".npmrc"),
-        *((user.home / name, name) for name in (".yarnrc", ".yarnrc.yml")),
+        *((user.home / name, name) for name in (".yarnrc", ".yarnrc.yml", ".bunfig.toml")),
     ]
 
 
@@ -47,7 +56,7 @@ ECOSYSTEM = Ecosystem(
         ".pnpm-store .pnp.cjs .pnp.loader.mjs": Trait.CACHE | Trait.INSTALLED,
         ".pnp.* .husky": Trait.INSTALLED,
         ".next": Trait.UNSEARCHED | Trait.CACHE,
-        ".nyc_output .eslintcache *.tsbuildinfo .nuxt .svelte-kit .turbo": Trait.CACHE,
+        ".tap .nyc_output .eslintcache *.tsbuildinfo .nuxt .svelte-kit .turbo": Trait.CACHE,
         ".parcel-cache install-state.gz npm-debug.log* yarn-error.log": Trait.CACHE,
     },
     markers={
@@ -66,7 +75,7 @@ ECOSYSTEM = Ecosystem(
     packages=PACKAGES,
     toolchain=Toolchain(
         passed_variables=(
-            r"(?i:(NPM_CONFIG|YARN|COREPACK)_\w*(REGISTRY|REGISTRY_SERVER|CAFILE|STRICT_SSL))"
+            r"(?i:(P?NPM_CONFIG|BUN_CONFIG|YARN|COREPACK)_\w*(REGISTRY|REGISTRY_SERVER|CAFILE|STRICT_SSL))"
         ),
         proxy_prefix="npm_config_",
         proxy_variables=[
@@ -81,7 +90,9 @@ ECOSYSTEM = Ecosystem(
             "YARN_CACHE_FOLDER": "yarn",
             "YARN_GLOBAL_FOLDER": "yarn-global",
             "COREPACK_HOME": "corepack",
+            "BUN_INSTALL_CACHE_DIR": "bun",
         },
+        worker_variables=lambda worktree: _MANAGER_SETTINGS,
         version_managers={"NVM_DIR": ".nvm", "VOLTA_HOME": ".volta"},
         program_folders=["node_modules/.bin"],
         settings_files=_settings_files,

@@ -1,4 +1,4 @@
-"""Runs Jest, Vitest and `node --test` through a package's scripts, and reads their reports."""
+"""Reaches the test runner behind a package's scripts, and reads its results."""
 
 import json
 import re
@@ -6,7 +6,6 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,48 +13,60 @@ from agentflow.core.outcomes import TestResult, TestStatus
 from agentflow.ecosystems.base import RunnerSettings, Tests
 from agentflow.ecosystems.check_script import CheckScript, Results, file_of, numbered
 from agentflow.ecosystems.files import ProjectFiles, table
-from agentflow.ecosystems.node.install import is_malformed, package_manager
+from agentflow.ecosystems.node.detect import build_and_test, detect
+from agentflow.ecosystems.node.manifest import called_scripts, scripts_of
+from agentflow.ecosystems.node.printed import read_bun, read_tape
 
 _SHIMS = Path(__file__).with_name("shims")
 _STATUS: dict[str, TestStatus] = {"passed": "passed", "failed": "failed"}
 _SOURCE = re.compile(r"\.[cm]?[jt]sx?$")
 _RUNNER_KEYS = ("jest", "mocha", "ava", "tap")  # In package.json.
-
-
-def _detect(project: ProjectFiles) -> tuple[str, str] | None:
-    script = table(project.document("package.json"), "scripts").get("test")
-    if (not script or "no test specified" in str(script)) and not is_malformed(project):
-        return None
-    once = "CI=true " if "react-scripts" in str(script) else ""  # Or it waits for changes.
-    return f"{once}{package_manager(project)} test", "package.json"
+# A task whose result is replayed from a cache reports no tests.
+_NO_CACHE = {"turbo.json": "TURBO_FORCE=true", "nx.json": "NX_SKIP_NX_CACHE=true"}
 
 
 def _prepare(check: CheckScript) -> None:
-    check.lines.append("unset AGENTFLOW_REPORTING AGENTFLOW_ONLY")
-    if check.wants_results:
-        for name in ("node", "report.cjs"):
-            shutil.copyfile(_SHIMS / name, check.scratch / name)
-        (check.scratch / "node").chmod(0o755)
-        check.prepend("NODE_OPTIONS", f'--require "{check.scratch}/report.cjs"')
-        path = f'{shlex.quote(str(check.scratch))}:"$PATH"'
-        check.lines.append(
-            f"AGENTFLOW_NODE=$(command -v node) && export AGENTFLOW_NODE PATH={path}"
-        )
+    if not check.wants_results:
+        return
+    check.lines += [
+        f"export {one}" for file, one in _NO_CACHE.items() if file in check.project.files
+    ]
+    line = check.command
+    if line == "bun run test":
+        line = str(scripts_of(check.project).get("test"))
+    if "bun test" in line:
+        check.lines.append("unset AGENT CLAUDECODE REPL_ID")  # With one, Bun lists only failures.
+    # Bun loads no shim, so it could not keep them from its tests.
+    if not (only_bun := re.fullmatch(r"bun test( [\w./=-]+)*", line)):
+        _add_shims(check)
     if names := [name for name in check.selection if _SOURCE.search(file_of(name))]:
         titles = [re.sub(r"^.*?::(.* > )?| #\d+$", "", name) for name in names if "::" in name]
         pattern = "|".join(re.sub(r"[^\w ]", ".{1,2}", title) for title in titles)
-        files = {"files": sorted(set(map(file_of, names)))}
-        only = {**files, "pattern": pattern} if len(titles) == len(names) else files
-        check.lines.append(f"export AGENTFLOW_ONLY={shlex.quote(json.dumps(only))}")
+        files = sorted({str(check.folder / file_of(name)) for name in names})
+        only = {"files": files, "pattern": pattern if len(titles) == len(names) else ""}
+        (check.scratch / "selection").write_text(json.dumps(only))
+        if only_bun:
+            check.lines.append(f'bun() {{ command bun "$@" {shlex.join(files)}; }}')
 
 
-def _read(check: CheckScript, log: str) -> Iterator[Results]:
-    """The shims have every runner write Jest's format."""
+def _add_shims(check: CheckScript) -> None:
+    for name in ("node", "preload.cjs", "results.cjs"):
+        shutil.copyfile(_SHIMS / name, check.scratch / name)
+    (check.scratch / "node").chmod(0o755)
+    check.prepend("NODE_OPTIONS", f'--require "{check.scratch}/preload.cjs"')
+    scratch = shlex.quote(str(check.scratch))
+    check.lines.append(f'command -v node >{scratch}/node-path && export PATH={scratch}:"$PATH"')
+
+
+def _read(check: CheckScript, log: str) -> Iterator[Results | None]:
+    """The shims have every runner that they reach write Jest's format."""
     for path in [*check.reports, *sorted(check.scratch.iterdir())]:
         if path.suffix == ".json" and path.is_file():
             with suppress(ValueError, LookupError, TypeError):
                 suites = json.loads(path.read_bytes())["testResults"]
                 yield numbered(case for suite in suites for case in _cases(suite, check))
+    yield read_bun(check, log)
+    yield read_tape(log)
 
 
 def _cases(suite: dict[str, Any], check: CheckScript) -> Iterator[tuple[str, TestResult]]:
@@ -70,27 +81,14 @@ def _cases(suite: dict[str, Any], check: CheckScript) -> Iterator[tuple[str, Tes
 def _called_lines(command: str, known: str, project: ProjectFiles) -> list[str]:
     if not re.search(r"\b(npm|pnpm|yarn|bun)\b", command):
         return []
-    scripts = table(project.document("package.json"), "scripts")
-    return [str(scripts[name]) for name in _called_scripts(command, scripts)]
-
-
-def _called_scripts(command: str, scripts: dict[str, Any]) -> list[str]:
-    called, lines = [], [command, "test"]
-    for line in lines:
-        for word in re.findall(r"[\w:*.-]+", line):
-            globs = (word, f"pre{word}", f"post{word}") if word[0] != "*" else ()
-            for name in scripts:
-                if name not in called and any(fnmatchcase(name, glob) for glob in globs):
-                    called.append(name)
-                    lines.append(str(scripts[name]))
-    return called
+    return list(called_scripts(command, scripts_of(project)).values())
 
 
 def _restore(command: str, new_text: str, old_text: str) -> str:
     with suppress(ValueError, AttributeError):
         new, old = json.loads(new_text), json.loads(old_text)
         now, before = table(new, "scripts"), table(old, "scripts")
-        called = {*_called_scripts(command, now), *_called_scripts(command, before)}
+        called = {*called_scripts(command, now), *called_scripts(command, before)}
         scripts = {name: line for name, line in now.items() if name not in called}
         scripts |= {name: line for name, line in before.items() if name in called}
         if scripts != now or any(new.get(key) != old.get(key) for key in _RUNNER_KEYS):
@@ -101,18 +99,24 @@ def _restore(command: str, new_text: str, old_text: str) -> str:
 
 
 TESTS = Tests(
-    detect=_detect,
+    detect=detect,
+    own_runner=build_and_test,
     prepare=_prepare,
     read=_read,
-    none_found="No tests found|No test files found",
-    totals=". duration_ms",
-    added_lines=".*(Test results written to:|JSON report written to) .*",
+    none_found="No tests found|No test files found|Couldn.t find any files to test",
+    stopped_early=r"^Mocha left tests out|`--fail-fast` is on|^Bail out!|^Bailed out after \d",
+    not_installed=(
+        r"""(?:Cannot find (?:module|package)|Failed to resolve import) ["']"""
+        r"((?:@[\w.-]+/)?\w[\w.-]*)"
+    ),
+    totals=r". duration_ms|  \d+ passing|  \d+ tests? passed|Ran \d+ tests? across",
+    added_lines=r".*(Test results written to:|JSON report written to) .*|Mocha left tests out\.",
     paths=r"\.spec\.[cm]?[jt]sx?$|_spec\.js$",
 )
 RUNNER_SETTINGS = RunnerSettings(
     files={
         "jest.config.* jest.setup.* vitest.*.* setupTests.* karma.conf.*": "",
-        ".mocharc* ava.config.* .taprc": "",
+        ".mocharc* mocha.opts ava.config.* .taprc bunfig.toml": "",
     },
     mixed_files={"package.json": ""},
     restore=_restore,

@@ -1,0 +1,58 @@
+"""Reads results from what Bun's runner and tape print."""
+
+import re
+from collections.abc import Iterator
+
+from agentflow.core.outcomes import TestResult, TestStatus
+from agentflow.ecosystems.check_script import CheckScript, Results, combine, numbered
+
+_BUN_RUN = re.compile(r"^(?P<prefix>.*)bun test v\d.*\n", re.M)
+_BUN_LINE = re.compile(
+    r"^(?:(?:::group::)?(?P<file>\S.*\.[cm]?[jt]sx?):"
+    r"|\((?P<status>pass|fail|skip|todo)\) (?P<title>.*?)(?: \[[\d.]+m?s\])?"
+    r"|(?P<error># Unhandled error between tests)"
+    r"|(?P<summary>\d+ tests? (?:skipped|failed|todo):))$",
+    re.M,
+)
+_BUN_STATUS: dict[str, TestStatus] = {"pass": "passed", "fail": "failed"}
+_TAPE_RUN = re.compile(r"^TAP version 13\n(.*?)^1\.\.\d+\n# tests \d+\n# pass  \d", re.M | re.S)
+
+
+def read_bun(check: CheckScript, log: str) -> Results | None:
+    """Its JUnit report needs a recent version, and an option that no variable can give."""
+    parts = _BUN_RUN.split(log)[1:]
+    cases: list[tuple[str, TestResult]] = []
+    for prefix, text in zip(parts[::2], parts[1::2], strict=True):
+        # In a workspace, each line begins with the name of its package.
+        lines = (line.removeprefix(prefix) for line in text.split("\n") if line.startswith(prefix))
+        cases += _bun_cases(check, "\n".join(lines))
+    return numbered(cases) if cases else None
+
+
+def _bun_cases(check: CheckScript, text: str) -> Iterator[tuple[str, TestResult]]:
+    file = None
+    for line in _BUN_LINE.finditer(text):
+        if line["summary"]:
+            return  # The same tests are listed again.
+        if line["file"]:
+            file = check.project.locate(line["file"]) or file
+        elif file and line["error"]:
+            yield file, TestResult("failed", file, whole=True)
+        elif file:
+            status = _BUN_STATUS.get(line["status"], "skipped")
+            yield f"{file}::{line['title']}", TestResult(status, file)
+
+
+def read_tape(log: str) -> Results | None:
+    """tape names no files. A comment starts each test, and its assertions follow."""
+    runs = [numbered(_tape_cases(text)) for text in _TAPE_RUN.findall(log)]
+    return combine(runs) if runs else None
+
+
+def _tape_cases(text: str) -> Iterator[tuple[str, TestResult]]:
+    for skip, title, body in re.findall(r"^# (SKIP )?(.*)\n((?:(?!# ).*\n)*)", text, re.M):
+        if skip:
+            yield f"tape::{title}", TestResult("skipped", None)
+        elif re.search(r"^(not )?ok ", body, re.M):
+            failed = re.search(r"^not ok (?!.* # TODO)", body, re.M)
+            yield f"tape::{title}", TestResult("failed" if failed else "passed", None)
