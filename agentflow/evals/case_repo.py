@@ -15,13 +15,13 @@ from agentflow.core.threads import in_thread
 from agentflow.evals.recording import SUFFIX
 from agentflow.evals.schema import Case, Files
 from agentflow.evals.suite import Suite
-from agentflow.git.artifacts import is_env_file
 from agentflow.git.command import Git, nul_joined
 from agentflow.git.files import delete
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.settings.config import Config
+from agentflow.settings.env_files import is_personal_env_file
 from agentflow.settings.identity import Identity, path_name
 from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.paths import locate
@@ -95,7 +95,7 @@ def _make(suite: Suite, case: Case, config: Config, folder: Path) -> CaseRepo:
 
     def shown(name: str) -> bool:
         secret = f"{name}/".startswith(withheld) or name.endswith(SUFFIX)
-        return not (secret or (is_env_file(name) and not case.repo))
+        return not (secret or (is_personal_env_file(name) and not case.repo))
 
     base = commit_files(repo, None, files, shown, ignored_too=not isinstance(case.fixture, str))
     repo.git.run("reset", "--hard", base)

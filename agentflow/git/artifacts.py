@@ -12,7 +12,6 @@ from agentflow.ecosystems.registry import ecosystem_of, ecosystems
 
 # They are written by hand, though their names are like those of Aider's caches.
 _AIDER_SETTINGS = re.compile(r"\.aider(\.conf\.yml|ignore|\.model\..*)")
-_ENV_FILE = re.compile(r"\.env((\..*)?\.local)?", re.S)
 
 
 class Origin(Enum):
@@ -33,10 +32,6 @@ def is_code(path: str) -> bool:
 
 def is_cache(name: str) -> bool:
     return has_trait(name, Trait.CACHE) and not _AIDER_SETTINGS.fullmatch(name)
-
-
-def is_env_file(path: str) -> bool:
-    return bool(_ENV_FILE.fullmatch(path.rpartition("/")[2]))
 
 
 class Artifacts:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentflow.git.artifacts import Artifacts, Origin, is_env_file
+from agentflow.git.artifacts import Artifacts, Origin
 from agentflow.git.command import Git, nul_joined
 from agentflow.git.files import files_under, is_folder
 from agentflow.git.trees import ABSENT, GITLINK, empty_tree, tree_changes
 from agentflow.prompts import render
+from agentflow.settings.env_files import is_personal_env_file
 
 STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
@@ -123,7 +124,7 @@ def select(
             selection.excluded[decider] = render("git.build_output", name=Path(decider).name)
         elif is_folder(git.folder / path):
             pending += _nested_repository_files(git, path)
-        elif is_env_file(path):
+        elif is_personal_env_file(path):
             selection.excluded[path] = render("git.new_env_file")
         else:
             selection.kept[path] = FileChange(new=True)

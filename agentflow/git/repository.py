@@ -10,11 +10,10 @@ from pathlib import Path
 from agentflow.core.errors import AgentflowError, RunHalted
 from agentflow.core.secrets import Secrets
 from agentflow.git import changes, crypt, trees
-from agentflow.git.artifacts import is_env_file
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
 from agentflow.git.preflight import require_usable
 from agentflow.git.secrets import withhold_secrets
-from agentflow.settings.env_files import env_file_secrets
+from agentflow.settings.env_files import env_file_secrets, is_personal_env_file
 from agentflow.settings.gitdir import ENCRYPTED_START
 from agentflow.settings.paths import Paths
 from agentflow.settings.secret_sources import exempt_committed
@@ -105,7 +104,11 @@ class Repository:
 
     def _uncommitted(self, head: str) -> changes.Selection:
         status = changes.scan(self.git)
-        found = {path: change for path, change in status.changes.items() if not is_env_file(path)}
+        found = {
+            path: change
+            for path, change in status.changes.items()
+            if not is_personal_env_file(path)
+        }
         found |= dict.fromkeys(status.submodules, changes.FileChange())
         return changes.select(self.git, head, found, self.local_files())
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -20,8 +19,7 @@ from agentflow.git.large import large_files
 from agentflow.git.repository import SAVED
 from agentflow.git.secrets import secrets_held, withhold_secrets
 from agentflow.git.selector import Selector
-
-_ENVIRONMENT_FILE = re.compile(r"(^|/)\.env[^/]*$|\.env$")
+from agentflow.settings.env_files import is_env_file
 
 
 class SavedFiles:
@@ -85,7 +83,7 @@ class SavedFiles:
 
     def _is_private(self, path: str) -> bool:
         """Any local file of the user's may hold a secret that we do not know."""
-        return path in self._selector.copied or bool(_ENVIRONMENT_FILE.search(path))
+        return path in self._selector.copied or is_env_file(path)
 
     def _commit(self, parent: str, selection: Selection) -> str:
         tree = changes.write_tree(self._git, parent, selection.kept)

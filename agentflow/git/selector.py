@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from agentflow.git import changes
-from agentflow.git.artifacts import Origin, is_env_file
+from agentflow.git.artifacts import Origin
 from agentflow.git.authorship import Authorship
 from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import Git
@@ -15,6 +15,7 @@ from agentflow.git.repository import Repository
 from agentflow.git.secrets import withhold_secrets
 from agentflow.git.untracked import Untracked
 from agentflow.prompts import render
+from agentflow.settings.env_files import is_personal_env_file
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Selector:
                 selection.saved[path] = render("git.produced")
             elif is_under(path, ignored) or decider not in selection.excluded:
                 selection.saved[path] = render("git.ignored")
-            elif is_env_file(path) or path not in named:
+            elif is_personal_env_file(path) or path not in named:
                 selection.saved[path] = selection.excluded[decider]
             else:  # It only looked like build output.
                 selection.kept[path] = FileChange(new=True)
@@ -69,8 +70,8 @@ class Selector:
         found = {path: FileChange(new=there, deleted=not there) for path, there in exists.items()}
         selection = changes.select(self.git, parent, found, self.copied)
         written = found.keys() & self.authorship.written.keys()
-        selection.kept |= {path: found[path] for path in written if not is_env_file(path)}
-        for path in filter(is_env_file, written):
+        selection.kept |= {path: found[path] for path in written if not is_personal_env_file(path)}
+        for path in filter(is_personal_env_file, written):
             selection.uncommittable[path] = render("git.env_file")
         self._withhold(parent, selection)
         return selection

@@ -20,6 +20,7 @@ from agentflow.sandbox.package_settings import SettingsFile, settings_files, use
 from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.software import TOOLCHAINS, SoftwareAccess, allow_system, version_managers
 from agentflow.settings.config import Config
+from agentflow.settings.env_files import is_env_file
 
 
 class SandboxSpec:
@@ -92,7 +93,8 @@ class SandboxSpec:
         policy.set("none", (file.source for file in self._settings_files if file.had_credentials))
         policy.set("none", [self._root, self._root / ".git"])
         # A folder named `.env` is a virtual environment, which may be on PATH.
-        policy.set("none", filter(Path.is_file, [self._root / ".env"]))
+        named = (path for path in self._root.glob("*") if is_env_file(path.name))
+        policy.set("none", (path for path in named if not path.is_dir()))
         policy.set("none", [paths.data, paths.user_settings, paths.cache])
         # A service account's home can be `/`, or a system folder.
         if self._home not in policy.rules and self._home != Path("/"):

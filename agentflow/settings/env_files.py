@@ -18,6 +18,7 @@ _NAME = re.compile(
     r"(^|/)(\.env(rc)?([._-][^/]*)?|[^/]+\.env(\.\w+)?|\.flaskenv|\.dev\.vars[^/]*|\.envs/.+)$",
     re.IGNORECASE,
 )
+_PERSONAL = re.compile(r"(^|/)\.env((\.[^/]*)?\.local)?\Z")
 # Code and data, an editor's swap file, and what is encrypted or packed.
 _OTHER_KIND = re.compile(r"\.([cm]?[jt]s|py|rb|go|md|sw[a-p]|un~|gpg|enc|age|zip|gz)$")
 _TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults)(\.env)?$", re.IGNORECASE)
@@ -35,14 +36,19 @@ OWN_KEY_AT_TOP = re.compile(
 )
 
 
-def has_env_name(path: str) -> bool:
+def is_env_file(path: str) -> bool:
     """Whether the name is that of an environment file with real values, and not of a template."""
     return bool(_NAME.search(path)) and not (_TEMPLATE.search(path) or _OTHER_KIND.search(path))
 
 
+def is_personal_env_file(path: str) -> bool:
+    """Whether it is one that nobody commits. Many projects do commit `.env.test` or `.envrc`."""
+    return bool(_PERSONAL.search(path))
+
+
 def read_assignments(root: Path, path: str) -> list[VariableAssignment]:
     """Every value that an environment file may set, or the secret values of any other file."""
-    file, named = root / path, has_env_name(path)
+    file, named = root / path, is_env_file(path)
     try:
         if in_dependency(path) or not file.is_file():
             return []
@@ -72,7 +78,7 @@ def file_secrets(path: str, assignments: list[VariableAssignment]) -> Iterator[S
 
 def env_file_secrets(root: Path, paths: Iterable[str]) -> Iterator[Secret]:
     """The secrets in those paths that are named as environment files and can be read."""
-    for path in filter(has_env_name, paths):
+    for path in filter(is_env_file, paths):
         with suppress(InputError):
             yield from file_secrets(path, read_assignments(root, path))
 

@@ -12,6 +12,7 @@ from agentflow.core.errors import InputError
 from agentflow.core.secrets import Secrets
 from agentflow.settings.cross_validation import PRESETS, named_roles
 from agentflow.settings.document import Document, dotted
+from agentflow.settings.env_files import is_env_file
 from agentflow.settings.files import read_json
 from agentflow.settings.gitdir import run_git
 from agentflow.settings.layers import (
@@ -114,7 +115,8 @@ def settings_requests(
     for name in sorted({name for _, name in named_roles(layer)} & {*PRESETS} - roles.keys()):
         yield request("runs an external agent outside the sandbox:", name)
     for where, _, path in layer.prompt_files(root):
-        if not path.is_relative_to(root) or {".git", ".env"} & {*path.relative_to(root).parts}:
+        name = path.relative_to(root) if path.is_relative_to(root) else None
+        if not name or ".git" in name.parts or is_env_file(str(name)):
             does = f"reads {_show(dotted(where))} from outside the project's files:"
             yield request(does, str(path))
     for folder in layer.get("tool_folders", ()):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from agentflow.core.errors import ToolError
 from agentflow.ecosystems.generated import in_dependency
-from agentflow.git.artifacts import is_env_file
 from agentflow.prompts import render
+from agentflow.settings.env_files import is_env_file
 from agentflow.tools.folder import Folder
 from agentflow.tools.tree import File, FileTree, child, folders_above
 
