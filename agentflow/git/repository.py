@@ -5,12 +5,14 @@ import re
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from agentflow.core.errors import AgentflowError, RunHalted
 from agentflow.core.secrets import Secrets
 from agentflow.git import changes, crypt, trees
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
+from agentflow.git.outside_packages import find_outside_packages
 from agentflow.git.preflight import require_usable
 from agentflow.git.secrets import withhold_secrets
 from agentflow.settings.env_files import env_file_secrets, is_personal_env_file
@@ -127,6 +129,10 @@ class Repository:
                 submodules = trees.list_tree(self.git, commit, "commit")
                 self._contents[run] = self.local_files(), bool(submodules)
             return self._contents[run]
+
+    @cached_property
+    def outside_packages(self) -> list[str]:
+        return find_outside_packages(self.git)
 
     def pre_commit_hook(self) -> Path | None:
         hooks = self.git.run("rev-parse", "--git-path", "hooks", as_user=True).line

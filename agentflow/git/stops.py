@@ -75,4 +75,4 @@ class StopRecorder:
 def record_stop(paths: WorktreePaths, git: Git) -> None:
     """Call this once the worker's commands have ended."""
     status = git.run(*changes.STATUS).data
-    paths.stop_file.write_bytes(b"%d\0%s" % (filesystem_time(paths.files.parent), status))
+    paths.stop_file.write_bytes(b"%d\0%s" % (filesystem_time(paths.top.parent), status))

@@ -12,6 +12,7 @@ from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import ANY_STATUS, os_errors_halt_run
 from agentflow.git.copies import copy_in
 from agentflow.git.files import delete, delete_with_parents
+from agentflow.git.outside_packages import copy_outside_packages
 from agentflow.git.repository import Repository
 from agentflow.git.saved import SavedFiles
 from agentflow.git.selector import Selector
@@ -70,6 +71,8 @@ class Worktree:
         if not self._create():
             self._reuse()
         self.copy_local_files()
+        root, packages = self.repo.paths.root, self.repo.outside_packages
+        copy_outside_packages(root, packages, self.path, self.paths.top)
 
     @os_errors_halt_run()
     def copy_local_files(self) -> None:

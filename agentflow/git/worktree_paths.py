@@ -9,22 +9,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentflow.git.files import delete, is_folder
+from agentflow.git.outside_packages import nesting
 from agentflow.git.repository import OUR_WORKTREES, Repository
 
-_REMOVING = ".removing"
+_REMOVING = "removing"
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
 @dataclass(frozen=True)
 class WorktreePaths:
     repo: Repository
+    top: Path  # It is `files`, or else holds that and the copies of packages beside the repository.
     files: Path
     git_dir: Path
 
     @classmethod
     def of(cls, repo: Repository, run: str, name: str) -> "WorktreePaths":
         entry = repo.common_dir / "worktrees" / f"{OUR_WORKTREES}{run}-{name}"
-        return cls(repo, repo.paths.worktrees / run / name, entry)
+        top = repo.paths.worktrees / run / name
+        if (place := _record(top, "place")).is_file():
+            return cls(repo, top, top / os.fsdecode(place.read_bytes()), entry)
+        packages = [] if top.exists() else repo.outside_packages
+        return cls(repo, top, top / nesting(repo.paths.root, packages), entry)
 
     @property
     def registered(self) -> bool:
@@ -36,11 +42,11 @@ class WorktreePaths:
 
     @property
     def authorship_file(self) -> Path:
-        return self.files.with_name(f".{self.files.name}.authorship")
+        return _record(self.top, "authorship")
 
     @property
     def stop_file(self) -> Path:
-        return self.files.with_name(f".{self.files.name}.stop")
+        return _record(self.top, "stop")
 
     def register(self, head: str) -> None:
         delete(self.git_dir)
@@ -61,6 +67,9 @@ class WorktreePaths:
         (self.git_dir / "gitdir").write_bytes(bytes(self.files / ".git") + b"\n")
 
     def link(self) -> None:
+        if self.files != self.top:
+            self.top.parent.mkdir(parents=True, exist_ok=True)
+            _record(self.top, "place").write_bytes(bytes(self.files.relative_to(self.top)))
         self.files.mkdir(parents=True, exist_ok=True)
         delete(self.files / ".git")
         (self.files / ".git").write_bytes(b"gitdir: " + bytes(self.git_dir) + b"\n")
@@ -71,13 +80,18 @@ class WorktreePaths:
 
     def remove(self) -> None:
         # Moved aside first, so that a kill never leaves half of the files to be taken for work.
-        trash = self.files.with_name(f".{self.files.name}{_REMOVING}")
+        trash = _record(self.top, _REMOVING)
         delete(trash)
-        if self.files.exists():
-            self.files.rename(trash)
+        if self.top.exists():
+            self.top.rename(trash)
         (self.git_dir / "gitdir").unlink(missing_ok=True)
-        for path in (self.git_dir, trash, self.stop_file, self.authorship_file):
+        records = self.stop_file, self.authorship_file, _record(self.top, "place")
+        for path in (self.git_dir, trash, *records):
             delete(path)
+
+
+def _record(top: Path, kind: str) -> Path:
+    return top.with_name(f".{top.name}.{kind}")
 
 
 def worktree_names(repo: Repository, run: str) -> list[str]:
@@ -86,7 +100,7 @@ def worktree_names(repo: Repository, run: str) -> list[str]:
     names = {folder.name for folder in home.glob("*") if is_folder(folder)}
     for entry in repo.common_dir.glob(f"worktrees/{OUR_WORKTREES}{run}-*"):
         names.add(entry.name.removeprefix(f"{OUR_WORKTREES}{run}-"))
-    return sorted(name for name in names if not name.endswith(_REMOVING))
+    return sorted(name for name in names if not name.endswith(f".{_REMOVING}"))
 
 
 def unfinished_operations(git_dir: Path) -> list[Path]:

@@ -93,7 +93,9 @@ class SandboxedShell(UnsandboxedShell):
             await process.start(argv, cwd=self.folder, env=whole, reaper=sandbox.reaper)
             yield
             return
-        sandbox = await self._start_sandbox(await self._prepare(), network, "setup-network")
+        policy = (await self._prepare()).copy()
+        policy.set("write", self._spec.beside(self.folder))  # Installers build in the source.
+        sandbox = await self._start_sandbox(policy, network, "setup-network")
         try:
             self._track(process)
             whole = {**self._environment, **setup_proxy_variables(str(sandbox.proxy_url)), **env}

@@ -43,6 +43,8 @@ class SandboxSpec:
         policy = self._shared_policy.copy()
         policy.set("read", [private])
         policy.set("write", [folder, scratch, home, cache])
+        # With an open network, the set-up has no sandbox of its own in which to build them.
+        policy.set("write" if self.config.settings.sandbox.network else "read", self.beside(folder))
         git, launchers = shutil.which("git", path=self._variables["PATH"]), []
         if allow_git(policy, folder, self._root, view) and git and not self._replaces_files:
             write_launcher(private / "bin" / "git", git, folder, view)
@@ -53,6 +55,12 @@ class SandboxSpec:
             self.config, self._variables, folder, cache, sandboxed=True, launchers=launchers
         )
         return policy, {**variables, "HOME": str(home), "TMPDIR": str(scratch)}
+
+    def beside(self, folder: Path) -> list[Path]:
+        """The worktree's copies of packages outside the repository."""
+        worktrees = self.config.paths.worktrees.resolve()
+        ours = [up for up in folder.parents if worktrees in up.parent.parents]
+        return [path for up in ours for path in up.iterdir() if not folder.is_relative_to(path)]
 
     def widen(self, policy: Policy, readable: Sequence[Path]) -> Policy:
         wider = policy.copy()

@@ -91,9 +91,7 @@ class TrustedSetup:
     def _open(self) -> Worktree:
         folders = self._folders
         folders.remove()  # A killed run may have left it.
-        return Worktree.add(
-            folders.repo, folders.files.parent.name, folders.files.name, self._commit
-        )
+        return Worktree.add(folders.repo, folders.top.parent.name, folders.top.name, self._commit)
 
     async def _run(self, shell: Shell, command: str, project: ProjectFiles) -> CommandResult:
         downloads = await in_thread(self._indexes.downloads, project, command)

@@ -23,7 +23,7 @@ from agentflow.git.recovery import edited_files
 from agentflow.git.repository import Repository
 from agentflow.git.stops import StopRecorder, record_stop
 from agentflow.git.worktree import Worktree, holds_work
-from agentflow.git.worktree_paths import worktree_names
+from agentflow.git.worktree_paths import WorktreePaths, worktree_names
 from agentflow.sandbox.factory import create_unsandboxed_shell
 
 
@@ -102,7 +102,7 @@ class LocalExecutor:
             await in_thread(worktree.remove)
 
     def worktree(self, key: str) -> str | None:
-        return str(self._config.paths.worktrees / self._run / key)
+        return self._repo and str(WorktreePaths.of(self._repo, self._run, key).files)
 
     async def check(self, request: CheckRequest) -> CheckResult:
         assert self._checker
