@@ -38,6 +38,14 @@ class TaskResult:
 
 
 @dataclass(frozen=True)
+class HookRequest:
+    """What the user's pre-commit hook needs beside a commit."""
+
+    branch: str
+    archive: str  # Its files that are not committed, as a compressed tar file in base64.
+
+
+@dataclass(frozen=True)
 class CheckRequest:
     """Run a command on what a fresh clone of the commit would hold after its set-up."""
 
@@ -46,6 +54,7 @@ class CheckRequest:
     only: tuple[str, ...] = ()  # Tests or their files. A runner that cannot choose runs them all.
     setup: str = ""  # The set-up command that the `setup` conversation has found, or is trying.
     trial: bool = False  # The worktree is made anew, and the set-up must leave nothing to commit.
+    hook: HookRequest | None = None  # The command is then the hook's path.
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class CheckResult:
     partial: bool = False  # The runner stopped early, so more tests may exist than `tests` has.
     setup_error: str | None = None  # What the set-up printed, if it failed.
     setup_commands: tuple[str, ...] = ()  # Those that have run in its worktree.
+    patch: str = ""  # What the pre-commit hook changed, in base64.
 
     @property
     def failing(self) -> list[str]:

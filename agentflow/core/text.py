@@ -1,5 +1,6 @@
 """Shortening and laying out text for a model or a person."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -22,3 +23,7 @@ def listing(names: Sequence[str], most: int = 10) -> str:
     """Names joined by commas, with a count of those past `most`."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def without_colour(text: str) -> str:
+    return re.sub(r"\x1b(\[[0-9;]*m|\(B)", "", text)
