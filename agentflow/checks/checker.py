@@ -20,11 +20,12 @@ from agentflow.prompts import render
 from agentflow.sandbox.factory import Sandbox
 from agentflow.settings.config import Config
 
-WORKTREE_NAME = "_checks"  # No task's id starts with an underscore.
 _SETUP_CHARS = 3_000
 
 
 class Checker:
+    worktree_name = "_checks"  # No task's id starts with an underscore.
+
     def __init__(
         self, config: Config, repo: Repository, sandbox: Sandbox, setups: SetupRunner, run: str
     ) -> None:
@@ -38,7 +39,6 @@ class Checker:
         self._lock = asyncio.Lock()
 
     async def check(self, request: CheckRequest) -> CheckResult:
-        limit, junit = self._settings.check_timeout, self._settings.junit
         async with self._lock:
             if request.trial or request.setup != self._found_setup:
                 await self.close()
@@ -46,15 +46,14 @@ class Checker:
             folder, shell, setup = self._opened or await self._open(request.commit)
             if not await in_thread(folder.reset, request.commit):
                 setup.invalidate()
-            if done := await setup.ensure(check=request.command, found=request.setup):
+            with_tools = bool(request.hook and not setup.commands)
+            if done := await setup.ensure(with_tools, request.command, request.setup):
                 await in_thread(folder.record_setup, failed=not done.ok)
             is_tried = request.trial and request.setup and done and done.ok
             if is_tried and (paths := (await in_thread(folder.worktree.preview_commit)).kept):
                 done = CommandResult(1, render("setup.would_commit", paths=listing(sorted(paths))))
             try:
-                result = await run_check(
-                    shell, request.command, timeout=limit, junit=junit, only=request.only
-                )
+                result = await self._run_command(request, folder.worktree, shell)
             finally:
                 # A server that this check started would answer the next with the old code.
                 await shell.stop_processes()
@@ -72,6 +71,17 @@ class Checker:
             with suppress(AgentflowError, OSError):  # If this fails, `clean` removes it.
                 await in_thread(folder.worktree.remove)
 
+    async def _run_command(
+        self, request: CheckRequest, worktree: Worktree, shell: Shell
+    ) -> CheckResult:
+        limit, junit = self._settings.check_timeout, self._settings.junit
+        return await run_check(
+            shell, request.command, timeout=limit, junit=junit, only=request.only
+        )
+
+    def _new_shell(self, worktree: Worktree) -> Shell:
+        return self._sandbox.shell(worktree.path)
+
     async def _open(self, commit: str) -> tuple[CheckWorktree, Shell, Setup]:
         await in_thread(self._create, commit)
         assert self._opened
@@ -82,9 +92,9 @@ class Checker:
 
     def _create(self, commit: str) -> None:
         # A killed run may have left the worktree, with no record of what its set-up made.
-        Worktree(self._repo, self._run, WORKTREE_NAME, commit).remove()
-        worktree = Worktree.add(self._repo, self._run, WORKTREE_NAME, commit)
-        shell = self._sandbox.shell(worktree.path)
+        Worktree(self._repo, self._run, self.worktree_name, commit).remove()
+        worktree = Worktree.add(self._repo, self._run, self.worktree_name, commit)
+        shell = self._new_shell(worktree)
         given = self._settings.setup or self._found_setup or None
         folder = CheckWorktree(self._repo, worktree, shell, given)
         self._opened = folder, shell, self._setups.create(worktree, shell, None)

@@ -34,6 +34,7 @@ ECOSYSTEM = Ecosystem(
     suffixes=[".php", ".swift", ".sh", ".vue", ".svelte"],
     generated={
         ".aider* .DS_Store .idea .*.sw[m-p] *~ .#* #*#": Trait.CACHE,
+        "_": Trait.BYPRODUCT,  # husky's own folder.
         "lcov.info": Trait.LIKELY_OUTPUT,
         "_build _site site deps .cache": Trait.OUTPUT_NAME,
     },

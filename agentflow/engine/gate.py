@@ -49,7 +49,7 @@ class Gate:
         given, stored = self._context.settings.check, self._context.state.check
         if given is False:
             return
-        await self._hook.open()
+        await self._hook.open(self.base)
         if decided := self._context.state.setup or await self._recall_setup():
             self.checks.adopt(decided)
         if given:
@@ -126,22 +126,27 @@ class Gate:
                 text += " If it passes for you, the sandbox may be why: see `agentflow logs`."
             self._context.emit(ev.Remark(text=text))
 
-    async def judge(self, tip: str, candidate: str, work: Work) -> Rejection | None:
-        """Why `candidate` must not follow `tip`. For several tasks, the queue then bisects."""
+    async def judge(self, tip: str, candidate: str, work: Work) -> str | Rejection:
+        """The commit that may follow `tip`, or why none may. Several tasks are then bisected.
+
+        It is `candidate`, unless the pre-commit hook has changed a single task's files.
+        """
         if candidate == tip:
-            return None
+            return candidate
         await self.ready.wait()
         tasks = tuple(task.id for task, _ in work)
         for task, result in work:
             self._add_suspects([task.id], result.suspects)
-        rejection = (
-            await in_thread(self._forbidden_content, tip, candidate)
-            or await self._hook.judge(tip, candidate, tasks)
-            or await self._run_tests(tip, candidate, work)
-        )
-        if rejection:
-            self._add_suspects(tasks, rejection.suspects)
-        return rejection
+        rejection = await in_thread(self._forbidden_content, tip, candidate)
+        commit = rejection or await self._hook.judge(tip, candidate, tasks)
+        if isinstance(commit, Rejection):
+            return commit
+        if commit != candidate:
+            rejection = await in_thread(self._forbidden_content, tip, commit)
+        if not (rejection := rejection or await self._run_tests(tip, commit, work)):
+            return commit
+        self._add_suspects(tasks, rejection.suspects)
+        return await self._hook.with_its_changes(rejection, candidate, commit)
 
     def _forbidden_content(self, tip: str, candidate: str) -> Rejection | None:
         if protect := self._context.settings.protect:

@@ -1,43 +1,147 @@
 """Holds what is about to merge against the user's pre-commit hook."""
 
-from agentflow.checks.hook import hook_command
-from agentflow.checks.runner import run_with_events
+import base64
+import re
+from collections import Counter
+from dataclasses import replace
+
+from agentflow.checks.hook_files import HookFiles
+from agentflow.checks.run import MAX_OUTPUT_CHARS
+from agentflow.checks.runner import finish_event
+from agentflow.checks.setup.trusted import own_commit
 from agentflow.core import events as ev
-from agentflow.core.executor import CheckRequest
+from agentflow.core.evidence import main_error
+from agentflow.core.executor import CheckRequest, HookRequest
 from agentflow.core.outcomes import CheckResult, Rejection
+from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
+from agentflow.git import trees
+from agentflow.git.command import os_errors_halt_run
+from agentflow.git.hooks import find_hook
 from agentflow.git.repository import Repository
+from agentflow.prompts import render
+
+_MAX_RUNS = 3  # One formatter's change may give another something to change.
+_DIFF_CHARS = 4_000
+_REFUSED = "the repository's pre-commit hook refuses it"
+_MISSING = re.compile(
+    r"not found|ENOENT|no such file|can(no|')t find|no module named|could not determine executable"
+    r"|\bE[A-Z_]*(CACHED|AGAIN)\b|missing packages",
+    re.I,
+)
+# Lines of progress and success, which differ with the files that are staged.
+_HARMLESS = re.compile(
+    r"^[\W\d]*$|(Passed|Skipped)$|^\W*(\[(STARTED|COMPLETED|SKIPPED|INFO)\]|[✓✔]|ok\b|PASS)"
+    r"|^\S+ [.s]+ +\[ *\d+%\]$|^[.s]+ +\[ *\d+%\]$"
+)
 
 
 class HookCheck:
     def __init__(self, context: RunContext, repo: Repository) -> None:
         self._context = context
         self._repo = repo
-        self._hook: str | None = None
+        self._files: HookFiles | None = None
+        self._unchanged: dict[tuple[str, str], CheckResult] = {}  # By what was staged, and tip.
+        self._warned = False
 
-    async def open(self) -> None:
-        if hook := await in_thread(self._repo.pre_commit_hook):
-            self._hook = hook.read_text(encoding="utf-8", errors="replace")
+    async def open(self, base: str) -> None:
+        with os_errors_halt_run():
+            if hook := await in_thread(find_hook, self._repo):
+                commit = await in_thread(own_commit, self._repo, base)
+                self._files = await in_thread(HookFiles, self._repo, hook, commit)
 
-    async def judge(self, tip: str, candidate: str, tasks: tuple[str, ...]) -> Rejection | None:
-        if not self._hook:
-            return None
-        command, context = hook_command(self._hook, tip), self._context
+    async def judge(self, tip: str, candidate: str, tasks: tuple[str, ...]) -> str | Rejection:
+        """The commit that may merge, which has the hook's own changes, or why none may."""
+        if not self._files:
+            return candidate
+        before, first = [await in_thread(self._files.restore, one) for one in (tip, candidate)]
+        last = first
+        for _ in range(_MAX_RUNS):
+            result = await self._run(before, last, tasks)
+            if not result.patch:
+                break
+            if len(tasks) > 1:
+                return Rejection("it is not known whose files the hook changed", code="hook_failed")
+            patch = base64.b64decode(result.patch)
+            last = await in_thread(trees.apply_patch, self._repo.git, last, patch)
+            if result.passed:
+                break
+        if not result.passed and (evidence := await self._new_faults(before, result)):
+            return Rejection(_REFUSED, clip(evidence, MAX_OUTPUT_CHARS), code="hook_failed")
+        if last == first:
+            return candidate
+        return await in_thread(self._amend, tip, candidate, first, last, result.passed)
 
-        async def run(commit: str, tasks: tuple[str, ...]) -> CheckResult:
-            start = ev.CheckStarted(kind="hook", command="pre-commit hook", tasks=tasks)
-            request = CheckRequest(commit, command)
-            return await run_with_events(
-                lambda: context.executor.check(request), context.emit, start
+    async def with_its_changes(
+        self, rejection: Rejection, candidate: str, commit: str
+    ) -> Rejection:
+        """The worker's files lack the hook's changes, which may be why the tests failed."""
+        if commit == candidate:
+            return rejection
+        diff = clip(await in_thread(self._repo.diff, candidate, commit), _DIFF_CHARS)
+        note = render("git.hook_changed", diff=diff)
+        return replace(rejection, evidence=f"{rejection.evidence}\n\n{note}")
+
+    def _amend(self, tip: str, candidate: str, first: str, last: str, passed: bool) -> str:
+        """`candidate`, with what the hook changed between `first` and `last`."""
+        repo = self._repo
+        paths = {*repo.changed_files(first, last)} - {*repo.changed_files(candidate, first)}
+        if not passed:  # It may have rewritten all of a base that was never clean.
+            paths &= {*repo.changed_files(tip, candidate)}
+        if not paths:
+            return candidate
+        self._context.emit(ev.Remark(text=f"The pre-commit hook changed {listing(sorted(paths))}."))
+        tree = trees.replace_files(repo.git, candidate, last, paths)
+        message = repo.git.run("log", "-1", "--no-show-signature", "--format=%B", candidate).line
+        return tip if tree == repo.tree(tip) else repo.commit_tree(tree, [tip], message)
+
+    async def _new_faults(self, tip: str, result: CheckResult) -> str:
+        """What the change is to blame for. It is empty if the hook fails just so without it."""
+        old = await self._run_unchanged(tip, tip)
+        if old.passed and (missing := set(filter(_MISSING.search, _faults(result)))):
+            # A program that is missing here is only started if some file is staged.
+            whole = await self._run_unchanged(await in_thread(self._repo.empty_root), tip)
+            old = whole if missing & _faults(whole).keys() else old
+        if old.passed:
+            return result.output.strip() or render("git.hook_silent")
+        if new := _faults(result) - _faults(old):
+            lines = [line for line in result.output.splitlines() if _fault(line) in new]
+            return render("git.hook_new_faults", lines="\n".join(lines))
+        if not self._warned:
+            self._warned = True
+            self._context.warn(
+                "The pre-commit hook fails here even with no change, so only what it newly reports "
+                f"is refused. It says: {main_error(old.output)} "
+                "If it passes for you, install its tools, or let them in with `sandbox.read`."
             )
+        return ""
 
-        result = await run(candidate, tasks)
-        if result.passed:
-            return None
-        if (await run(tip, ())).passed:
-            reason = "the repository's pre-commit hook refuses it"
-            return Rejection(reason, result.output, code="hook_failed")
-        self._hook = None
-        context.warn("The pre-commit hook fails here even with no change, so it is left out.")
-        return None
+    async def _run_unchanged(self, parent: str, tip: str) -> CheckResult:
+        if (parent, tip) not in self._unchanged:
+            self._unchanged[parent, tip] = await self._run(parent, tip, ())
+        return self._unchanged[parent, tip]
+
+    async def _run(self, parent: str, files: str, tasks: tuple[str, ...]) -> CheckResult:
+        """Run the hook with the difference from `parent` to `files`, a commit or tree, staged."""
+        context, repo, branch = self._context, self._repo, self._context.state.start.branch
+        assert self._files and branch
+        commit = await in_thread(lambda: repo.commit_tree(repo.tree(files), [parent], "Staged"))
+        request = CheckRequest(commit, self._files.program, setup=context.state.found_setup)
+        start = ev.CheckStarted(kind="hook", command="pre-commit hook", tasks=tasks)
+        context.emit(start)
+        hook = HookRequest(branch, self._files.archive)
+        result = await context.executor.check(replace(request, hook=hook))
+        shown = clip(result.output, MAX_OUTPUT_CHARS)
+        context.emit(finish_event(start, result.passed, shown, result.seconds))
+        return result
+
+
+def _faults(result: CheckResult) -> Counter[str]:
+    lines = result.output.splitlines()
+    return Counter(_fault(line) for line in lines if not _HARMLESS.search(line.strip()))
+
+
+def _fault(line: str) -> str:
+    """The line without its numbers, since old faults move and timings vary."""
+    return " ".join(re.sub(r"\b(0x)?[\da-f]*\d[\w.]*", "0", line).split())

@@ -102,18 +102,17 @@ class MergeQueue:
 
     async def _merge_or_bisect(self, stack: _Stack) -> None:
         """Move the branch to the top of the stack if the gate passes that, or else split it."""
-        top = stack[-1][1]
         work = [(entry.task, entry.result) for entry, _ in stack]
-        rejection = await self.gate.judge(self.tip, top, work)
-        if not rejection:
-            await in_thread(self.repo.update_branch, self._branch, top, self.tip)
-            for entry, commit in stack:
+        judged = await self.gate.judge(self.tip, stack[-1][1], work)
+        if not isinstance(judged, Rejection):
+            await in_thread(self.repo.update_branch, self._branch, judged, self.tip)
+            for entry, commit in [*stack[:-1], (stack[-1][0], judged)]:
                 merged = MergedCommit(entry.task.id, self.tip, commit, entry.result.changed)
                 self._notifier.add_merge(merged)
                 self.tip = commit
                 entry.settle(commit)
         elif len(stack) == 1:
-            stack[0][0].settle(rejection)
+            stack[0][0].settle(judged)
         else:
             first, rest = stack[: len(stack) // 2], stack[len(stack) // 2 :]
             await self._merge_or_bisect(first)

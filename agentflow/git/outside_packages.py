@@ -85,7 +85,7 @@ def _is_package(folder: Path) -> bool:
 
 
 def _left_out(folder: str, names: list[str]) -> list[str]:
-    """Secrets, history and build caches. Installed packages stay, since the package may load them."""
+    """Secrets, history and build caches. Installed packages stay, since it may load them."""
 
     def is_left_out(path: Path) -> bool:
         if path.name in (".git", ".envs") or str(path).endswith(

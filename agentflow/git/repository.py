@@ -134,11 +134,6 @@ class Repository:
     def outside_packages(self) -> list[str]:
         return find_outside_packages(self.git)
 
-    def pre_commit_hook(self) -> Path | None:
-        hooks = self.git.run("rev-parse", "--git-path", "hooks", as_user=True).line
-        hook = self.paths.root / hooks / "pre-commit"
-        return hook if hook.is_file() and os.access(hook, os.X_OK) else None
-
     def hide_env_secrets(self, folder: Path, paths: Iterable[str]) -> None:
         """Hide the values in those of the folder's paths that are environment files."""
         known = self.secrets.hidden

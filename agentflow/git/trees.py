@@ -69,6 +69,12 @@ def replace_files(
         return scratch.run("write-tree").line
 
 
+def apply_patch(git: Git, tree: str, patch: bytes) -> str:
+    with git.scratch_index(tree) as scratch:
+        scratch.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
+        return scratch.run("write-tree").line
+
+
 def merge_trees(git: Git, ours: str, theirs: str) -> MergedTree:
     options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
     output = git.run("merge-tree", *options, "--end-of-options", ours, theirs, accept=(0, 1))

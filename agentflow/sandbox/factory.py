@@ -1,6 +1,6 @@
 """Picks the sandbox for a run, and opens shells."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,10 +20,13 @@ from agentflow.settings.schema import SandboxSettings
 
 
 class ShellFactory(Protocol):
-    def __call__(self, folder: Path, *, empty_cache: bool = False) -> Shell:
+    def __call__(
+        self, folder: Path, *, empty_cache: bool = False, readable: Sequence[Path] = ()
+    ) -> Shell:
         """Nothing starts, and no folder is made, until a command runs.
 
         With `empty_cache`, a sandbox gets a package cache that it shares with no other.
+        `readable` are further programs and folders of software that it may read.
         """
 
 
@@ -76,7 +79,7 @@ async def unsandboxed_shell(config: Config, folder: Path) -> AsyncIterator[Shell
         await shell.close()
 
 
-def _unsandboxed_worker_shell(config: Config, folder: Path, *, empty_cache: bool = False) -> Shell:
+def _unsandboxed_worker_shell(config: Config, folder: Path, **_: object) -> Shell:
     return UnsandboxedShell(config, folder, partial(unsandboxed_worker_variables, config))
 
 

@@ -30,12 +30,19 @@ class SandboxedShell(UnsandboxedShell):
     """
 
     def __init__(
-        self, spec: SandboxSpec, backend: SandboxBackend, folder: Path, *, empty_cache: bool = False
+        self,
+        spec: SandboxSpec,
+        backend: SandboxBackend,
+        folder: Path,
+        *,
+        empty_cache: bool = False,
+        readable: Sequence[Path] = (),
     ) -> None:
         super().__init__(spec.config, folder, lambda _: self._sandbox_variables)
         self._spec = spec
         self._backend = backend
         self._empty_cache = empty_cache
+        self._readable = readable
         self._online = spec.config.settings.sandbox.network
         self._hosts = HostFilter(spec.config.settings.sandbox.endpoints)
         self._policy: Policy | None = None
@@ -137,9 +144,10 @@ class SandboxedShell(UnsandboxedShell):
             return self._policy
 
     def _fill_private_folder(self) -> None:
-        self._policy, self._sandbox_variables = self._spec.prepare(
+        policy, self._sandbox_variables = self._spec.prepare(
             self.folder, self.scratch, self.private, empty_cache=self._empty_cache
         )
+        self._policy = self._spec.widen(policy, self._readable)
 
     async def _task_sandbox(self) -> RunningSandbox:
         policy = await self._prepare()

@@ -4,7 +4,7 @@ import pytest
 
 from agentflow.core import events as ev
 from tests.support.model_server import call, plan
-from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo, write_program
+from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import Cues, bash, deploy, edit, run_flow, task, write
 
 CALLER = "from shop import {0}\n\n\ndef test_cart():\n    assert {0}([5]) == 5\n"
@@ -210,24 +210,6 @@ def test_a_check_has_a_time_limit(repo):
     script = {"a": [write("a", "a"), "Done."]}
     ran = run_flow(repo, [task("a")], script, check=check, check_timeout=3, max_repairs=0)
     assert ran.tasks["a"]["code"] == "check_timed_out"
-
-
-def install_hook(repo, text):
-    write_program(repo / ".git/hooks/pre-commit", text)
-
-
-def test_the_users_pre_commit_hook_judges_the_staged_change(repo):
-    install_hook(repo, "! git diff --cached | grep '^+.*DEBUG'")
-    worker = [write("a", "DEBUG\n"), "Done.", write("a", "clean\n"), "Mended."]
-    ran = run_flow(repo, [task("a")], {"a": worker})
-    assert "+DEBUG" in ran.asked("a")[2].last
-    assert (ran.status, ran.show("a")) == ("succeeded", "clean")
-
-
-def test_a_hook_that_cannot_run_here_is_left_out_with_a_warning(repo):
-    install_hook(repo, "exec a-linter-that-is-missing")
-    ran = run_flow(repo, [task("a")], {"a": [write("a", "a"), "Done."]})
-    assert (ran.status, "pre-commit hook" in ran.report["warnings"][0]) == ("succeeded", True)
 
 
 def test_the_best_attempt_lands_and_the_others_stay_reachable(red):

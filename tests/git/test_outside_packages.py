@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from agentflow.core import events as ev
 from tests.support import needs
-from tests.support.model_server import call
+from tests.support.model_server import call, stalled
 from tests.support.repos import commit_files, make_repo, write_files
 from tests.support.runs import Cues, bash, resume, run_flow, task, write
 
@@ -66,8 +65,7 @@ def test_a_folder_that_is_no_package_or_that_a_worker_names_stays_closed(app):
 
     def stop(request):
         cues.run.stored.stop()
-        cues.wait(ev.RunFinished)
-        return "Too late."
+        return stalled()
 
     script = {"a": [write("package.json", added), call("install"), look, "Done."], "b": [stop]}
     first = run_flow(app, [task("a"), task("b", needs=["a"])], script, cues=cues, check=False)

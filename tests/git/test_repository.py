@@ -5,6 +5,7 @@ import pytest
 
 from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import REDACTED
+from agentflow.git.hooks import find_hook
 from tests.git.helpers import (
     BRANCH,
     KEY,
@@ -87,12 +88,12 @@ def test_hooks_are_off_and_the_users_pre_commit_is_found(repo, tmp_path):
     for name in ("pre-commit", "post-commit", "post-checkout", "reference-transaction"):
         write_program(repo / "hooks" / name, f"touch {tmp_path}/ran")
     commit_files(repo, {})
-    assert open_repository(repo).pre_commit_hook() is None
+    assert find_hook(open_repository(repo)) is None
     git(repo, "config", "core.hooksPath", "hooks")
     repository = open_repository(repo)
     merge_task(repository, {"a.py": "a\n"})
     assert not (tmp_path / "ran").exists()
-    assert repository.pre_commit_hook() == repo / "hooks/pre-commit"
+    assert find_hook(repository) == repo / "hooks/pre-commit"
 
 
 def test_a_branch_named_agentflow_changes_the_prefix(repo, repository):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agentflow.agents.dependencies import AgentDependencies
 from agentflow.checks.checker import Checker
+from agentflow.checks.hook import HookChecker
 from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.checkpoints import Saved
 from agentflow.core.errors import AgentflowError, InputError, TaskFailed
@@ -41,12 +42,14 @@ class LocalExecutor:
         self._opened: set[str] = set()
         self._setups: SetupRunner | None = None
         self._checker: Checker | None = None
+        self._hook_checker: Checker | None = None
 
     def open(self, run: str, base: str | None) -> None:
         self._run, self._base, self._stops = run, base, StopRecorder()
         if (repo := self._repo) and (sandbox := self._dependencies.sandbox) and base:
             self._setups = SetupRunner(self._config, self._emit, repo, sandbox, run, base)
             self._checker = Checker(self._config, repo, sandbox, self._setups, run)
+            self._hook_checker = HookChecker(self._config, repo, sandbox, self._setups, run)
 
     async def run_task(
         self, request: TaskRequest, engine: EngineClient, name: str | None = None
@@ -102,11 +105,12 @@ class LocalExecutor:
             await in_thread(worktree.remove)
 
     def worktree(self, key: str) -> str | None:
-        return self._repo and str(WorktreePaths.of(self._repo, self._run, key).files)
+        return str(WorktreePaths.of(self._repo, self._run, key).files) if self._repo else None
 
     async def check(self, request: CheckRequest) -> CheckResult:
-        assert self._checker
-        return await self._checker.check(request)
+        checker = self._hook_checker if request.hook else self._checker
+        assert checker
+        return await checker.check(request)
 
     async def close(self) -> None:
         async def release(key: str) -> None:
@@ -119,8 +123,8 @@ class LocalExecutor:
         with suppress(AgentflowError, OSError):
             for text in await in_thread(self._unused_edits):
                 self._emit(Remark(text=text, level="warning"))
-        if self._checker:
-            await self._checker.close()
+        for checker in filter(None, (self._checker, self._hook_checker)):
+            await checker.close()
         if self._setups:
             await self._setups.close()
         await self._dependencies.mcp.close()
