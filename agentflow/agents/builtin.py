@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from agentflow.agents import prompting
@@ -109,13 +110,19 @@ class BuiltinAgent:
             offline = f" {self._network_note}".rstrip()
             environment = render("worker_in_worktree", offline=offline) + "\n"
             duties = render("worker", place=render("agent.in_worktree"), environment=environment)
+        instructions = project_instructions(self._checkout(session), session.shell.folder)
         return render_sections(
             "worker_system",
             duties=duties,
             guardrails=prompting.guardrails(settings),
-            instructions=clip(project_instructions(session.shell.folder), window.share(0.1)),
+            instructions=clip(instructions, window.share(0.1)),
             run=clip(prompting.describe_run(session.run_info), window.share(0.15, 120_000)),
             role=self.role.prompt,
+        )
+
+    def _checkout(self, session: TaskSession) -> Path:
+        return (
+            session.shell.folder if session.task.in_place else self.dependencies.config.paths.root
         )
 
     @property
@@ -135,6 +142,7 @@ class BuiltinAgent:
                 max_chars=room,
                 secrets=config.secrets,
                 in_place=session.task.in_place,
+                checkout=self._checkout(session),
             ),
             *shell_tools(session.shell, session.install, offline=offline),
             _note_tool(session),

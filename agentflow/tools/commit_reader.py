@@ -22,7 +22,7 @@ def commit_tools(
 ) -> list[Tool]:
     """`commit` is called in a thread at each tool call, so the tools can follow a branch."""
     tree = _CommitTree(repo, commit)
-    return [PathTools(tree, max_chars).read(saw=ignore), grep_tool(tree)]
+    return [PathTools(tree, repo.paths.root, max_chars).read(saw=ignore), grep_tool(tree)]
 
 
 class _CommitTree:

@@ -41,10 +41,11 @@ def file_tools(
     max_chars: int = MAX_RESULT_CHARS,
     secrets: Secrets | None = None,
     in_place: bool = False,
+    checkout: Path | None = None,
 ) -> list[Tool]:
     """`saw` and `wrote` get paths relative to `root`. A page of `read` fits in `max_chars`."""
     folder = Folder(root)
-    tools = PathTools(folder, max_chars)
+    tools = PathTools(folder, checkout, max_chars)
     editor = RedactedEditor(secrets or Secrets(), in_place)
 
     def load_file(name: str) -> File:
@@ -72,9 +73,9 @@ def file_tools(
 class PathTools:
     """Makes tools that take a `path`, and appends its folders' instructions to their results."""
 
-    def __init__(self, tree: FileTree, max_chars: int) -> None:
+    def __init__(self, tree: FileTree, checkout: Path | None, max_chars: int) -> None:
         self._tree = tree
-        self._instructions = NestedInstructions(tree, max_chars // 5)
+        self._instructions = NestedInstructions(tree, checkout, max_chars // 5)
         self._page_chars = max_chars - max_chars // 5
 
     def read(self, saw: OnPath) -> Tool:

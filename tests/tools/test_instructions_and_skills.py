@@ -3,7 +3,9 @@ import pytest
 from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.skills import find_skills, skill_tool
 from tests.support.errors import refusal
-from tests.support.repos import write_files
+from tests.support.model_server import call, plan
+from tests.support.repos import commit_files, git, write_files
+from tests.support.runs import deploy, task
 from tests.support.tools import Caller
 
 
@@ -102,3 +104,62 @@ async def test_a_skill_reaches_only_its_own_files(root, tmp_path):
     for file in ("notes.md", "../../.env"):
         await caller.fails("skill", "outside_skill", name="a", file=file)
     await caller.fails("skill", "outside_project", name="a", file="../outside/SKILL.md")
+
+
+def test_imports_are_followed_once_and_not_in_code(root):
+    main = (
+        "See @docs/a.md. Ask me@docs/no.md, not `x @docs/no.md`.\n```\n@docs/no.md\n```\n@a\\ b.md"
+    )
+    docs = {
+        "docs/a.md": "A. @b.md @../AGENTS.md",
+        "docs/b.md": "B. @a.md",
+        "docs/no.md": "Unwanted.",
+    }
+    write_files(root, {"AGENTS.md": "@CLAUDE.md\r\n", "CLAUDE.md": main, "a b.md": "C.", **docs})
+    assert project_instructions(root).split("\n\n") == [
+        "@CLAUDE.md",
+        f"[From CLAUDE.md:]\n{main}",
+        "[From docs/a.md:]\nA. @b.md @../AGENTS.md",
+        "[From docs/b.md:]\nB. @a.md",
+        "[From a b.md:]\nC.",
+    ]
+
+
+def test_a_long_file_does_not_crowd_out_the_others(root):
+    write_files(root, {"AGENTS.md": "Rule. " * 100_000, "CLAUDE.local.md": "Mine."})
+    assert project_instructions(root).endswith("rest.]\n\n[From CLAUDE.local.md:]\nMine.")
+
+
+def test_an_import_reads_no_secret_and_nothing_outside(repo):
+    hidden = ["../out.md", "config/prod.env", ".envrc", "master.key", ".git/notes.md"]
+    links = {"out.md": "../out.md", "env.md": ".envrc", "key.md": "master.key"}
+    imports = [*hidden, *links, f"{repo.parent}/out.md", "tracked.json"]
+    text = " ".join(f"@{path}" for path in imports)
+    files = {"AGENTS.md": text, "tracked.json": "[1]", "config/prod.env": "private"}
+    commit_files(repo, files)
+    git(repo, "worktree", "add", "-q", worktree := repo.parent / "worktree")
+    write_files(repo, dict.fromkeys(hidden, "private"))
+    for name, target in links.items():
+        (repo / name).symlink_to(target)
+    for folder in (None, worktree):
+        assert project_instructions(repo, folder) == f"{text}\n\n[From tracked.json:]\n[1]"
+
+
+def test_the_supervisor_and_workers_get_ignored_instructions_too(repo):
+    rules = {
+        ".claude/rules/a.md": "Rule 1.",
+        ".claude/rules/b.md": "---\npaths: [x]\n---\nUnwanted.",
+    }
+    shared = {"AGENTS.md": "@CLAUDE.md", "CLAUDE.md": "Rule 2.", "api/a.txt": "a", **rules}
+    commit_files(repo, {".gitignore": "*.local.md\n.claude/CLAUDE.md\nnotes\n", **shared})
+    mine = {
+        ".claude/CLAUDE.md": "Rule 3.",
+        "CLAUDE.local.md": "@notes/a.md",
+        "notes/a.md": "Rule 4.",
+    }
+    write_files(repo, {**mine, "api/CLAUDE.local.md": "Rule 5."})
+    read = call("read", path="api/a.txt")
+    ran = deploy(repo, {None: [read, plan(task("a")), "Done."], "a": [read, "Done."]})
+    for request in (ran.asked(None)[1], ran.asked("a")[1]):
+        assert all(f"Rule {number}." in request.text for number in "12345")
+        assert "Unwanted" not in request.text
