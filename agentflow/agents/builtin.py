@@ -144,7 +144,9 @@ class BuiltinAgent:
                 in_place=session.task.in_place,
                 checkout=self._checkout(session),
             ),
-            *shell_tools(session.shell, session.install, offline=offline),
+            *shell_tools(
+                session.shell, session.install, offline=offline, in_place=session.task.in_place
+            ),
             _note_tool(session),
             *self.dependencies.user_tools,
         ]

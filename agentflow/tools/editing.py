@@ -8,6 +8,7 @@ from itertools import accumulate, islice
 
 from agentflow.core.errors import ToolError
 from agentflow.core.text import clip, listing
+from agentflow.prompts import render
 from agentflow.tools.tree import BOM, MAX_FILE_BYTES, File
 
 _MAX_MATCHES = 10_000
@@ -47,9 +48,8 @@ def apply_edit(file: File, old: str, new: str, replace_all: bool) -> tuple[bytes
         if matches := [match for match in ends if match[2] == len(text)]:
             old, new = old[:-1], new.removesuffix("\n")
     if not matches:
-        raise ToolError(
-            "`old` is not in the file.", _nearest_lines(file.text(), old), code="no_match"
-        )
+        cause = f"`old` is not in the file. {_tabs_or_spaces(file.text(), old)}".rstrip()
+        raise ToolError(cause, _nearest_lines(file.text(), old), code="no_match")
     lines = [str(line) for line, _, _ in matches]
     if len(matches) > 1 and not replace_all:
         cause = f"`old` is in the file {len(matches)} times, at lines {listing(lines)}."
@@ -114,6 +114,21 @@ def _encode(text: str, encoding: str) -> bytes:
     except UnicodeEncodeError as error:
         cause = f"The file's encoding, {encoding}, cannot hold {text[error.start]!a}."
         raise ToolError(cause, code="not_encodable") from None
+
+
+def _tabs_or_spaces(text: str, old: str) -> str:
+    """Say so if `old` would match but for its blanks, and only one of the two has tabs there."""
+    lines, wanted = text.split("\n"), old.strip().split("\n")
+    flat, needle = ("\n".join(" ".join(line.split()) for line in each) for each in (lines, wanted))
+    if not needle or (at := flat.find(needle)) < 0:
+        return ""
+    first = flat.count("\n", 0, at)
+    asked = old.strip("\n").split("\n")[-len(wanted) :]
+    for number, (line, own) in enumerate(zip(lines[first:], asked, strict=False), first + 1):
+        has_tabs = "\t" in line.rstrip()
+        if has_tabs != ("\t" in own.rstrip()) and own.rstrip() not in line:
+            return render(f"tools.edit_{'tabs' if has_tabs else 'spaces'}", line=number)
+    return ""
 
 
 def _nearest_lines(text: str, old: str) -> str:

@@ -8,7 +8,8 @@ from agentflow.core.errors import ToolError
 from agentflow.core.messages import ToolResult
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.protocols import Shell, Tool
-from agentflow.core.text import clip
+from agentflow.core.text import clip, without_colour
+from agentflow.ecosystems.registry import any_of, ecosystems
 from agentflow.prompts import render
 from agentflow.tools.arguments import declare
 
@@ -26,9 +27,17 @@ INSTALL = declare("install", render("tools.install"))
 _NO_NETWORK = re.compile(
     r"\bENOTFOUND|EAI_AGAIN|ENETUNREACH|network is unreachable|could(n't| not) resolve (host|proxy)"
     r"|name resolution|name or service not known|nodename nor servname|dns error|no such host"
-    r"|no matching distribution|failed to (download|fetch)|ENOTCACHED|network was disabled"
-    r"|GOPROXY=off|offline mode|--offline|proxyerror|ModuleNotFoundError",
+    r"|no matching distribution|ENOTCACHED|network was disabled|disabled by GOPROXY=off"
+    r"|--offline was specified|(in|using) offline mode|cannot connect to proxy",
     re.IGNORECASE,
+)
+_MISSING = any_of(
+    [
+        r": (command )?not found$|No module named|Cannot find (module|package) '[^./]",
+        "Failed to spawn|could not determine executable to run",
+        *(one.tests.not_installed for one in ecosystems()),
+    ],
+    re.MULTILINE,
 )
 _GIT_REFUSED = re.compile(
     r"^(fatal|error): .{0,500}(read-only file system|permission denied|operation not permitted"
@@ -39,7 +48,9 @@ _GIT_REFUSED = re.compile(
 Install = Callable[[bool], Awaitable[CommandResult | None]]
 
 
-def shell_tools(shell: Shell, install: Install, *, offline: bool) -> list[Tool]:
+def shell_tools(
+    shell: Shell, install: Install, *, offline: bool, in_place: bool = False
+) -> list[Tool]:
     """`install(force)` runs the set-up if it is due or forced, or returns None if there is none."""
     last_setup: CommandResult | None = None
 
@@ -57,7 +68,7 @@ def shell_tools(shell: Shell, install: Install, *, offline: bool) -> list[Tool]:
             seconds = min(asked, MAX_SECONDS) if asked > 0 else DEFAULT_SECONDS
             result = await shell.run(command, timeout=seconds)
             unfinished = render("tools.bash_timed_out", seconds=f"{seconds:g}")
-        notes = _advice(command, result, offline)
+        notes = _advice(command, result, offline, not in_place)
         if setup and not setup.ok and setup != last_setup:  # Each failure is reported once.
             notes.insert(0, f"{render('tools.bash_setup_failed')}\n{clip(setup.output, 2000)}")
         last_setup = setup
@@ -73,7 +84,7 @@ def shell_tools(shell: Shell, install: Install, *, offline: bool) -> list[Tool]:
     return [Tool(BASH, run_bash), Tool(INSTALL, run_install)]
 
 
-def _advice(command: str, result: CommandResult, offline: bool) -> list[str]:
+def _advice(command: str, result: CommandResult, offline: bool, can_install: bool) -> list[str]:
     # A command that succeeded may only be printing a file that holds these messages. But a pipe
     # or a later command can hide a failure's exit status.
     if result.ok and not re.search(r"\|\s*(tail|head|true)|;", command):
@@ -81,6 +92,8 @@ def _advice(command: str, result: CommandResult, offline: bool) -> list[str]:
     advice = []
     if offline and _NO_NETWORK.search(result.output):
         advice.append(render("tools.bash_no_network"))
+    elif can_install and _MISSING.search(result.output):
+        advice.append(render("tools.bash_missing"))
     silent = not result.ok and "stash" in command  # `git stash` fails without giving a reason.
     if re.search(r"\bgit\s", command) and (silent or _GIT_REFUSED.search(result.output)):
         advice.append(render("tools.bash_git_read_only"))
@@ -93,7 +106,7 @@ def _tool_result(
     """`unfinished` is shown in the place of the exit status, if there is none."""
     status = unfinished if result.code is None else f"Exit status {result.code}."
     lines = [result.output.rstrip(), *(f"[{note}]" for note in (status, *notes))]
-    text = "\n".join(filter(None, lines))
+    text = without_colour("\n".join(filter(None, lines)))
     if result.code is None and not background:
         return ToolResult(text, failed=True, code="command_timed_out")
     if result.code:

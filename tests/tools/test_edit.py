@@ -96,3 +96,19 @@ async def test_refusals_name_their_cause(files, root, content, old, new, code, c
     write_files(root, {"f": content})
     assert cause in await files.fails("edit", code, path="f", old=old, new=new)
     assert (root / "f").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "said"),
+    [
+        ("if a {\r\n\tb()\r\n}\r\n", "if a {\n    b()\n", "Line 2 has tabs where `old` has spaces"),
+        ("if a:\n    b()\n", "\tb()", "Line 2 has spaces where `old` has tabs"),
+        ("a\t= 1\n", "a = 1", "Line 1 has tabs"),
+        ("if a {\n\tb()\n}\n", "    c()", ""),
+        ("if a:\n  b()\n", "if a:\n    b()", ""),
+    ],
+)
+async def test_a_miss_for_tabs_against_spaces_says_so(files, root, text, old, said):
+    (root / "a").write_bytes(text.encode())
+    told = await files.fails("edit", "no_match", path="a", old=old, new="x")
+    assert said in told if said else "tabs" not in told

@@ -69,7 +69,6 @@ async def test_a_background_command_outlives_its_call(shell):
     [
         "npm error code EAI_AGAIN",
         "getaddrinfo ENOTFOUND example.com",
-        "ModuleNotFoundError: No module named 'flask'",
         "ERROR: No matching distribution found for flask",
         "hint: Packages were unavailable because the network was disabled.",
         "curl: (6) Could not resolve host: example.com",
@@ -83,6 +82,24 @@ async def test_lack_of_network_points_to_install(shell, message):
     assert "call install" not in await worker(shell).ok("bash", command=says)
     online = worker(shell, offline=False)
     assert "call install" not in await online.fails("bash", command=f"{says} && false")
+
+
+@pytest.mark.parametrize(
+    "command", ["python3 -c 'import absent'", "python3 -m absent", "absent -v"]
+)
+async def test_a_missing_module_or_program_points_to_install_and_not_the_network(shell, command):
+    text = await worker(shell).fails("bash", command=command)
+    assert "call install" in text and "network" not in text
+
+
+@pytest.mark.parametrize("output", ["usage: x [--offline]", "Failed to fetch user", "ProxyError"])
+async def test_words_about_the_network_are_not_a_try_at_it(shell, output):
+    assert "network" not in await worker(shell).fails("bash", command=f"echo '{output}' && false")
+
+
+async def test_colour_codes_are_removed(shell):
+    text = await worker(shell).ok("bash", command=r"printf '\e[1;31mred\e[0m'")
+    assert text == "red\n[Exit status 0.]"
 
 
 async def test_a_missing_file_is_not_blamed_on_the_network(shell):
