@@ -60,6 +60,8 @@ def create_run(
         )
         Journal.begin(stored, start)
         context.attach(stored, lock)
+        for text in config.warnings:
+            context.warn(text)
     return context
 
 

@@ -11,6 +11,7 @@ from agentflow.ecosystems.generated import in_dependency
 from agentflow.git.repository import Repository
 from agentflow.settings.env_files import file_secrets, read_assignments
 from agentflow.settings.files import MAX_FILE_CHARS
+from agentflow.settings.pipes import file_content
 from agentflow.settings.secret_values import VariableAssignment
 
 
@@ -28,8 +29,8 @@ def copy_in(repo: Repository, folder: Path, paths: Iterable[str]) -> None:
             repo.secrets.extend(file_secrets(path, _earlier_values(folder, path, assignments)))
             continue
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if assignments or _holds_own_key(repo, path):
-            text = repo.secrets.redact_own(os.fsdecode(source.read_bytes()))
+        if assignments or source.is_fifo() or _holds_own_key(repo, path):
+            text = repo.secrets.redact_own(os.fsdecode(file_content(source)))
             copy.touch(mode=source.stat().st_mode & 0o100 | 0o600)
             copy.write_bytes(os.fsencode(text))
         else:

@@ -120,6 +120,11 @@ class Repository:
         if not patterns.is_file():
             return frozenset()
         listed = self.git.run("ls-files", "-z", "-o", "-i", f"--exclude-from={patterns}").fields
+        if (self.paths.root / ".env").is_fifo():  # Git lists no pipes.
+            from pathspec import GitIgnoreSpec
+
+            lines = patterns.read_text("utf-8-sig", "replace").splitlines()
+            listed += GitIgnoreSpec.from_lines(lines).match_files([".env"])
         return frozenset(path for path in listed if not path.endswith("/"))
 
     def worktree_contents(self, run: str, commit: str) -> tuple[frozenset[str], bool]:

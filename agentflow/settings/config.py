@@ -1,9 +1,10 @@
 """The settings, paths, environment and secrets that a run starts with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentflow.core.secrets import Secrets
+from agentflow.settings.document import Document
 from agentflow.settings.paths import Paths
 from agentflow.settings.schema import Settings
 
@@ -19,6 +20,8 @@ class Config:
     secrets: Secrets
     sources: Mapping[str, str]  # Where each top-level setting was given.
     keys: KeySource | None = None
+    shared_mcp: Document | None = None  # The repository's `.mcp.json`, if the user trusts it.
+    warnings: Sequence[str] = ()  # About files that were passed over.
 
     def key(self, variable: str) -> str | None:
         """The secret of that name, which from now on is redacted everywhere."""

@@ -12,6 +12,7 @@ from agentflow.ecosystems.generated import in_dependency
 from agentflow.settings.document import error_at
 from agentflow.settings.files import MAX_FILE_CHARS
 from agentflow.settings.key_files import key_assignments
+from agentflow.settings.pipes import file_content
 from agentflow.settings.secret_values import VariableAssignment, variable_secrets
 
 _NAME = re.compile(
@@ -50,14 +51,14 @@ def read_assignments(root: Path, path: str) -> list[VariableAssignment]:
     """Every value that an environment file may set, or the secret values of any other file."""
     file, named = root / path, is_env_file(path)
     try:
-        if in_dependency(path) or not file.is_file():
+        if in_dependency(path) or not (file.is_file() or file.is_fifo()):
             return []
         if file.stat().st_size > (MAX_FILE_CHARS if named else _MAX_UNNAMED_BYTES):
             if named:
                 cause = f"The file is longer than {MAX_FILE_CHARS:,} bytes."
                 raise error_at(path, None, cause, code="input_too_large")
             return []
-        text = file.read_text("utf-8-sig", "replace")
+        text = io.TextIOWrapper(io.BytesIO(file_content(file)), "utf-8-sig", "replace").read()
     except OSError:
         return []  # Nobody else can read it or copy it either.
     if not named and not _only_assigns(text):

@@ -16,7 +16,7 @@ from agentflow.settings.paths import locate
 from agentflow.settings.schema import Settings
 from agentflow.settings.secret_sources import find_secrets
 from agentflow.settings.stored import restore, unsealed
-from agentflow.settings.variables import read_dotenv, variable_layer
+from agentflow.settings.variables import read_dotenv, unread_dotenv, variable_layer
 
 
 def load_config(
@@ -54,6 +54,7 @@ def load_config(
 
     requests = trust.repository_requests(paths.root, project, dotenv, environ)
     trust.require(paths, requests + trust.resume_requests(paths, stored or {}), confirm)
+    shared_mcp, warnings = trust.shared_mcp_file(paths, confirm)
     project.resolve(paths.root)
 
     merged = combine(layers.values())
@@ -63,7 +64,8 @@ def load_config(
     if stored is not None:
         merged = unsealed(merged, secrets)
     sources = {key: source for source, layer in layers.items() for key in layer}
-    return Config(paths, Settings.model_validate(merged), environ, env, secrets, sources, keys)
+    settings, warnings = Settings.model_validate(merged), warnings + unread_dotenv(paths.root)
+    return Config(paths, settings, environ, env, secrets, sources, keys, shared_mcp, warnings)
 
 
 def _layer(name: str, values: Mapping[str, Any] | None) -> Layer:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,13 @@ from agentflow.core.secrets import Secrets
 from agentflow.settings.cross_validation import PRESETS, named_roles
 from agentflow.settings.document import Document, dotted
 from agentflow.settings.env_files import is_env_file
-from agentflow.settings.files import read_json
+from agentflow.settings.files import read_document, read_json
 from agentflow.settings.gitdir import run_git
 from agentflow.settings.layers import (
     MCP_FILE,
     MCP_FILE_KEYS,
     SETTINGS_FILE,
+    SHARED_MCP_FILE,
     Layer,
     absolute,
     read_layer,
@@ -80,14 +82,26 @@ def require(paths: Paths, requests: Iterable[TrustRequest], confirm: Confirm | N
     _save(paths, _accepted(paths), waiting)
 
 
+def shared_mcp_file(paths: Paths, confirm: Confirm | None) -> tuple[Document | None, list[str]]:
+    """`.mcp.json` if it is trusted, or a warning. Being for other clients, it stops no run."""
+    if not (paths.root / SHARED_MCP_FILE).is_file():
+        return None, []
+    try:
+        document = read_document(paths.root / SHARED_MCP_FILE)
+        requests = list(_mcp_file_requests(SHARED_MCP_FILE, document.data))
+        require(paths, requests, confirm)
+    except InputError as error:
+        why = "To use them, run `agentflow trust`." if error.code == "untrusted" else error.cause
+        return None, [f"The servers of {SHARED_MCP_FILE} are left out. {why}"]
+    return document if requests else None, []
+
+
 def repository_requests(
     root: Path, layer: Layer, dotenv: Document, environ: Mapping[str, str]
 ) -> list[TrustRequest]:
     requests = list(settings_requests(layer, root))
-    mcp = read_json(root / MCP_FILE) if (root / MCP_FILE).is_file() else None
-    for key in MCP_FILE_KEYS:
-        if isinstance(mcp, dict) and isinstance(mcp.get(key), dict):
-            requests += _server_requests(MCP_FILE, mcp[key])
+    if (root / MCP_FILE).is_file():
+        requests += _mcp_file_requests(MCP_FILE, read_json(root / MCP_FILE))
     values = [{k: v} for k, v in dotenv.data.items() if _SENSITIVE_VARIABLE.fullmatch(k)]
     if values and _dotenv_is_committed(root, environ):
         requests += [TrustRequest(f"The committed .env sets {_show(v)}", v) for v in values]
@@ -137,6 +151,12 @@ def _tool_folder_request(folder: Path) -> TrustRequest:
     return TrustRequest(f"`tool_folders` runs the Python code in {_show(str(folder))}", code)
 
 
+def _mcp_file_requests(file: str, content: Any) -> Iterator[TrustRequest]:
+    for key in MCP_FILE_KEYS:
+        if isinstance(content, dict) and isinstance(content.get(key), dict):
+            yield from _server_requests(file, content[key])
+
+
 def _server_requests(file: str, servers: Mapping[str, Any]) -> Iterator[TrustRequest]:
     for name, entry in servers.items():
         if entry not in ({"disabled": True}, {"enabled": False}):
@@ -151,7 +171,11 @@ def _dotenv_is_committed(root: Path, environ: Mapping[str, str]) -> bool:
 
 def _current_requests(paths: Paths) -> list[TrustRequest]:
     dotenv = read_dotenv(paths.root, os.environ)
-    return repository_requests(paths.root, read_layer(paths.root), dotenv, os.environ)
+    requests = repository_requests(paths.root, read_layer(paths.root), dotenv, os.environ)
+    if (shared := paths.root / SHARED_MCP_FILE).is_file():
+        with suppress(InputError):  # A run warns of it.
+            requests += _mcp_file_requests(SHARED_MCP_FILE, read_json(shared))
+    return requests
 
 
 def _not_accepted(paths: Paths, requests: Iterable[TrustRequest]) -> list[TrustRequest]:

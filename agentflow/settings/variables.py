@@ -1,17 +1,22 @@
 """The environment and the repository's `.env`, as layers of settings."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from agentflow.settings.document import Document, closest, suggest
-from agentflow.settings.files import read_env_document
+from agentflow.settings.env_files import OWN_KEY_AT_TOP
+from agentflow.settings.files import parse_env, read_text
+from agentflow.settings.gitdir import ENCRYPTED_START
 from agentflow.settings.layers import Layer
+from agentflow.settings.pipes import read_pipe
 from agentflow.settings.schema import Settings
 
 _PREFIX = "AGENTFLOW_"
 _SETTINGS = {"AGENTFLOW_MODEL": "model", "AGENTFLOW_BASE_URL": "base_url"}
 _KNOWN = (*_SETTINGS, "AGENTFLOW_API_KEY", "AGENTFLOW_HOME", "AGENTFLOW_SERVER_TOKEN")
+_OWN = re.compile(rf"({_PREFIX}|MEM0_)\w+|{OWN_KEY_AT_TOP.pattern}")
 # These choose programs, libraries, proxies and certificates, so only the shell may set them.
 _NEVER_FROM_A_FILE = re.compile(
     r"AGENTFLOW_HOME|PATH|HOME|SHELL|ENV|BASH_ENV|TMPDIR|NODE_(OPTIONS|PATH|EXTRA_CA_CERTS)"
@@ -22,15 +27,32 @@ _NEVER_FROM_A_FILE = re.compile(
 
 def read_dotenv(root: Path, environ: Mapping[str, str]) -> Document:
     """The variables of `.env`, without those that a repository must not set."""
-    if not (root / ".env").is_file():
+    path = root / ".env"
+    served = read_pipe(path) if path.is_fifo() else None
+    if not (served or path.is_file()) or _is_locked(path):
         return Document(".env", {})
-    document = read_env_document(root / ".env")
+    document = parse_env(read_text(path, served), str(path), _OWN.fullmatch)
     if "AGENTFLOW_HOME" in document.data and not environ.get("AGENTFLOW_HOME"):
         cause, cure = "A repository cannot set AGENTFLOW_HOME.", "Export it in your shell instead."
         raise document.error(("AGENTFLOW_HOME",), cause, cure, code="bad_variable")
     items = document.data.items()
     document.data = {name: value for name, value in items if not _NEVER_FROM_A_FILE.fullmatch(name)}
     return document
+
+
+def unread_dotenv(root: Path) -> list[str]:
+    """A warning, if there is a `.env` that `read_dotenv` had to pass over."""
+    path = root / ".env"
+    if path.is_fifo() and not read_pipe(path):
+        return [f"{path} is a pipe that gave nothing in time. Unlock the program that serves it."]
+    return [f"{path} is not read, since git-crypt has locked it."] if _is_locked(path) else []
+
+
+def _is_locked(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(ENCRYPTED_START)) == ENCRYPTED_START
 
 
 def variable_layer(variables: Document) -> Layer:

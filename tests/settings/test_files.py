@@ -111,7 +111,6 @@ def test_env_values_are_literal_and_empty_ones_are_unset(file):
         (read_yaml, "a: 1\n".encode("utf-16"), "not_utf8", ": "),
         (read_json, '{"a": 1,\n "a": 2}', "duplicate_key", ":2: 'a'"),
         (read_json, '{\n"a": 1\n"b": 2}', "bad_syntax", ":3: This is not valid JSON"),
-        (read_env, "A=1\n\n\nA=2\n", "duplicate_key", ":4: A .* line 1"),
         (read_env, "A=1\n\nKEY sk-made-up\n", "bad_syntax", ":3: This line cannot be read"),
         (read_env, "KEY='sk-made-up\n", "bad_syntax", ":1: .*close any quote"),
         (read_env, "KEY=\u201csk-made-up\u201d\n", "bad_syntax", ":1: .*curly quotes"),

@@ -57,8 +57,10 @@ def load_entries(config: Config) -> dict[str, ServerEntry]:
 
 def _layers(config: Config) -> Iterator[tuple[Document, str]]:
     """The files in rising order of priority, each with the key under which it lists servers."""
-    for path in (config.paths.user_settings / MCP_FILE, config.paths.root / MCP_FILE):
-        if not path.is_file() or not (document := read_document(path)).data:
+    files = config.paths.user_settings / MCP_FILE, config.paths.root / MCP_FILE
+    users, own = (read_document(path) if path.is_file() else None for path in files)
+    for document in (users, config.shared_mcp, own):
+        if not (document and document.data):
             continue
         data = document.data if isinstance(document.data, dict) else {}
         keys = [key for key in MCP_FILE_KEYS if isinstance(data.get(key), dict)]

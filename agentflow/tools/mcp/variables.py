@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentflow.settings.config import Config
 from agentflow.settings.files import read_env
+from agentflow.settings.pipes import read_pipe
 from agentflow.settings.secret_values import labelled_secrets
 from agentflow.tools.mcp.entries import ServerEntry
 
@@ -47,8 +48,9 @@ class VariableExpander:
             return {}
         # The file is in the checkout: a worktree has no ignored files.
         path = self._config.paths.root / self._expand(name.replace("${workspaceFolder}", "."))
-        if path.is_file():
-            return read_env(path)
+        served = read_pipe(path) if path.is_fifo() else None
+        if served or path.is_file():
+            return read_env(path, served)
         self.unset.append(str(path))
         return {}
 
