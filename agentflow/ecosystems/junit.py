@@ -34,16 +34,18 @@ def read_junit(data: bytes, check: CheckScript) -> Results | None:
     return numbered(cases)
 
 
+def case_status(case: ElementTree.Element) -> TestStatus:
+    tags = {child.tag for child in case}
+    return "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
+
+
 def _cases(suite: ElementTree.Element, check: CheckScript) -> Iterator[tuple[str, TestResult]]:
     for case in suite.findall("testcase"):
         name, owner = case.get("name"), case.get("classname", "")
         if name is None:
             continue  # pytest writes this for the test in which it was interrupted.
-        tags = {child.tag: child.get("message") for child in case}
-        status: TestStatus = "skipped" if "skipped" in tags else "passed"
-        if tags.keys() & {"failure", "error"}:
-            status = "failed"
-        if {"collection failure", "collection skipped"} & set(tags.values()):
+        status, messages = case_status(case), {child.get("message") for child in case}
+        if {"collection failure", "collection skipped"} & messages:
             file, inside = locate_class(f"{owner}.{name}".lstrip("."), check.project)
             unit = "::".join([file, *inside]) if file else "/".join([*inside, ""])
             yield unit, TestResult(status, file, whole=True)
