@@ -24,6 +24,25 @@ def _detect(project: ProjectFiles) -> tuple[str, str] | None:
     return (f"make {target}", name) if target else None
 
 
+def test_rule(project: ProjectFiles) -> tuple[str, str, str] | None:
+    """The command that runs the tests, its Makefile, and the recipes that it leads to."""
+    if not (found := _detect(project)):
+        return None
+    text = project.text(found[1]).replace("\r\n", "\n") + "\n"
+    values = {one[1]: one[0].partition("=")[2].strip() for one in _VARIABLE.finditer(text)}
+    for _ in range(3):  # A variable may use another, or itself.
+        text = re.sub(r"\$[({](\w+)[)}]", lambda use: values.get(use[1], use[0]), text)
+    rules, targets, recipes = list(_RULE.finditer(text)), found[0].split()[1:], []
+    for target in targets:
+        for rule in (one for one in rules if target in one[1].split()):
+            head, _, recipe = rule[0].replace("\\\n", " ").partition("\n")
+            needed, _, inline = head.partition(":")[2].partition("#")[0].partition(";")
+            recipes += [inline, recipe]
+            called = re.findall(r"(?i)\bmake\b(.*)", recipe)
+            targets += [one for one in " ".join([needed, *called]).split() if one not in targets]
+    return *found, "\n".join(recipes)
+
+
 def _recipes(command: str, project: ProjectFiles) -> list[str]:
     return re.findall(r"^\t.*", project.text(*_MAKEFILES), re.M) if _MAKE.search(command) else []
 

@@ -180,4 +180,66 @@ class Cart(unittest.TestCase):
         "tests/test_cart.py::Cart::test_known": "skipped",
         "tests/test_lost.py": "failed",
     }
-    assert (await made.check(f"{sys.executable} -m unittest discover -s tests")).tests is None
+
+
+UNIT = "import unittest\nclass T(unittest.TestCase):\n    def test_good(self): pass\n"
+UNIT += "    def test_bad(self): self.fail()\nif __name__ == '__main__': unittest.main()\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{sys.executable} -m unittest -q >/dev/null 2>&1",
+        "python3 test.py",
+        "sh -c 'PYTHONPATH=lib python3 -m unittest'",
+    ],
+)
+async def test_unittest_is_read_however_it_is_started(project, command):
+    result = await project({"test.py": UNIT}).check(command)
+
+    assert statuses(result) == {"test.py::T::test_good": "passed", "test.py::T::test_bad": "failed"}
+
+
+async def test_a_unittest_that_a_test_starts_is_not_counted(project):
+    outer = """\
+import subprocess, sys, unittest, inner
+class Outer(unittest.TestCase):
+    def test_it(self):
+        assert inner.T("test_bad").run(unittest.TestResult()).failures
+        assert subprocess.call([sys.executable, "inner.py"]) == 1
+class Broken(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): raise OSError
+    def test_never(self): pass
+"""
+    result = await project({"test_outer.py": outer, "inner.py": UNIT}).check()
+
+    assert statuses(result) == {
+        "test_outer.py::Broken": "failed",
+        "test_outer.py::Outer::test_it": "passed",
+    }
+
+
+@pytest.mark.parametrize(
+    "command", [PYTEST, f"{PYTEST} -n 1 -p xdist.plugin", "python3 -m unittest"]
+)
+async def test_a_test_does_not_see_the_variables_that_ask_for_results(project, command):
+    test = """\
+import os, unittest
+class T(unittest.TestCase):
+    def test_it(self):
+        assert os.environ["PYTEST_ADDOPTS"] == "-q"
+        assert not {"PYTEST_PLUGINS", "AGENTFLOW_STARTUP"} & set(os.environ)
+"""
+    made = project(
+        {"test_a.py": test}, {"PYTEST_ADDOPTS": "-q"}, sandbox={"env": ["PYTEST_ADDOPTS"]}
+    )
+
+    assert statuses(await made.check(command)) == {"test_a.py::T::test_it": "passed"}
+
+
+@pytest.mark.parametrize("options", ["-p no:junitxml -W error", "--junitxml=own.xml"])
+async def test_a_scripts_own_options_for_reports_hide_no_results(project, options):
+    result = await project({**RED, "run.sh": f"{PYTEST} {options}"}).check("sh run.sh")
+
+    assert statuses(result) == {ONE: "passed", TWO: "failed", THREE: "failed"}

@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 
 from agentflow.core.network import HostFilter
-from agentflow.ecosystems.files import ProjectFiles
-from agentflow.ecosystems.python import install
 from tests.support import needs
 from tests.support.repos import write_files
 
@@ -20,32 +18,6 @@ PACKAGE = {"src/shop/__init__.py": "import six\n", **TEST}
 PROJECT = '[project]\nname = "shop"\nversion = "1"\ndependencies = ["six"]\n'
 BUILD = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
 CRATE = '[package]\nname = "{}"\nversion = "0.1.0"\n'
-POETRY = f"""{BUILD}
-[tool.poetry]
-name = "an-application"
-[tool.poetry.dependencies]
-python = "^3.9"
-six = "^1.15"
-idna = {{version = "~3.4", extras = ["all"]}}
-tiny = "^0.2.3"
-exact = "1.2"
-unused = {{version = "*", optional = true}}
-[tool.poetry.group.test.dependencies]
-pytest-cov = ">=4"
-[tool.poetry.group.docs.dependencies]
-sphinx = "*"
-"""
-GROUPS = """
-[project]
-name = "my_shop"
-[project.optional-dependencies]
-ci = ["pytest-cov", "My-Shop[yaml]"]
-yaml = ["pyyaml", "my-shop[ci]"]
-docs = ["sphinx"]
-[dependency-groups]
-test = [{include-group = "base"}]
-base = ["six; python_version > '3'"]
-"""
 
 
 def node_manifest(*packages):
@@ -58,7 +30,21 @@ def only_python3(folder):
     """A path with the system's tools and `python3`, but no `python`, uv or pytest."""
     folder.mkdir()
     (folder / "python3").symlink_to(Path(sys.executable).resolve())
-    for name in ("sh", "bash", "env", "cat", "rm", "git", "bwrap", "sleep"):
+    for name in (
+        "sh",
+        "bash",
+        "env",
+        "cat",
+        "rm",
+        "ls",
+        "sed",
+        "grep",
+        "ln",
+        "mkdir",
+        "git",
+        "bwrap",
+        "sleep",
+    ):
         if found := shutil.which(name):
             (folder / name).symlink_to(found)
     return {"PATH": str(folder)}
@@ -93,32 +79,9 @@ async def set_up_and_check(made, command=None):
     assert result.passed, result.output
 
 
-@pytest.mark.parametrize(
-    ("files", "arguments"),
-    [
-        (
-            {"pyproject.toml": POETRY},
-            "'six>=1.15,==1.*' 'idna[all]>=3.4,==3.4.*'"
-            " 'tiny>=0.2.3,==0.2.*' exact==1.2 'pytest-cov>=4'",
-        ),
-        ({"pyproject.toml": GROUPS}, "pytest-cov pyyaml 'six; python_version > '\"'\"'3'\"'\"''"),
-        ({"setup.py": "setup(extras_require={'tests': ['six'], 'dev': []})"}, "-e '.[tests]'"),
-        (
-            {"requirements/dev.txt": "six", "requirements-docs.txt": "sphinx"},
-            "-r requirements/dev.txt",
-        ),
-    ],
-)
-def test_what_the_tests_need_is_installed_and_no_more(files, arguments):
-    tree = ProjectFiles(files, lambda path: files[path].encode())
-    command = install.install_command(tree, uv=True, pytest=False, dependencies=True)
-    assert install.has_dependencies(tree)
-    assert command.endswith(f"--python .venv {arguments}")
-
-
 async def test_a_project_without_dependencies_needs_nothing(project):
     files = {
-        "pyproject.toml": BUILD + '[project]\nname = "shop"\n',
+        "pyproject.toml": '[project]\nname = "shop"\n',
         "requirements.txt": "\ufeff# Tools\r\npytest>=7\r\n",
         "package.json": "{}",
         "go.mod": "module m",

@@ -1,4 +1,4 @@
-"""Python, with pytest, unittest and Django, and with pip and uv."""
+"""Python, with pytest, unittest and Django, and with pip, uv, Poetry, PDM and Pipenv."""
 
 import re
 import sys
@@ -6,8 +6,10 @@ import sys
 from agentflow.ecosystems.base import Ecosystem, Packages, Syntax
 from agentflow.ecosystems.generated import DEPENDENCIES, Trait
 from agentflow.ecosystems.modules import Modules, module_or_folder
-from agentflow.ecosystems.python import indexes, install
+from agentflow.ecosystems.python import environments, indexes, install
 from agentflow.ecosystems.python.doctests import GRAMMAR
+from agentflow.ecosystems.python.managers import LOCK_FILES
+from agentflow.ecosystems.python.requirements import MANIFESTS, requirement_files
 from agentflow.ecosystems.python.runners import RUNNER_SETTINGS, TESTS
 from agentflow.ecosystems.python.toolchain import TOOLCHAIN
 
@@ -39,7 +41,7 @@ ECOSYSTEM = Ecosystem(
         "venv": Trait.UNTESTED,
         "site-packages": Trait.UNSEARCHED | Trait.UNTESTED,
         ".tox .nox": Trait.UNSEARCHED | Trait.CACHE | Trait.INSTALLED,
-        ".eggs": Trait.CACHE | Trait.INSTALLED,
+        ".eggs .pdm-python .pdm-build": Trait.CACHE | Trait.INSTALLED,
         "*.egg-info": Trait.CACHE | Trait.INSTALLED | Trait.BYPRODUCT,
         "__pycache__": Trait.UNSEARCHED | Trait.CACHE | Trait.BYPRODUCT,
         ".mypy_cache .ruff_cache": Trait.UNSEARCHED | Trait.CACHE | Trait.REUSED,
@@ -59,8 +61,15 @@ ECOSYSTEM = Ecosystem(
     tests=TESTS,
     runner=RUNNER_SETTINGS,
     packages=Packages(
-        manifests=[*install.MANIFESTS, "*requirements*.txt", "Pipfile"],
-        other_manifests=install.requirement_files,
+        manifests=[*MANIFESTS, "*requirements*.txt", *LOCK_FILES.values()],
+        lock_files=list(LOCK_FILES.values()),
+        project_files=[*MANIFESTS, "manage.py"],
+        has_member=install.has_member,
+        local_dependencies=install.local_dependencies,
+        other_manifests=lambda project: [
+            *requirement_files(project),
+            *(name for name in (*environments.FILES, ".python-version") if name in project.files),
+        ],
         install=install.install_if_needed,
         probes=install.probes,
         adapt_setup=install.with_environment,
@@ -68,7 +77,7 @@ ECOSYSTEM = Ecosystem(
         builds_source=install.builds_source,
         copies_source=install.copies_source,
         rebuild_triggers=["pyproject.toml", "setup.py"],  # For uv.
-        index_files=["uv.toml", "pip.conf"],
+        index_files=["uv.toml", "pip.conf", "pdm.toml"],
         index_manifests=["pyproject.toml"],
         index_urls=indexes.index_urls,
         sample_downloads=indexes.sample_downloads,

@@ -13,7 +13,7 @@ from agentflow.ecosystems.packages import (
     DownloadRequest,
     settings_named,
 )
-from agentflow.ecosystems.python.install import MANIFESTS, requirement_files
+from agentflow.ecosystems.python.requirements import MANIFESTS, requirement_files
 
 _NOT_FOUND = 127  # A shell's status for a missing program.
 _OPTION = re.compile(rf"(?<!\S)(-i|--(?:extra-|default-)?index(?:-url)?|--find-links)[ =]+{URL}")
@@ -34,16 +34,18 @@ def index_urls(project: ProjectFiles, setup: str) -> list[str]:
 
 
 def sample_downloads(request: DownloadRequest) -> list[Download]:
-    return _downloads(["six"], request) if request.uses("pip3?|uv|poetry|pdm", *MANIFESTS) else []
+    uses_python = request.uses("pip3?|pip_install|uv|poetry|pdm|pipenv", *MANIFESTS)
+    return _downloads(["six"], request) if uses_python else []
 
 
 def declared_downloads(request: DownloadRequest) -> list[Download]:
     project, pyproject = request.project, request.project.document("pyproject.toml")
     groups = table(pyproject, "dependency-groups").values()
     lists = [table(pyproject, "project").get("dependencies"), *groups]
-    wanted = [str(entry) for each in lists if isinstance(each, list) for entry in each]
+    wanted = re.findall(r"\bneed_tool (\w+)", request.command)
+    wanted += [str(entry) for each in lists if isinstance(each, list) for entry in each]
     wanted += project.text(*requirement_files(project)).splitlines()
-    for arguments in re.findall(r"\bpip3?\b[^&|;\n]*? install ([^&|;\n)]*)", request.command):
+    for arguments in re.findall(r"\bpip3?(?:\b[^&|;\n]*? |_)install ([^&|;\n)]*)", request.command):
         wanted += [word.strip("'\"") for word in arguments.split()]
     names = (match[0] for line in wanted if (match := _PACKAGE_NAME.match(line.strip())))
     return _downloads([name for name in names if name not in project.files], request)
@@ -53,8 +55,10 @@ def _downloads(names: list[str], request: DownloadRequest) -> list[Download]:
     """Only wheels are fetched, since pip and uv would run a source package's code."""
     indexes = _index_options(request.trusted_project, request.trusted_command)
     options = ["--no-deps", "--only-binary", ":all:", *(part for one in indexes for part in one)]
-    uses_uv = re.search(r"\buv\b", request.command)
-    uses_pip = re.search(r"(?<!uv )\bpip3?\b", request.command)
+    # These functions of `setup.sh` use whichever of the two the machine has.
+    either = "need_tool|pip_install|add_pip"
+    uses_uv = re.search(rf"\buv\b|{either}", request.command)
+    uses_pip = re.search(rf"(?<!uv )\bpip3?\b|{either}", request.command)
     found = []
     for name in names:
         wanted = shlex.join([*options, name])

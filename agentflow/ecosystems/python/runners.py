@@ -1,96 +1,68 @@
-"""Chooses among pytest, unittest and Django's runner, and reads their results."""
+"""Asks pytest and unittest, which Django uses too, for their results, and reads them."""
 
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from agentflow.core.outcomes import TestResult, TestStatus
 from agentflow.ecosystems.base import RunnerSettings, Tests
-from agentflow.ecosystems.check_script import CheckScript, Results, file_of
+from agentflow.ecosystems.check_script import CheckScript, Results, combine, file_of
 from agentflow.ecosystems.files import ProjectFiles, replace_parts
 from agentflow.ecosystems.junit import locate_class, read_junit
+from agentflow.ecosystems.python.detect import guess_runner, importable, own_runner
 from agentflow.ecosystems.python.doctests import with_old_doctests
-from agentflow.ecosystems.python.install import MANIFESTS, PACKAGING, requirement_files
+from agentflow.ecosystems.python.requirements import PACKAGING
+from agentflow.ecosystems.python.toolchain import STARTUP
 
-_PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "conftest.py", "tox.ini")
-_MAX_UNITTEST_FILES = 20  # Each is read. pytest runs a larger suite just as well.
 # pytest expands the variable. It is set only in a pytest that a test starts, so that one's report
 # goes to another file.
 _PYTEST_REPORT = "pytest$PYTEST_CURRENT_TEST.xml"
+_UNITTEST_REPORT = "unittest.txt"
 _PYTEST_SECTION = re.compile(r"^\[(?:tool[.:])?pytest\b.*\n(?:(?!\[[\w\"[]).*\n)*", re.M)
 _TEST_FUNCTION = re.compile(r"\.py::(\w+::)*test\w*(\[|$)")
 _WORD = re.compile(r"[\w.-]+")
 _PLAIN_UNITTEST = re.compile(
     r"(\w+=\S+ )*python3? (-m unittest discover|manage\.py test)[\w ./=-]*"
 )
-_UNITTEST_TOTAL = re.compile(r"^-{70}\nRan (\d+) tests? in .*$", re.M)
-_UNITTEST_TEST = re.compile(r"^(FAIL: |ERROR: |UNEXPECTED SUCCESS: )?([\w.]+) \(([\w.]+)\)", re.M)
-_UNITTEST_LOADER = re.compile(r"unittest\.loader\.\w+\.?")
-
-
-def _detect(project: ProjectFiles) -> tuple[str, str] | None:
-    tests = project.named("test_*.py", "*_test.py", "tests.py", "test.py")
-    settings = project.text(*MANIFESTS, *_PYTEST_SETTINGS, *requirement_files(project))
-    if "python_files" in settings:
-        tests = tests or project.named("*.py")
-    if not tests:
-        return None
-    if "manage.py" in project.files and not re.search("pytest.django", settings):
-        runner = "manage.py test --noinput -v 2"
-    elif "pytest" not in settings and (start := _unittest_start(project, tests)):
-        runner = f"-m unittest discover -v -s {shlex.quote(start)}".removesuffix(" -s .")
-    elif "python_files" in settings or project.named("test_*.py", "*_test.py"):
-        runner = "-m pytest"
-    else:
-        return None
-    source = next((name for name in MANIFESTS if name in project.files), tests[0])
-    path = "PYTHONPATH=src " if _importable(project, "src") else ""
-    return f"{path}python3 {runner}", source
-
-
-def _unittest_start(project: ProjectFiles, tests: list[str]) -> str | None:
-    """The folder from which unittest finds every test, if there is one and all are its kind."""
-    if len(tests) > _MAX_UNITTEST_FILES or project.named("conftest.py", "pytest.ini", "*_test.py"):
-        return None
-    for text in map(project.text, tests):
-        if "unittest" not in text or re.search(
-            r"pytest|^(async )?def test|^class \w+:", text, re.M
-        ):
-            return None
-    starts = set()
-    for test in tests:
-        folder = PurePosixPath(test).parent
-        while folder.name and f"{folder}/__init__.py" in project.files:
-            folder = folder.parent
-        starts.add(str(folder))
-    return starts.pop() if len(starts) == 1 else None
-
-
-def _importable(project: ProjectFiles, folder: str) -> bool:
-    """Whether the folder holds top-level modules, and none that would hide one of Python's own."""
-    prefix = f"{folder}/".removeprefix("./")
-    inside = [
-        f.removeprefix(prefix) for f in project.files if f.startswith(prefix) and f[-3:] == ".py"
-    ]
-    modules = {path.removesuffix("/__init__.py").removesuffix(".py") for path in inside}
-    return bool(modules) and not modules & {"__init__", *sys.stdlib_module_names}
+# These stand for a module that failed to load or skipped itself, and for a class's set-up.
+_UNITTEST_WHOLE = re.compile(r"unittest\.loader\.\w+\.(\S+)|(?:setUp|tearDown)\w+ \((\S+)\)")
+_LAUNCHERS = """if ! ls .venv/lib/*/site-packages/agentflow.pth && mkdir {0}; then
+for name in python python3; do command -v $name && ln -s "$AGENTFLOW_STARTUP/python" {0}/$name; done
+PATH={0}:$PATH
+fi >/dev/null 2>&1"""
+_EDITABLE = (
+    """grep -sF "\\"file://$PWD\\"" .venv/lib/*/site-packages/*.dist-info/direct_url.json"""
+    """ | grep -q 'editable": *true'"""
+)
 
 
 def _prepare(check: CheckScript) -> None:
     _use_own_code(check)
+    options, variables = [], {"STARTUP": str(STARTUP)}
     if check.wants_results:
-        check.pipes[_PYTEST_REPORT] = b""
-        report = shlex.quote(f"--junitxml={check.scratch / _PYTEST_REPORT}")
-        check.prepend("PYTEST_ADDOPTS", f"{report} --continue-on-collection-errors --maxfail=0")
+        check.pipes |= {_PYTEST_REPORT: b"", _UNITTEST_REPORT: b""}
+        variables["PYTEST_REPORT"] = report = str(check.scratch / _PYTEST_REPORT)
+        variables["UNITTEST_REPORT"] = str(check.scratch / _UNITTEST_REPORT)
+        # The first is for a pytest that `startup/agentflow_reporter.py` does not reach.
+        options += [f"--junitxml={report}", "--continue-on-collection-errors", "--maxfail=0"]
     if keywords := _keywords(check.selection):
-        expression = " or ".join(f"({' and '.join(words)})" for words in keywords)
-        check.prepend("PYTEST_ADDOPTS", f"-k {shlex.quote(expression)}")
+        options += ["-k", " or ".join(f"({' and '.join(words)})" for words in keywords)]
         # unittest reads no variable, so only a plain command can be given the tests.
         if _PLAIN_UNITTEST.fullmatch(check.command):
             check.command += "".join(f" -k {words[-1].removesuffix('.py')}" for words in keywords)
+    if options:
+        variables["PYTEST_OPTIONS"] = shlex.join(options)
+        check.prepend("PYTEST_ADDOPTS", shlex.join(options))
+        _start_reporter(check, variables)
+
+
+def _start_reporter(check: CheckScript, variables: dict[str, str]) -> None:
+    check.lines += [f"export AGENTFLOW_{k}={shlex.quote(value)}" for k, value in variables.items()]
+    check.prepend("PYTHONPATH", str(STARTUP), ":")
+    launchers = shlex.quote(str(check.scratch / "agentflow-launchers"))
+    check.lines.append(_LAUNCHERS.format(launchers))
 
 
 def _use_own_code(check: CheckScript) -> None:
@@ -103,10 +75,12 @@ def _use_own_code(check: CheckScript) -> None:
     check.lines.append("unset PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST")
     # The set-up has filled the environment, while it had a network.
     check.lines.append("[ -d .venv ] && export UV_NO_SYNC=1")
-    if any(name in project.files for name in PACKAGING):
-        for folder in (".", "lib", "src"):
-            if _importable(project, folder):
-                check.prepend("PYTHONPATH", str(check.folder / folder), ":")
+    folders = [str(check.folder / one) for one in ("src", "lib", ".") if importable(project, one)]
+    if folders and any(name in project.files for name in PACKAGING):
+        # An editable install makes this needless, and tests of other environments would see it.
+        check.lines.append(f"if ! {{ {_EDITABLE}; }} 2>/dev/null; then")
+        check.prepend("PYTHONPATH", ":".join(folders), ":")
+        check.lines.append("fi")
 
 
 def _keywords(names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -119,30 +93,19 @@ def _keywords(names: Sequence[str]) -> list[tuple[str, ...]]:
 def _read(check: CheckScript, log: str) -> Iterator[Results | None]:
     for document in re.split(rb"(?=<\?xml )", check.pipes.get(_PYTEST_REPORT, b"")):
         yield read_junit(document, check)
-    yield _read_unittest(log, check.project)
+    if report := check.pipes.get(_UNITTEST_REPORT):
+        lines = filter(None, report.decode(errors="replace").split("\n"))
+        yield combine(_unittest_result(line, check.project) for line in lines)
 
 
-def _read_unittest(log: str, project: ProjectFiles) -> Results | None:
-    pieces = _UNITTEST_TOTAL.split(log)
-    if len(pieces) == 1:
-        return None
-    text = "".join(pieces[:-1:2])
-    marks = list(_UNITTEST_TEST.finditer(text))
-    if sum(not mark[1] for mark in marks) < sum(map(int, pieces[1::2])):
-        return None  # Without -v, only failures are named.
-    results = {}
-    for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), None], strict=False):
-        failed, test, owner = mark.groups()
-        ending = text[mark.end() : end].partition("=" * 70)[0]
-        skipped = re.search(r"(\.\.\. |^)(skipped ['\"]|expected failure$)", ending, re.M)
-        status: TestStatus = "failed" if failed else "skipped" if skipped else "passed"
-        unloaded = bool(_UNITTEST_LOADER.match(owner))
-        whole = unloaded or test.startswith(("setUp", "tearDown"))
-        file, inside = locate_class(test if unloaded else owner.removesuffix(f".{test}"), project)
-        name = "::".join(filter(None, [file, *inside, None if whole else test]))
-        if file or whole or failed or "..." in ending:
-            results[name] = TestResult(status, file, whole)
-    return results
+def _unittest_result(line: str, project: ProjectFiles) -> Results:
+    word, _, name = line.partition(" ")
+    status: TestStatus = (
+        "passed" if word == "passed" else "skipped" if word == "skipped" else "failed"
+    )
+    whole = _UNITTEST_WHOLE.fullmatch(name)
+    file, inside = locate_class(whole[1] or whole[2] if whole else name, project)
+    return {"::".join([file, *inside]) if file else name: TestResult(status, file, bool(whole))}
 
 
 def _restore(command: str, new: str, old: str) -> str:
@@ -150,11 +113,13 @@ def _restore(command: str, new: str, old: str) -> str:
 
 
 TESTS = Tests(
-    detect=_detect,
+    detect=guess_runner,
+    own_runner=own_runner,
     prepare=_prepare,
     read=_read,
     none_found="no tests ran|NO TESTS RAN",
     stopped_early=r"^!+ .*(stopping after|Interrupt|Exit: )",
+    not_installed=r"No module named '?([\w.]+)",
     totals=r"Ran \d+ test",
     added_lines=".*generated xml file: .*",
     class_suffixes=[".py"],

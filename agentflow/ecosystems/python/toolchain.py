@@ -1,4 +1,4 @@
-"""What Python, pip and uv need of a shell, with or without a sandbox."""
+"""What Python and its installers need of a shell, with or without a sandbox."""
 
 import os
 import re
@@ -9,7 +9,8 @@ from agentflow.ecosystems.base import Toolchain
 from agentflow.ecosystems.generated import Trait, has_marker
 from agentflow.ecosystems.user import UserEnvironment, WorktreeEnvironment
 
-_STARTUP = Path(__file__).resolve().with_name("startup")
+STARTUP = Path(__file__).resolve().with_name("startup")
+SETUP_FUNCTIONS = STARTUP.with_name("setup.sh")
 
 
 def _worker_variables(worktree: WorktreeEnvironment) -> dict[str, str]:
@@ -31,7 +32,7 @@ def _redirect_code(worktree: WorktreeEnvironment) -> dict[str, str]:
     """`startup/sitecustomize.py` reads these."""
     given = worktree.relocated(worktree.variables.get("PYTHONPATH", ""))
     return {
-        "PYTHONPATH": f"{_STARTUP}:{given}".rstrip(":"),
+        "PYTHONPATH": f"{STARTUP}:{given}".rstrip(":"),
         "AGENTFLOW_CHECKOUT": str(worktree.checkout),
         "AGENTFLOW_WORKTREE": str(worktree.folder),
     }
@@ -39,12 +40,15 @@ def _redirect_code(worktree: WorktreeEnvironment) -> dict[str, str]:
 
 def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
     pip = ".config/pip/pip.conf"
+    poetry = user.path("POETRY_CONFIG_DIR", user.config / "pypoetry")
     return [
         (Path("/etc/pip.conf"), ".pip/pip.conf"),
         (user.home / ".pip/pip.conf", ".pip/pip.conf"),
         (user.home / "Library/Application Support/pip/pip.conf", pip),
         (user.path("PIP_CONFIG_FILE", user.config / "pip/pip.conf"), pip),
         (user.path("UV_CONFIG_FILE", user.config / "uv/uv.toml"), ".config/uv/uv.toml"),
+        (poetry / "config.toml", ".config/pypoetry/config.toml"),
+        (user.path("PDM_CONFIG_FILE", user.config / "pdm/config.toml"), ".config/pdm/config.toml"),
     ]
 
 
@@ -66,19 +70,27 @@ TOOLCHAIN = Toolchain(
         r"PYTHONPATH|PYTHONUTF8|PYENV_VERSION"
         r"|PIP_(\w*INDEX\w*|CERT|FIND_LINKS|TRUSTED_HOST|\w*TIMEOUT)"
         r"|UV_(\w*INDEX(_URL|_STRATEGY)?|FIND_LINKS|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)"
-        r"|UV_HTTP_TIMEOUT"
+        r"|UV_(HTTP_TIMEOUT|PYTHON_DOWNLOADS|PYTHON_INSTALL_MIRROR)"
+        r"|POETRY_(CERTIFICATES_\w+_CERT|REQUESTS_TIMEOUT)|PDM_PYPI_(\w*URL|VERIFY_SSL)"
+        r"|PIPENV_PYPI_MIRROR"
     ),
-    index_variables="FIND_LINKS",
+    index_variables="FIND_LINKS|PYPI_",
     hidden_variables="VIRTUAL_ENV|CONDA_PREFIX|UV_(PROJECT_ENVIRONMENT|SYSTEM_PYTHON|PYTHON)",
     proxy_prefix="pip_",
     proxy_variables=["PIP_PROXY"],
-    offline={"PIP_RETRIES": "0", "UV_OFFLINE": "1"},
-    caches={"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "POETRY_CACHE_DIR": "poetry"},
+    offline={"PIP_RETRIES": "0", "UV_OFFLINE": "1", "UV_NO_SYNC": "1"},
+    caches={
+        "PIP_CACHE_DIR": "pip",
+        "UV_CACHE_DIR": "uv",
+        "POETRY_CACHE_DIR": "poetry",
+        "PDM_CACHE_DIR": "pdm",
+        "PIPENV_CACHE_DIR": "pipenv",
+    },
     version_managers={"PYENV_ROOT": ".pyenv"},
     program_folders=[".venv/bin"],
     worker_variables=_worker_variables,
     redirect_code=_redirect_code,
-    own_files=[_STARTUP],
+    own_files=[STARTUP, SETUP_FUNCTIONS],
     settings_files=_settings_files,
     user_programs=_uv_pythons,
     user_libraries=[".local/lib"],

@@ -78,4 +78,6 @@ if __name__ == "sitecustomize":
         add_source_folder()
     if "AGENTFLOW_USERS_PATH" in os.environ:
         guard_pip()
+    if "AGENTFLOW_STARTUP" in os.environ:
+        sys.meta_path.insert(0, __import__("agentflow_reporter"))
     run_the_shadowed_module()
