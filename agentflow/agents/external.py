@@ -17,6 +17,7 @@ from agentflow.sandbox.factory import unsandboxed_shell
 from agentflow.sandbox.program import Program, scratch_file, with_retries
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
+from agentflow.tools.agents_md import local_instructions
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class ExternalAgent:
         if self.preset.runs_commands:
             await session.install()
         duties = render("reviewer" if reviewing else "external_worker")
-        prompt = await prompting.program_prompt(turn, self.role, self.config.settings, duties)
+        local = local_instructions(self.config.paths.root, session.shell.folder)
+        prompt = await prompting.program_prompt(
+            turn, self.role, self.config.settings, duties, local
+        )
 
         async def ask(text: str) -> str:
             async with session.writing():

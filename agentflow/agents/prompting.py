@@ -56,7 +56,9 @@ def first_message(turn: Turn) -> str:
     )
 
 
-async def program_prompt(turn: Turn, role: Role, settings: Settings, duties: str = "") -> str:
+async def program_prompt(
+    turn: Turn, role: Role, settings: Settings, duties: str = "", instructions: str = ""
+) -> str:
     """All in one text, for a program that remembers nothing from one turn to the next."""
     return render_sections(
         "program",
@@ -66,6 +68,7 @@ async def program_prompt(turn: Turn, role: Role, settings: Settings, duties: str
         role=role.prompt,
         run=describe_run(turn.session.run_info),
         duties=duties,
+        instructions=instructions,
         guardrails=guardrails(settings),
     )
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from posixpath import dirname, join
@@ -32,7 +31,16 @@ _IMPORT = re.compile(
 def project_instructions(checkout: Path, folder: Path | None = None) -> str:
     """Those of the top folder, or "" if it has none. `folder` is a worktree of the checkout."""
     tree = Folder(folder) if folder and folder != checkout else None
-    files = list(_Reader(tree, checkout).of_folder(".", MAX_TOP_CHARS))
+    return _joined(_Reader(tree, checkout).of_folder(".", MAX_TOP_CHARS))
+
+
+def local_instructions(checkout: Path, folder: Path) -> str:
+    """Those that an agent which reads the worktree by itself cannot find there."""
+    files = _Reader(Folder(folder), checkout).of_folder(".", MAX_TOP_CHARS)
+    return _joined([(name, text) for name, text in files if not os.path.lexists(folder / name)])
+
+
+def _joined(files: list[tuple[str, str]]) -> str:
     later = (
         f"{render('tools.instructions_from', source=name)}\n{text}" for name, text in files[1:]
     )
@@ -68,7 +76,7 @@ class _Reader:
         self._trees = [*([tree] if tree else []), *([Folder(checkout)] if checkout else [])]
         self._tree, self._checkout = tree, checkout
 
-    def of_folder(self, folder: str, max_chars: int) -> Iterator[tuple[str, str]]:
+    def of_folder(self, folder: str, max_chars: int) -> list[tuple[str, str]]:
         """Each file's name and text. Short files stay whole, and the others share the rest."""
         main = filter(self._load, (child(folder, name) for name in _ALTERNATIVES))
         paths = [*[*main][:1], *(child(folder, name) for name in _ADDITIONS), *self._rules(folder)]
@@ -82,7 +90,7 @@ class _Reader:
                 found[name] = (
                     f"{found[name][:share]}\n{render('tools.instructions_cut', name=name)}"
                 )
-        return iter(found.items())
+        return list(found.items())
 
     def _collect(self, path: str, found: dict[str, str], depth: int) -> bool:
         """Add the file and all that it imports. Return whether there is such a file."""

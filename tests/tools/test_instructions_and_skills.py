@@ -1,6 +1,6 @@
 import pytest
 
-from agentflow.tools.agents_md import project_instructions
+from agentflow.tools.agents_md import local_instructions, project_instructions
 from agentflow.tools.skills import find_skills, skill_tool
 from tests.support.errors import refusal
 from tests.support.model_server import call, plan
@@ -163,3 +163,10 @@ def test_the_supervisor_and_workers_get_ignored_instructions_too(repo):
     for request in (ran.asked(None)[1], ran.asked("a")[1]):
         assert all(f"Rule {number}." in request.text for number in "12345")
         assert "Unwanted" not in request.text
+
+
+def test_an_agent_that_reads_the_worktree_itself_is_given_only_what_that_lacks(repo):
+    commit_files(repo, {"CLAUDE.md": "Shared."})
+    git(repo, "worktree", "add", "-q", worktree := repo.parent / "worktree")
+    write_files(repo, {"CLAUDE.local.md": "Mine."})
+    assert local_instructions(repo, worktree) == "Mine."
