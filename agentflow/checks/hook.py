@@ -66,6 +66,7 @@ class HookChecker(Checker):
         await shell.stop_processes()
         # Names of temporary files would make the same output look new.
         output = re.sub(rf"{re.escape(str(shell.scratch))}\S*", "$TMPDIR/...", done.output)
+        output = output.replace(f"{shell.folder}/", "")  # The worker's files are elsewhere.
         if done.code is None:
             output += "\n" + render("checks.timed_out", what="hook", seconds=f"{limit:g}")
         passed = done.ok and not _SKIPPED.search(output)

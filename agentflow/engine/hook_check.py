@@ -30,10 +30,11 @@ _MISSING = re.compile(
     r"|\bE[A-Z_]*(CACHED|AGAIN)\b|missing packages",
     re.I,
 )
-# Lines of progress and success, which differ with the files that are staged.
+# Lines of progress, success and totals, which differ though there is no new fault.
 _HARMLESS = re.compile(
-    r"^[\W\d]*$|(Passed|Skipped)$|^\W*(\[(STARTED|COMPLETED|SKIPPED|INFO)\]|[✓✔]|ok\b|PASS)"
-    r"|^\S+ [.s]+ +\[ *\d+%\]$|^[.s]+ +\[ *\d+%\]$"
+    r"^[\W\d]*$|(Passed|Skipped)$|^\W*(\[(STARTED|COMPLETED|SKIPPED|INFO)\]|[✓✔]|(ok|PASS) )"
+    r"|\[ *\d+%\]$|^[.sxFE]+$|^(# Subtest|duration_ms|type):"
+    r"|(?<![\w:.])\d+ (passed|failed|(problem|error|warning|test|item|file)s?)\b(?!  )"
 )
 
 
@@ -107,7 +108,9 @@ class HookCheck:
             return result.output.strip() or render("git.hook_silent")
         if new := _faults(result) - _faults(old):
             lines = [line for line in result.output.splitlines() if _fault(line) in new]
-            return render("git.hook_new_faults", lines="\n".join(lines))
+            unseen = [line for line in lines if line not in old.output.splitlines()]
+            shown = "\n".join(unseen or lines)
+            return render("git.hook_new_faults", lines=shown, output=result.output)
         if not self._warned:
             self._warned = True
             self._context.warn(

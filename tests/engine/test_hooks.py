@@ -9,7 +9,14 @@ import pytest
 
 from agentflow.core import events as ev
 from tests.support import needs
-from tests.support.repos import commit_files, git, make_repo, write_files, write_program
+from tests.support.repos import (
+    QUICK_PYTEST,
+    commit_files,
+    git,
+    make_repo,
+    write_files,
+    write_program,
+)
 from tests.support.runs import Cues, bash, run_flow, task, write
 
 NO_DEBUG = "! git diff --cached | grep '^+.*DEBUG'"
@@ -97,10 +104,19 @@ def test_on_an_unclean_base_only_new_faults_are_refused(repo):
         "b": [write("b.txt", "DEBUG"), "Done.", write("b.txt", ""), "OK."],
     }
     ran = run_flow(repo, [task("a"), task("b", needs=["a"])], script)
-    told = ran.asked("b")[2].last
+    told = ran.asked("b")[2].last.partition("All of its output")[0]
     assert "b.txt:1:DEBUG" in told and "old.txt:2" not in told
     assert (ran.status, sent_back(ran)) == ("succeeded", ["hook_failed"])
     assert "old.txt:1:DEBUG" in ran.report["warnings"][0]
+
+
+def test_a_hook_that_runs_red_tests_takes_work_that_mends_some(repo):
+    tests = "from flags import *\n\ndef test_a():\n    assert A\n\ndef test_b():\n    assert B\n"
+    commit_files(repo, {"test_flags.py": tests, "flags.py": "A = B = 0\n", **QUICK_PYTEST})
+    install_hook(repo, "python3 -m pytest")
+    ran = run_flow(repo, [task("a")], {"a": [write("flags.py", "A, B = 1, 0\n"), "Done."]})
+    assert (ran.statuses["a"], sent_back(ran)) == ("merged", [])
+    assert "2 failed" in ran.report["warnings"][0]
 
 
 @pytest.mark.parametrize("when", ["", "git diff --cached --quiet ||"])
