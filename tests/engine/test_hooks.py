@@ -116,7 +116,7 @@ def test_a_hook_that_runs_red_tests_takes_work_that_mends_some(repo):
     install_hook(repo, "python3 -m pytest")
     ran = run_flow(repo, [task("a")], {"a": [write("flags.py", "A, B = 1, 0\n"), "Done."]})
     assert (ran.statuses["a"], sent_back(ran)) == ("merged", [])
-    assert "2 failed" in ran.report["warnings"][0]
+    assert "test_flags.py::test_b" in ran.report["warnings"][0]
 
 
 @pytest.mark.parametrize("when", ["", "git diff --cached --quiet ||"])

@@ -7,7 +7,7 @@ import pytest
 from agentflow.core import events as ev
 from tests.support import needs
 from tests.support.cli import agentflow
-from tests.support.repos import commit_files, git
+from tests.support.repos import commit_files, git, write_program
 from tests.support.runs import Cues, bash, edit, run_flow, task
 
 PLANS = "first plan\n\n\n\nlast plan\n"
@@ -74,4 +74,11 @@ def test_a_conflict_is_shown_in_plain_text_and_its_markers_do_not_land(repo):
     ran = run_flow(repo, [task("a"), task("b")], script, cues=cues)
     assert [one.code for one in ran.of_type(ev.TaskSentBack)] == ["conflict", "conflict_markers"]
     assert decrypted(ran, "vault/plans.txt").startswith("b's plan\na's plan\n")
+    assert b"last plan" not in all_objects(repo)
+
+
+def test_what_the_pre_commit_hook_rewrites_is_encrypted_too(repo):
+    write_program(repo / ".git/hooks/pre-commit", "sed -i s/teh/the/ vault/plans.txt; git add -u")
+    ran = run_flow(repo, [task("a")], {"a": [edit("vault/plans.txt", "first", "teh"), "Done."]})
+    assert decrypted(ran, "vault/plans.txt").startswith("the plan\n")
     assert b"last plan" not in all_objects(repo)
