@@ -33,7 +33,7 @@ def project(manifest, files=()):
         ({"packageManager": "pnpm@$(touch x)"}, PNPM_9, "pnpm 10"),
         ({}, {"pnpm-lock.yaml": "lockfileVersion: 5.4\n"}, "pnpm 7"),
         ({}, {"pnpm-lock.yaml": "lockfileVersion: '6.0'\n"}, "pnpm 8"),
-        ({}, {"yarn.lock": "# A comment.\r\n\r\n__metadata:\r\n  version: 6\r\n"}, "yarn 3"),
+        ({}, {"yarn.lock": "# A comment.\r\n\r\n__metadata:\r\n  version: 6\r\n"}, "yarn 3.8.7"),
         ({}, {"bun.lockb": ""}, "bun 1"),
     ],
 )

@@ -86,6 +86,18 @@ async def test_bun(shop):
     assert statuses(await made.check(only=[f"{FILE}::cart > adds"])) == CART
 
 
+async def test_bun_in_a_workspace(project, node_runners):
+    top = {"workspaces": ["p/*"], "scripts": {"test": "bun run --filter '*' test"}}
+    files = {"package.json": json.dumps(top), "bun.lock": ""}
+    for name in "ab":
+        files[f"p/{name}/package.json"] = json.dumps(
+            {"name": name, "scripts": {"test": "bun test"}}
+        )
+        files[f"p/{name}/it.test.ts"] = f'test("{name}", () => {{}});'
+    result = await project(files, node_runners).check()
+    assert [*result.tests] == ["p/a/it.test.ts::a", "p/b/it.test.ts::b"]
+
+
 async def test_tape(shop):
     made = shop("tape test/*.js", FLAT % "tape")
     assert statuses(await made.check(), "tape") == CART

@@ -119,11 +119,20 @@ def _install_command(
         return f"yarn install --non-interactive{'' if writes else ' --pure-lockfile'}"
     if manager.name == "bun":
         return f"DO_NOT_TRACK=1 bun install{'' if writes else ' --no-save'}"
-    install = f"npm install --no-audit --no-fund{'' if writes else ' --no-save'}"
-    if lock and project.document(lock).get("lockfileVersion") == 1:
+    options, locked = "--no-audit --no-fund", project.document(lock or "")
+    if locked.get("lockfileVersion") == 1:
         # npm 6 wrote it, which neither installed peer dependencies nor checked them.
-        return f"{install} --legacy-peer-deps --lockfile-version=1"
-    return install
+        options += " --legacy-peer-deps --lockfile-version=1"
+    if not writes:
+        return f"npm install {options} --no-save"
+    # `npm install` may reformat a lock file that is up to date, and `npm ci` misses a removal.
+    behind = "packages" in locked and any(
+        table(locked, "packages", folder, kind) != table(manifest, kind)
+        for folder, manifest in workspace_manifests(project).items()
+        for kind in DEPENDENCY_KEYS
+    )
+    install = f"npm install {options}"
+    return install if behind or not lock else f"(npm ci {options} || {install})"
 
 
 def _without_git_hooks(project: ProjectFiles) -> list[str]:

@@ -34,13 +34,13 @@ _FORMATS = {
         r"^lockfileVersion:": (range(9, _END), 10),
     },
     "yarn": {
-        r"^__metadata:\s+version: 4\b": (range(2, 3), 2),
-        r"^__metadata:\s+version: [56]\b": (range(3, 4), 3),
         r"^__metadata:": (range(4, _END), 4),
         r"^# yarn lockfile v1": (range(1, 2), 1),
         r"^nodeLinker:": (range(2, _END), 4),
     },
 }
+# Yarn Berry runs no script with a lock file of another format. These are the last to write each.
+_BERRY_RELEASES = {"4": "2.4.2", "5": "3.1.1", "6": "3.8.7", "8": "4.13.0", "9": "4.14.1"}
 _EXACT = re.compile(r"(\d+)\.\d+\.\d+(-[\w.-]+)?", re.A)
 _COMPARATOR = re.compile(r"([<>]=?|[~^=]?)\s*v?(\d+)([\w.*-]*)", re.A)
 
@@ -74,6 +74,8 @@ def manager_of(project: ProjectFiles, name: str) -> Manager:
     usable, usual = next(formats, _ANY[name])
     if name == "yarn" and re.search(r"^yarnPath:", signs, re.M):
         return Manager(name, max(usual, 2), "1", "[0-9]+[.].*")  # Any yarn starts the project's.
+    if name == "yarn" and not _EXACT.fullmatch(pin):
+        pin = _berry_release(project) or pin
     exact = _EXACT.fullmatch(pin)
     if exact and (name != "npm" or int(exact[1]) in usable):
         return Manager(name, int(exact[1]), pin, pin.replace(".", "[.]"))
@@ -105,7 +107,8 @@ def fetch_command(project: ProjectFiles, name: str) -> str | None:
         return None
     packages = [f"{name}@{manager.wanted}"]
     if manager.is_berry and manager.wanted != "1":  # Some releases were never put on the registry.
-        packages = [f"@yarnpkg/cli-dist@{version}" for version in (manager.wanted, manager.major)]
+        versions = (manager.wanted, _berry_release(project) or manager.major)
+        packages = [f"@yarnpkg/cli-dist@{version}" for version in versions]
     # A global install does not read the project's settings.
     own = re.findall(rf"^registry *= *{URL}", project.text(".npmrc"), re.M)
     options = ["--force", "--ignore-scripts=false", *(f"--registry={url}" for url in own)]
@@ -120,6 +123,11 @@ def fetch_command(project: ProjectFiles, name: str) -> str | None:
 def managers_in(command: str) -> list[str]:
     """Those that can be fetched. npm comes with Node."""
     return sorted(set(re.findall(r"(?<![\w./:@-])(pnpm|yarn|bun)x?(?![\w./:-])", command)))
+
+
+def _berry_release(project: ProjectFiles) -> str | None:
+    found = re.search(r"^__metadata:\s+version: (\d+)", project.text("yarn.lock"), re.M)
+    return _BERRY_RELEASES.get(found[1]) if found else None
 
 
 def _pins(manifest: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:

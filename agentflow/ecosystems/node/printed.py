@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from posixpath import join
 
 from agentflow.core.outcomes import TestResult, TestStatus
 from agentflow.ecosystems.check_script import CheckScript, Results, combine, numbered
+from agentflow.ecosystems.node.manifest import workspace_manifests
 
-_BUN_RUN = re.compile(r"^(?P<prefix>.*)bun test v\d.*\n", re.M)
+_BUN_START = r"bun test v\d"
 _BUN_LINE = re.compile(
     r"^(?:(?:::group::)?(?P<file>\S.*\.[cm]?[jt]sx?):"
     r"|\((?P<status>pass|fail|skip|todo)\) (?P<title>.*?)(?: \[[\d.]+m?s\])?"
@@ -20,22 +22,25 @@ _TAPE_RUN = re.compile(r"^TAP version 13\n(.*?)^1\.\.\d+\n# tests \d+\n# pass  \
 
 def read_bun(check: CheckScript, log: str) -> Results | None:
     """Its JUnit report needs a recent version, and an option that no variable can give."""
-    parts = _BUN_RUN.split(log)[1:]
     cases: list[tuple[str, TestResult]] = []
-    for prefix, text in zip(parts[::2], parts[1::2], strict=True):
-        # In a workspace, each line begins with the name of its package.
-        lines = (line.removeprefix(prefix) for line in text.split("\n") if line.startswith(prefix))
-        cases += _bun_cases(check, "\n".join(lines))
+    # In a workspace, each line begins with its package's name or folder, and the packages mix.
+    for prefix in sorted(set(re.findall(rf"^(.*){_BUN_START}", log, re.M))):
+        manifests = workspace_manifests(check.project).items()
+        package = re.split("[ :]", prefix)[0]
+        folder = next((f for f, one in manifests if package in (f, one.get("name"))), "")
+        own = "\n".join(re.findall(rf"^{re.escape(prefix)}(.*)", log, re.M))
+        for run in re.split(f"(?m)^{_BUN_START}", own)[1:]:
+            cases += _bun_cases(check, folder, run)
     return numbered(cases) if cases else None
 
 
-def _bun_cases(check: CheckScript, text: str) -> Iterator[tuple[str, TestResult]]:
+def _bun_cases(check: CheckScript, folder: str, text: str) -> Iterator[tuple[str, TestResult]]:
     file = None
     for line in _BUN_LINE.finditer(text):
         if line["summary"]:
             return  # The same tests are listed again.
         if line["file"]:
-            file = check.project.locate(line["file"]) or file
+            file = check.project.locate(join(folder, line["file"])) or file
         elif file and line["error"]:
             yield file, TestResult("failed", file, whole=True)
         elif file:

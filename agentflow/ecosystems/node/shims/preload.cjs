@@ -15,6 +15,8 @@ function leave() {
   const rest = (env.NODE_OPTIONS || "").replace(RegExp(`"?--require"?[ =]"?${ours}"? ?`, "g"), "");
   if (rest.trim()) env.NODE_OPTIONS = rest.trim();
   else delete env.NODE_OPTIONS;
+  // Newer versions of `node --test` turn that variable into arguments.
+  process.execArgv = process.execArgv.filter((argument) => argument !== `--require=${__filename}`);
   if (env.PATH) env.PATH = env.PATH.split(":").filter((folder) => folder !== __dirname).join(":");
 }
 
@@ -37,7 +39,7 @@ function selectTests() {
 
 // For AVA and tap, which would run these beside any that the script names.
 function selectFiles() {
-  if (!only || !argv.slice(2).every((argument) => /^--.*=|^--(no-|verbose)/.test(argument))) return;
+  if (!only || !argv.slice(2).every((argument) => argument.startsWith("-"))) return;
   add(...only.files.map((file) => path.relative(".", file)).filter((file) => !/^\.\./.test(file)));
 }
 
