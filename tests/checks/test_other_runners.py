@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 JS_TESTS = """
 const shop = require("../shop.cjs");
-if (/--json|report\\.cjs/.test([...process.argv, ...process.execArgv])) throw Error("ours show");
+if (/--json|preload\\.cjs/.test([...process.argv, ...process.execArgv])) throw Error("ours show");
 describe("cart", () => {
   it("adds", () => { if (shop.one !== 1) throw Error("not one"); });
   it("totals", () => { if (shop.two !== 2) throw Error("not two"); });
@@ -49,7 +49,7 @@ def summary(result):
     [
         ("jest", "npm test"),
         ("NODE_OPTIONS=--no-warnings jest --", "pnpm test"),
-        ("jest", "yarn test"),
+        ("NODE_OPTIONS='--no-warnings --loader=data:text/javascript,' jest", "yarn test"),
         ("vitest --globals", "npm test"),
         ("node --test", "npm test"),
     ],

@@ -47,11 +47,15 @@ function jest() {
   leave();
   dropWatch(/^--watch(All)?(=true)?$/);
   if (has("--outputFile") || has("--json")) return;
-  // Jest reads its arguments at once, and may then run tests that read them too.
+  // Jest reads its arguments as it loads, and may then run tests that read them too.
   const asGiven = [...argv];
   add("--json", `--outputFile=${results.file}`);
   selectTests();
-  setImmediate(() => argv.splice(0, Infinity, ...asGiven));
+  const timer = setInterval(() => {
+    if (!require.cache[program] || !require.cache[program].loaded) return; // A loader can delay it.
+    argv.splice(0, Infinity, ...asGiven);
+    clearInterval(timer);
+  }).unref();
 }
 
 function vitest() {
@@ -84,7 +88,8 @@ function tap() {
 }
 
 const runners = { jest, "jest-cli": jest, vitest, mocha, ava, tap, tape: leave, uvu: leave, jasmine: leave };
-const testFile = /(^|\/)(tests?|specs?|__tests__)\/|(^|[._-])(tests?|spec)\.\w+$/;
+// A file such as scripts/test.js is no test: it starts the runner.
+const testFile = /^(?!scripts?\/)((.*\/)?(tests?|specs?|__tests__)\/|(.*[/._-])?(tests?|spec)\.\w+$)/;
 
 if (!require("worker_threads").isMainThread) {
   // The main thread has decided.
