@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from posixpath import basename, splitext
+from posixpath import basename
 
 from agentflow.checks.change import looks_like_a_test
 from agentflow.core.evidence import main_error
@@ -12,7 +12,7 @@ from agentflow.core.text import listing
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import in_dependency
 from agentflow.ecosystems.projects import is_foreign
-from agentflow.ecosystems.registry import ecosystem_of, ecosystems
+from agentflow.ecosystems.registry import ecosystems
 
 CURE = (
     "List an ignored file that the tests need in `.worktreeinclude`, open a service or a host with"
@@ -72,7 +72,9 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
         return None
     if missing := list(dict.fromkeys(_missing(result.output, files))):
         cause = f"`{command}` needs {listing(missing)}, which the set-up did not install."
-        return Problem(cause, result.output, not passed, passed)
+        # Tests are often written before the module that they are named after.
+        awaited = all(files.named(f"test_{name}.*", f"{name}[._]test.*") for name in missing)
+        return Problem(cause, result.output, not (passed or awaited), passed)
     if not tests_ran(result):
         return Problem(f"`{command}` fails before it reports any test.", result.output)
     if not passed and _NO_SERVICE.search(result.output):
@@ -81,12 +83,11 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
 
 
 def _missing(output: str, files: ProjectFiles) -> Iterator[str]:
-    """A missing module of the project's own is the code's fault, and not the set-up's."""
-    sources = (path for path in files.files if ecosystem_of(path).suffixes)
-    own = {splitext(part)[0] for path in sources for part in path.split("/")}
-    own |= {name.removeprefix("test_").removesuffix("_test") for name in own}
+    """A missing part of one of the project's own packages is the code's fault."""
+    own = {folder for path in files.files for folder in path.split("/")[:-1]}
     for pattern in (_NO_PROGRAM, *_NOT_INSTALLED):
         for match in pattern.finditer(output):
             name = next(filter(None, match.groups()), "")
-            if name and not name.startswith((".", "/")) and name.partition(".")[0] not in own:
+            package, *parts = re.split(r"[./]", name)
+            if package and not (parts and package in own):
                 yield name
