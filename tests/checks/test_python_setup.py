@@ -80,6 +80,7 @@ def files_of(files, start="", ending="\n"):
             {"tox.ini": TOX, "ci/pins.txt": "idna", "pyproject.toml": EXTRAS},
             ["-r ci/pins.txt", "-e '.[yaml]' six 'web<5' pytest"],
         ),
+        ({"requirements/prod.txt": "six"}, ["-r requirements/prod.txt", "pytest"]),
         ({"pyproject.toml": EXTRAS + HATCH}, ["-e '.[yaml]' pytest-mock pytest"]),
         (
             {"pyproject.toml": EXTRAS, ".github/workflows/ci.yml": "run: uv sync --all-extras"},
@@ -209,6 +210,14 @@ class TestRealInstalls:
         assert setup.ok, setup.output
         assert (await made.check("uv run python -m pytest")).passed
         assert not (made.folder / "uv.lock").exists()
+
+    async def test_uv_is_fetched_at_the_version_that_the_project_requires(self, project):
+        needs.program("uv")
+        made = project({"pyproject.toml": f'{SHOP}[tool.uv]\nrequired-version = "0.8.22"\n'})
+
+        await set_up(made)
+
+        assert "0.8.22" in await run(made, "uv --version")
 
     async def test_the_checkout_wins_over_a_pinned_copy_and_has_metadata(self, project):
         test = "import importlib.metadata as m, os\ndef test_it():\n"

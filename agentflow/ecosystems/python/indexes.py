@@ -35,7 +35,8 @@ def index_urls(project: ProjectFiles, setup: str) -> list[str]:
 
 def sample_downloads(request: DownloadRequest) -> list[Download]:
     uses_python = request.uses("pip3?|pip_install|uv|poetry|pdm|pipenv", *MANIFESTS)
-    return _downloads(["six"], request) if uses_python else []
+    # A local folder of wheels may hold the newest release, which then shows no host.
+    return _downloads(["six", "six==1.10.0"], request) if uses_python else []
 
 
 def declared_downloads(request: DownloadRequest) -> list[Download]:
@@ -45,7 +46,9 @@ def declared_downloads(request: DownloadRequest) -> list[Download]:
     wanted = re.findall(r"\bneed_tool (\w+)", request.command)
     wanted += [str(entry) for each in lists if isinstance(each, list) for entry in each]
     wanted += project.text(*requirement_files(project)).splitlines()
-    for arguments in re.findall(r"\bpip3?(?:\b[^&|;\n]*? |_)install ([^&|;\n)]*)", request.command):
+    for arguments in re.findall(
+        r"\bpip3?(?:\b[^&|;\n]*? |_)install\w* ([^&|;\n)]*)", request.command
+    ):
         wanted += [word.strip("'\"") for word in arguments.split()]
     names = (match[0] for line in wanted if (match := _PACKAGE_NAME.match(line.strip())))
     return _downloads([name for name in names if name not in project.files], request)

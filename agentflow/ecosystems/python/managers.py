@@ -34,6 +34,11 @@ def manager_of(project: ProjectFiles) -> str | None:
 def need_tool(name: str, project: ProjectFiles) -> str:
     if name == "pdm":
         return "need_tool pdm 'pdm[locked]'"  # Newer releases of its dependencies can break it.
+    settings = table(project.document("pyproject.toml"), "tool", "uv") | project.document("uv.toml")
+    if name == "uv" and (required := str(settings.get("required-version", ""))):
+        # Any command but --version fails in a uv that the project does not allow.
+        requirement = shlex.quote(f"uv{'==' * required[0].isdigit()}{required}")
+        return f"{{ works uv cache dir || need_tool uv {requirement} '^$'; }}"
     if name != "poetry":
         return f"need_tool {name}"
     # Poetry 2 would rewrite every entry of an older lock file. Poetry 1 ignores `[project]`.

@@ -57,7 +57,9 @@ def requirement_files(project: ProjectFiles) -> list[str]:
 
 
 def for_running(project: ProjectFiles) -> list[Requirements]:
-    files = [one for one in _lists(project) if one.kind == "file" and one.purpose == "base"]
+    lists = [one for one in _lists(project) if one.kind == "file"]
+    files = [one for one in lists if one.purpose == "base"]
+    files = files or [one for one in lists if re.search(r"(\b|_)prod(uction)?(\b|_)", one.name)]
     listed = table(project.document("pyproject.toml"), "project").get("dependencies")
     return [*files, Requirements("extra", "", _expanded(project, listed))]
 

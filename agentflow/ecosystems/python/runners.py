@@ -75,6 +75,9 @@ def _use_own_code(check: CheckScript) -> None:
     check.lines.append("unset PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST")
     # The set-up has filled the environment, while it had a network.
     check.lines.append("[ -d .venv ] && export UV_NO_SYNC=1")
+    if "poetry run" in check.command + project.text("Makefile"):
+        # The user's settings may tell `poetry run` to pass over the worktree's environment.
+        check.lines.append("[ -d .venv ] && export POETRY_VIRTUALENVS_IN_PROJECT=true")
     folders = [str(check.folder / one) for one in ("src", "lib", ".") if importable(project, one)]
     if folders and any(name in project.files for name in PACKAGING):
         # An editable install makes this needless, and tests of other environments would see it.

@@ -59,7 +59,9 @@ make_venv() {
         uv venv -q --no-project --python "$2" "$1"
     elif works "$2" -m venv "$1"; then
         # An older pip cannot make an editable install from pyproject.toml.
-        works ls "$1"/lib/*/site-packages/pip-2[2-9].* || "$1/bin/python" -m pip install -qU pip
+        if ls "$1"/lib/*/site-packages | grep -Eq '^pip-(1?[0-9]|2[01])\.'; then
+            "$1/bin/python" -m pip install -q 'pip~=21.3'
+        fi
     else
         # Debian's Python has no ensurepip, but an environment can run the machine's pip.
         "$2" -m venv --clear --without-pip "$1" || return
@@ -117,13 +119,15 @@ need_tool() {
     "$1" --version 2>/dev/null | grep -Eq "${3:-.}" && return
     tool=$AGENTFLOW_TOOLS/$1
     rm -rf "$tool"
-    make_venv "$tool" "$(find_python 3.10 3.13 || find_python)" || return
-    if [ -e "$tool/bin/pip" ]; then
-        "$tool/bin/python" -m pip install -q --no-compile "${2:-$1}"
-    else
-        # The project's own constraints are not meant for the tool.
-        (cd "$tool" && uv_with_pip_index pip install -q --python . "${2:-$1}")
-    fi || return
+    chosen=$(find_python 3.10 3.13 || find_python)
+    (
+        cd / && make_venv "$tool" "$chosen" || exit # The project's settings are not for the tool.
+        if [ -e "$tool/bin/pip" ]; then
+            "$tool/bin/python" -m pip install -q --no-compile "${2:-$1}"
+        else
+            uv_with_pip_index pip install -q --python "$tool" "${2:-$1}"
+        fi
+    ) || return
     mkdir -p "$AGENTFLOW_TOOLS/bin" && ln -sf "$tool/bin/$1" "$AGENTFLOW_TOOLS/bin/" && hash -r
 }
 

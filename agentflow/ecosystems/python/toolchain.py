@@ -75,7 +75,10 @@ TOOLCHAIN = Toolchain(
         r"|PIPENV_PYPI_MIRROR"
     ),
     index_variables="FIND_LINKS|PYPI_",
-    hidden_variables="VIRTUAL_ENV|CONDA_PREFIX|UV_(PROJECT_ENVIRONMENT|SYSTEM_PYTHON|PYTHON)",
+    hidden_variables=(
+        r"VIRTUAL_ENV|CONDA_PREFIX|UV_(PROJECT(_ENVIRONMENT)?|SYSTEM_PYTHON|PYTHON)"
+        r"|PIPENV_(PIPFILE|ACTIVE)|PDM_(PYTHON|PROJECT(_ROOT)?)"
+    ),
     proxy_prefix="pip_",
     proxy_variables=["PIP_PROXY"],
     offline={"PIP_RETRIES": "0", "UV_OFFLINE": "1", "UV_NO_SYNC": "1"},
