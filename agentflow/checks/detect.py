@@ -103,6 +103,9 @@ def _own_files(project: Project, tested: list[Project]) -> ProjectFiles:
 
 def _check_of(project: Project, files: ProjectFiles) -> CheckCommand | None:
     ecosystem, check = project.ecosystem, None
+    if project.workspace:  # Its lock file shows which package manager the member needs.
+        locks = set(ecosystem.packages.lock_files) & set(project.workspace.files.files)
+        files = ProjectFiles({*files.files, *locks}, files.read)
     for found in filter(None, (ecosystem.tests.detect(files), ecosystem.tests.own_runner(files))):
         command, source = in_folder(project.folder, found[0]), join(project.folder, found[1])
         check = CheckCommand(command, source, _kind(project), bool(ecosystem.runner.recipes), check)

@@ -72,6 +72,13 @@ def test_a_project_that_the_top_tests_is_not_checked_twice():
     assert commands(files) == ["make test", CHECKS[0]]
 
 
+def test_members_are_checked_with_the_workspaces_manager_unless_its_top_has_a_check():
+    files = at("apps/a", NODE) | {"package.json": '{"workspaces": ["apps/*"]}', "yarn.lock": ""}
+    assert commands(files) == ["(cd apps/a && yarn test)"]
+    files["package.json"] = '{"workspaces": ["apps/*"], "scripts": {"test": "jest"}}'
+    assert commands(files) == ["yarn test"]
+
+
 def test_a_cargo_workspace_is_one_project():
     manifest = '[workspace]\nmembers = ["crates/*"]\nexclude = ["tool"]\n'
     files = {"Cargo.toml": manifest, "crates/a/Cargo.toml": "", "tool/Cargo.toml": ""}
