@@ -197,7 +197,8 @@ ECOSYSTEM = Ecosystem(
         no_retries={"CARGO_NET_RETRY": "0"},
     ),
     toolchain=Toolchain(
-        passed_variables=r"RUSTUP_(TOOLCHAIN|AUTO_INSTALL)|RUSTFLAGS|CARGO_REGISTRIES_\w+_INDEX",
+        passed_variables=r"RUSTUP_(TOOLCHAIN|AUTO_INSTALL)|RUSTFLAGS"
+        r"|CARGO_(NET_OFFLINE|REGISTRIES_\w+_INDEX)",
         proxy_variables=["CARGO_HTTP_PROXY"],
         offline={"CARGO_NET_OFFLINE": "true"},
         version_managers={"RUSTUP_HOME": ".rustup"},
