@@ -1,6 +1,5 @@
 """Real Maven and Gradle, in the sandbox, with Debian's Java libraries as their mirror."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -115,24 +114,22 @@ async def test_maven_reads_the_users_repository_and_needs_no_mirror(tmp_path, li
     async with committed(tmp_path, maven_project(), maven_settings(f"{url}/empty")) as made:
         assert statuses(await made.check()) == RESULTS
         assert not [path for path in asked if path.endswith(".jar")]
-        files = maven_project()
-        made.commit({"pom.xml": files["pom.xml"].replace("4.x", "0.0")})
+        made.commit({"pom.xml": maven_project()["pom.xml"].replace("4.x", "0.0")})
         assert "junit:junit:jar:0.0" in (await made.check(command="true")).setup_error
 
 
 @pytest.mark.slow
 async def test_gradle(tmp_path, libraries):
-    gradle = Path(needs.program("gradle"))
+    needs.program("gradle")
     init = f"""allprojects {{ repositories {{
         maven {{ url = "{libraries[0]}"; allowInsecureProtocol = true }} }} }}"""
     build = """subprojects { apply plugin: "java"
         dependencies { testImplementation "junit:junit:4.x" } }
         project(":app") { dependencies { implementation project(":core") } }"""
     files = {**SOURCES, "settings.gradle": 'include "core", "app"', "build.gradle": build}
-    env = {"PATH": f"{gradle.parent}:{os.environ['PATH']}"}
     properties = f"org.gradle.jvmargs={QUICK_START}"
     home = {".gradle/init.d/mirror.gradle": init, ".gradle/gradle.properties": properties}
-    async with committed(tmp_path, {**files, CODE: "class {"}, home, env) as made:
+    async with committed(tmp_path, {**files, CODE: "class {"}, home) as made:
         await assert_judged_test_by_test(made)
 
 

@@ -41,10 +41,11 @@ if [ -n "$downloads" ]; then
     mv "$downloads.${work##*.}" "$downloads"
 fi
 
-failed='Could not (resolve|transfer|download)|(not|cannot) be resolved:|Non-resolvable|was not found in any'
+failed='Could not (resolve|transfer|download)|not be resolved:|not found in any'
+failed="$failed|Non-resolvable|Unresolveable|Unable to generate classpath"
 errors=$(grep -E "^\[(ERROR|FATAL)\]" "$work/log" || sed -n '/^FAILURE:/,$p' "$work/log")
 rm -rf "$work"
-if printf '%s\n' "$errors" | grep -Eq "$failed|Unable to generate classpath|Unresolveable"; then
+if printf '%s\n' "$errors" | grep -Eq "$failed"; then
   printf '%s\n' "$errors"
   exit 1
 fi
