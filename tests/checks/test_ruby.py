@@ -76,10 +76,11 @@ async def test_rake_reports_only_the_outermost_runner_and_notices_an_exit(tmp_pa
     end"""
     files = {"Rakefile": RAKEFILE, "lib/shop.rb": SHOP, "sample/fails.rb": MINITEST}
     async with committed(tmp_path, {**files, "test/cart_test.rb": tests}) as made:
-        result = await made.check(command="rake test")
+        assert made.command == "rake test"
+        result = await made.check()
         assert statuses(result) == {"test/cart_test.rb::Cart > starts a failing suite": "passed"}
         made.commit({"test/cart_test.rb": tests.replace("refute", "exit!(0) || refute")})
-        assert not (await made.check(command="rake test")).passed
+        assert not (await made.check()).passed
 
 
 @pytest.fixture

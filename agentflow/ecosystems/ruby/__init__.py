@@ -84,11 +84,11 @@ def _prepare(check: CheckScript) -> None:
         saved, path = f"{scratch}/{lock}", shlex.quote(str(check.folder / lock))
         restore = shlex.quote(f"cmp -s {saved} {path} || cp {saved} {path}")
         check.lines.append(f"cp {path} {saved} && trap {restore} EXIT")
-    if not (check.wants_results and check.project.named("*.rb")):
+    shim = str(check.scratch / "report.rb")  # RUBYOPT cannot hold a path with a space.
+    if " " in shim or not (check.wants_results and check.project.named("*.rb")):
         return
-    shutil.copyfile(Path(__file__).with_name("report.rb"), check.scratch / "agentflow_report.rb")
-    check.prepend("RUBYLIB", str(check.scratch), ":")  # RUBYOPT cannot hold a path with spaces.
-    check.prepend("RUBYOPT", "-ragentflow_report")
+    shutil.copyfile(Path(__file__).with_name("report.rb"), shim)
+    check.prepend("RUBYOPT", f"-r{shim}")
     files = set(map(file_of, check.selection))
     chosen = [str(check.folder / file) for file in files if files <= {*check.project.files}]
     only = shlex.quote("\n".join(chosen))
