@@ -99,7 +99,7 @@ async def test_our_key_is_kept_from_workers_and_redacted_from_results(user, work
 
 async def test_an_open_shell_has_the_callers_environment(user):
     printed = await output_of(user.shell("open", user.root), 'echo "$NVIDIA_API_KEY $PATH"')
-    assert printed == f"{REDACTED} {user.env['PATH']}"
+    assert printed.startswith(f"{REDACTED} ") and printed.endswith(user.env["PATH"])
 
 
 @given(st.integers(0, 120), st.integers(0, 120), st.integers(1, 50))

@@ -100,7 +100,9 @@ def test_a_failed_tasks_work_is_on_its_local_branch(stage, repo):
 
 
 def test_a_conflict_is_repaired_and_the_hook_and_git_work_in_the_sandbox(stage, repo):
-    (hook := repo / ".git/hooks/pre-commit").write_text("#!/bin/sh\ngit diff --cached --check\n")
+    (hook := repo / ".git/hooks/pre-commit").write_text(
+        "git diff --cached --check && sed -i s/B/Bee/ README.md\n"
+    )
     hook.chmod(0o755)
     cues = Cues()
     script = {
@@ -113,7 +115,7 @@ def test_a_conflict_is_repaired_and_the_hook_and_git_work_in_the_sandbox(stage, 
         ],
     }
     ran = stage.flow(repo, [task("a"), task("b")], script, cues=cues)
-    assert ran.show("README.md") == "# A\n# B"
+    assert ran.show("README.md") == "# A\n# Bee"
     assert [e.passed for e in ran.of_type(ev.CheckFinished) if e.kind == "hook"] == [True, True]
 
 
