@@ -134,7 +134,7 @@ def record(result: "Any", method: str, args: "list[Any]") -> None:
 def write_results() -> None:
     """A run that crashes writes none, so that the tests after the crash do not seem removed."""
     if UNITTEST_REPORT and lines:
-        with open(UNITTEST_REPORT, "ab", buffering=0) as pipe:
+        with open(UNITTEST_REPORT, "wb", buffering=0) as pipe:
             for line in lines:
                 pipe.write(line.encode(errors="replace"))
 
