@@ -118,7 +118,7 @@ def _is_declared(project: Project, check: CheckCommand) -> bool:
 
 
 def _starts_tests_in(folder: str, project: Project, check: CheckCommand) -> bool:
-    """Whether the check's own scripts name that folder, as `cd web && npm test` does."""
+    """Whether the check's own scripts name that folder, and so are taken to test it."""
     if not is_inside(folder, project.folder):
         return False
     lines = called_lines(folder_of(check.command)[1], project.files)

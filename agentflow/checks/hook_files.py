@@ -6,7 +6,7 @@ import json
 import os
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache, partial
@@ -24,7 +24,7 @@ _SETTINGS = re.compile(
     r"(^|/)(\.pre-commit-config\.ya?ml|\.?(lint-?staged|nano-staged|husky|simple-git-hooks)"
     r"(rc|rc\.\w+|\.config\.\w+|\.c?js(on)?)|\.?lefthook(-local)?(\.\w+|/.*))$"
 )
-_PACKAGE_KEYS = ("lint-staged", "nano-staged", "husky", "simple-git-hooks", "pre-commit")
+_KEYS = {name: keys for one in ecosystems() for name, keys in one.runner.hook_keys.items()}
 # A hook also names the code that it judges, so a script must look like one.
 _SCRIPT = re.compile(r"^(scripts?|bin|tools?|ci|\.\w+)/|hook|commit|\.(ba)?sh$")
 _OTHER_HOOK = re.compile(r"post-|pre-(?!commit)|.*-msg")
@@ -71,7 +71,7 @@ class HookFiles:
         if not (runners and (data := self._repo.cat_file(commit, path))):
             return None
         new, old = data.decode("utf-8-sig", "replace"), self._project.text(path)
-        text = _with_package_keys(new, old) if basename(path) == "package.json" else new
+        text = _with_old_keys(new, old, _KEYS.get(basename(path), ()))
         for runner in runners:
             if old and runner.called_lines(self._text, self._text, self._project):
                 text = runner.restore(self._text, text, old)
@@ -79,8 +79,8 @@ class HookFiles:
 
     def _follow_calls(self) -> None:
         """Add the package scripts, rules and script files that the hook leads to."""
-        package = self._project.document("package.json")
-        self._text += f"\n{json.dumps([package.get(key) for key in _PACKAGE_KEYS])}"
+        for name, keys in _KEYS.items():
+            self._text += f"\n{json.dumps([*map(self._project.document(name).get, keys)])}"
         scripts = set(filter(_SCRIPT.search, self._project.files))
         while True:
             for runner in (ecosystem.runner for ecosystem in ecosystems()):
@@ -124,10 +124,10 @@ def _files(folder: Path) -> Iterator[Path]:
                 yield folder.resolve() / name
 
 
-def _with_package_keys(new_text: str, old_text: str) -> str:
+def _with_old_keys(new_text: str, old_text: str, keys: Sequence[str]) -> str:
     with suppress(ValueError, AttributeError):
         new, old = json.loads(new_text), json.loads(old_text or "{}")
-        if any(new.get(key) != old.get(key) for key in _PACKAGE_KEYS):
-            kept = {key: value for key, value in new.items() if key not in _PACKAGE_KEYS}
-            return json.dumps(kept | {k: old[k] for k in _PACKAGE_KEYS if k in old}, indent=2)
+        if any(new.get(key) != old.get(key) for key in keys):
+            kept = {key: value for key, value in new.items() if key not in keys}
+            return json.dumps(kept | {k: old[k] for k in keys if k in old}, indent=2)
     return new_text

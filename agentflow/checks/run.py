@@ -14,7 +14,7 @@ from agentflow.checks.fifo import FifoBuffer, read_fifo
 from agentflow.checks.folders import folder_of
 from agentflow.core.outcomes import CheckResult, CommandResult, TestResult
 from agentflow.core.protocols import Shell
-from agentflow.core.text import clip
+from agentflow.core.text import clip, without_colour
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.check_script import CheckScript, combine
 from agentflow.ecosystems.files import scan
@@ -26,7 +26,6 @@ from agentflow.prompts import render
 MAX_OUTPUT_CHARS = 12_000
 _REPORT_OPTION = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
 _FAIL_FAST_OPTION = re.compile(r"-(failfast|bail)\b")
-_COLOUR = re.compile(r"\x1b(\[[0-9;]*m|\(B)")
 _NONE_FOUND = any_of(one.tests.none_found for one in ecosystems())
 _STOPPED_EARLY = any_of((one.tests.stopped_early for one in ecosystems()), re.M)
 _ADDED = any_of(one.tests.added_lines for one in ecosystems())
@@ -97,7 +96,7 @@ def _report_times(folder: Path, pattern: str | None) -> dict[Path, int]:
 
 
 def _read_result(check: CheckScript, done: CommandResult, log: FifoBuffer) -> CheckResult:
-    text = _COLOUR.sub("", log.data.decode(errors="replace")) + done.output
+    text = without_colour(log.data.decode(errors="replace")) + done.output
     reports = [read_junit(path.read_bytes(), check) for path in check.reports if path.is_file()]
     for ecosystem in ecosystems():
         reports += ecosystem.tests.read(check, "" if log.truncated else text)

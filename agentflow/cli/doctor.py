@@ -99,7 +99,10 @@ def _repository() -> str:
 
 def _settings(config: Config) -> str:
     sources = ", ".join(dict.fromkeys(config.sources.values())) or "the defaults"
-    return f"From {sources}. State is kept in {config.paths.data}"
+    summary = f"From {sources}. State is kept in {config.paths.data}"
+    if config.warnings:
+        raise _Caveat("\n".join([summary, *config.warnings]))
+    return summary
 
 
 def _may_ask(config: Config, send: bool | None) -> bool:

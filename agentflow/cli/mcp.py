@@ -17,6 +17,7 @@ from agentflow.cli.serve import serve_mcp
 from agentflow.cli.streams import can_ask, plain
 from agentflow.core.commands import Answer
 from agentflow.core.errors import AgentflowError
+from agentflow.core.events import Remark
 from agentflow.core.text import headline, listing
 from agentflow.settings.config import Config
 from agentflow.tools.mcp.direct import call_tool, describe_tools, install_servers
@@ -32,7 +33,10 @@ Names = Annotated[list[str] | None, argument("SERVER...", "By default, all that 
 @app.command("list")
 def list_servers(as_json: AsJson = False) -> None:
     """Show each server and what it lacks. Nothing is started."""
-    servers = McpHub(context.config(), print_remark).servers.values()
+    config = context.config()
+    for warning in config.warnings:
+        print_remark(Remark(text=warning, level="warning"))
+    servers = McpHub(config, print_remark).servers.values()
     if as_json:
         print_json([_as_json(server) for server in servers])
     else:

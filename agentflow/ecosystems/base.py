@@ -69,6 +69,8 @@ class RunnerSettings:
     restore: Callable[[str, str, str], str] = lambda command, new, old: new
     # Is given a command and the lines that it is known to run. Returns further such lines.
     called_lines: Callable[[str, str, ProjectFiles], list[str]] = lambda command, known, project: []
+    # For each JSON manifest, the keys that say what the pre-commit hook does.
+    hook_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     interpreters: Regex = ""  # Programs whose first argument is a script.
     # Only for a task runner, which starts the tests of other ecosystems: all that it may run.
     recipes: Callable[[str, ProjectFiles], list[str]] | None = None
@@ -130,6 +132,9 @@ class Toolchain:
 
     # Returns the user's settings files, weakest first, each with its place in a sandbox's home.
     settings_files: Callable[[UserEnvironment], list[tuple[Path, str]]] = lambda user: []
+    # Is given such a file's place and text. Returns the part that a sandbox may have, for a format
+    # whose credentials cannot be recognised line by line.
+    public_part: Callable[[UserEnvironment, str, str], str] = lambda user, place, text: text
     merged_settings: Sequence[str] = ()  # Places whose format lets a later line override another.
     prepare_home: Callable[[Path, Path], None] = lambda home, cache: None
     user_programs: Callable[[UserEnvironment], list[Path]] = lambda user: []  # To add to PATH.

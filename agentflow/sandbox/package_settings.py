@@ -99,4 +99,5 @@ def _read_settings(user: UserEnvironment) -> Iterator[tuple[Path, str, str]]:
     for toolchain in TOOLCHAINS:
         for source, place in toolchain.settings_files(user):
             with contextlib.suppress(OSError):
-                yield source, place, source.read_text("utf-8-sig", errors="replace")
+                text = source.read_text("utf-8-sig", errors="replace")
+                yield source, place, toolchain.public_part(user, place, text)

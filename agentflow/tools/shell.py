@@ -9,6 +9,7 @@ from agentflow.core.messages import ToolResult
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.protocols import Shell, Tool
 from agentflow.core.text import clip, without_colour
+from agentflow.ecosystems.projects import cd_function
 from agentflow.ecosystems.registry import any_of, ecosystems
 from agentflow.prompts import render
 from agentflow.tools.arguments import declare
@@ -61,12 +62,13 @@ def shell_tools(
             raise ToolError("`command` is empty, or holds a NUL character.", code="bad_arguments")
         setup = await install(False)
         background = arguments.get("background", False)
+        line = f"{cd_function()}; {command}" if "cd " in command and not in_place else command
         if background:
-            result, unfinished = await shell.start(command), render("tools.bash_background")
+            result, unfinished = await shell.start(line), render("tools.bash_background")
         else:
             asked = arguments.get("timeout", 0)
             seconds = min(asked, MAX_SECONDS) if asked > 0 else DEFAULT_SECONDS
-            result = await shell.run(command, timeout=seconds)
+            result = await shell.run(line, timeout=seconds)
             unfinished = render("tools.bash_timed_out", seconds=f"{seconds:g}")
         notes = _advice(command, result, offline, not in_place)
         if setup and not setup.ok and setup != last_setup:  # Each failure is reported once.

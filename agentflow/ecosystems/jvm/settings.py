@@ -1,14 +1,11 @@
 """What a sandbox gets of the user's Maven and Gradle: their settings and their downloads."""
 
 import re
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 from agentflow.ecosystems.base import Toolchain
-from agentflow.ecosystems.filtered_file import filtered_file
 from agentflow.ecosystems.user import UserEnvironment, WorktreeEnvironment
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -80,27 +77,28 @@ def _xml_text(root: ElementTree.Element) -> str:
 
 def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
     maven, gradle = user.home / ".m2", _gradle_home(user)
-    settings = partial(_maven_settings, maven / "repository")
     # Where there are no settings, the user's repository must still be named.
     source = maven / "settings.xml" if (maven / "settings.xml").is_file() else Path("/dev/null")
-    files: list[tuple[Path, str, Callable[[str], str]]] = [
-        (maven / "toolchains.xml", ".m2/toolchains.xml", lambda text: _xml_text(_public_xml(text))),
-        (gradle / "gradle.properties", ".gradle/settings/gradle.properties", _public_properties),
-        *(
-            (script, f".gradle/settings/{script.relative_to(gradle)}", _unless_login)
-            for script in (*gradle.glob("init.gradle*"), *gradle.glob("init.d/*.gradle*"))
-        ),
-        *([(source, ".m2/user-settings.xml", settings)] if maven.is_dir() else []),
+    own = (
+        gradle / "gradle.properties",
+        *gradle.glob("init.gradle*"),
+        *gradle.glob("init.d/*.gradle*"),
+    )
+    return [
+        (maven / "toolchains.xml", ".m2/toolchains.xml"),
+        *((file, f".gradle/settings/{file.relative_to(gradle)}") for file in own),
+        *([(source, ".m2/user-settings.xml")] if maven.is_dir() else []),
     ]
-    return [(filtered_file(path, keep), place) for path, place, keep in files]
 
 
-def _public_properties(text: str) -> str:
-    return "\n".join(_PUBLIC_PROPERTY.findall(text))
-
-
-def _unless_login(script: str) -> str:
-    return "" if _LOGIN.search(script) else script
+def _public_part(user: UserEnvironment, place: str, text: str) -> str:
+    if place.endswith("settings.xml"):
+        return _maven_settings(user.home / ".m2/repository", text)
+    if place.endswith(".xml"):
+        return _xml_text(_public_xml(text))
+    if place.endswith(".properties"):
+        return "\n".join(_PUBLIC_PROPERTY.findall(text))
+    return "" if _LOGIN.search(text) else text
 
 
 def _prepare_home(home: Path, cache: Path) -> None:
@@ -137,6 +135,7 @@ TOOLCHAIN = Toolchain(
     worker_variables=_worker_variables,
     own_files=[SCRIPTS],
     settings_files=_settings_files,
+    public_part=_public_part,
     prepare_home=_prepare_home,
     user_libraries=[
         *(".m2/repository", ".m2/wrapper/dists"),

@@ -121,5 +121,8 @@ RUNNER_SETTINGS = RunnerSettings(
     mixed_files={"package.json": ""},
     restore=_restore,
     called_lines=_called_lines,
+    hook_keys={
+        "package.json": ["lint-staged", "nano-staged", "husky", "simple-git-hooks", "pre-commit"]
+    },
     interpreters="node|tsx|ts-node|bun",
 )

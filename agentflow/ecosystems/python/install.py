@@ -67,7 +67,8 @@ def has_member(project: ProjectFiles, folder: str) -> bool:
     def listed(key: str) -> bool:
         return any(fnmatchcase(folder, normpath(str(glob))) for glob in workspace.get(key, ()))
 
-    return listed("members") and not listed("exclude")
+    is_module = f"{folder}/__init__.py" in project.files  # Its `setup.py` is no manifest.
+    return is_module or (listed("members") and not listed("exclude"))
 
 
 def probes(command: str) -> set[str]:

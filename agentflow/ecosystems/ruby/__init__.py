@@ -10,7 +10,6 @@ from agentflow.core.outcomes import TestResult, TestStatus
 from agentflow.ecosystems.base import Ecosystem, Packages, RunnerSettings, Syntax, Tests, Toolchain
 from agentflow.ecosystems.check_script import CheckScript, Results, file_of, numbered
 from agentflow.ecosystems.files import ProjectFiles
-from agentflow.ecosystems.filtered_file import filtered_file
 from agentflow.ecosystems.generated import Trait
 from agentflow.ecosystems.packages import URL, Download, DownloadRequest, InstallRequest
 from agentflow.ecosystems.user import UserEnvironment, WorktreeEnvironment
@@ -147,13 +146,15 @@ def _sample_downloads(request: DownloadRequest) -> list[Download]:
 
 
 def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
-    bundler = user.path("BUNDLE_USER_CONFIG", user.home / ".bundle/config")
-    public = filtered_file(bundler, lambda text: "".join(_PUBLIC_SETTING.findall(text)))
     return [
         (user.config / "gem/gemrc", ".gemrc"),
         (user.home / ".gemrc", ".gemrc"),
-        (public, ".bundle/config"),
+        (user.path("BUNDLE_USER_CONFIG", user.home / ".bundle/config"), ".bundle/config"),
     ]
+
+
+def _public_part(user: UserEnvironment, place: str, text: str) -> str:
+    return text if place == ".gemrc" else "".join(_PUBLIC_SETTING.findall(text))
 
 
 def _worker_variables(worktree: WorktreeEnvironment) -> dict[str, str]:
@@ -214,6 +215,7 @@ ECOSYSTEM = Ecosystem(
         version_managers={"RBENV_ROOT": ".rbenv", "rvm_path": ".rvm"},
         worker_variables=_worker_variables,
         settings_files=_settings_files,
+        public_part=_public_part,
         user_libraries=_USER_GEMS,
         secret_files=["credentials"],
     ),
