@@ -128,3 +128,12 @@ async def test_a_runner_that_a_test_starts_is_not_read(shop, script):
     made.write({"bad.js": "it('fails', () => { throw Error(); });"})
     result = await made.check("yarn test")
     assert result.passed, result.output
+
+
+async def test_mocha_behind_the_wrapper_of_an_old_nyc(project):
+    tools = {"mocha": "5.2.0", "nyc": "11.9.0"}
+    manifest = {"scripts": {"test": "nyc mocha --use_strict"}, "devDependencies": tools}
+    files = {"package.json": json.dumps(manifest), "shop.js": "exports.one = 1;"}
+    made = project({**files, FILE: PRELUDE + DESCRIBE})
+    assert (await made.setup.ensure()).ok
+    assert statuses(await made.check()) == CART

@@ -4,7 +4,10 @@ const path = require("path");
 const results = require("./results.cjs");
 
 const { env, argv } = process;
-const program = argv[1] && fs.existsSync(argv[1]) ? fs.realpathSync(argv[1]) : argv[1] || "";
+// Before version 15, nyc starts each program through a wrapper, which takes Node's options too.
+const wrapped = /node-spawn-wrap-/.test(argv[1]) && argv.slice(2).find((one) => /^\/.*node_modules\//.test(one));
+const given = wrapped || argv[1] || "";
+const program = fs.existsSync(given) ? fs.realpathSync(given) : given;
 const [, owner] = /.*\/node_modules\/([^/]+)\//.exec(program) || [];
 const has = (option) => argv.slice(2).some((argument) => argument.startsWith(option));
 const { only } = results;
