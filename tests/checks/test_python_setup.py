@@ -34,9 +34,14 @@ TOX = """\
 envlist = lint, py3{9,10,11,12,13,14,15}-web{4,5}
 [base]
 deps = six  # A comment.
+[latest]
+deps =
+    web==99
+    other==99
 [testenv]
 deps =
     {[base]deps}
+    latest: {[latest]deps}
     -r{toxinidir}/ci/pins.txt
     web4: web<5
     web5: web>=5
@@ -210,6 +215,20 @@ class TestRealInstalls:
         assert setup.ok, setup.output
         assert (await made.check("uv run python -m pytest")).passed
         assert not (made.folder / "uv.lock").exists()
+
+    async def test_a_workspace_gets_the_lists_of_its_members(self, project):
+        lists = '[project.optional-dependencies]\nurls = ["idna"]\ndocs = ["mccabe"]\n'
+        lists += '[dependency-groups]\ntest = ["pytest", "six"]\n'
+        files = {
+            "pyproject.toml": '[tool.uv.workspace]\nmembers = ["libs/*"]\n',
+            "libs/shop/pyproject.toml": SHOP + lists,
+            ".github/workflows/python.yaml": "run: uv sync --all-packages --all-extras",
+        }
+        made = project(files)
+
+        await set_up(made)
+
+        assert {"idna", "six", "mccabe"} & set(await versions(made)) == {"idna", "six"}
 
     async def test_uv_is_fetched_at_the_version_that_the_project_requires(self, project):
         needs.program("uv")

@@ -15,6 +15,7 @@ FILES = ("tox.ini", "tox.toml", "hatch.toml")
 _PYTHON = f"py3{sys.version_info.minor}"  # Our own version is the best guess at the project's.
 _PYTHON_FACTOR = re.compile(r"py(3[\d.]*)?|3\.\d+")
 _CONDITION = re.compile(r"([\w.!{},-]+(?:, +[\w.!{},-]+)*) *:(?: +|$)(.*)")
+_REFERENCE = re.compile(r"\{\[(.+?)\]([\w-]+)\}")
 _SUBSTITUTIONS = {
     r"\{/\}": "/",
     r"\{(toxinidir|tox_root|root)\}": ".",
@@ -111,10 +112,16 @@ def _factors(names: list[str]) -> set[str]:
     return ours | {one for one in next(iter(fitting), []) if not _PYTHON_FACTOR.fullmatch(one)}
 
 
-def _lines(text: str, ini: dict[str, dict[str, str]], factors: set[str]) -> list[str]:
+def _lines(
+    text: str, ini: dict[str, dict[str, str]], factors: set[str], depth: int = 3
+) -> list[str]:
     """The lines of a setting that apply to an environment with these factors."""
-    for _ in range(3):  # A reference may lead to another, or to itself.
-        text = re.sub(r"\{\[(.+?)\]([\w-]+)\}", lambda m: ini.get(m[1], {}).get(m[2], ""), text)
+
+    def referred(match: re.Match[str]) -> str:
+        # A reference may lead to another, or to itself.
+        setting = ini.get(match[1], {}).get(match[2], "") if depth else ""
+        return "\n".join(_lines(setting, ini, factors, depth - 1))
+
     found = []
     for line in re.sub(r"\s#.*", "", text).replace("\\\n", " ").splitlines():
         condition = _CONDITION.fullmatch(line.strip())
@@ -122,7 +129,8 @@ def _lines(text: str, ini: dict[str, dict[str, str]], factors: set[str]) -> list
             all((one.lstrip("!") in factors) != one.startswith("!") for one in name.split("-"))
             for name in _expand(condition[1])
         ):
-            found.append(_substitute(condition[2] if condition else line))
+            applying = _REFERENCE.sub(referred, condition[2] if condition else line)
+            found += map(_substitute, applying.splitlines())
     return list(filter(None, found))
 
 

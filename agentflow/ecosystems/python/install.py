@@ -4,10 +4,9 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from posixpath import dirname, normpath
 
-from agentflow.ecosystems.files import ProjectFiles, table
+from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.packages import InstallRequest
 from agentflow.ecosystems.python import managers
 from agentflow.ecosystems.python.detect import is_package, runs_linters
@@ -17,6 +16,7 @@ from agentflow.ecosystems.python.requirements import (
     for_development,
     for_running,
     for_tests,
+    is_workspace_member,
     requirement_files,
 )
 from agentflow.ecosystems.python.toolchain import SETUP_FUNCTIONS
@@ -62,13 +62,8 @@ def _declarations(project: ProjectFiles) -> str:
 
 
 def has_member(project: ProjectFiles, folder: str) -> bool:
-    workspace = table(project.document("pyproject.toml"), "tool", "uv", "workspace")
-
-    def listed(key: str) -> bool:
-        return any(fnmatchcase(folder, normpath(str(glob))) for glob in workspace.get(key, ()))
-
     is_module = f"{folder}/__init__.py" in project.files  # Its `setup.py` is no manifest.
-    return is_module or (listed("members") and not listed("exclude"))
+    return is_module or is_workspace_member(project, folder)
 
 
 def probes(command: str) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from agentflow.ecosystems.files import ProjectFiles, table
 from agentflow.ecosystems.python.detect import is_package
-from agentflow.ecosystems.python.requirements import Requirements
+from agentflow.ecosystems.python.requirements import Requirements, workspace_members
 
 LOCK_FILES = {"uv": "uv.lock", "poetry": "poetry.lock", "pdm": "pdm.lock", "pipenv": "Pipfile.lock"}
 
@@ -54,10 +54,9 @@ def can_install(name: str, project: ProjectFiles, wanted: Requirements) -> bool:
         if locked and wanted.name not in locked:
             return False
     if name == "uv" and wanted.kind == "group":
-        return wanted.name in {
-            "dev",
-            *table(project.document("pyproject.toml"), "dependency-groups"),
-        }
+        documents = (p.document("pyproject.toml") for p in (project, *workspace_members(project)))
+        declared = (wanted.name in table(one, "dependency-groups") for one in documents)
+        return wanted.name == "dev" or any(declared)
     return name != "pipenv" and wanted.kind in ("extra", "group")
 
 
@@ -68,8 +67,8 @@ def sync(name: str, project: ProjectFiles, wanted: Sequence[Requirements], *, re
     that is undone afterwards, and if it fails the lock file is used as it is.
     """
     pyproject, locked = project.document("pyproject.toml"), LOCK_FILES[name] in project.files
-    extras = [one.name for one in wanted if one.kind == "extra"]
-    groups = [one.name for one in wanted if one.kind == "group"]
+    extras = dict.fromkeys(one.name for one in wanted if one.kind == "extra")
+    groups = dict.fromkeys(one.name for one in wanted if one.kind == "group")
     as_it_is = None
     if name == "uv":
         options = ["--all-packages"] if table(pyproject, "tool", "uv", "workspace") else []

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from posixpath import dirname, join, normpath
 from typing import Any, Literal
 
@@ -22,6 +23,10 @@ PURPOSES = {
 }
 _FILE = re.compile(
     r"((requirements|reqs|requires|tests?|testing|ci|dev|tests?/requirements)/)?[^/]+\.(txt|pip|in)"
+)
+_WORKFLOWS = (
+    *("test", "tests", "testing", "pytest", "run-tests", "unit-tests", "ci", "main", "build"),
+    *("python", "python-app", "python-package", "python-test", "python-tests"),
 )
 _FILE_WORD = re.compile(r"\b(requirements?|requires|reqs)\b|\.(txt|pip|in)$")
 _INCLUDED = re.compile(r"^(?:-r|--requirement)[ =]*(\S+)", re.M)
@@ -54,6 +59,20 @@ def requirement_files(project: ProjectFiles) -> list[str]:
         if re.search("requirements?|requires|reqs", path)
     }
     return sorted(path for path in found if path[-3:] != ".in" or f"{path[:-3]}.txt" not in found)
+
+
+def is_workspace_member(project: ProjectFiles, folder: str) -> bool:
+    workspace = table(project.document("pyproject.toml"), "tool", "uv", "workspace")
+
+    def listed(key: str) -> bool:
+        return any(fnmatchcase(folder, normpath(str(glob))) for glob in workspace.get(key, ()))
+
+    return listed("members") and not listed("exclude")
+
+
+def workspace_members(project: ProjectFiles) -> list[ProjectFiles]:
+    folders = filter(None, map(dirname, project.named("pyproject.toml")))
+    return [project.inside(one) for one in folders if is_workspace_member(project, one)]
 
 
 def for_running(project: ProjectFiles) -> list[Requirements]:
@@ -109,8 +128,7 @@ def _of_environments(
 
 def _extras_in_ci(project: ProjectFiles) -> set[str]:
     """Tests of optional features need extras, which often only the project's CI names."""
-    names = ("test", "tests", "ci", "main", "build", "python-package")
-    paths = [f".github/workflows/{name}.{suffix}" for name in names for suffix in ("yml", "yaml")]
+    paths = [f".github/workflows/{name}.{end}" for name in _WORKFLOWS for end in ("yml", "yaml")]
     text = b"\n".join(project.read(path) or b"" for path in paths).decode(errors="replace")
     asked = re.findall(r"""install\b.*[ "']\.\[([\w, -]+)\]|(?:--extras?| -E)[ =]([\w-]+)""", text)
     everything = "--all-extras" in text + project.text("Makefile", "tox.ini")
@@ -133,6 +151,8 @@ def _lists(project: ProjectFiles) -> Iterator[Requirements]:
     for name, entries in groups.items():
         if entries:
             yield Requirements("group", name, _expanded(project, entries))
+    for member in workspace_members(project):
+        yield from (one for one in _lists(member) if one.kind in ("extra", "group"))
     yield from (_file(project, path) for path in requirement_files(project))
     script = re.sub(r"(?m)(^|\s)#.*", "", project.text("setup.py"))
     old = re.search(rf"(?i)\btests?_require(?:s|ments)?\s*=\s*({_LIST})", script)
