@@ -69,6 +69,11 @@ async def test_runners(tmp_path, file, tests, others, start):
         assert made.setups_run == len(others)
 
 
+async def test_a_lone_test_file_is_found(tmp_path):
+    async with committed(tmp_path, {"lib/shop.rb": SHOP, "test/test.rb": MINITEST}) as made:
+        assert statuses(await made.check())["test/test.rb::Cart > test_one"] == "passed"
+
+
 async def test_rake_reports_only_the_outermost_runner_and_notices_an_exit(tmp_path):
     tests = """require "minitest/autorun"
     describe "Cart" do

@@ -21,8 +21,8 @@ _TEST_TASK = re.compile(
     r"""|^\s*task\W+test\b(?!:\w)|\bHoe\.spec""",
     re.M,
 )
-_TEST_FILE = re.compile(r"(tests?|spec)/(.*/)?(test_.+|.+_test|.+_spec|spec_.+|tc_.+)\.rb")
-_TEST_GLOBS = ("test_*", "*_test", "*_spec", "spec_*", "tc_*")
+_TEST_FILE = re.compile(r"(tests?|spec)/(.*/)?(tests?|test_.+|.+_test|.+_spec|spec_.+|tc_.+)\.rb")
+_TEST_GLOBS = ("test", "tests", "test_*", "*_test", "*_spec", "spec_*", "tc_*")
 _DEPENDENCY = re.compile(
     r"""^[^#\n]*add_(?:\w+_)?dependency\W+(\w[\w.-]*)["'>](?:[\w.]*, *\[?["']([^"'#]+))?""", re.M
 )
