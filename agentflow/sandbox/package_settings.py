@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from agentflow.core.network import LOOPBACK
 from agentflow.ecosystems.registry import any_of
@@ -22,6 +23,7 @@ _ENV_TABLE = re.compile(
     r"^[ \t]*(?:\[+ *(?:env|vars)\b.*\n?(?:(?![ \t]*\[).*\n?)*|env *[.=].*)", re.M
 )
 _NAMED_FILE = re.compile(r"""^\W*(?:cert|cafile|cainfo|find-links)\W+?(/[^"'\n]+)""", re.M | re.I)
+_FILE_URL = re.compile(r"""\bfile:(?://)?(/[^\s"'<>,)]+)""")
 _PROXY_SETTING = re.compile(
     r"""^[ \t]*(https?|no)?[-_]?proxy["']?[ \t]*[=: ][ \t]*["']?([^"'\s]+)""", re.M | re.I
 )
@@ -41,7 +43,8 @@ class SettingsFile:
     @property
     def named_files(self) -> list[Path]:
         """The certificates and the folders of packages that the settings point to."""
-        return [Path(name.strip()) for name in _NAMED_FILE.findall(self.text)]
+        names = [*_NAMED_FILE.findall(self.text), *map(unquote, _FILE_URL.findall(self.text))]
+        return [Path(name.strip()) for name in names]
 
 
 def without_logins(text: str) -> str:

@@ -133,6 +133,16 @@ async def test_gradle(tmp_path, libraries):
         await assert_judged_test_by_test(made)
 
 
+@pytest.mark.slow
+async def test_a_mirror_may_be_a_folder(tmp_path):
+    folder = tmp_path / "our mirror"
+    write_files(tmp_path, {"our mirror/kit.pom": "mirrored", "beside.txt": "private"})
+    init = f'allprojects {{ repositories {{ maven {{ url = uri("{folder.as_uri()}") }} }} }}'
+    async with committed(tmp_path, {"build.txt": ""}, {".gradle/init.gradle": init}) as made:
+        result = await made.check(command=f"cd {tmp_path}; cat */kit.pom beside.txt")
+        assert ("mirrored" in result.output, "private" in result.output) == (True, False)
+
+
 def test_no_login_is_copied_from_the_users_settings(tmp_path):
     settings = """\ufeff<?xml version="1.0"?>\r\n<settings xmlns="http://schema.example.test/1">
         <!-- hunter2 --><mirrors><mirror><url>https://me:hunter2@mirror.example.test</url></mirror>
