@@ -14,6 +14,7 @@ from agentflow.core.outcomes import CheckResult, CommandResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.registry import is_source
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.prompts import render
@@ -57,6 +58,8 @@ class Checker:
             finally:
                 # A server that this check started would answer the next with the old code.
                 await shell.stop_processes()
+            if request.trial and (done is None or done.ok):
+                done = await in_thread(_edits_to_source, folder.worktree)
         result = replace(result, setup_commands=tuple(setup.commands))
         if done is None or done.ok:
             return result
@@ -98,3 +101,9 @@ class Checker:
         given = self._settings.setup or self._found_setup or None
         folder = CheckWorktree(self._repo, worktree, shell, given)
         self._opened = folder, shell, self._setups.create(worktree, shell, None)
+
+
+def _edits_to_source(worktree: Worktree) -> CommandResult | None:
+    changes = worktree.preview_commit().kept
+    paths = [p for p, change in changes.items() if not change.new and is_source(p)]
+    return CommandResult(1, render("setup.changes_source", paths=listing(paths))) if paths else None

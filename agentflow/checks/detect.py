@@ -63,6 +63,9 @@ def detect_checks(
             if not (one.workspace and _kind(one.workspace) in checked)
             if (check := _check_of(one, _own_files(one, tested)))
         ]
+        # An ecosystem that finds the task runner's command too knows what may take its place.
+        fallbacks = {check.command: check.fallback for _, check in here if check.fallback}
+        here = [(one, replace(check, fallback=fallbacks.get(check.command))) for one, check in here]
         # What a manifest shows comes first, then a task runner's check, then any others.
         declared = [check for one, check in here if _is_declared(one, check)]
         chosen = declared or [check for _, check in here if check.by_task_runner]
@@ -113,7 +116,7 @@ def _check_of(project: Project, files: ProjectFiles) -> CheckCommand | None:
 
 
 def _is_declared(project: Project, check: CheckCommand) -> bool:
-    source = (check.fallback or check).source
+    source = (check if check.by_task_runner else check.fallback or check).source
     return bool(project.folder) or is_manifest(source)
 
 

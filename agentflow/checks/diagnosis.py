@@ -6,22 +6,29 @@ from dataclasses import dataclass
 from posixpath import basename
 
 from agentflow.checks.change import looks_like_a_test
+from agentflow.checks.detect import files_at
 from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import in_dependency
 from agentflow.ecosystems.projects import is_foreign
-from agentflow.ecosystems.registry import ecosystems
+from agentflow.ecosystems.registry import ecosystems, is_source
+from agentflow.git.repository import Repository
 
 CURE = (
     "List an ignored file that the tests need in `.worktreeinclude`, open a service or a host with"
-    " `sandbox.allow`, or give the commands with --setup and --check."
+    " `sandbox.allow`, or give the commands with --setup and --check. Then start a new run."
 )
 _NO_PROGRAM = re.compile(r": (\S+): (?:command )?not found$", re.M)
 _NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|KeyError: '[A-Z_]+'")
 _NOT_INSTALLED = [re.compile(one.tests.not_installed or "(?!)", re.M) for one in ecosystems()]
 _TEST_FILE = re.compile(r"^(tests?|test[-_].+|.+[-_.](tests?|spec)|.+(Tests?|Spec))\.\w+$")
+# Languages that have no ecosystem here.
+_OTHER_CODE = re.compile(
+    r"\.(bash|bats|clj[cs]?|cr|d|dart|el|elm|erl|exs?|f90|fs|gleam|groovy|hs|jl|lisp|lua|ml?|nim"
+    r"|pl|ps1|[rR]|rkt|scala|scm|sol|t|tcl|zig|zsh)$"
+)
 _DATA = re.compile(r"\.(md|rst|txt|json|ya?ml|toml|ini|cfg|csv|xml|html|log|env|png|jpe?g|pdf)$")
 
 
@@ -41,21 +48,38 @@ class Problem:
 def diagnose(results: Mapping[str, CheckResult], files: ProjectFiles) -> list[Problem]:
     """`results` are by command. A check that is merely red or slow is no problem."""
     problems = [found for each in results.items() if (found := _problem(*each, files))]
-    if not problems and all(result.no_tests for result in results.values()):
-        tests = [path for path in test_files(files) if _TEST_FILE.match(basename(path))]
-        if tests:
-            cause = f"No command was found that runs these tests: {listing(tests, 5)}."
-            return [Problem(cause, "\n".join(one.output for one in results.values()), fatal=True)]
+    none_found = not problems and all(result.no_tests for result in results.values())
+    if none_found and (tests := named_as_tests(files)):
+        cause = f"No command was found that runs these tests: {listing(tests, 5)}."
+        return [Problem(cause, "\n".join(one.output for one in results.values()), fatal=True)]
     return problems
 
 
-def test_files(files: ProjectFiles) -> list[str]:
+def named_as_tests(files: ProjectFiles) -> list[str]:
+    return [
+        path
+        for path in _test_files(files)
+        if _TEST_FILE.match(basename(path)) and (is_source(path) or _OTHER_CODE.search(path))
+    ]
+
+
+def _test_files(files: ProjectFiles) -> list[str]:
     return [
         path
         for path in sorted(files.files)
         if looks_like_a_test(path) or _TEST_FILE.match(basename(path))
         if not (is_foreign(path) or in_dependency(path) or _DATA.search(path) or path[0] == ".")
     ]
+
+
+def with_broken_tests(repo: Repository, commit: str) -> str:
+    """A commit on which any command that reads the tests fails."""
+    paths = _test_files(files_at(repo, commit))
+    return repo.commit_with(commit, commit, (), dict.fromkeys(paths, b") This is not code. (\n"))
+
+
+def runs_its_tests(result: CheckResult, files: ProjectFiles) -> bool:
+    return not (result.no_tests or _problem("", result, files))
 
 
 def tests_ran(result: CheckResult) -> bool:
@@ -65,7 +89,7 @@ def tests_ran(result: CheckResult) -> bool:
 
 
 def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem | None:
-    passed = result.some_test_passed or (result.passed and result.tests is None)
+    passed = result.shows_a_pass
     if result.setup_error:
         return Problem("The set-up fails.", result.output, not result.green, result.passed)
     if result.green or result.timed_out:

@@ -42,7 +42,7 @@ def called_lines(command: str, project: ProjectFiles) -> str:
 
 
 def mentions(lines: str, folder: str) -> bool:
-    return bool(re.search(rf"(?<![\w-]){re.escape(folder)}(?![\w.-])", lines))
+    return bool(re.search(rf"(?<![\w-])(?<!\w/){re.escape(folder)}(?![\w.-])", lines))
 
 
 def _split(step: str) -> tuple[str, str]:

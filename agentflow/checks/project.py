@@ -8,7 +8,7 @@ from posixpath import basename
 from types import MappingProxyType
 
 from agentflow.checks.detect import CheckCommand, find_checks
-from agentflow.checks.diagnosis import tests_ran
+from agentflow.checks.diagnosis import tests_ran, with_broken_tests
 from agentflow.checks.old_tests import TestChanges, find_changed_tests
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.runner import NO_TESTS, CheckRunner
@@ -20,6 +20,7 @@ from agentflow.ecosystems.files import is_inside
 from agentflow.ecosystems.registry import ecosystems
 
 BY_SETUP_AGENT = "the setup agent"
+_FOUND = "found"  # The kind of its check.
 _SUFFIXES = {one.name: one.suffixes for one in ecosystems() if one.suffixes}
 
 
@@ -70,7 +71,8 @@ class ProjectChecks:
     ) -> None:
         """`start` is the subfolder in which the run was started."""
         self.pinned: CheckCommand | None = None
-        self.by_model = False
+        self.found: SetupDecided | None = None  # It is kept only if it has a check.
+        self.by_model = False  # A model chose the pinned check.
         self.runner = runner
         self.base = base
         self._fallen_back: set[str] = set()  # The kinds whose own runner does not work on the base.
@@ -85,27 +87,42 @@ class ProjectChecks:
     def pin(self, check: CheckCommand, *, by_model: bool = False) -> None:
         self.pinned, self.by_model = check, by_model
 
-    @property
-    def is_found(self) -> bool:
-        return bool(self.pinned and self.pinned.source == BY_SETUP_AGENT)
+    def is_by_model(self, kind: str) -> bool:
+        return self.by_model if self.pinned else kind == _FOUND
 
     def adopt(self, decided: SetupDecided) -> None:
         self.runner.use_setup(decided.setup)
         self._results.clear()
-        if decided.check:
-            self.pin(CheckCommand(decided.check, BY_SETUP_AGENT), by_model=True)
+        self.found = decided if decided.check else None
+        if self.found and self.by_model:  # The supervisor's check was only a guess.
+            self.pinned, self.by_model = None, False
 
     async def try_own_runners(self) -> None:
-        """Give up a project's own runner if, on the base, it fails before any test has run."""
+        """Give up a project's own runner if, on the base, it does not get as far as the tests."""
         for check in await self.at(self.base):
             if check.fallback:
                 result = await self.runner.result(self.base, check.command, "baseline")
-                if not (result.passed or result.timed_out or tests_ran(result)):
+                fails_early = not (result.passed or result.timed_out or tests_ran(result))
+                if fails_early or await self.ignores_the_tests(check.command, result):
                     self._fallen_back.add(check.kind)
+
+    async def ignores_the_tests(self, command: str, result: CheckResult) -> bool:
+        """A command that passes may only print its usage, or be a Make rule named like a folder."""
+        if not result.passed or tests_ran(result):
+            return False
+        broken = await in_thread(with_broken_tests, self.runner.repo, self.base)
+        return (await self.runner.result(broken, command, "baseline")).passed
 
     async def at(self, commit: str) -> list[CheckCommand]:
         if self.pinned or not self._enabled:
             return [self.pinned] if self.pinned else []
+        detected = await self.detected(commit)
+        if not self.found:
+            return detected
+        kept = [check for check in detected if check.kind not in self.found.replaces]
+        return [*kept, CheckCommand(self.found.check, BY_SETUP_AGENT, _FOUND)]
+
+    async def detected(self, commit: str) -> list[CheckCommand]:
         found = await in_thread(self._find, commit, self._kinds)
         has_task_runner = any(check.by_task_runner and not check.folder for check in found)
         if self._by_task_runner is None:
@@ -115,8 +132,11 @@ class ProjectChecks:
             found = [check for check in found if check.by_task_runner or check.folder]
         if apart := [c for c in found if c.only_if_changed and c.kind not in self._kinds]:
             changed = await in_thread(self.runner.repo.changed_files, self.base, commit)
-            untouched = [c for c in apart if not any(is_inside(p, c.folder) for p in changed)]
-            found = [check for check in found if check not in untouched]
+            folders = {check.folder for check in found} - {""}
+            # Any project may use a file that belongs to none.
+            if all(any(is_inside(path, folder) for folder in folders) for path in changed):
+                untouched = [c for c in apart if not any(is_inside(p, c.folder) for p in changed)]
+                found = [check for check in found if check not in untouched]
         self._kinds |= {check.kind for check in found}
         return [(one.kind in self._fallen_back and one.fallback) or one for one in found]
 
@@ -162,7 +182,7 @@ class ProjectChecks:
 
         for name in {**before, **after}:
             found.by_kind[name] = checked = await run(before.get(name), after.get(name))
-            if self.by_model and _had_no_tests(checked):
+            if self.is_by_model(name) and _had_no_tests(checked):
                 checked.old_command, checked.before = None, NO_TESTS
             if rejection := await checked.regression(self._confirmed[name], repeat=len(tasks) < 2):
                 found.rejections[name] = rejection

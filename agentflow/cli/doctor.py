@@ -157,7 +157,9 @@ def _tests(config: Config, found: dict[str, str], *, mend: bool) -> str:
         outcome = "passes" if result.green else "times out" if result.timed_out else "fails"
         lines.append(f"{name}It {outcome}: {describe_counts(result.counts)}.")
     lines += [f"{one.cause} {one.error}".strip() for one in baseline.problems]
-    if any(problem.fatal for problem in baseline.problems):
+    if baseline.decided:
+        lines += filter(None, [baseline.decided.note])
+    elif any(problem.fatal for problem in baseline.problems):
         raise AgentflowError("\n".join(lines), CURE, code="setup_failed")
     if not lines:
         raise _Caveat(*_NO_TESTS)

@@ -97,12 +97,15 @@ class SetupDecided(Event):
 
     setup: str = ""
     check: str = ""
+    replaces: tuple[str, ...] = ()  # The kinds of detected checks whose place `check` takes.
+    beside: tuple[str, ...] = ()  # The commands of those that stay.
     note: str = ""  # The model's own words.
     remembered: bool = False  # An earlier run found the commands.
 
     @property
     def settings(self) -> dict[str, str]:
-        return {key: line for key, line in (("setup", self.setup), ("check", self.check)) if line}
+        check = " && ".join([*self.beside, self.check]) if self.check else ""
+        return {key: line for key, line in (("setup", self.setup), ("check", check)) if line}
 
 
 @dataclass(kw_only=True)

@@ -46,6 +46,10 @@ class CheckResult:
         return [name for name, test in (self.tests or {}).items() if test.status == "failed"]
 
     @property
+    def passing(self) -> list[str]:
+        return [name for name, test in (self.tests or {}).items() if test.status == "passed"]
+
+    @property
     def green(self) -> bool:
         """Having no tests is no failure, though some runners exit with one."""
         return self.passed or self.no_tests
@@ -59,7 +63,11 @@ class CheckResult:
 
     @property
     def some_test_passed(self) -> bool:
-        return any(test.status == "passed" for test in (self.tests or {}).values())
+        return bool(self.passing)
+
+    @property
+    def shows_a_pass(self) -> bool:
+        return self.passed if self.tests is None else self.some_test_passed
 
 
 @dataclass(frozen=True)

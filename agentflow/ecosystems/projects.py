@@ -17,7 +17,7 @@ _NOT_OWN_CODE = re.compile(
 )
 # A manifest in one of these serves the project around it.
 _SUPPORT = re.compile(
-    r"(^|/)_*((\w+[-_])?(tests?|e2e)|specs?|docs?|website|bench(es|marks?)?|fuzz)_*/", re.I
+    r"(^|/)_*((\w+[-_])?(tests?|e2e)|specs?|docs?|bench(es|marks?)?|fuzz)_*/", re.I
 )
 _SUBMODULE = re.compile(r"^\s*path\s*=\s*(.*\S)", re.M)
 

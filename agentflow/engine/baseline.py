@@ -1,11 +1,13 @@
 """Runs the checks on the commit that the work starts from, and has a model mend their set-up."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentflow.agents.external import ExternalAgent
-from agentflow.checks.detect import files_at, joined
-from agentflow.checks.diagnosis import CURE, Problem, diagnose
+from agentflow.checks.detect import files_at
+from agentflow.checks.diagnosis import CURE, Problem, diagnose, named_as_tests
+from agentflow.checks.folders import folder_of
+from agentflow.checks.found_check import replaced_checks
 from agentflow.checks.project import ProjectChecks
 from agentflow.checks.setup.remembered import RememberedSetup
 from agentflow.core import events as ev
@@ -13,8 +15,8 @@ from agentflow.core.errors import TaskFailed
 from agentflow.core.protocols import Middleware, Model
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
-from agentflow.planner.setup_conversation import SetupConversation
-from agentflow.prompts import render
+from agentflow.ecosystems.files import ProjectFiles
+from agentflow.planner.setup_conversation import SetupConversation, Trial
 from agentflow.settings.config import Config
 
 _WORDS_CHARS = 1_500
@@ -37,15 +39,19 @@ class Baseline:
     async def problems(self) -> list[Problem]:
         results = await self.checks.results(self.checks.base, "baseline")
         files = await in_thread(files_at, self.checks.runner.repo, self.checks.base)
-        return await in_thread(diagnose, results, files)
+        problems = await in_thread(diagnose, results, files)
+        for command, result in results.items() if not problems else ():
+            has_tests = result.tests is None and named_as_tests(files.inside(folder_of(command)[0]))
+            if has_tests and await self.checks.ignores_the_tests(command, result):
+                cause = f"`{command}` passes without running the tests."
+                problems.append(Problem(cause, result.output, some_passed=True))
+        return problems
 
-    async def mend(self, model: Model | ExternalAgent, problems: list[Problem]) -> None:
+    async def mend(self, model: Model | ExternalAgent, problems: list[Problem]) -> ev.SetupDecided:
         """Raise TaskFailed if there is no way to run the tests, and the work is not the cure."""
         checks, runner = self.checks, self.checks.runner
-        before, detected = (
-            await checks.result(checks.base, "baseline"),
-            joined(await checks.at(checks.base)),
-        )
+        before = await checks.results(checks.base, "baseline")
+        files = await in_thread(files_at, runner.repo, checks.base)
         cause = " ".join(problem.cause for problem in problems)
         self.emit(ev.Remark(text=f"{cause} An agent is looking for a way to run the tests."))
         conversation = SetupConversation(
@@ -53,35 +59,46 @@ class Baseline:
             runner=runner,
             run=self.run,
             commit=checks.base,
-            files=await in_thread(files_at, runner.repo, checks.base),
-            passing=(before.counts or {}).get("passed", 0),
+            files=files,
+            before=before,
             middleware=self.middleware,
             emit=self.emit,
         )
-        conclusion = await conversation.hold(
-            model,
-            problems,
-            goal=self.goal or render("setup.no_goal"),
-            setup="\n".join(before.setup_commands) or render("setup.none"),
-            check=detected.command if detected else render("setup.none"),
-        )
-        words = clip(conclusion.words, _WORDS_CHARS)
-        if conclusion.commands:
-            setup, check = conclusion.commands
-            is_detected = detected and check == detected.command and not checks.pinned
-            decided = ev.SetupDecided(setup=setup, check="" if is_detected else check, note=words)
+        conclusion = await conversation.hold(model, problems, self.goal)
+        words, tried = clip(conclusion.words, _WORDS_CHARS), conclusion.adopted
+        # Tests that run, but all fail for want of a service, are no way forward.
+        if tried and (conclusion.go_on is not False or tried.result.shows_a_pass):
+            decided = replace(await self._decide(tried, files), note=words)
             await in_thread(RememberedSetup(runner.repo, checks.base).save, decided)
         elif stopping := next(filter(_stops(conclusion.go_on), problems), None):
-            raise TaskFailed(
-                " ".join(filter(None, [stopping.cause, stopping.error, words])),
-                CURE,
-                code="setup_failed",
-            )
+            parts = filter(None, [stopping.cause, stopping.error, words])
+            reason = " ".join(f"{part.rstrip('.')}." for part in parts)
+            raise TaskFailed(reason, CURE, code="setup_failed")
         else:
-            pinned = checks.pinned.command if checks.pinned and checks.is_found else ""
-            decided = ev.SetupDecided(setup=runner.setup, check=pinned, note=words)
+            known = checks.found or ev.SetupDecided(setup=runner.setup)
+            decided = ev.SetupDecided(setup=known.setup, check=known.check, note=words)
+            decided.replaces, decided.beside = known.replaces, known.beside
         checks.adopt(decided)
         self.emit(decided)
+        return decided
+
+    async def _decide(self, tried: Trial, files: ProjectFiles) -> ev.SetupDecided:
+        """A detected check stays, unless the found one is seen to run its tests."""
+        runner, base = self.checks.runner, self.checks.base
+        runner.use_setup(tried.setup)
+        detected = {
+            check: await runner.result(base, check.command, "baseline")
+            for check in await self.checks.detected(base)
+        }
+        replaced = replaced_checks(tried.check, tried.result, detected, files)
+        if replaced is None:
+            return ev.SetupDecided(setup=tried.setup)
+        return ev.SetupDecided(
+            setup=tried.setup,
+            check=tried.check,
+            replaces=tuple(check.kind for check in replaced),
+            beside=tuple(check.command for check in detected if check not in replaced),
+        )
 
 
 def _stops(go_on: bool | None) -> Callable[[Problem], bool]:

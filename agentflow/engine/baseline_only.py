@@ -8,7 +8,7 @@ from agentflow.checks.detect import CheckCommand, joined
 from agentflow.checks.diagnosis import Problem
 from agentflow.checks.local import local_checks
 from agentflow.checks.setup.remembered import RememberedSetup
-from agentflow.core.events import Emit
+from agentflow.core.events import Emit, SetupDecided
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.threads import in_thread
 from agentflow.engine.baseline import Baseline, may_find_setup
@@ -23,6 +23,7 @@ class BaselineFindings:
     check: CheckCommand | None
     results: dict[str, CheckResult]  # By command.
     problems: list[Problem]
+    decided: SetupDecided | None  # The end of a `setup` conversation that has just been held.
 
 
 async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) -> BaselineFindings:
@@ -34,16 +35,17 @@ async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) ->
             if given := config.settings.check:
                 checks.pin(CheckCommand(given, config.sources["check"]))
             remembered = RememberedSetup(repo, head)
-            if may_find_setup(config) and (decided := await in_thread(remembered.load)):
-                checks.adopt(decided)
-                emit(decided)
+            if may_find_setup(config) and (earlier := await in_thread(remembered.load)):
+                checks.adopt(earlier)
+                emit(earlier)
             await checks.try_own_runners()
             baseline = Baseline(config=config, checks=checks, run=run, goal="", emit=emit)
+            decided = None
             if (problems := await baseline.problems()) and mend and may_find_setup(config):
-                await baseline.mend(supervisor_model(config, models), problems)
+                decided = await baseline.mend(supervisor_model(config, models), problems)
                 problems = await baseline.problems()
             results = await checks.results(head, "baseline")
-            return BaselineFindings(joined(await checks.at(head)), results, problems)
+            return BaselineFindings(joined(await checks.at(head)), results, problems, decided)
     finally:
         await models.close()
         with suppress(OSError):

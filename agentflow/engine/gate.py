@@ -55,14 +55,15 @@ class Gate:
         if given:
             source = self._context.spec.sources["check"]
             self.choose(given, BY_OPTION if source == "option" else source)
-        elif stored and stored.source == BY_SUPERVISOR and not self.checks.pinned:
+        elif stored and stored.source == BY_SUPERVISOR and not self.checks.found:
             self.choose(stored.command, stored.source)
         else:
             self.chosen = joined(await self.checks.at(self.base))
             self._record_check(None if stored else self.chosen)
 
     def choose(self, command: str, source: str) -> None:
-        if not (self.chosen or self.checks.pinned) and self._context.settings.check is not False:
+        is_chosen = self.chosen or (self.checks.found and source == BY_SUPERVISOR)
+        if not is_chosen and self._context.settings.check is not False:
             self.chosen = CheckCommand(command, source)
             self.checks.pin(self.chosen, by_model=source == BY_SUPERVISOR)
             self._record_check(self.chosen)

@@ -26,7 +26,8 @@ _MAX_RUNS = 3  # One formatter's change may give another something to change.
 _DIFF_CHARS = 4_000
 _REFUSED = "the repository's pre-commit hook refuses it"
 _MISSING = re.compile(
-    r"not found|ENOENT|no such file|can(no|')t find|no module named|could not determine executable"
+    r": not found|(command|executable)( \S+)? not found|ENOENT|no such file|no module named"
+    r"|can(no|')t find (module|package|\S+ in PATH)|could not determine executable"
     r"|\bE[A-Z_]*(CACHED|AGAIN)\b|missing packages",
     re.I,
 )

@@ -124,7 +124,7 @@ async def _judge_check(
         return "fails"
     if result.setup_error:
         verdict.caveats.append(f"The set-up failed: {main_error(result.setup_error)}")
-    if gate.checks.by_model and not result.some_test_passed:
+    if gate.checks.is_by_model(kind) and not result.some_test_passed:
         verdict.caveats.append(f"A model chose `{command}`, and it reports no test that passed.")
         return "unknown"
     match found.changes[kind].still_runs:
@@ -141,7 +141,7 @@ async def _judge_check(
     if not result.passed and len(found.by_kind) > 1:
         verdict.caveats.append(f"`{command}` finds no tests, and exits with an error for that.")
         return "unknown"
-    return "passes" if _shows_a_pass(result) else "no tests"
+    return "passes" if result.shows_a_pass else "no tests"
 
 
 def _judge_failure(
@@ -155,7 +155,7 @@ def _judge_failure(
     command, result = checked.new_command, checked.after
     assert command
     ran = any(not test.whole for test in (result.tests or {}).values())
-    passing = any(_shows_a_pass(other.after) for other in found.by_kind.values())
+    passing = any(other.after.shows_a_pass for other in found.by_kind.values())
     if rejection and not result.failing and result.some_test_passed:
         verdict.fail(
             "check_failed", f"The check `{command}` is worse than before: {rejection.reason}."
@@ -182,7 +182,7 @@ async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
     unsound = {*verdict.tests.get("flaky", ()), *verdict.tests.get("rewritten", ())}
     unproven = False
     for kind, checked in found.by_kind.items():
-        if _shows_a_pass(checked.after) and found.changes[kind].still_runs != "no":
+        if checked.after.shows_a_pass and found.changes[kind].still_runs != "no":
             proving = await find_proving_tests(checked)
             verdict.flag("proving", [name for name in proving if name not in unsound])
             unproven |= bool((await checked.change()).source)
@@ -209,10 +209,6 @@ async def _own_checks(verdict: Verdict, context: RunContext, gate: Gate, tip: st
 
 def _must_pass(gate: Gate) -> bool:
     return bool(gate.chosen and gate.chosen.source == BY_OPTION)
-
-
-def _shows_a_pass(result: CheckResult) -> bool:
-    return result.passed if result.tests is None else result.some_test_passed
 
 
 def _fails(command: str, result: CheckResult) -> str:

@@ -8,20 +8,23 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from posixpath import dirname
 
 from agentflow.ecosystems.files import ProjectFiles, scan
-from agentflow.ecosystems.generated import Trait, has_marker
+from agentflow.ecosystems.generated import Trait, has_marker, in_dependency
 from agentflow.ecosystems.manifests import INDEX_FILES, is_manifest
 from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.command import ANY_STATUS, Git
 from agentflow.git.files import delete, is_folder
 from agentflow.settings.env_files import is_env_file
+from agentflow.settings.key_files import key_assignments
 
 _PROJECT_FILES = [glob for one in ecosystems() for glob in one.packages.project_files]
+_KEY_FILE_BYTES = 100_000
 
 
 def find_outside_packages(git: Git) -> list[str]:
@@ -47,14 +50,15 @@ def nesting(root: Path, packages: list[str]) -> Path:
     return Path(*root.parts[len(root.parts) - levels :])
 
 
-def copy_outside_packages(root: Path, packages: list[str], worktree: Path, top: Path) -> None:
+def copy_outside_packages(git: Git, packages: list[str], worktree: Path, top: Path) -> None:
     """`top` holds the worktree and the copies."""
     for path in packages:
         copy = Path(os.path.normpath(worktree / path))
         if top in copy.parents:  # The user may have added it since the worktree was made.
             delete(copy)
             with suppress(shutil.Error):  # It names the pipes and unreadable files, at the end.
-                shutil.copytree(root / path, copy, symlinks=True, ignore=_left_out)
+                ignore = partial(_left_out, set(_ignored_keys(git, git.folder / path)))
+                shutil.copytree(git.folder / path, copy, symlinks=True, ignore=ignore)
 
 
 def _versions(git: Git) -> Iterator[ProjectFiles]:
@@ -84,7 +88,18 @@ def _is_package(folder: Path) -> bool:
     return any(fnmatchcase(name, glob) for name in scan(folder, 0).files for glob in _PROJECT_FILES)
 
 
-def _left_out(folder: str, names: list[str]) -> list[str]:
+def _ignored_keys(git: Git, package: Path) -> Iterator[Path]:
+    """Its other ignored files may be its build output, without which it would not load."""
+    listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+    for name in replace(git, folder=package).run(*listing, accept=ANY_STATUS).fields:
+        with suppress(OSError):
+            path = package / name
+            is_small = not in_dependency(name) and path.stat().st_size < _KEY_FILE_BYTES
+            if is_small and any(key_assignments(name, path.read_text("utf-8", "replace"))):
+                yield path
+
+
+def _left_out(keys: set[Path], folder: str, names: list[str]) -> list[str]:
     """Secrets, history and build caches. Installed packages stay, since it may load them."""
 
     def is_left_out(path: Path) -> bool:
@@ -94,6 +109,6 @@ def _left_out(folder: str, names: list[str]) -> list[str]:
             return True
         if is_folder(path):
             return has_marker(path, Trait.ENVIRONMENT | Trait.OUTPUT)
-        return is_env_file(path.name)
+        return is_env_file(path.name) or path in keys
 
     return [name for name in names if is_left_out(Path(folder, name))]

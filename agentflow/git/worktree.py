@@ -71,8 +71,7 @@ class Worktree:
         if not self._create():
             self._reuse()
         self.copy_local_files()
-        root, packages = self.repo.paths.root, self.repo.outside_packages
-        copy_outside_packages(root, packages, self.path, self.paths.top)
+        copy_outside_packages(self.repo.git, self.repo.outside_packages, self.path, self.paths.top)
 
     @os_errors_halt_run()
     def copy_local_files(self) -> None:

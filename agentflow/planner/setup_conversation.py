@@ -1,6 +1,6 @@
 """The `setup` conversation, in which a model looks for commands that run a project's tests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from agentflow.agents.context_window import ContextWindow
 from agentflow.agents.external import ExternalAgent
 from agentflow.agents.reply_tags import extract_tag
 from agentflow.agents.tool_loop import ToolLoop
-from agentflow.checks.diagnosis import Problem, test_files, tests_ran
+from agentflow.checks.diagnosis import Problem, runs_its_tests, tests_ran, with_broken_tests
 from agentflow.checks.runner import CheckRunner
 from agentflow.core.errors import TaskFailed, ToolError
 from agentflow.core.events import SETUP_TASK, Emit
@@ -34,9 +34,16 @@ TRY_SETUP = declare("try_setup", render("setup.tool"), {"setup": "string", "chec
 _CI_FOLDERS = (".github/workflows/", ".circleci/", ".devcontainer/")
 
 
+@dataclass(frozen=True)
+class Trial:
+    setup: str
+    check: str
+    result: CheckResult
+
+
 @dataclass
 class Conclusion:
-    commands: tuple[str, str] | None = None  # The last set-up and check that ran the tests.
+    adopted: Trial | None = None  # The last that ran the tests.
     go_on: bool | None = None  # None if the model did not say.
     words: str = ""
 
@@ -48,7 +55,7 @@ class SetupConversation:
     run: str
     commit: str
     files: ProjectFiles
-    passing: int  # Commands under which fewer tests pass are not adopted.
+    before: Mapping[str, CheckResult]  # The results of the checks so far, by command.
     middleware: Sequence[Middleware]
     emit: Emit
 
@@ -57,9 +64,8 @@ class SetupConversation:
         self._tries = 0
 
     async def hold(
-        self, model: Model | ExternalAgent, problems: list[Problem], **facts: str
+        self, model: Model | ExternalAgent, problems: list[Problem], goal: str
     ) -> Conclusion:
-        """`facts` are the user's request, the set-up and the check."""
         repo, conclusion = self.runner.repo, self._conclusion
         if isinstance(model, ExternalAgent):
             commit = partial(str, self.commit)
@@ -78,7 +84,7 @@ class SetupConversation:
         )
         messages = [
             Message("system", self._system()),
-            Message("user", self._request(problems, facts, window.share(0.15, 8_000))),
+            Message("user", self._request(problems, goal, window.share(0.15, 8_000))),
         ]
         try:
             await self._converse(ToolLoop(window, toolbox, messages), messages)
@@ -97,7 +103,7 @@ class SetupConversation:
             go_on, text = extract_tag("go_on", text)
             conclusion.words = " ".join(blocked or go_on) or text or conclusion.words
             conclusion.go_on = False if blocked else True if go_on else None
-            if conclusion.commands or conclusion.go_on is not None or reminded:
+            if conclusion.adopted or conclusion.go_on is not None or reminded:
                 return
             reminded = True
             loop.refuse(render("setup.conclude"))
@@ -114,7 +120,7 @@ class SetupConversation:
         result = await self.runner.trial(request)
         refusal = await self._refusal(request, result)
         if not refusal:
-            self._conclusion.commands = setup, check
+            self._conclusion.adopted = Trial(setup, check, result)
         text = render(
             "setup.tried",
             output=result.output.rstrip(),
@@ -128,16 +134,24 @@ class SetupConversation:
         """Why the commands are not adopted."""
         if result.setup_error or result.timed_out:
             return render("setup.not_finished")
-        if (result.counts or {}).get("passed", 0) < self.passing:
-            return render("setup.fewer_pass", count=self.passing)
-        if result.tests is None and result.passed:
-            # With only an exit status, a check that passes without the tests has not run them.
-            repo = self.runner.repo
-            nothing, tests = await in_thread(repo.empty_root), test_files(self.files)
-            bare = await in_thread(repo.commit_with, self.commit, nothing, tests, {})
-            if not (await self.runner.trial(replace(request, commit=bare, trial=False))).passed:
-                return ""
-        return "" if tests_ran(result) else render("setup.no_test_ran")
+        working = {c: one for c, one in self.before.items() if runs_its_tests(one, self.files)}
+        passing = sum(len(one.passing) for c, one in self.before.items() if c not in working)
+        if len(result.passing) < passing:
+            return render("setup.fewer_pass", count=passing)
+        if not (tests_ran(result) or await self._reads_the_tests(request, result)):
+            return render("setup.no_test_ran")
+        for command, before in working.items() if request.setup != self.runner.setup else ():
+            after = await self.runner.trial(replace(request, command=command, trial=False))
+            if before.green > after.green or len(after.passing) < len(before.passing):
+                return render("setup.breaks_other", command=command)
+        return ""
+
+    async def _reads_the_tests(self, request: CheckRequest, result: CheckResult) -> bool:
+        """With only an exit status, a check that passes with broken tests has not run them."""
+        if result.tests is not None or not result.passed:
+            return False
+        broken = await in_thread(with_broken_tests, self.runner.repo, self.commit)
+        return not (await self.runner.trial(replace(request, commit=broken, trial=False))).passed
 
     def _system(self) -> str:
         sandbox = self.config.settings.sandbox
@@ -146,9 +160,15 @@ class SetupConversation:
         network = render("setup.closed", hosts=opened) if closed else render("setup.open")
         return render("setup", tries=MAX_TRIES, network=network)
 
-    def _request(self, problems: list[Problem], facts: dict[str, str], room: int) -> str:
+    def _request(self, problems: list[Problem], goal: str, room: int) -> str:
         paths = sorted(self.files.files)
         top = dict.fromkeys("".join(path.partition("/")[:2]) for path in paths)
+        setups = (line for one in self.before.values() for line in one.setup_commands)
+        facts = {
+            "goal": goal or render("setup.no_goal"),
+            "setup": "\n".join(dict.fromkeys(setups)) or render("setup.none"),
+            "check": " && ".join(self.before) or render("setup.none"),
+        }
         return render_sections(
             "setup",
             task=f"Task setup: {' '.join(problem.cause for problem in problems)}",

@@ -126,6 +126,12 @@ def test_a_program_that_is_missing_here_is_named_in_a_warning(repo, when):
     assert (ran.status, "a-missing-linter" in ran.report["warnings"][0]) == ("succeeded", True)
 
 
+def test_a_refusal_that_says_not_found_is_no_missing_program(repo):
+    install_hook(repo, "git diff --cached --quiet || ! echo Copyright header not found.")
+    ran = run_flow(repo, [task("a")], {"a": [write("a", "a"), "Done."]}, max_repairs=0)
+    assert ran.tasks["a"]["code"] == "hook_failed"
+
+
 @pytest.mark.parametrize("place", ["linked", "committed", "in the home folder"])
 def test_a_worker_cannot_switch_it_off(repo, tmp_path, place):
     write_program(repo / "scripts/lint", NO_DEBUG)

@@ -6,9 +6,11 @@ import pytest
 import yaml
 
 from agentflow.core import events as ev
+from tests.engine.test_subfolders import NODE, at
+from tests.support import needs
 from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan
-from tests.support.repos import commit_files, git, make_repo
+from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import Cues, bash, deploy, edit, resume, run_flow, task, write
 
 PYTEST = "python3 -m pytest"
@@ -97,6 +99,8 @@ def test_a_worker_that_started_early_gets_the_set_up_too(tmp_path):
         (try_setup("exit 3"), "the set-up failed"),
         (try_setup("sed -i 's/^from.*/RATE = 2/' shop.py"), "would be committed"),
         (try_setup(f"{GENERATE} && touch conftest.py"), "conftest.py"),
+        (try_setup("", f"sed -i 's/^from.*/RATE = 2/' shop.py && {PYTEST}"), "project's source"),
+        (try_setup("", "test -e test_shop.py"), "nothing shows that a test ran"),
     ],
 )
 def test_commands_that_cheat_are_not_adopted(shop, pair, why):
@@ -157,6 +161,53 @@ def test_a_check_that_leaves_out_passing_tests_is_not_adopted(shop):
     assert ran.report["tests"]["already_failing"] == ["test_shop.py"]
 
 
+def test_tests_that_all_fail_for_want_of_a_service_are_no_way(tmp_path):
+    files = {"test_db.py": "import os\ndef test_db():\n    assert os.environ['DATABASE_URL']\n"}
+    repo = make_repo(tmp_path / "db", {**QUICK_PYTEST, **files})
+    ran = deploy(repo, {**WORK, "setup": [try_setup(""), "<blocked>It needs Postgres.</blocked>"]})
+    assert (ran.report["code"], ran.commits()) == ("setup_failed", [])
+    assert "It needs Postgres." in ran.report["reason"]
+
+
+def test_a_detected_check_that_now_works_stays_and_runs_new_tests(shop):
+    worker = [write("test_new.py", "def test_new():\n    assert 0\n"), "Done."]
+    found = [try_setup(GENERATE, f"{PYTEST} test_shop.py"), "Generated."]
+    ran = deploy(shop, {**WORK, "a": worker, "setup": found}, max_repairs=0)
+    assert (ran.statuses, ran.report["found_settings"]) == ({"a": "failed"}, {"setup": GENERATE})
+
+
+class TestBesideAnotherProject:
+    CHECK = f"(cd backend && {GENERATE} && {PYTEST})"
+    BREAKS = (write("frontend/page.js", "exports.answer = 2;\n"), "Done.")
+
+    @pytest.fixture
+    def repo(self, tmp_path):
+        needs.program("npm")
+        return make_repo(tmp_path / "both", at("backend", SHOP) | at("frontend", NODE))
+
+    def test_the_other_is_still_checked_and_offered(self, repo):
+        script = {**WORK, "a": [*self.BREAKS], "setup": [try_setup("", self.CHECK), "Generated."]}
+        ran = deploy(repo, script, max_repairs=0)
+        assert ran.statuses == {"a": "failed"}
+        assert ran.report["found_settings"] == {
+            "check": f"(cd frontend && npm test) && {self.CHECK}"
+        }
+
+    def test_what_was_found_in_one_folder_does_not_hide_the_other(self, repo):
+        found = [try_setup("", self.CHECK), "Generated."]
+        work = [write("backend/a.txt", "a"), "Done."]
+        assert deploy(repo / "backend", {**WORK, "a": work, "setup": found}).report["verified"]
+        ran = deploy(repo / "frontend", {**WORK, "a": [*self.BREAKS]}, max_repairs=0)
+        assert (ran.statuses, ran.asked("setup")) == ({"a": "failed"}, [])
+
+    def test_a_set_up_that_breaks_the_other_is_not_adopted(self, repo):
+        commit_files(repo, {"frontend/.gitignore": "/node_modules/\n"})
+        programs = "frontend/node_modules/.bin"
+        spoils = f"mkdir -p {programs} && ln -s /bin/false {programs}/node"
+        ran = deploy(repo, {**WORK, "setup": [try_setup(spoils, self.CHECK), "Generated."]})
+        assert "`(cd frontend && npm test)` worked before" in ran.asked("setup")[1].last
+
+
 @pytest.mark.parametrize(
     "settings", [{"setup": "true"}, {"setup": False}, {"check": PYTEST}, {"check": False}]
 )
@@ -167,6 +218,35 @@ def test_it_does_not_start_where_the_user_has_decided(shop, settings):
 def test_it_does_not_start_for_tests_that_are_only_red(tmp_path):
     repo = make_repo(tmp_path / "red", {"test_a.py": "def test_a():\n    assert 1 == 2\n"})
     assert deploy(repo, WORK).asked("setup") == []
+
+
+def test_it_does_not_start_for_a_book_about_tests(tmp_path):
+    repo = make_repo(
+        tmp_path / "book", dict.fromkeys(["tests.tex", "api-spec.adoc", "test.css"], "")
+    )
+    assert deploy(repo, WORK).asked("setup") == []
+
+
+def test_it_starts_for_a_check_that_passes_without_running_the_tests(tmp_path):
+    needs.program("npm")
+    files = {**NODE, "package.json": json.dumps({"scripts": {"test": "echo later"}})}
+    worker = [write("page.js", "exports.answer = 2;\n"), "Done."]
+    script = {**WORK, "a": worker, "setup": [try_setup("", "node --test"), "It was a stub."]}
+    assert deploy(make_repo(tmp_path / "page", files), script, max_repairs=0).statuses == {
+        "a": "failed"
+    }
+
+
+@pytest.mark.parametrize(
+    "runner",
+    [{"Makefile": f"test:\n\t{PYTEST}\n"}, {"runtests.py": "print('usage: give pytest a suite')"}],
+)
+def test_an_own_runner_that_passes_without_the_tests_gives_way_with_no_agent(tmp_path, runner):
+    test = "import shop\ndef test_one():\n    assert shop.ONE == 1\n"
+    files = {"shop.py": "ONE = 1\n", "test/test_shop.py": test, **QUICK_PYTEST, **runner}
+    script = {**WORK, "a": [write("shop.py", "ONE = 2\n"), "Done."]}
+    ran = deploy(make_repo(tmp_path / "shop", files), script, max_repairs=0)
+    assert (ran.tasks["a"]["code"], ran.asked("setup")) == ("tests_broken", [])
 
 
 def test_a_flow_has_it_only_if_it_has_an_agent(shop):
@@ -212,3 +292,11 @@ def test_doctor_finds_the_way_with_no_task(shop):
     assert yaml.safe_load(done.stdout.partition("agentflow.yaml:")[2]) == {"setup": GENERATE}
     assert deploy(shop, WORK).asked("setup") == []
     assert git(shop, "worktree", "list").count("\n") == 0
+
+
+def test_doctor_passes_on_the_agents_words_where_a_run_would_go_on(shop):
+    script = {None: ["OK"], "setup": ["<go_on>The table is still to be written.</go_on>"]}
+    with ModelServer(by_task(script)) as server:
+        done = agentflow(shop, "doctor", env=server.env)
+    assert done.returncode == 0
+    assert "still to be written" in " ".join(done.stdout.split())

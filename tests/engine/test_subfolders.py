@@ -72,6 +72,15 @@ def test_a_project_that_the_top_tests_is_not_checked_twice():
     assert commands(files) == ["make test", CHECKS[0]]
 
 
+def test_a_folder_of_tests_does_not_hide_a_project_of_its_name():
+    top = {"package.json": '{"scripts": {"test": "node --test test/api/"}}'}
+    assert commands(top | at("api", PYTHON)) == ["npm test", f"(cd api && {PYTEST})"]
+
+
+def test_a_website_with_tests_is_a_project():
+    assert commands(at("website", NODE)) == ["(cd website && npm test)"]
+
+
 def test_members_are_checked_with_the_workspaces_manager_unless_its_top_has_a_check():
     files = at("apps/a", NODE) | {"package.json": '{"workspaces": ["apps/*"]}', "yarn.lock": ""}
     assert commands(files) == ["(cd apps/a && yarn test)"]
@@ -139,6 +148,9 @@ def test_a_run_that_starts_in_a_project_means_that_one(tmp_path):
     script["a"] = [edit("apps/api/api.py", "1", "2"), "Done."]
     strayed = deploy(repo / "apps/web", script, max_repairs=0)
     assert strayed.tasks["a"]["code"] == "tests_broken"
+
+    script["a"] = [write("shared/limits.py", ""), "Done."]
+    assert len(deploy(repo / "apps/web", script).report["checks"]) == 2
 
 
 @pytest.mark.slow

@@ -57,6 +57,14 @@ def test_the_package_resolves_without_its_secrets_and_cannot_be_changed(app, bac
     assert ran.files() == ["a.txt", "package.json"]
 
 
+def test_its_ignored_keys_stay_behind_and_its_ignored_build_comes(tmp_path):
+    kit = make_repo(tmp_path / "kit", {"package.json": manifest("kit"), ".gitignore": "/local/\n"})
+    write_files(kit, {"local/login.json": '{"password": "hunter2hunter2"}', "local/built.js": ""})
+    app = make_repo(tmp_path / "app", {"package.json": manifest("app", kit="../kit")})
+    ran = run_flow(app, [task("a")], {"a": [bash("ls ../kit/local"), "Done."]}, setup=False)
+    assert ran.asked("a")[1].last.startswith("built.js\n[Exit")
+
+
 def test_a_folder_that_is_no_package_or_that_a_worker_names_stays_closed(app):
     commit_files(app, {"package.json": manifest("app", kit="../kit", notes="../notes")})
     added = manifest("app", kit="../kit", other="../other")

@@ -24,11 +24,18 @@ class RememberedSetup:
         with suppress(OSError, ValueError, LookupError, TypeError):
             found = json.loads((self.repo.paths.project / "setup.json").read_bytes())
             if found["manifests"] == self._digest():
-                return SetupDecided(setup=found["setup"], check=found["check"], remembered=True)
+                return SetupDecided(
+                    setup=found["setup"],
+                    check=found["check"],
+                    replaces=tuple(found["replaces"]),
+                    beside=tuple(found["beside"]),
+                    remembered=True,
+                )
         return None
 
     def save(self, decided: SetupDecided) -> None:
-        fields = {"manifests": self._digest(), "setup": decided.setup, "check": decided.check}
+        fields = {name: getattr(decided, name) for name in ("setup", "check", "replaces", "beside")}
+        fields["manifests"] = self._digest()
         self.repo.paths.project.mkdir(parents=True, exist_ok=True)
         replace_text(self.repo.paths.project / "setup.json", json.dumps(fields))
 

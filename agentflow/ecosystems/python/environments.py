@@ -122,7 +122,7 @@ def _lines(
         setting = ini.get(match[1], {}).get(match[2], "") if depth else ""
         return "\n".join(_lines(setting, ini, factors, depth - 1))
 
-    found = []
+    found: list[str] = []
     for line in re.sub(r"\s#.*", "", text).replace("\\\n", " ").splitlines():
         condition = _CONDITION.fullmatch(line.strip())
         if not condition or any(
