@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from posixpath import basename
 
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
+from agentflow.checks.folders import folder_of
 from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
@@ -47,7 +48,14 @@ class Problem:
 
 def diagnose(results: Mapping[str, CheckResult], files: ProjectFiles) -> list[Problem]:
     """`results` are by command. A check that is merely red or slow is no problem."""
-    problems = [found for each in results.items() if (found := _problem(*each, files))]
+    problems, some_passed = [], any(result.shows_a_pass for result in results.values())
+    for command, result in results.items():
+        if problem := _problem(command, result, files):
+            # A project in a subfolder that cannot run here does not stop work on the others.
+            is_aside = some_passed and folder_of(command)[0]
+            problems.append(
+                replace(problem, fatal=False, some_passed=True) if is_aside else problem
+            )
     none_found = not problems and all(result.no_tests for result in results.values())
     if none_found and (tests := named_as_tests(files)):
         cause = f"No command was found that runs these tests: {listing(tests, 5)}."

@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from agentflow.checks.detect import CheckCommand, find_checks
 from agentflow.checks.diagnosis import tests_ran, with_broken_tests
+from agentflow.checks.folders import folder_of
 from agentflow.checks.old_tests import TestChanges, find_changed_tests
 from agentflow.checks.regression import CheckedChange
 from agentflow.checks.runner import NO_TESTS, CheckRunner
@@ -53,6 +54,18 @@ class Comparisons:
     def old_tests_output(self) -> str:
         return "\n\n".join(changes.evidence for changes in self.changes.values())
 
+    async def is_out_of_reach(self, kind: str) -> bool:
+        """Whether it is an untouched project whose tests cannot run here, though others' can."""
+        checked = self.by_kind[kind]
+        folder = folder_of(checked.new_command or "")[0]
+        results = checked.before, checked.after
+        if not folder or kind in self.rejections or any(r.green or r.shows_a_pass for r in results):
+            return False
+        repo = checked.runner.repo
+        changed = await in_thread(repo.changed_files, checked.old_commit, checked.new_commit)
+        others_pass = any(other.after.shows_a_pass for other in self.by_kind.values())
+        return others_pass and not any(is_inside(path, folder) for path in changed)
+
     async def changed_tests(self) -> list[ChangedTest]:
         for kind in self.by_kind.keys() - self.changes.keys():
             own, names = basename(kind), set(map(basename, self.by_kind))
@@ -75,7 +88,7 @@ class ProjectChecks:
         self.by_model = False  # A model chose the pinned check.
         self.runner = runner
         self.base = base
-        self._fallen_back: set[str] = set()  # The kinds whose own runner does not work on the base.
+        self._falls_back: dict[str, bool] = {}  # By kind, once that is known.
         self._enabled = enabled
         self._kinds: frozenset[str] = frozenset()
         self._by_task_runner: bool | None = None  # The first tree that is seen decides this.
@@ -97,20 +110,31 @@ class ProjectChecks:
         if self.found and self.by_model:  # The supervisor's check was only a guess.
             self.pinned, self.by_model = None, False
 
-    async def try_own_runners(self) -> None:
-        """Give up a project's own runner if, on the base, it does not get as far as the tests."""
-        for check in await self.at(self.base):
-            if check.fallback:
-                result = await self.runner.result(self.base, check.command, "baseline")
-                fails_early = not (result.passed or result.timed_out or tests_ran(result))
-                if fails_early or await self.ignores_the_tests(check.command, result):
-                    self._fallen_back.add(check.kind)
+    async def try_own_runners(self, commit: str | None = None) -> None:
+        """Give up a project's own runner if only the guess gets as far as the tests.
 
-    async def ignores_the_tests(self, command: str, result: CheckResult) -> bool:
+        The first commit on which either does so decides. That is usually the base.
+        """
+        commit, runner = commit or self.base, self.runner
+        kind: CheckKind = "baseline" if commit == self.base else "merge"
+        for check in await self.at(commit):
+            if check.fallback and check.kind not in self._falls_back:
+                own = await runner.result(commit, check.command, kind)
+                if own.passed or own.timed_out or tests_ran(own):
+                    self._falls_back[check.kind] = await self.ignores_the_tests(
+                        commit, check.command
+                    )
+                    continue
+                guess = await runner.result(commit, check.fallback.command, kind)
+                if guess.passed or tests_ran(guess):
+                    self._falls_back[check.kind] = True
+
+    async def ignores_the_tests(self, commit: str, command: str) -> bool:
         """A command that passes may only print its usage, or be a Make rule named like a folder."""
+        result = await self.runner.result(commit, command, "baseline")
         if not result.passed or tests_ran(result):
             return False
-        broken = await in_thread(with_broken_tests, self.runner.repo, self.base)
+        broken = await in_thread(with_broken_tests, self.runner.repo, commit)
         return (await self.runner.result(broken, command, "baseline")).passed
 
     async def at(self, commit: str) -> list[CheckCommand]:
@@ -138,7 +162,7 @@ class ProjectChecks:
                 untouched = [c for c in apart if not any(is_inside(p, c.folder) for p in changed)]
                 found = [check for check in found if check not in untouched]
         self._kinds |= {check.kind for check in found}
-        return [(one.kind in self._fallen_back and one.fallback) or one for one in found]
+        return [(self._falls_back.get(one.kind) and one.fallback) or one for one in found]
 
     async def results(self, commit: str, kind: CheckKind) -> dict[str, CheckResult]:
         """The result of each check, by its command."""
@@ -168,6 +192,7 @@ class ProjectChecks:
             return self._accepted[key]
         found = Comparisons()
         await self.at(old)
+        await self.try_own_runners(new)
         after = {check.kind: check.command for check in await self.at(new)}
         # The old tree is asked again, since the new one may have added a kind that both have.
         before = {check.kind: check.command for check in await self.at(old)}

@@ -42,10 +42,15 @@ class Baseline:
         problems = await in_thread(diagnose, results, files)
         for command, result in results.items() if not problems else ():
             has_tests = result.tests is None and named_as_tests(files.inside(folder_of(command)[0]))
-            if has_tests and await self.checks.ignores_the_tests(command, result):
+            if has_tests and await self.checks.ignores_the_tests(self.checks.base, command):
                 cause = f"`{command}` passes without running the tests."
                 problems.append(Problem(cause, result.output, some_passed=True))
         return problems
+
+    async def were_given_up(self, problems: list[Problem]) -> bool:
+        """Whether an earlier conversation found no way, and work went on with the other tests."""
+        known = await in_thread(RememberedSetup(self.checks.runner.repo, self.checks.base).unmended)
+        return all(problem.some_passed and problem.cause in known for problem in problems)
 
     async def mend(self, model: Model | ExternalAgent, problems: list[Problem]) -> ev.SetupDecided:
         """Raise TaskFailed if there is no way to run the tests, and the work is not the cure."""
@@ -66,10 +71,11 @@ class Baseline:
         )
         conclusion = await conversation.hold(model, problems, self.goal)
         words, tried = clip(conclusion.words, _WORDS_CHARS), conclusion.adopted
+        remembered = RememberedSetup(runner.repo, checks.base)
         # Tests that run, but all fail for want of a service, are no way forward.
         if tried and (conclusion.go_on is not False or tried.result.shows_a_pass):
             decided = replace(await self._decide(tried, files), note=words)
-            await in_thread(RememberedSetup(runner.repo, checks.base).save, decided)
+            await in_thread(remembered.save, decided)
         elif stopping := next(filter(_stops(conclusion.go_on), problems), None):
             parts = filter(None, [stopping.cause, stopping.error, words])
             reason = " ".join(f"{part.rstrip('.')}." for part in parts)
@@ -78,6 +84,8 @@ class Baseline:
             known = checks.found or ev.SetupDecided(setup=runner.setup)
             decided = ev.SetupDecided(setup=known.setup, check=known.check, note=words)
             decided.replaces, decided.beside = known.replaces, known.beside
+            if conclusion.go_on is False:
+                await in_thread(remembered.save_unmended, [one.cause for one in problems])
         checks.adopt(decided)
         self.emit(decided)
         return decided

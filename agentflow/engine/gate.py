@@ -114,7 +114,9 @@ class Gate:
             emit=context.emit,
             middleware=context.middleware,
         )
-        if (problems := await baseline.problems()) and (model := context.setup_model()):
+        if not (problems := await baseline.problems()) or await baseline.were_given_up(problems):
+            return
+        if model := context.setup_model():
             context.setup_settled.clear()
             await baseline.mend(model, problems)
             context.setup_settled.set()

@@ -29,12 +29,14 @@ async def check_merge(
             checks.pin(CheckCommand(state.check.command, BY_SUPERVISOR), by_model=True)
         await checks.try_own_runners()
         found = await checks.compare(ours, merged, "merge")
-    return found.rejection or _untested(found)
+    return found.rejection or await _untested(found)
 
 
-def _untested(found: Comparisons) -> Rejection | None:
+async def _untested(found: Comparisons) -> Rejection | None:
     """Where both commits fail before any test passes, a comparison shows nothing."""
-    for checked in found.by_kind.values():
+    for kind, checked in found.by_kind.items():
+        if await found.is_out_of_reach(kind):
+            continue
         after = checked.after
         same = after.some_test_passed and only_old_failures(checked.before, after)
         if not (after.green or same or (after.failing and found.after.some_test_passed)):

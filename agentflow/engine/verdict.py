@@ -119,6 +119,10 @@ async def _judge_check(
     command, result = checked.new_command or checked.old_command or "", checked.after
     if checked.new_command:
         verdict.checks[command] = result
+    if await found.is_out_of_reach(kind):
+        error = main_error(result.setup_error or result.output)
+        verdict.caveats.append(f"No test of `{command}` passes here, or did before: {error}")
+        return "unknown"
     if rejection or not result.green or (_must_pass(gate) and not result.passed):
         _judge_failure(verdict, gate, found, checked, rejection)
         return "fails"

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from agentflow.core import events as ev
-from tests.engine.test_subfolders import NODE, at
+from tests.engine.test_subfolders import NODE, PYTHON, at
 from tests.support import needs
 from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan
@@ -174,6 +174,57 @@ def test_a_detected_check_that_now_works_stays_and_runs_new_tests(shop):
     found = [try_setup(GENERATE, f"{PYTEST} test_shop.py"), "Generated."]
     ran = deploy(shop, {**WORK, "a": worker, "setup": found}, max_repairs=0)
     assert (ran.statuses, ran.report["found_settings"]) == ({"a": "failed"}, {"setup": GENERATE})
+
+
+@pytest.mark.slow
+def test_a_project_that_a_task_adds_is_installed_beside_the_found_set_up(shop):
+    needs.program("npm")
+    manifest = {"scripts": {"test": "node --test"}, "dependencies": {"ms": "2.1.3"}}
+    test = 'require("node:test")("loads", () => require("ms"));\n'
+    files = {"web/package.json": json.dumps(manifest), "web/a.test.js": test}
+    worker = [*(write(*each) for each in files.items()), "Done."]
+    ran = deploy(shop, {**WORK, "a": worker, "setup": FINDS}, max_repairs=0)
+    assert (ran.report["verified"], len(ran.report["checks"])) == (True, 2)
+
+
+def test_a_side_project_that_cannot_run_here_is_named_and_stops_only_work_on_itself(tmp_path):
+    needs.program("npm")
+    side = {**NODE, "package.json": json.dumps({"scripts": {"test": "absent-tool run"}})}
+    repo = make_repo(tmp_path / "repo", PYTHON | at("editor", side))
+    ran = deploy(repo, {**WORK, "setup": ["<blocked>Install absent-tool.</blocked>"]})
+    assert (ran.status, ran.report["verified"]) == ("succeeded", None)
+    assert "absent-tool" in str(ran.report["caveats"])
+    commit_files(repo, {"b.txt": "b"})
+    assert agentflow(repo, "apply").returncode == 0
+
+    ran = deploy(repo, {**WORK, "a": [write("editor/page.js", ""), "Done."]})
+    assert (ran.report["code"], ran.asked("setup")) == ("no_test_passed", [])
+
+
+def test_an_own_runner_stays_where_the_guess_does_no_better(tmp_path):
+    test = "from calc import ONE\ndef test_one():\n    assert ONE == 1\n"
+    files = {
+        "Makefile": f"test:\n\tPYTHONPATH=lib {PYTEST}\n",
+        "test_calc.py": test,
+        **QUICK_PYTEST,
+    }
+    script = {**WORK, "a": [write("lib/calc.py", "ONE = 1\n"), "Done."]}
+    ran = deploy(make_repo(tmp_path / "calc", files), {**script, "setup": ["<go_on>So.</go_on>"]})
+    assert (ran.report["verified"], ran.report["check"]["command"]) == (True, "make test")
+
+
+def test_a_task_may_mend_the_build_that_the_tests_need(tmp_path):
+    needs.program("npm")
+    build = "node --check src/page.js && mkdir -p dist && cp src/page.js dist/"
+    files = {
+        "package.json": json.dumps({"scripts": {"build": build, "test": "node --test"}}),
+        ".gitignore": "dist\n",
+        "src/page.js": "exports.answer = (;\n",
+        "page.test.js": NODE["page.test.js"].replace("./page", "./dist/page"),
+    }
+    worker = [write("src/page.js", NODE["page.js"]), "Done."]
+    script = {**WORK, "a": worker, "setup": ["<go_on>The request mends it.</go_on>"]}
+    assert deploy(make_repo(tmp_path / "page", files), script).report["verified"] is True
 
 
 class TestBesideAnotherProject:

@@ -35,3 +35,10 @@ def test_it_is_used_while_it_is_as_the_user_trusted_it(repo):
     write_files(repo, {".mcp.json": servers(docs="other")})
     assert "docs" not in load_entries(load_config(repo))
     assert load_entries(load_config(repo, confirm=lambda _: True))["docs"].command == "other"
+
+
+def test_an_entry_that_only_another_client_knows_is_turned_off(repo):
+    listed = {"live": {"type": "ws", "url": "ws://live.example.test"}, "docs": {"command": "sh"}}
+    write_files(repo, {".mcp.json": json.dumps({"mcpServers": listed})})
+    entries = load_entries(load_config(repo, confirm=lambda _: True))
+    assert (entries["live"].disabled, entries["docs"].command) == (True, "sh")

@@ -76,7 +76,7 @@ class Setup:
             self._forced |= force
             files, digest = await in_thread(self._scan, given)
             unchanged = digest == self._digest and not force
-            if unchanged and (given or not is_new):
+            if unchanged and (self.config.settings.setup or not is_new):
                 return self._failure
             due, probes = await in_thread(self._needs, files)
             new, self._probes = probes - self._probes, probes | self._probes
@@ -89,7 +89,10 @@ class Setup:
             else:
                 self._failure = None
             self._installed |= set(map(_key, due))
-            commands = [self._adapted(given, files)] if given else await self._commands(files, due)
+            if given:  # A command that was found knows nothing of a project that a task adds.
+                due = [] if self.config.settings.setup else await in_thread(self._added, due)
+            commands = [self._adapted(given, files)] if given and not unchanged else []
+            commands += await self._commands(files, due)
             if not commands:
                 self._digest = digest
                 return self._failure
@@ -117,6 +120,9 @@ class Setup:
         ]
         content = [(path, files.read(path)) for path in (*files.named(*MANIFESTS), *others)]
         return files, hashlib.sha256(repr([given, content]).encode()).hexdigest()
+
+    def _added(self, projects: list[Project]) -> list[Project]:
+        return [project for project in projects if self.base.lacks(project)]
 
     def _steps(self) -> list[tuple[str, str]]:
         return [step for check in sorted(self._checks) for step in by_folder(check)]

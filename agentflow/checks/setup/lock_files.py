@@ -11,6 +11,7 @@ from agentflow.core.threads import in_thread
 from agentflow.ecosystems.base import Ecosystem
 from agentflow.ecosystems.files import ProjectFiles, is_inside
 from agentflow.ecosystems.manifests import MANIFESTS
+from agentflow.ecosystems.projects import Project
 from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.repository import Repository
 
@@ -30,6 +31,11 @@ class BaseManifests:
             for path in {*before.named(*packages.manifests), *now.named(*packages.manifests)}
             if is_inside(path, folder) and basename(path) not in packages.lock_files
         )
+
+    def lacks(self, project: Project) -> bool:
+        names = project.ecosystem.packages.project_files
+        own = (dirname(path) for path in self._files.named(*names))
+        return project.folder not in own and any("/" not in p for p in project.files.named(*names))
 
     @cached_property
     def _files(self) -> ProjectFiles:

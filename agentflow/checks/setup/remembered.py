@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from agentflow.core.events import SetupDecided
 from agentflow.ecosystems.files import ProjectFiles
@@ -21,23 +22,38 @@ class RememberedSetup:
     commit: str
 
     def load(self) -> SetupDecided | None:
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            found = json.loads((self.repo.paths.project / "setup.json").read_bytes())
-            if found["manifests"] == self._digest():
-                return SetupDecided(
-                    setup=found["setup"],
-                    check=found["check"],
-                    replaces=tuple(found["replaces"]),
-                    beside=tuple(found["beside"]),
-                    remembered=True,
-                )
-        return None
+        if not (found := self._read("setup.json")):
+            return None
+        return SetupDecided(
+            setup=found.get("setup", ""),
+            check=found.get("check", ""),
+            replaces=tuple(found.get("replaces", ())),
+            beside=tuple(found.get("beside", ())),
+            remembered=True,
+        )
 
     def save(self, decided: SetupDecided) -> None:
-        fields = {name: getattr(decided, name) for name in ("setup", "check", "replaces", "beside")}
-        fields["manifests"] = self._digest()
+        names = ("setup", "check", "replaces", "beside")
+        self._write("setup.json", {name: getattr(decided, name) for name in names})
+
+    def unmended(self) -> list[str]:
+        """The problems for which no way was found, and in spite of which some tests pass."""
+        return list(self._read("unmended.json").get("causes", ()))
+
+    def save_unmended(self, causes: list[str]) -> None:
+        self._write("unmended.json", {"causes": causes})
+
+    def _read(self, name: str) -> dict[str, Any]:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            found = json.loads((self.repo.paths.project / name).read_bytes())
+            if found["manifests"] == self._digest():
+                return dict(found)
+        return {}
+
+    def _write(self, name: str, fields: dict[str, Any]) -> None:
         self.repo.paths.project.mkdir(parents=True, exist_ok=True)
-        replace_text(self.repo.paths.project / "setup.json", json.dumps(fields))
+        text = json.dumps({**fields, "manifests": self._digest()})
+        replace_text(self.repo.paths.project / name, text)
 
     def _digest(self) -> str:
         ids = self.repo.ls_tree(self.commit)

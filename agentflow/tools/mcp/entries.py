@@ -7,6 +7,7 @@ from typing import Any, Literal, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
 
+from agentflow.core.errors import InputError
 from agentflow.settings.config import Config
 from agentflow.settings.document import Document, Where, closest, dotted, suggest
 from agentflow.settings.files import read_document
@@ -45,14 +46,29 @@ def load_entries(config: Config) -> dict[str, ServerEntry]:
     entries = dict(built_in)
     for document, key in _layers(config):
         for name in document.data[key]:
-            given = _read_fields(document, (key, name))
-            base = entries.get(name) or _with_known_limits(given, built_in)
-            entry = entries[name] = _merge(base, given)
-            if not (entry.command or entry.url or entry.disabled):
-                cure = suggest(name, built_in) if closest(name, built_in) else ""
-                cause = f"The MCP server {name!r} has no `command` or `url`."
-                raise document.error((key, name), cause, cure, code="bad_mcp_entry")
+            try:
+                entries[name] = _read_entry(document, (key, name), entries.get(name), built_in)
+            except InputError as error:
+                if document is not config.shared_mcp:
+                    raise
+                # That file is for other clients too, which may know kinds of server that we do not.
+                entries.setdefault(name, ServerEntry(description=error.cause, disabled=True))
     return entries
+
+
+def _read_entry(
+    document: Document,
+    where: tuple[str, str],
+    earlier: ServerEntry | None,
+    built_in: dict[str, ServerEntry],
+) -> ServerEntry:
+    name, given = where[1], _read_fields(document, where)
+    entry = _merge(earlier or _with_known_limits(given, built_in), given)
+    if not (entry.command or entry.url or entry.disabled):
+        cure = suggest(name, built_in) if closest(name, built_in) else ""
+        cause = f"The MCP server {name!r} has no `command` or `url`."
+        raise document.error(where, cause, cure, code="bad_mcp_entry")
+    return entry
 
 
 def _layers(config: Config) -> Iterator[tuple[Document, str]]:
