@@ -14,7 +14,7 @@ from agentflow.core.outcomes import CheckResult, CommandResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
-from agentflow.ecosystems.registry import is_source
+from agentflow.git.artifacts import is_code
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.prompts import render
@@ -105,5 +105,5 @@ class Checker:
 
 def _edits_to_source(worktree: Worktree) -> CommandResult | None:
     changes = worktree.preview_commit().kept
-    paths = [p for p, change in changes.items() if not change.new and is_source(p)]
+    paths = [p for p, change in changes.items() if not change.new and is_code(p)]
     return CommandResult(1, render("setup.changes_source", paths=listing(paths))) if paths else None

@@ -14,7 +14,8 @@ from agentflow.core.text import listing
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import in_dependency
 from agentflow.ecosystems.projects import is_foreign
-from agentflow.ecosystems.registry import ecosystems, is_source
+from agentflow.ecosystems.registry import ecosystems
+from agentflow.git.artifacts import is_code
 from agentflow.git.repository import Repository
 
 CURE = (
@@ -67,7 +68,7 @@ def named_as_tests(files: ProjectFiles) -> list[str]:
     return [
         path
         for path in _test_files(files)
-        if _TEST_FILE.match(basename(path)) and (is_source(path) or _OTHER_CODE.search(path))
+        if _TEST_FILE.match(basename(path)) and (is_code(path) or _OTHER_CODE.search(path))
     ]
 
 

@@ -111,9 +111,9 @@ class ProjectChecks:
             self.pinned, self.by_model = None, False
 
     async def try_own_runners(self, commit: str | None = None) -> None:
-        """Give up a project's own runner if only the guess gets as far as the tests.
+        """Give up a project's own runner if it does not get to the tests and the guess passes some.
 
-        The first commit on which either does so decides. That is usually the base.
+        The first commit that shows which of them works decides. That is usually the base.
         """
         commit, runner = commit or self.base, self.runner
         kind: CheckKind = "baseline" if commit == self.base else "merge"
@@ -126,7 +126,7 @@ class ProjectChecks:
                     )
                     continue
                 guess = await runner.result(commit, check.fallback.command, kind)
-                if guess.passed or tests_ran(guess):
+                if guess.shows_a_pass:
                     self._falls_back[check.kind] = True
 
     async def ignores_the_tests(self, commit: str, command: str) -> bool:

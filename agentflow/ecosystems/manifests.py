@@ -8,12 +8,17 @@ from agentflow.ecosystems.packages import settings_named
 from agentflow.ecosystems.registry import ecosystems
 
 MANIFESTS = [glob for one in ecosystems() for glob in one.packages.manifests]
+LOCK_FILES = [name for one in ecosystems() for name in one.packages.lock_files]
 INDEX_FILES = [name for one in ecosystems() for name in one.packages.index_files]
 _INDEX_MANIFESTS = [name for one in ecosystems() for name in one.packages.index_manifests]
 
 
 def is_manifest(path: str) -> bool:
     return any(fnmatchcase(basename(path), glob) for glob in MANIFESTS)
+
+
+def is_lock_file(path: str) -> bool:
+    return basename(path) in LOCK_FILES
 
 
 def index_settings(paths: Iterable[str]) -> list[str]:

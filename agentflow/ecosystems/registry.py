@@ -36,10 +36,6 @@ def ecosystem_of(path: str) -> "Ecosystem":
     return _by_suffix().get(splitext(path)[1], ecosystems()[-1])
 
 
-def is_source(path: str) -> bool:
-    return splitext(path)[1] in _by_suffix()
-
-
 def any_of(patterns: Iterable[str], flags: int = 0) -> re.Pattern[str]:
     """Join the ecosystems' regular expressions. An empty one matches nothing."""
     return re.compile("|".join(f"(?:{one})" for one in patterns if one) or "(?!)", flags)

@@ -1,8 +1,8 @@
 """Runs the set-up and the checks with no task, as a run would before its first merge."""
 
+import fcntl
 from contextlib import suppress
 from dataclasses import dataclass
-from secrets import token_hex
 
 from agentflow.checks.detect import CheckCommand, joined
 from agentflow.checks.diagnosis import Problem
@@ -17,6 +17,10 @@ from agentflow.models.registry import ModelRegistry
 from agentflow.planner.conversation import supervisor_model
 from agentflow.settings.config import Config
 
+_RUN = (
+    "doctor"  # It is always the same, so that the worktree of a killed one is removed by the next.
+)
+
 
 @dataclass(frozen=True)
 class BaselineFindings:
@@ -29,8 +33,11 @@ class BaselineFindings:
 async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) -> BaselineFindings:
     """With `mend`, a model is asked where the tests cannot run. Raise TaskFailed if it fails."""
     repo = Repository.open(config.paths, config.environ, config.secrets)
-    run, head, models = f"doctor-{token_hex(4)}", repo.head(), ModelRegistry(config, emit)
+    run, head, models = _RUN, repo.head(), ModelRegistry(config, emit)
+    config.paths.project.mkdir(parents=True, exist_ok=True)
+    lock = (config.paths.project / f"{run}.lock").open("ab")
     try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         async with local_checks(config, repo, run, head, start, emit) as checks:
             if given := config.settings.check:
                 checks.pin(CheckCommand(given, config.sources["check"]))
@@ -50,3 +57,4 @@ async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) ->
         await models.close()
         with suppress(OSError):
             (config.paths.worktrees / run).rmdir()
+        lock.close()

@@ -77,6 +77,9 @@ class Authorship:
         """Record that these files, as they are now, are not the agent's work."""
         self.provided.update({path: signature(root / path) for path in paths})
 
+    def is_provided(self, root: Path, path: str) -> bool:
+        return signature(root / path) == self.provided.get(path)
+
     def names(self, path: str) -> bool:
         """Whether the file was written, or is listed by its own name."""
         return path in self.written or path in self._patterns()
@@ -97,7 +100,7 @@ class Authorship:
         return {
             path
             for path in paths
-            if signature(untracked.root / path) != self.provided.get(path) and path in untracked
+            if not self.is_provided(untracked.root, path) and path in untracked
         }
 
     def _follow_moves(self, untracked: Untracked) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
+from agentflow.ecosystems.manifests import is_lock_file
 from agentflow.git import changes
 from agentflow.git.artifacts import Origin
 from agentflow.git.authorship import Authorship
@@ -30,6 +31,10 @@ class Selector:
     def select(self, parent: str, status: Status, *, hold_large: bool = True) -> Selection:
         selection = changes.select(self.git, self.base, status.changes, self.copied)
         untracked = Untracked(self.git.folder, status, selection)
+        for path in filter(is_lock_file, [*selection.kept]):
+            # A set-up has made it, in a project that keeps none.
+            if self.authorship.is_provided(self.git.folder, path) and selection.kept[path].new:
+                del selection.kept[path]
         ignored = set(status.ignored)
         named = self.authorship.named_work(untracked, self.copied)
         for path in sorted(named | self.authorship.detected_work(untracked)):

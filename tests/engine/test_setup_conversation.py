@@ -92,6 +92,26 @@ def test_a_worker_that_started_early_gets_the_set_up_too(tmp_path):
     assert ran.report["verified"] is True
 
 
+def test_an_early_workers_own_check_waits_for_the_set_up(tmp_path):
+    """The baseline fails once the task's check has begun, and that fails once the agent has."""
+    signals = tmp_path / "shared"
+    signals.mkdir()
+    waits = (
+        f"import os, time\nwhile not os.path.exists('{signals}/checking'):\n    time.sleep(0.05)\n"
+    )
+    repo = make_repo(tmp_path / "shop", {**SHOP, "conftest.py": waits})
+    check = f"touch {signals}/checking; until [ -e {signals}/asked ]; do sleep 0.1; done; {PYTEST}"
+
+    def find(request):
+        (signals / "asked").touch()
+        return try_setup(GENERATE)
+
+    script = {**WORK, "setup": [find, "Generated."]}
+    settings = {"sandbox": {"write": [str(signals)]}, "max_repairs": 0}
+    ran = run_flow(repo, [task("a", check=check)], script, **settings)
+    assert ran.report["verified"] is True
+
+
 @pytest.mark.parametrize(
     ("pair", "why"),
     [

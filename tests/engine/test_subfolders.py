@@ -179,3 +179,21 @@ def test_a_set_up_changes_a_lock_file_only_after_its_manifest(tmp_path, top):
 
     script["a"] = [edit(f"{top}package.json", '{"scripts', '{"name": "a", "scripts'), *script["a"]]
     assert deploy(repo, script, setup=setup).show(lock) == "[]"
+
+
+def test_a_lock_file_that_only_the_set_up_made_is_not_committed(tmp_path):
+    needs.program("npm")
+    repo, setup = make_repo(tmp_path / "repo", NODE), "echo '{}' > package-lock.json"
+    script = {None: [plan(task("a")), "Done."], "a": [bash("touch a.txt"), "Done."]}
+    assert deploy(repo, script, setup=setup).files() == sorted([*NODE, "a.txt"])
+
+    script["a"] = [bash("echo '{\"mine\": 1}' > package-lock.json"), "Done."]
+    assert "package-lock.json" in deploy(repo, script, setup=setup).files()
+
+
+def test_a_lock_file_follows_its_manifest_though_the_worker_runs_no_command(tmp_path):
+    needs.program("npm")
+    worker = [edit("package.json", '{"scripts', '{"name": "renamed", "scripts'), "Done."]
+    repo, setup = make_repo(tmp_path / "repo", LOCKED), "cp package.json package-lock.json"
+    ran = deploy(repo, {None: [plan(task("a")), "Done."], "a": worker}, setup=setup)
+    assert "renamed" in ran.show("package-lock.json")

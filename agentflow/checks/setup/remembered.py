@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from agentflow.checks.detect import files_at
 from agentflow.core.events import SetupDecided
-from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.manifests import MANIFESTS
 from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.repository import Repository
@@ -56,8 +56,7 @@ class RememberedSetup:
         replace_text(self.repo.paths.project / name, text)
 
     def _digest(self) -> str:
-        ids = self.repo.ls_tree(self.commit)
-        files = ProjectFiles(ids, lambda path: self.repo.cat_file(self.commit, path))
+        ids, files = self.repo.ls_tree(self.commit), files_at(self.repo, self.commit)
         others = (path for one in ecosystems() for path in one.packages.other_manifests(files))
         listed = [(path, ids.get(path)) for path in (*files.named(*MANIFESTS), *others)]
         return hashlib.sha256(repr(listed).encode()).hexdigest()

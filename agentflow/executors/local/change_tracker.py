@@ -3,9 +3,11 @@
 import re
 from collections.abc import Container, Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from agentflow.core.errors import ToolError
 from agentflow.core.text import listing
+from agentflow.ecosystems.manifests import LOCK_FILES, is_lock_file, is_manifest
 from agentflow.executors.local.file_notices import FileNotices
 from agentflow.executors.local.uncommitted import UncommittedWork
 from agentflow.git import changes
@@ -139,7 +141,17 @@ class ChangeTracker:
             return {path for path in new if changed_after(self.worktree.path / path, began - 1)}
 
         now, before = self.worktree.preview_commit(), self.selection
-        self._disown(made(now.saved, before.saved), made(now.excluded, before.excluded))
+        locks = {path for path, change in now.kept.items() if change.new and is_lock_file(path)}
+        if locks and any(map(is_manifest, {*now.kept, *self.changed()} - locks)):
+            locks = set()
+        provided = made(now.saved, before.saved) | made(locks, before.kept)
+        self._disown(provided, made(now.excluded, before.excluded))
+
+    def has_changed_locked_manifest(self) -> bool:
+        """Whether a manifest has changed that a lock file in or above its folder may stand for."""
+        folders = {up for path in self.changed() if is_manifest(path) for up in Path(path).parents}
+        root = self.worktree.path
+        return any((root / folder / name).is_file() for folder in folders for name in LOCK_FILES)
 
     @os_errors_halt_run()
     def save_leftovers(self) -> None:

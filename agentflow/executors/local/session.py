@@ -152,6 +152,12 @@ class LocalSession:
             await in_thread(self.tracker.after_setup, began)
         return result
 
+    async def has_new_setup(self) -> bool:
+        """Whether the `setup` conversation has found a command since the run was last asked."""
+        known = self._inbox.setup
+        await self._inbox.sync()
+        return self._inbox.setup != known
+
     def mark_read(self, path: str) -> None:
         self.state.seen.append(path)
 

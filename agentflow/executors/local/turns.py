@@ -30,6 +30,7 @@ async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
         if await session.has_urgent_notices():
             await session.begin_turn("\n\n".join(await session.notices()))
             continue
+        await _update_lock_files(session)
         rejection = await _run_own_check(session, settings, suspects) or _uncommittable(session)
         changed = await in_thread(tracker.changed) if tracker else []
         if tracker and task.files and not changed and not tracker.uncommittable:
@@ -59,6 +60,15 @@ async def _begin_repair(session: LocalSession, rejection: Rejection, max_repairs
     await session.begin_turn(render("repair", reason=reason, evidence=evidence))
 
 
+async def _update_lock_files(session: LocalSession) -> None:
+    """The set-up does that, but a worker that runs no command never starts it."""
+    if not (tracker := session.tracker):
+        return
+    if await in_thread(tracker.has_changed_locked_manifest):
+        await session.install()
+        await session.commit()
+
+
 async def _run_own_check(
     session: LocalSession, settings: Settings, suspects: Suspects
 ) -> Rejection | None:
@@ -82,6 +92,8 @@ async def _run_own_check(
     first = await run_with_events(run, session.emit, start)
     if first.passed:
         return None
+    if await session.has_new_setup():
+        return await _run_own_check(session, settings, suspects)
     if first.timed_out or not (await run_with_events(run, session.emit, replace(start))).passed:
         reason = f"its own check fails (`{command}`)"
         return Rejection(reason, first.output, code="own_check_failed")
