@@ -29,6 +29,7 @@ class OpenAiClient(ChatClient):
             client=object(),  # Otherwise it builds a blocking client, which nothing here calls.
             http_async_client=http_client(self.transport),
             openai_proxy=None,
+            http_socket_options=(),  # Otherwise it warns of any proxy variable, which we do obey.
             max_retries=0,
             stream_usage=True,
             stream_chunk_timeout=None,
