@@ -124,6 +124,7 @@ class SetupConversation:
         text = render(
             "setup.tried",
             output=result.output.rstrip(),
+            outcome="passes" if result.passed else "fails",
             counts=describe_counts(result.counts),
             verdict=refusal or render("setup.adopted"),
             left=MAX_TRIES - self._tries,

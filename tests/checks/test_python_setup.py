@@ -85,6 +85,15 @@ def files_of(files, start="", ending="\n"):
             {"tox.ini": TOX, "ci/pins.txt": "idna", "pyproject.toml": EXTRAS},
             ["-r ci/pins.txt", "-e '.[yaml]' six 'web<5' pytest"],
         ),
+        (
+            {
+                "requirements/tests.txt": "pytest",
+                "requirements/dev.txt": "trio>=0.2\nsphinx\nshop==0",
+                "src/shop/__init__.py": "",
+                "tests/test_a.py": "import shop\ntry:\n    import trio\nexcept ImportError: pass",
+            },
+            ["-r requirements/tests.txt", "'trio>=0.2' pytest"],
+        ),
         ({"requirements/prod.txt": "six"}, ["-r requirements/prod.txt", "pytest"]),
         ({"pyproject.toml": EXTRAS + HATCH}, ["-e '.[yaml]' pytest-mock pytest"]),
         (

@@ -95,6 +95,8 @@ def sync(name: str, project: ProjectFiles, wanted: Sequence[Requirements], *, re
     elif locked:
         update = "{ works pipenv verify || pipenv upgrade; } && " if relock else ""
         install = f"use_pip_index && {update}pipenv sync --dev"
+        if not relock:  # An old lock file may pin what no longer builds.
+            install = f"{{ {install} || pipenv install --dev --skip-lock; }}"
     else:
         install = "use_pip_index && pipenv install --dev --skip-lock"
     if as_it_is and locked and not relock:

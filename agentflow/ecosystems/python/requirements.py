@@ -30,6 +30,7 @@ _WORKFLOWS = (
 )
 _FILE_WORD = re.compile(r"\b(requirements?|requires|reqs)\b|\.(txt|pip|in)$")
 _INCLUDED = re.compile(r"^(?:-r|--requirement)[ =]*(\S+)", re.M)
+_IMPORT = re.compile(r"""(?:^[ \t]*(?:import|from) +|importorskip\(["'])(\w+)""", re.M)
 _LIST = r"""\[(?:"[^"]*"|'[^']*'|[^]"'])*\]"""
 
 
@@ -98,7 +99,30 @@ def for_tests(project: ProjectFiles) -> list[Requirements]:
         for one in lists
         if one.kind == "extra" and one.purpose in ("", "base") and asked & {one.name, "*"}
     ]
+    if more := _imported_by_tests(project, lists, [*for_running(project), *found]):
+        found.append(Requirements("packages", "imported", more))
     return list(dict.fromkeys(found))
+
+
+def _imported_by_tests(
+    project: ProjectFiles, lists: list[Requirements], taken: list[Requirements]
+) -> tuple[str, ...]:
+    """Tests skip themselves without a package that only the `dev` list has."""
+    known = {_module(line) for one in taken for line in one.lines}
+    known |= {part.removesuffix(".py") for path in project.files for part in path.split("/")[:2]}
+    lines = (line for one in lists if one.purpose == "dev" for line in one.lines)
+    if not (others := {_module(line): line for line in lines if _module(line) not in known}):
+        return ()
+    tests = project.text(*project.named("test_*.py", "*_test.py", "conftest.py"))
+    imported = {name.lower() for name in _IMPORT.findall(tests)} - {"pytest"}
+    return tuple(
+        line.removesuffix("\\").strip() for name, line in others.items() if name in imported
+    )
+
+
+def _module(requirement: str) -> str:
+    """A package's module is usually named like it."""
+    return re.split(r"[^\w-]", requirement)[0].lower().replace("-", "_")
 
 
 def for_development(project: ProjectFiles) -> list[Requirements]:
