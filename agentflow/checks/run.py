@@ -57,6 +57,7 @@ async def run_check(
         done, log = await _execute(shell, check, timeout)
         fresh = (await in_thread(_report_times, top, pattern)).items() - earlier.items()
         check.reports = sorted(path for path, _ in fresh)
+        check.exited_ok = done.ok
         result = await in_thread(_read_result, check, done, log)
     output = await _redacted(shell, result.output)
     if result.timed_out:

@@ -28,6 +28,7 @@ class CheckScript:
     # Named pipes to make in `scratch`. After the run, each holds what was written to it.
     pipes: dict[str, bytes] = field(default_factory=dict)
     reports: list[Path] = field(default_factory=list)  # The command's own, after the run.
+    exited_ok: bool = False  # After the run.
 
     def prepend(self, variable: str, value: str, separator: str = " ") -> None:
         """A variable reaches a runner however deep in the command it is started."""

@@ -114,6 +114,6 @@ def test_an_old_test_is_declared_as_it_was():
     old = "add_test(NAME one COMMAND one --strict)\n"
     added = "add_test(NAME two COMMAND two)\n"
     new = f"add_test(NAME one COMMAND one)set_tests_properties(one PROPERTIES WILL_FAIL 1)\n{added}"
-    runner = RunnerFiles("ctest", [])
+    runner = RunnerFiles("ctest", [lambda _: None])
     assert runner.restored("CMakeLists.txt", new, old) == old + added
     assert runner.restored("CMakeLists.txt", old + added, old) == old + added

@@ -243,3 +243,14 @@ async def test_a_scripts_own_options_for_reports_hide_no_results(project, option
     result = await project({**RED, "run.sh": f"{PYTEST} {options}"}).check("sh run.sh")
 
     assert statuses(result) == {ONE: "passed", TWO: "failed", THREE: "failed"}
+
+
+@pytest.mark.parametrize(("status", "expected"), [(0, "passed"), (1, "failed")])
+async def test_a_script_may_expect_unittest_to_fail_on_broken_code(project, status, expected):
+    test = "import os, unittest\nclass T(unittest.TestCase):\n"
+    test += "    def test_it(self): assert not os.getenv('BROKEN')\n"
+    command = f"python3 -m unittest; BROKEN=1 python3 -m unittest; exit {status}"
+
+    result = await project({"test_a.py": test}).check(command)
+
+    assert statuses(result) == {"test_a.py::T::test_it": expected}

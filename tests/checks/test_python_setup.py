@@ -94,6 +94,14 @@ def files_of(files, start="", ending="\n"):
             },
             ["-r requirements/tests.txt", "'trio>=0.2' pytest"],
         ),
+        (
+            {
+                "tox.ini": f"[testenv:py3{sys.version_info.minor}-extra]\ndeps =\n  idna\n  twine",
+                "test_a.py": "def test_a():\n    import idna",
+                "requirements.txt": "six",
+            },
+            ["-r requirements.txt", "idna pytest"],
+        ),
         ({"requirements/prod.txt": "six"}, ["-r requirements/prod.txt", "pytest"]),
         ({"pyproject.toml": EXTRAS + HATCH}, ["-e '.[yaml]' pytest-mock pytest"]),
         (

@@ -35,7 +35,7 @@ async def test_a_rejection_says_what_kind_it_is(repo, results, code):
     async def check(request):
         return PASSES if request.commit == old else next(after)
 
-    checks = ProjectChecks(CheckRunner(repository, check, ignore))
+    checks = ProjectChecks(CheckRunner(repository, check, ignore), old)
     checks.pin(CheckCommand("check", "the settings"))
 
     found = await checks.compare(old, new, "merge", watched={"check": ["a::b"]})

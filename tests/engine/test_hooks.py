@@ -160,7 +160,8 @@ def node_project(repo, tools, **more):
     write_files(repo, {"package.json": json.dumps(manifest)})
     git(repo, "add", "-A")
     git(repo, "commit", "-qm", "Add the tools")
-    run(repo, "npm", "install", "--silent", "--no-audit", "--no-fund")
+    # Husky 4 installs no hook where CI is set.
+    run(repo, "npm", "install", "--silent", "--no-audit", "--no-fund", env={"CI": ""})
 
 
 def commit_past_the_hook(repo):

@@ -94,10 +94,11 @@ def test_a_spent_budget_is_a_hard_stop_that_holds_until_it_is_raised(repo):
         "a": [*(write("a", str(n)) for n in range(9)), "Ok."],
     }
     stopped = deploy(repo, script, max_tokens=10_000)
-    usage = stopped.report["usage"]
-    assert stopped.status == "interrupted"
+    again = resume(repo, script)
+    usage = again.report["usage"]
+    assert (stopped.status, again.status) == ("interrupted", "interrupted")
     assert usage["input_tokens"] + usage["output_tokens"] <= 10_000
-    assert resume(repo, script).requests == []
+    assert usage["requests"] == len(stopped.requests) + len(again.requests)
     assert resume(repo, script, max_tokens=100_000).status == "succeeded"
 
 

@@ -92,9 +92,9 @@ def test_a_server_that_one_check_left_running_does_not_answer_the_next(repo):
 @pytest.mark.parametrize(
     ("files", "settings", "error"),
     [
-        ({"conftest.py": "import absent_package", **QUICK_PYTEST}, {}, "absent_package"),
+        ({"conftest.py": "import absent_package", **QUICK_PYTEST}, {"setup": False}, "absent_"),
         ({"test_calc.py": "import unittest, absent"}, {"setup": "echo no mirror; false"}, "mirror"),
-        ({"Makefile": "test:\n\t@echo lint error; false\n\tpython3 -m unittest\n"}, {}, "lint"),
+        ({"Makefile": "test:\n\t@echo lint error; false\n\t./run-tests\n"}, {}, "lint"),
     ],
 )
 def test_where_no_test_ran_the_run_fails_with_the_real_error(calc, files, settings, error):

@@ -40,6 +40,10 @@ class Environment:
     variables: dict[str, str]
     commands: list[str]
 
+    @property
+    def is_for_our_python(self) -> bool:
+        return _PYTHON in self.name.split("-")
+
 
 def environments(project: ProjectFiles) -> list[Environment]:
     """An environment that the tool runs by default is named `test`, if it runs tests."""

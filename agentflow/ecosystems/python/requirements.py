@@ -107,10 +107,12 @@ def for_tests(project: ProjectFiles) -> list[Requirements]:
 def _imported_by_tests(
     project: ProjectFiles, lists: list[Requirements], taken: list[Requirements]
 ) -> tuple[str, ...]:
-    """Tests skip themselves without a package that only the `dev` list has."""
+    """Tests skip themselves without a package that only `dev` or a fuller environment lists."""
     known = {_module(line) for one in taken for line in one.lines}
     known |= {part.removesuffix(".py") for path in project.files for part in path.split("/")[:2]}
-    lines = (line for one in lists if one.purpose == "dev" for line in one.lines)
+    fuller = (one.packages for one in environments(project) if one.is_for_our_python)
+    lines = [line for packages in fuller for line in packages if not re.search("[{/]", line)]
+    lines += [line for one in lists if one.purpose == "dev" for line in one.lines]
     if not (others := {_module(line): line for line in lines if _module(line) not in known}):
         return ()
     tests = project.text(*project.named("test_*.py", "*_test.py", "conftest.py"))

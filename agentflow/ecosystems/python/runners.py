@@ -97,7 +97,12 @@ def _read(check: CheckScript, log: str) -> Iterator[Results | None]:
     for document in re.split(rb"(?=<\?xml )", check.pipes.get(_PYTEST_REPORT, b"")):
         yield read_junit(document, check)
     if report := check.pipes.get(_UNITTEST_REPORT):
-        lines = filter(None, report.decode(errors="replace").split("\n"))
+        lines = list(filter(None, report.decode(errors="replace").split("\n")))
+        if check.exited_ok:  # A script may run the tests on broken code too, to see them fail.
+            passed = {line.partition(" ")[2] for line in lines if line.startswith("passed ")}
+            lines = [
+                f"passed {n}" if (n := one.partition(" ")[2]) in passed else one for one in lines
+            ]
         yield combine(_unittest_result(line, check.project) for line in lines)
 
 
