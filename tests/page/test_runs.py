@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 from agentflow.core import events as ev
 from agentflow.core.commands import Answer
 from tests.cli.journals import begin
+from tests.engine.test_setup_conversation import FINDS, GENERATE
+from tests.engine.test_setup_conversation import SHOP as NEEDS_SETUP
 from tests.page.dashboard import Dashboard, Held
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, plan, say, stalled
@@ -282,3 +284,13 @@ def test_by_keyboard_alone(serve, repo):
     press("Escape")
     expect(site.button("Apply")).to_be_focused()
     assert not (repo / "a.txt").exists()
+
+
+def test_what_the_setup_agent_found_is_shown(serve, tmp_path):
+    shop = make_repo(tmp_path / "shop", NEEDS_SETUP)
+    site = serve(shop, {None: ONE_TASK, "a": [write("a.txt", "a"), "Done."], "setup": FINDS})
+    site.start("Add a.")
+    site.expect_end("Succeeded")
+    site.node("Supervisor").click()
+    expect(site.panel).to_contain_text("A module has to be generated first.")
+    expect(site.panel).to_contain_text(GENERATE)
