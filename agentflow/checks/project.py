@@ -7,6 +7,7 @@ from functools import cache, partial
 from posixpath import basename
 from types import MappingProxyType
 
+from agentflow.checks.affected import unaffected_projects
 from agentflow.checks.detect import CheckCommand, find_checks
 from agentflow.checks.diagnosis import tests_ran, with_broken_tests
 from agentflow.checks.folders import folder_of
@@ -155,12 +156,9 @@ class ProjectChecks:
             # It runs the tests in its own way, whatever manifests are added beside it.
             found = [check for check in found if check.by_task_runner or check.folder]
         if apart := [c for c in found if c.only_if_changed and c.kind not in self._kinds]:
-            changed = await in_thread(self.runner.repo.changed_files, self.base, commit)
-            folders = {check.folder for check in found} - {""}
-            # Any project may use a file that belongs to none.
-            if all(any(is_inside(path, folder) for folder in folders) for path in changed):
-                untouched = [c for c in apart if not any(is_inside(p, c.folder) for p in changed)]
-                found = [check for check in found if check not in untouched]
+            repo, folders = self.runner.repo, {check.folder for check in found} - {""}
+            unaffected = await in_thread(unaffected_projects, repo, self.base, commit, folders)
+            found = [one for one in found if not (one in apart and one.folder in unaffected)]
         self._kinds |= {check.kind for check in found}
         return [(self._falls_back.get(one.kind) and one.fallback) or one for one in found]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from posixpath import dirname
+from posixpath import basename, dirname
 
 from agentflow.ecosystems.base import Ecosystem
 from agentflow.ecosystems.files import ProjectFiles, is_inside
@@ -16,9 +16,8 @@ _NOT_OWN_CODE = re.compile(
     re.I,
 )
 # A manifest in one of these serves the project around it.
-_SUPPORT = re.compile(
-    r"(^|/)_*((\w+[-_])?(tests?|e2e)|specs?|docs?|bench(es|marks?)?|fuzz)_*/", re.I
-)
+_SUPPORT_NAME = re.compile(r"_*(tests?|e2e|specs?|docs?|bench(es|marks?)?|fuzz)_*", re.I)
+_SUPPORT = re.compile(rf"(^|/)({_SUPPORT_NAME.pattern}|\w+[-_](tests?|e2e)_*)/", re.I)
 _SUBMODULE = re.compile(r"^\s*path\s*=\s*(.*\S)", re.M)
 
 
@@ -38,10 +37,10 @@ def find_projects(top: ProjectFiles, wanted: Collection[str] = ()) -> list[Proje
         if any(is_inside(folder, submodule) for submodule in submodules):
             return False
         usual = not (is_foreign(f"{folder}/") or _SUPPORT.search(f"{folder}/"))
-        return (usual and folder.count("/") < MAX_DEPTH) or any(
-            is_inside(path, folder) and not _SUPPORT.search(f"{folder.rpartition('/')[2]}/")
-            for path in wanted
-        )
+        if usual and folder.count("/") < MAX_DEPTH:
+            return True
+        is_wanted = any(is_inside(path, folder) for path in wanted)
+        return is_wanted and not _SUPPORT_NAME.fullmatch(basename(folder))
 
     found = []
     for ecosystem in ecosystems():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from agentflow.checks.affected import unchecked_projects
 from agentflow.checks.compare import WHOLE_CHECK, failures, only_old_failures
 from agentflow.checks.old_tests import find_proving_tests
 from agentflow.checks.project import Comparisons
@@ -13,6 +14,7 @@ from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.text import listing
+from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.engine.gate import BY_OPTION, Gate
 from agentflow.engine.merge_queue import MergeQueue
@@ -108,6 +110,13 @@ async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: 
     elif "passes" in answers and "unknown" not in answers:
         verdict.verified = True
     await _find_proof(verdict, found)
+    if context.settings.check is None and not gate.checks.pinned:
+        repo, start, results = gate.runner.repo, context.spec.subfolder, verdict.checks.values()
+        for folder in await in_thread(unchecked_projects, repo, gate.base, tip, start, results):
+            verdict.caveats.append(
+                f"The run changed `{folder}`, and no check is known to run that project's tests."
+                " A run that starts in that folder checks it."
+            )
 
 
 async def _judge_check(

@@ -222,6 +222,19 @@ class TestRealInstalls:
         result = await made.check(f"{tool} run python -m pytest")
         assert result.passed and result.tests, result.output
 
+    async def test_a_pipfile_lock_that_no_longer_installs_is_passed_over(self, project):
+        made = project({**pipfile("six"), "shop.py": "import six", **TEST})
+        await set_up(made)
+        await run(made, "pipenv lock")
+        lock = made.folder / "Pipfile.lock"
+        gone = re.sub(r'"version": "==[^"]+"', '"version": "==0.0.404"', lock.read_text())
+        made.write({"Pipfile.lock": gone})
+        await run(made, "rm -rf .venv")
+
+        await set_up(made)
+        assert "six" in await versions(made)
+        assert "0.0.404" in lock.read_text()
+
     async def test_a_missing_uv_is_fetched_and_adds_no_lock_file(self, project, tmp_path):
         settings = f'{SHOP}[tool.uv]\ndev-dependencies = ["pytest", "six"]\n'
         files = {"pyproject.toml": settings, "shop.py": "import six", **TEST}

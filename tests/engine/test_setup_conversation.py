@@ -1,6 +1,7 @@
 """Where the detected commands do not get as far as the tests, a model looks for others."""
 
 import json
+import threading
 
 import pytest
 import yaml
@@ -8,10 +9,11 @@ import yaml
 from agentflow.core import events as ev
 from tests.engine.test_subfolders import NODE, PYTHON, at
 from tests.support import needs
-from tests.support.cli import agentflow
+from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan
 from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import Cues, bash, deploy, edit, resume, run_flow, task, write
+from tests.support.waiting import WAIT_SECONDS
 
 PYTEST = "python3 -m pytest"
 GENERATE = "sh tools/generate.sh"
@@ -362,6 +364,24 @@ def test_doctor_finds_the_way_with_no_task(shop):
     assert "1 passed" in done.stdout
     assert yaml.safe_load(done.stdout.partition("agentflow.yaml:")[2]) == {"setup": GENERATE}
     assert deploy(shop, WORK).asked("setup") == []
+    assert git(shop, "worktree", "list").count("\n") == 0
+
+
+def test_doctor_removes_the_worktree_of_one_that_was_killed(shop):
+    asked, killed = threading.Event(), threading.Event()
+
+    def never_answers(request):
+        asked.set()
+        killed.wait()
+        return "Too late."
+
+    with ModelServer(by_task({None: ["OK"], "setup": [never_answers]})) as server:
+        with start(shop, "doctor", env=server.env) as doctor:
+            was_asked = asked.wait(WAIT_SECONDS)
+            doctor.kill()
+        killed.set()
+    assert was_asked and git(shop, "worktree", "list").count("\n") == 1
+    assert "rates_table" in agentflow(shop, "doctor", "--no-probe", env=server.env).stdout
     assert git(shop, "worktree", "list").count("\n") == 0
 
 

@@ -153,6 +153,36 @@ def test_a_run_that_starts_in_a_project_means_that_one(tmp_path):
     assert len(deploy(repo / "apps/web", script).report["checks"]) == 2
 
 
+def test_a_project_that_uses_the_changed_one_by_a_relative_path_is_checked(tmp_path):
+    test = (
+        'import sys\n\nsys.path.append("../web")\nfrom page import SIZE\n\n\n'
+        "def test_size():\n    assert SIZE == 1\n"
+    )
+    files = at("apps/web", PYTHON | {"page.py": "SIZE = 1\n"}) | at("apps/other", PYTHON)
+    repo = make_repo(tmp_path / "repo", files | at("apps/api", PYTHON | {"test_page.py": test}))
+    worker = [edit("apps/web/page.py", "1", "2"), "Done."]
+    worker += [edit("apps/web/page.py", "2", "2 - 1"), "Mended."]
+    ran = deploy(repo / "apps/web", {None: [plan(task("a")), "Done."], "a": worker})
+    [sent_back] = ran.of_type(ev.TaskSentBack)
+    assert "apps/api/test_page.py::test_size" in sent_back.reason
+    assert [one["command"] for one in ran.report["checks"]] == [
+        f"(cd apps/{name} && {PYTEST})" for name in ("api", "web")
+    ]
+
+
+@pytest.mark.parametrize("folder", ["email-templates", "ab-test", "a/b/c/d"])
+def test_the_report_names_a_changed_project_whose_tests_did_not_run(tmp_path, folder):
+    needs.program("npm")
+    fixture = "backend/tests/fixtures/a"
+    files = at("backend", PYTHON) | at(folder, NODE) | at(fixture, NODE) | at("examples/a", NODE)
+    repo = make_repo(tmp_path / "repo", files)
+    worker = [[edit(f"{folder}/page.js", "1", "2"), write(f"{fixture}/a.txt", "a")], "Done."]
+    script = {None: [plan(task("a")), "Done."], "a": worker}
+    [caveat] = [one for one in deploy(repo, script).report["caveats"] if "project's tests" in one]
+    assert f"`{folder}`" in caveat
+    assert deploy(repo / folder, script, max_repairs=0).tasks["a"]["code"] == "tests_broken"
+
+
 @pytest.mark.slow
 def test_each_project_has_its_own_dependencies(tmp_path):
     def pinned(version):
