@@ -43,7 +43,8 @@ class Tests:
     read: Callable[[CheckScript, str], Iterable[Results | None]] = lambda check, log: ()
     none_found: Regex = ""  # What the runner prints when there are no tests.
     stopped_early: Regex = ""  # What it prints when it leaves tests out after a failure.
-    not_installed: Regex = ""  # What is printed for a missing package. A group holds its name.
+    # What is printed for a missing package, or for what a set-up generates. A group holds its name.
+    not_installed: Regex = ""
     totals: Regex = ""  # The start of the line that ends its list of tests.
     added_lines: Regex = ""  # Lines that it prints only because of `prepare`.
 

@@ -20,6 +20,11 @@ TOX_TOML = """\
 [env_run_base]
 commands = [["pytest", "--junitxml", "{env_tmp_dir}/a.xml", {replace = "posargs", default = ["t"]}]]
 """
+INSTALLED = """\
+[testenv]
+changedir = .tox
+commands = pytest --doctest-modules {envsitepackagesdir}/shop {toxinidir}/tests
+"""
 
 
 def command_of(files, start="", ending="\n"):
@@ -43,6 +48,12 @@ def command_of(files, start="", ending="\n"):
             "DJANGO_SETTINGS_MODULE=tests.settings PYTHONPATH=./lib"
             " python3 -m pytest -m 'not online' tests",
         ),
+        ({"tox.ini": INSTALLED}, "python3 -m pytest --doctest-modules shop ./tests"),
+        (
+            {"tox.ini": INSTALLED.replace(".tox", "{envtmpdir}"), "src/shop/__init__.py": ""},
+            "python3 -m pytest --doctest-modules src/shop ./tests",
+        ),
+        ({"tox.ini": INSTALLED.replace(".tox", "tests")}, None),
         ({"tox.toml": TOX_TOML}, "python3 -m pytest t"),
         ({"hatch.toml": '[envs.default.scripts]\ntest = "pytest {args:t}"'}, "python3 -m pytest t"),
         ({"tox.ini": "[testenv]\ncommands = pytest -v --tb=short {posargs}"}, None),

@@ -293,6 +293,37 @@ def test_it_does_not_start_for_tests_that_are_only_red(tmp_path):
     assert deploy(repo, WORK).asked("setup") == []
 
 
+@pytest.mark.slow
+def test_it_starts_where_some_tests_need_djangos_collected_files(tmp_path):
+    storage = "django.contrib.staticfiles.storage.ManifestStaticFilesStorage"
+    files = {
+        ".gitignore": "/collected/\n",
+        "requirements.txt": "django\n",
+        "manage.py": (
+            "import os\nfrom django.core.management import execute_from_command_line\n\n"
+            "os.environ['DJANGO_SETTINGS_MODULE'] = 'options'\nexecute_from_command_line()\n"
+        ),
+        "options.py": (
+            "INSTALLED_APPS = ['django.contrib.staticfiles']\n"
+            "STATIC_URL, STATIC_ROOT, STATICFILES_DIRS = '/s/', 'collected', ['assets']\n"
+            f"STORAGES = {{'staticfiles': {{'BACKEND': '{storage}'}}}}\n"
+        ),
+        "assets/a.css": "a {}\n",
+        "tests.py": (
+            "from django.templatetags.static import static\nfrom unittest import TestCase\n\n\n"
+            "class Page(TestCase):\n    def test_style(self):\n        assert static('a.css')\n\n"
+            "    def test_title(self):\n        assert 'a'.title() == 'A'\n"
+        ),
+    }
+    check = "python3 manage.py collectstatic --noinput && python3 manage.py test"
+    ran = deploy(
+        make_repo(tmp_path / "site", files), {**WORK, "setup": [try_setup("", check), "OK"]}
+    )
+    assert "needs staticfiles manifest" in ran.asked("setup")[0].text
+    assert ran.report["verified"] is True
+    assert [one["tests"]["passed"] for one in ran.report["checks"]] == [2]
+
+
 def test_it_does_not_start_for_a_book_about_tests(tmp_path):
     repo = make_repo(
         tmp_path / "book", dict.fromkeys(["tests.tex", "api-spec.adoc", "test.css"], "")

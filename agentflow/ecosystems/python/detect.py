@@ -33,6 +33,9 @@ _FOR_REPORTS = re.compile(
     r" +(--(cov(-report|-config|-context|-fail-under)?|durations|tb|color|junit-?xml)(=| +(?!-))\S+"
     r"|--(no-)?cov[\w-]*|-[vq]+|-r[a-zA-Z]+|(-[\w-]+ +(?!-))?\S*\{\S+)(?!\S)"
 )
+# tox tests an installed copy, often from an empty folder. We test the checkout, from its top.
+_INSTALLED_COPY = re.compile(r"\{env_?site_?packages_?dir\}/([\w.]+)")
+_TO_PROJECT_FOLDER = re.compile(r"cd (?!(\./)?\.tox\b|\{(env|tox_?work|work|temp)\w*dir\}|\.$)")
 _LINTER = re.compile(r"\b(ruff|flake8|pyflakes|pylint|pycodestyle|mypy|pyright|black|isort)\b")
 
 
@@ -124,7 +127,8 @@ def _own_runners(project: ProjectFiles) -> Iterator[tuple[str, str, str]]:
             shell = re.match(r"#!.*[/ ]((?:ba)?sh(?: -[eux]+)?)\s", text)
             yield from _if_fit(project, f"{shell[1] if shell else 'bash'} {path}", path, text)
     for environment in environments(project):
-        if re.fullmatch(PURPOSES["test"], environment.name) and (line := _line(environment)):
+        is_for_tests = re.fullmatch(PURPOSES["test"], environment.name)
+        if is_for_tests and (line := _line(project, environment)):
             yield line, environment.source, line
 
 
@@ -143,19 +147,19 @@ def _if_fit(
         yield command, source, lines
 
 
-def _line(environment: Environment) -> str | None:
+def _line(project: ProjectFiles, environment: Environment) -> str | None:
     """What tox or Hatch would run of the tests, if that says more than a plain `pytest`."""
     commands = list(filter(_STARTS_TESTS.search, environment.commands))
-    if not commands or any(one.startswith("cd ") for one in environment.commands):
+    if not commands or any(map(_TO_PROJECT_FOLDER.match, environment.commands)):
         return None
     variables = "".join(
         f"{name}={shlex.quote(value)} "
         for name, value in environment.variables.items()
         if name.isidentifier() and "{" not in value and not name.startswith("COVERAGE")
     )
-    lines = []
+    lines, source = [], r"src/\1" if importable(project, "src") else r"\1"
     for command in commands:
-        line = _FOR_REPORTS.sub("", command)
+        line = _FOR_REPORTS.sub("", _INSTALLED_COPY.sub(source, command))
         line = re.sub(r"^(python3? -m )?coverage run( -(?!m )\S+)*", "python3", line)
         line = re.sub(r"^py\.?test\b", "python3 -m pytest", re.sub(r"^python ", "python3 ", line))
         try:
