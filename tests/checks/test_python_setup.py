@@ -235,6 +235,12 @@ class TestRealInstalls:
         assert "six" in await versions(made)
         assert "0.0.404" in lock.read_text()
 
+    async def test_coverage_does_not_measure_our_reporter(self, project):
+        made = project({"requirements.txt": "pytest\ncoverage\n", "shop.py": "A = 1\n", **TEST})
+        await set_up(made)
+        result = await made.check("coverage run -m pytest && coverage report --fail-under=100")
+        assert result.passed and result.tests, result.output
+
     async def test_a_missing_uv_is_fetched_and_adds_no_lock_file(self, project, tmp_path):
         settings = f'{SHOP}[tool.uv]\ndev-dependencies = ["pytest", "six"]\n'
         files = {"pyproject.toml": settings, "shop.py": "import six", **TEST}

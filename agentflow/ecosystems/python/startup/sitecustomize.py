@@ -4,7 +4,7 @@ It has to run on the oldest Python 3 that a project may use.
 """
 
 # Importing pathlib would slow the start of every Python.
-# ruff: noqa: PTH110, PTH112, PTH119, PTH120
+# ruff: noqa: PTH110, PTH112, PTH119, PTH120, PTH123
 import os
 import sys
 
@@ -61,6 +61,14 @@ def guard_pip() -> None:
         os._exit(1)
 
 
+def load_reporter() -> None:
+    """It is given no file name, so that coverage.py does not count it as the project's code."""
+    module = sys.modules["agentflow_reporter"] = type(sys)("agentflow_reporter")
+    with open(os.path.dirname(__file__) + "/agentflow_reporter.py", "rb") as source:
+        exec(compile(source.read(), "<agentflow_reporter>", "exec"), vars(module))
+    sys.meta_path.insert(0, module)
+
+
 def run_the_shadowed_module() -> None:
     """A distribution or a project may have a sitecustomize too."""
     here = os.path.dirname(__file__)
@@ -79,5 +87,5 @@ if __name__ == "sitecustomize":
     if "AGENTFLOW_USERS_PATH" in os.environ:
         guard_pip()
     if "AGENTFLOW_STARTUP" in os.environ:
-        sys.meta_path.insert(0, __import__("agentflow_reporter"))
+        load_reporter()
     run_the_shadowed_module()
