@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from posixpath import basename
+from posixpath import basename, dirname, splitext
 
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
@@ -112,7 +112,23 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
         return Problem(f"`{command}` fails before it reports any test.", result.output)
     if not passed and _NO_SERVICE.search(result.output):
         return Problem(f"No test of `{command}` passes here.", result.output)
+    if _leaves_out_most(result, files):
+        cause = f"`{command}` stops at a failure, before it gets to most of the test files."
+        return Problem(cause, result.output, some_passed=passed)
     return None
+
+
+def _leaves_out_most(result: CheckResult, files: ProjectFiles) -> bool:
+    """After one old failure in `a && b`, or under `--bail`, the other tests judge nothing."""
+
+    def kind(path: str) -> tuple[str, str]:
+        return dirname(path).partition("/")[0], splitext(path)[1]
+
+    named = set(named_as_tests(files))
+    reported = named & {test.file for test in (result.tests or {}).values() if test.file}
+    kinds = set(map(kind, reported))
+    left_out = [path for path in named - reported if kind(path) in kinds]
+    return len(left_out) > max(len(reported), 2)
 
 
 def _missing(output: str, files: ProjectFiles) -> Iterator[str]:

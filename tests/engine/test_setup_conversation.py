@@ -324,6 +324,18 @@ def test_it_starts_where_some_tests_need_djangos_collected_files(tmp_path):
     assert [one["tests"]["passed"] for one in ran.report["checks"]] == [2]
 
 
+def test_it_starts_where_an_old_failure_keeps_most_tests_from_running(tmp_path):
+    needs.program("npm")
+    script = "node --test clock.test.js && node --test"
+    files = {**NODE, "package.json": json.dumps({"scripts": {"test": script}})}
+    files |= dict.fromkeys(["a.test.js", "b.test.js"], 'require("node:test")("a", () => {});\n')
+    files["clock.test.js"] = 'require("node:test")("summer time", () => { throw 1; });\n'
+    worker = [write("page.js", "exports.answer = 2;\n"), "Done."]
+    replies = {**WORK, "a": worker, "setup": [try_setup("", "node --test"), "It stopped early."]}
+    ran = deploy(make_repo(tmp_path / "repo", files), replies, max_repairs=0)
+    assert ran.tasks["a"]["code"] == "tests_broken"
+
+
 def test_it_does_not_start_for_a_book_about_tests(tmp_path):
     repo = make_repo(
         tmp_path / "book", dict.fromkeys(["tests.tex", "api-spec.adoc", "test.css"], "")
