@@ -26,6 +26,12 @@ from agentflow.prompts import render
 MAX_OUTPUT_CHARS = 12_000
 _REPORT_OPTION = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
 _FAIL_FAST_OPTION = re.compile(r"-(failfast|bail)\b")
+# A home-made runner may count its failures in its last lines, and still exit with 0.
+_COUNTS_FAILURES = re.compile(
+    r"^\s*(tests? failed|failed tests?|failed|failures) *[:=] *[1-9]\d*\s*$"
+    r"|\b\d+ (tests? )?passed, [1-9]\d* (tests? )?failed\b",
+    re.I,
+)
 _NONE_FOUND = any_of(one.tests.none_found for one in ecosystems())
 _STOPPED_EARLY = any_of((one.tests.stopped_early for one in ecosystems()), re.M)
 _ADDED = any_of(one.tests.added_lines for one in ecosystems())
@@ -105,8 +111,12 @@ def _read_result(check: CheckScript, done: CommandResult, log: FifoBuffer) -> Ch
     tests = combine(found)
     nothing_to_run = bool(_NONE_FOUND.search(text)) and not re.search(r"^ERROR: ", text, re.M)
     no_tests = not tests and done.code is not None and (bool(found) if done.ok else nothing_to_run)
+    if tests:
+        failed = any(test.status == "failed" for test in tests.values())
+    else:
+        failed = any(map(_COUNTS_FAILURES.search, text.rstrip().rsplit("\n", 5)[-5:]))
     return CheckResult(
-        passed=done.ok and all(test.status != "failed" for test in tests.values()),
+        passed=done.ok and not failed,
         output=_ADDED_LINE.sub("", text),
         seconds=done.seconds,
         tests=tests if tests or no_tests else None,

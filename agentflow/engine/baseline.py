@@ -57,7 +57,7 @@ class Baseline:
         checks, runner = self.checks, self.checks.runner
         before = await checks.results(checks.base, "baseline")
         files = await in_thread(files_at, runner.repo, checks.base)
-        cause = " ".join(problem.cause for problem in problems)
+        cause = " ".join(dict.fromkeys(problem.cause for problem in problems))
         self.emit(ev.Remark(text=f"{cause} An agent is looking for a way to run the tests."))
         conversation = SetupConversation(
             config=self.config,

@@ -172,7 +172,7 @@ class SetupConversation:
         }
         return render_sections(
             "setup",
-            task=f"Task setup: {' '.join(problem.cause for problem in problems)}",
+            task=f"Task setup: {' '.join(dict.fromkeys(one.cause for one in problems))}",
             output=clip("\n\n".join(problem.output for problem in problems), room).strip(),
             files=listing([*top, *(path for path in paths if path.startswith(_CI_FOLDERS))], 150),
             **{name: clip(text, room // 2) for name, text in facts.items()},

@@ -26,6 +26,23 @@ async def test_an_unknown_command_is_judged_by_its_status(project):
     assert "syntax error" in (await made.check("if (")).output.lower()
 
 
+@pytest.mark.parametrize(
+    ("printed", "passed"),
+    [
+        ("Tests failed: 11\nTests passed: 338\n####\n", False),
+        ("Tests failed: 0\nTests passed: 349\n", True),
+        ("Summary: 7 passed, 2 failed\r\n", False),
+        ("7 passed, 0 failed\n", True),
+        ("Expected failures: 2\n", True),
+        ("failed: 3\n" + "A test of the runner's own output passed.\n" * 5, True),
+    ],
+)
+async def test_a_runner_that_counts_failures_has_failed_though_it_exits_with_0(
+    project, printed, passed
+):
+    assert (await project({"printed": printed}).check("cat printed")).passed is passed
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 async def test_a_junit_file_counts_only_if_the_check_wrote_it(project, encoding):
     report = REPORT.replace("UTF-8", encoding.removesuffix("-sig")).encode(encoding)
