@@ -25,6 +25,7 @@ from agentflow.prompts import render
 
 MAX_OUTPUT_CHARS = 12_000
 _REPORT_OPTION = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
+_XML_FILE = re.compile(r"[\w./*-]+\.xml\b")
 _FAIL_FAST_OPTION = re.compile(r"-(failfast|bail)\b")
 # A home-made runner may count its failures in its last lines, and still exit with 0.
 _COUNTS_FAILURES = re.compile(
@@ -51,6 +52,8 @@ async def run_check(
     folder, prefix = top / subfolder, join(subfolder, "")
     option = _REPORT_OPTION.search(command)
     pattern = junit or (join(escape(subfolder), option[1]) if option else None)
+    named = [join(escape(subfolder), name) for name in _XML_FILE.findall(command)]
+    patterns = [pattern] if pattern else named
     only = [name.removeprefix(prefix) for name in only]
     with tempfile.TemporaryDirectory(dir=shell.scratch, ignore_cleanup_errors=True) as scratch:
         project = await in_thread(scan, folder)
@@ -59,12 +62,17 @@ async def run_check(
         if subfolder:
             check.lines.append(f"cd {shlex.quote(str(folder))} || exit")
         await in_thread(_prepare, check)
-        earlier = await in_thread(_report_times, top, pattern)
+        earlier = await in_thread(_report_times, top, patterns)
         done, log = await _execute(shell, check, timeout)
-        fresh = (await in_thread(_report_times, top, pattern)).items() - earlier.items()
-        check.reports = sorted(path for path, _ in fresh)
+        fresh = (await in_thread(_report_times, top, patterns)).items() - earlier.items()
+        written = sorted(path for path, _ in fresh)
+        check.reports = written if pattern else []
         check.exited_ok = done.ok
         result = await in_thread(_read_result, check, done, log)
+        # Beside a runner that we know, such a report would repeat its tests under other names.
+        if result.tests is None and written and not pattern:
+            check.reports = written
+            result = await in_thread(_read_result, check, done, log)
     output = await _redacted(shell, result.output)
     if result.timed_out:
         output += "\n" + render("checks.timed_out", what="check", seconds=f"{timeout:g}")
@@ -95,9 +103,13 @@ async def _execute(
     return done, log
 
 
-def _report_times(folder: Path, pattern: str | None) -> dict[Path, int]:
+def _report_times(folder: Path, patterns: list[str]) -> dict[Path, int]:
     """The times tell a new report from one that an earlier command left."""
-    names = glob(pattern or "", root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+    names = [
+        name
+        for pattern in patterns
+        for name in glob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+    ]
     paths = filter(Path.is_file, map(folder.joinpath, names))
     return {path: path.stat().st_ctime_ns for path in paths}
 

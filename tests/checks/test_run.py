@@ -59,6 +59,15 @@ async def test_a_junit_file_counts_only_if_the_check_wrote_it(project, encoding)
     assert (await made.check("true", junit="out/*.xml")).tests is None
 
 
+async def test_a_junit_file_that_the_command_names_is_read(project):
+    made = project({"sample": REPORT, "old.xml": REPORT, "out/keep": "", JAVA: ""})
+
+    result = await made.check("cp sample out/TEST-a.xml; echo '<coverage/>' >c.xml; ls out/*.xml")
+
+    assert result.counts == {"passed": 1, "failed": 2, "skipped": 1}
+    assert (await made.check("cat old.xml; echo '<coverage/>' >c.xml")).tests is None
+
+
 async def test_a_flood_is_cut_and_keys_are_redacted(project):
     made = project({}, secrets=["made-up-secret"])
 
