@@ -22,6 +22,8 @@ CURE = (
     "List an ignored file that the tests need in `.worktreeinclude`, open a service or a host with"
     " `sandbox.allow`, or give the commands with --setup and --check. Then start a new run."
 )
+# The output of a larger suite is cut, and its cause with it. Few such suites are all red by design.
+_LARGE_SUITE = 20
 _NO_PROGRAM = re.compile(r": (\S+): (?:command )?not found$", re.M)
 _NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|KeyError: '[A-Z_]+'")
 _NOT_INSTALLED = [re.compile(one.tests.not_installed or "(?!)", re.M) for one in ecosystems()]
@@ -110,7 +112,7 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
         return Problem(cause, result.output, not (passed or awaited), passed)
     if not tests_ran(result):
         return Problem(f"`{command}` fails before it reports any test.", result.output)
-    if not passed and _NO_SERVICE.search(result.output):
+    if not passed and (len(result.failing) >= _LARGE_SUITE or _NO_SERVICE.search(result.output)):
         return Problem(f"No test of `{command}` passes here.", result.output)
     if _leaves_out_most(result, files):
         cause = f"`{command}` stops at a failure, before it gets to most of the test files."

@@ -336,6 +336,22 @@ def test_it_starts_where_an_old_failure_keeps_most_tests_from_running(tmp_path):
     assert ran.tasks["a"]["code"] == "tests_broken"
 
 
+@pytest.mark.parametrize(
+    ("tests", "cause"),
+    [
+        (
+            "def test_a(): pass\ndef test_b(): raise ImportError('Do `pip install shop[yaml]`.')\n",
+            "needs shop[yaml], which",
+        ),
+        ("".join(f"def test_{n}(): raise OSError\n" for n in range(20)), "No test of"),
+    ],
+    ids=["an extra", "a large suite"],
+)
+def test_it_starts_for_failures_that_point_to_the_set_up(tmp_path, tests, cause):
+    repo = make_repo(tmp_path / "repo", {**PYTHON, "tests/test_api.py": tests})
+    assert cause in deploy(repo, WORK).asked("setup")[0].text
+
+
 def test_it_does_not_start_for_a_book_about_tests(tmp_path):
     repo = make_repo(
         tmp_path / "book", dict.fromkeys(["tests.tex", "api-spec.adoc", "test.css"], "")

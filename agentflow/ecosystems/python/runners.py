@@ -127,7 +127,8 @@ TESTS = Tests(
     read=_read,
     none_found="no tests ran|NO TESTS RAN",
     stopped_early=r"^!+ .*(stopping after|Interrupt|Exit: )",
-    not_installed=r"No module named '?([\w.]+)|Missing (staticfiles manifest) entry",
+    not_installed=r"No module named '?([\w.]+)|Missing (staticfiles manifest) entry"
+    r"|^(?:E +)?\w*Error: .*\bpip install ['\"]?(\w[\w,\[\]-]*)",
     totals=r"Ran \d+ test",
     added_lines=".*generated xml file: .*",
     class_suffixes=[".py"],
