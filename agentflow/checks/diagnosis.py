@@ -66,6 +66,11 @@ def diagnose(results: Mapping[str, CheckResult], files: ProjectFiles) -> list[Pr
     return problems
 
 
+def describe_causes(problems: list[Problem]) -> str:
+    """Projects that share a set-up have the same cause, which is said once."""
+    return " ".join(dict.fromkeys(problem.cause for problem in problems))
+
+
 def named_as_tests(files: ProjectFiles) -> list[str]:
     return [
         path

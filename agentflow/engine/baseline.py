@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from agentflow.agents.external import ExternalAgent
 from agentflow.checks.detect import files_at
-from agentflow.checks.diagnosis import CURE, Problem, diagnose, named_as_tests
+from agentflow.checks.diagnosis import CURE, Problem, describe_causes, diagnose, named_as_tests
 from agentflow.checks.folders import folder_of
 from agentflow.checks.found_check import replaced_checks
 from agentflow.checks.project import ProjectChecks
@@ -57,7 +57,7 @@ class Baseline:
         checks, runner = self.checks, self.checks.runner
         before = await checks.results(checks.base, "baseline")
         files = await in_thread(files_at, runner.repo, checks.base)
-        cause = " ".join(dict.fromkeys(problem.cause for problem in problems))
+        cause = describe_causes(problems)
         self.emit(ev.Remark(text=f"{cause} An agent is looking for a way to run the tests."))
         conversation = SetupConversation(
             config=self.config,

@@ -9,7 +9,13 @@ from agentflow.agents.context_window import ContextWindow
 from agentflow.agents.external import ExternalAgent
 from agentflow.agents.reply_tags import extract_tag
 from agentflow.agents.tool_loop import ToolLoop
-from agentflow.checks.diagnosis import Problem, runs_its_tests, tests_ran, with_broken_tests
+from agentflow.checks.diagnosis import (
+    Problem,
+    describe_causes,
+    runs_its_tests,
+    tests_ran,
+    with_broken_tests,
+)
 from agentflow.checks.runner import CheckRunner
 from agentflow.core.errors import TaskFailed, ToolError
 from agentflow.core.events import SETUP_TASK, Emit
@@ -172,7 +178,7 @@ class SetupConversation:
         }
         return render_sections(
             "setup",
-            task=f"Task setup: {' '.join(dict.fromkeys(one.cause for one in problems))}",
+            task=f"Task setup: {describe_causes(problems)}",
             output=clip("\n\n".join(problem.output for problem in problems), room).strip(),
             files=listing([*top, *(path for path in paths if path.startswith(_CI_FOLDERS))], 150),
             **{name: clip(text, room // 2) for name, text in facts.items()},
