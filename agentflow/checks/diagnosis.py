@@ -1,20 +1,20 @@
 """Whether the checks of a commit get as far as its tests."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from posixpath import basename, dirname, splitext
 
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
 from agentflow.checks.folders import folder_of
+from agentflow.checks.setup_errors import NO_SERVICE, UNUSUAL_ERROR, missing_names
 from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import in_dependency
 from agentflow.ecosystems.projects import is_foreign
-from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.artifacts import is_code
 from agentflow.git.repository import Repository
 
@@ -22,11 +22,8 @@ CURE = (
     "List an ignored file that the tests need in `.worktreeinclude`, open a service or a host with"
     " `sandbox.allow`, or give the commands with --setup and --check. Then start a new run."
 )
-# The output of a larger suite is cut, and its cause with it. Few such suites are all red by design.
-_LARGE_SUITE = 20
-_NO_PROGRAM = re.compile(r": (\S+): (?:command )?not found$", re.M)
-_NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|KeyError: '[A-Z_]+'")
-_NOT_INSTALLED = [re.compile(one.tests.not_installed or "(?!)", re.M) for one in ecosystems()]
+# Few projects commit so many tests that fail for their authors too.
+_MANY_FAILURES = 10
 _TEST_FILE = re.compile(r"^(tests?|test[-_].+|.+[-_.](tests?|spec)|.+(Tests?|Spec))\.\w+$")
 # Languages that have no ecosystem here.
 _OTHER_CODE = re.compile(
@@ -110,15 +107,18 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
         return Problem("The set-up fails.", result.output, not result.green, result.passed)
     if result.green or result.timed_out:
         return None
-    if missing := list(dict.fromkeys(_missing(result.output, files))):
+    if missing := list(dict.fromkeys(missing_names(result.output, files))):
         cause = f"`{command}` needs {listing(missing)}, which the set-up did not install."
         # Tests are often written before the module that they are named after.
         awaited = all(files.named(f"test_{name}.*", f"{name}[._]test.*") for name in missing)
         return Problem(cause, result.output, not (passed or awaited), passed)
     if not tests_ran(result):
         return Problem(f"`{command}` fails before it reports any test.", result.output)
-    if not passed and (len(result.failing) >= _LARGE_SUITE or _NO_SERVICE.search(result.output)):
+    if not passed and NO_SERVICE.search(result.output):
         return Problem(f"No test of `{command}` passes here.", result.output)
+    if len(result.failing) >= _MANY_FAILURES and UNUSUAL_ERROR.search(result.output):
+        cause = f"Many tests of `{command}` fail, with errors that may come from the set-up."
+        return Problem(cause, result.output, some_passed=passed)
     if _leaves_out_most(result, files):
         cause = f"`{command}` stops at a failure, before it gets to most of the test files."
         return Problem(cause, result.output, some_passed=passed)
@@ -136,14 +136,3 @@ def _leaves_out_most(result: CheckResult, files: ProjectFiles) -> bool:
     kinds = set(map(kind, reported))
     left_out = [path for path in named - reported if kind(path) in kinds]
     return len(left_out) > max(len(reported), 2)
-
-
-def _missing(output: str, files: ProjectFiles) -> Iterator[str]:
-    """A missing part of one of the project's own packages is the code's fault."""
-    own = {folder for path in files.files for folder in path.split("/")[:-1]}
-    for pattern in (_NO_PROGRAM, *_NOT_INSTALLED):
-        for match in pattern.finditer(output):
-            name = next(filter(None, match.groups()), "")
-            package, *parts = re.split(r"[./]", name)
-            if package and not (parts and package in own):
-                yield name

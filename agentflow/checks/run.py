@@ -12,6 +12,7 @@ from posixpath import join
 
 from agentflow.checks.fifo import FifoBuffer, read_fifo
 from agentflow.checks.folders import folder_of
+from agentflow.checks.setup_errors import commonest_errors
 from agentflow.core.outcomes import CheckResult, CommandResult, TestResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip, without_colour
@@ -73,7 +74,7 @@ async def run_check(
         if result.tests is None and written and not pattern:
             check.reports = written
             result = await in_thread(_read_result, check, done, log)
-    output = await _redacted(shell, result.output)
+    output = await _redacted(shell, await in_thread(_with_errors_first, result))
     if result.timed_out:
         output += "\n" + render("checks.timed_out", what="check", seconds=f"{timeout:g}")
     partial = result.partial or bool(result.failing and _FAIL_FAST_OPTION.search(command))
@@ -136,6 +137,15 @@ def _read_result(check: CheckScript, done: CommandResult, log: FifoBuffer) -> Ch
         timed_out=done.code is None,
         partial=done.code is None or (not done.ok and bool(_STOPPED_EARLY.search(text))),
     )
+
+
+def _with_errors_first(result: CheckResult) -> str:
+    """The middle of a long output is cut, and the cause of its failures may stand only there."""
+    if result.passed or len(result.output) <= MAX_OUTPUT_CHARS:
+        return result.output
+    if not (errors := "\n".join(commonest_errors(result.output))):
+        return result.output
+    return render("checks.commonest_errors", errors=errors, output=result.output)
 
 
 async def _redacted(shell: Shell, text: str) -> str:

@@ -88,6 +88,9 @@ class Baseline:
                 await in_thread(remembered.save_unmended, [one.cause for one in problems])
         checks.adopt(decided)
         self.emit(decided)
+        if tried and not conclusion.go_on:
+            # The tests that still fail would otherwise start the conversation in every run.
+            await in_thread(remembered.save_unmended, [one.cause for one in await self.problems()])
         return decided
 
     async def _decide(self, tried: Trial, files: ProjectFiles) -> ev.SetupDecided:

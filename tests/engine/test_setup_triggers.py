@@ -10,6 +10,13 @@ from tests.support import needs
 from tests.support.repos import QUICK_PYTEST, make_repo
 from tests.support.runs import deploy, run_flow, task, write
 
+HIDDEN_IMPORT = "def test_b():\n try: import absent\n except ImportError: assert False\n"
+LONG_FAILURES = "".join(f"def test_a{n}(): assert print('words ' * 500)\n" for n in range(5))
+
+
+def many_failures(statement):
+    return "def test_ok(): pass\n" + "".join(f"def test_{n}(): {statement}\n" for n in range(10))
+
 
 @pytest.fixture
 def shop(tmp_path):
@@ -23,9 +30,16 @@ def test_it_does_not_start_where_the_user_has_decided(shop, settings):
     assert deploy(shop, WORK, **settings).asked("setup") == []
 
 
-def test_it_does_not_start_for_tests_that_are_only_red(tmp_path):
-    repo = make_repo(tmp_path / "red", {"test_a.py": "def test_a():\n    assert 1 == 2\n"})
+@pytest.mark.parametrize("statement", ["assert 1 == 2", "raise NotImplementedError", "None.total"])
+def test_it_does_not_start_for_tests_that_are_only_red(tmp_path, statement):
+    repo = make_repo(tmp_path / "red", {"test_a.py": many_failures(statement)})
     assert deploy(repo, WORK).asked("setup") == []
+
+
+def test_it_does_not_start_again_for_tests_that_still_fail_under_what_it_found(tmp_path):
+    repo = make_repo(tmp_path / "red", {**PYTHON, "test_a.py": many_failures("raise OSError")})
+    script = {**WORK, "setup": [try_setup("", PYTEST), "They fail on their own."]}
+    assert [len(deploy(repo, script).asked("setup")) for _ in range(2)] == [2, 0]
 
 
 @pytest.mark.slow
@@ -78,9 +92,13 @@ def test_it_starts_where_an_old_failure_keeps_most_tests_from_running(tmp_path):
             "def test_a(): pass\ndef test_b(): raise ImportError('Do `pip install shop[yaml]`.')\n",
             "needs shop[yaml], which",
         ),
-        ("".join(f"def test_{n}(): raise OSError\n" for n in range(20)), "No test of"),
+        ("def test_a(): pass\ndef test_b(mocker): pass\n", "needs fixture 'mocker', which"),
+        ("def test_a(): pass\nasync def test_b(): pass\n", "needs a suitable plugin"),
+        ("def test_a(): pass\ndef test_b(): from pluggy import gone\n", "'gone' from 'pluggy'"),
+        (many_failures("open('/no/data.bin')"), "Many tests of"),
+        (LONG_FAILURES + HIDDEN_IMPORT + LONG_FAILURES.replace("_a", "_c"), "needs absent, which"),
     ],
-    ids=["an extra", "a large suite"],
+    ids=["an extra", "a fixture", "a plugin", "a version", "many errors", "a cut output"],
 )
 def test_it_starts_for_failures_that_point_to_the_set_up(tmp_path, tests, cause):
     repo = make_repo(tmp_path / "repo", {**PYTHON, "tests/test_api.py": tests})

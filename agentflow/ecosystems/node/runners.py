@@ -107,7 +107,7 @@ TESTS = Tests(
     stopped_early=r"^Mocha left tests out|`--fail-fast` is on|^Bail out!|^Bailed out after \d",
     not_installed=(
         r"""(?:Cannot find (?:module|package)|Failed to resolve import) ["']"""
-        r"((?:@[\w.-]+/)?\w[\w.-]*)"
+        r"((?:@[\w.-]+/)?\w[\w.-]*)|spawn(?:Sync)? (\w[\w-]*) ENOENT"
     ),
     totals=r". duration_ms|  \d+ passing|  \d+ tests? passed|Ran \d+ tests? across",
     added_lines=r".*(Test results written to:|JSON report written to) .*|Mocha left tests out\.",

@@ -128,6 +128,9 @@ TESTS = Tests(
     none_found="no tests ran|NO TESTS RAN",
     stopped_early=r"^!+ .*(stopping after|Interrupt|Exit: )",
     not_installed=r"No module named '?([\w.]+)|Missing (staticfiles manifest) entry"
+    r"|^E +(fixture '\w+') not found|^You need to install (a suitable plugin for your async \w+)"
+    r"|No package metadata was found for (\S+)"
+    r"|cannot import name ('\w+' from '[\w.]+') \(\S*/site-packages/"
     r"|^(?:E +)?\w*Error: .*\bpip install ['\"]?(\w[\w,\[\]-]*)",
     totals=r"Ran \d+ test",
     added_lines=".*generated xml file: .*",
