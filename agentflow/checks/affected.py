@@ -1,7 +1,7 @@
 """Which projects in subfolders a change can affect, and which of those no check covers."""
 
 from collections.abc import Collection, Iterable
-from posixpath import basename, dirname
+from posixpath import dirname
 
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
@@ -47,6 +47,9 @@ def unchecked_projects(
 
 def _refers_to(repo: Repository, commit: str, folder: str, others: Collection[str]) -> bool:
     """From `apps/api`, a relative path to `apps/web` has `../web` or `../apps/web` in it."""
-    paths = {f"../{name}" for other in others for name in (other, basename(other))}
+    ends = (
+        other.split("/", depth)[-1] for other in others for depth in range(other.count("/") + 1)
+    )
+    paths = {f"../{end}" for end in ends}
     search = ("grep", "-lIF", *(f"-e{path}" for path in paths), commit, "--", f":(literal){folder}")
     return bool(paths and repo.git.run(*search, accept=(0, 1)).data)

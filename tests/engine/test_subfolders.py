@@ -153,6 +153,14 @@ def test_a_run_that_starts_in_a_project_means_that_one(tmp_path):
     assert len(deploy(repo / "apps/web", script).report["checks"]) == 2
 
 
+def test_a_relative_path_may_begin_at_any_folder_above_the_project(tmp_path):
+    test = 'import sys\nsys.path.append("../../ui/web")\nimport page\ndef test_a(): assert page.N\n'
+    files = at("apps/ui/web", PYTHON | {"page.py": "N = 1\n"})
+    repo = make_repo(tmp_path / "repo", files | at("apps/server/api", PYTHON | {"test_n.py": test}))
+    script = {None: [plan(task("a")), "Done."], "a": [edit("apps/ui/web/page.py", "1", "0"), "OK"]}
+    assert deploy(repo / "apps/ui/web", script, max_repairs=0).tasks["a"]["code"] == "tests_broken"
+
+
 def test_a_project_that_uses_the_changed_one_by_a_relative_path_is_checked(tmp_path):
     test = (
         'import sys\n\nsys.path.append("../web")\nfrom page import SIZE\n\n\n'
