@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from glob import escape, glob
+from itertools import filterfalse
 from pathlib import Path
 from posixpath import join
 
 from agentflow.checks.fifo import FifoBuffer, read_fifo
 from agentflow.checks.folders import folder_of
+from agentflow.checks.printed_counts import counts_failures
 from agentflow.checks.setup_errors import commonest_errors
 from agentflow.core.outcomes import CheckResult, CommandResult, TestResult
 from agentflow.core.protocols import Shell
@@ -27,13 +29,8 @@ from agentflow.prompts import render
 MAX_OUTPUT_CHARS = 12_000
 _REPORT_OPTION = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
 _XML_FILE = re.compile(r"[\w./*-]+\.xml\b")
+_UNBOUNDED = re.compile(r"^/|\.\.|\*\*")  # Such a glob could walk the whole disk, or round a link.
 _FAIL_FAST_OPTION = re.compile(r"-(failfast|bail)\b")
-# A home-made runner may count its failures in its last lines, and still exit with 0.
-_COUNTS_FAILURES = re.compile(
-    r"^\s*(tests? failed|failed tests?|failed|failures) *[:=] *[1-9]\d*\s*$"
-    r"|\b\d+ (tests? )?passed, [1-9]\d* (tests? )?failed\b",
-    re.I,
-)
 _NONE_FOUND = any_of(one.tests.none_found for one in ecosystems())
 _STOPPED_EARLY = any_of((one.tests.stopped_early for one in ecosystems()), re.M)
 _ADDED = any_of(one.tests.added_lines for one in ecosystems())
@@ -53,7 +50,8 @@ async def run_check(
     folder, prefix = top / subfolder, join(subfolder, "")
     option = _REPORT_OPTION.search(command)
     pattern = junit or (join(escape(subfolder), option[1]) if option else None)
-    named = [join(escape(subfolder), name) for name in _XML_FILE.findall(command)]
+    names = filterfalse(_UNBOUNDED.search, _XML_FILE.findall(command))
+    named = [join(escape(subfolder), name) for name in names]
     patterns = [pattern] if pattern else named
     only = [name.removeprefix(prefix) for name in only]
     with tempfile.TemporaryDirectory(dir=shell.scratch, ignore_cleanup_errors=True) as scratch:
@@ -124,10 +122,7 @@ def _read_result(check: CheckScript, done: CommandResult, log: FifoBuffer) -> Ch
     tests = combine(found)
     nothing_to_run = bool(_NONE_FOUND.search(text)) and not re.search(r"^ERROR: ", text, re.M)
     no_tests = not tests and done.code is not None and (bool(found) if done.ok else nothing_to_run)
-    if tests:
-        failed = any(test.status == "failed" for test in tests.values())
-    else:
-        failed = any(map(_COUNTS_FAILURES.search, text.rstrip().rsplit("\n", 5)[-5:]))
+    failed = any(test.status == "failed" for test in tests.values()) or counts_failures(text)
     return CheckResult(
         passed=done.ok and not failed,
         output=_ADDED_LINE.sub("", text),

@@ -33,6 +33,10 @@ async def test_an_unknown_command_is_judged_by_its_status(project):
         ("Tests failed: 0\nTests passed: 349\n", True),
         ("Summary: 7 passed, 2 failed\r\n", False),
         ("7 passed, 0 failed\n", True),
+        ("2 failed, 7 passed\n", False),
+        ("10 tests, 2 failures\n", False),
+        ("Tests run: 9, Failures: 2\n", False),
+        ("ok - formats 3 passed, 1 failed\n", True),
         ("Expected failures: 2\n", True),
         ("failed: 3\n" + "A test of the runner's own output passed.\n" * 5, True),
     ],
@@ -66,6 +70,16 @@ async def test_a_junit_file_that_the_command_names_is_read(project):
 
     assert result.counts == {"passed": 1, "failed": 2, "skipped": 1}
     assert (await made.check("cat old.xml; echo '<coverage/>' >c.xml")).tests is None
+
+
+async def test_a_count_of_failures_is_read_beside_other_results(project):
+    made = project({"sample": '<testsuite><testcase name="a"/></testsuite>'})
+    assert not (await made.check("cp sample a.xml; echo 'Tests failed: 2'")).passed
+
+
+async def test_a_glob_that_has_no_bounds_is_not_followed(project):
+    made = project({"sample": REPORT, "out/keep": ""})
+    assert (await made.check("cp sample out/a; mv out/a out/a.x''ml; : **/*.xml")).tests is None
 
 
 async def test_a_flood_is_cut_and_keys_are_redacted(project):
