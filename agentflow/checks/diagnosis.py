@@ -7,7 +7,7 @@ from posixpath import basename, dirname, splitext
 
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
-from agentflow.checks.folders import folder_of
+from agentflow.checks.folders import called_lines, folder_of
 from agentflow.checks.setup_errors import NO_SERVICE, UNUSUAL_ERROR, missing_names
 from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import CheckResult
@@ -91,8 +91,8 @@ def with_broken_tests(repo: Repository, commit: str) -> str:
     return repo.commit_with(commit, commit, (), dict.fromkeys(paths, b") This is not code. (\n"))
 
 
-def runs_its_tests(result: CheckResult, files: ProjectFiles) -> bool:
-    return not (result.no_tests or _problem("", result, files))
+def runs_its_tests(command: str, result: CheckResult, files: ProjectFiles) -> bool:
+    return not (result.no_tests or _problem(command, result, files))
 
 
 def tests_ran(result: CheckResult) -> bool:
@@ -119,10 +119,16 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
     if len(result.failing) >= _MANY_FAILURES and UNUSUAL_ERROR.search(result.output):
         cause = f"Many tests of `{command}` fail, with errors that may come from the set-up."
         return Problem(cause, result.output, some_passed=passed)
-    if _leaves_out_most(result, files):
+    if _can_stop_early(command, result, files) and _leaves_out_most(result, files):
         cause = f"`{command}` stops at a failure, before it gets to most of the test files."
         return Problem(cause, result.output, some_passed=passed)
     return None
+
+
+def _can_stop_early(command: str, result: CheckResult, files: ProjectFiles) -> bool:
+    """A lone runner that finished has left out only what the project's settings leave out."""
+    folder, line = folder_of(command)
+    return result.partial or bool(re.search("&&|\n.", called_lines(line, files.inside(folder))))
 
 
 def _leaves_out_most(result: CheckResult, files: ProjectFiles) -> bool:

@@ -23,7 +23,7 @@ def replaced_checks(
     """
     if {*by_folder(command)} <= {step for one in detected for step in by_folder(one.command)}:
         return None
-    broken = [one for one, own in detected.items() if not runs_its_tests(own, files)]
+    broken = [one for one, own in detected.items() if not runs_its_tests(one.command, own, files)]
     covered = [one for one in broken if _covers(command, result, one, files)]
     passing = {name for own in detected.values() for name in own.passing}
     if not covered and result.passing and {*result.passing} <= passing:

@@ -12,8 +12,9 @@ NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|Ke
 UNUSUAL_ERROR = re.compile(
     r"^(?:E +| *)(?:\w+(?:\.|::))*"
     r"(?!(?:Assertion\w*|NotImplemented|Attribute|Name|NoMethod|Type|Reference|Index|ZeroDivision"
-    r"|UnsupportedOperation|NullPointer)(?:Error|Exception))"
-    r"(?:\w+(?:Error|Exception)|Improperly\w+|Error: E[A-Z]{4,})\b",
+    r"|Import|ModuleNotFound|Argument|UnsupportedOperation|NullPointer|\w+Element)"
+    r"(?:Error|Exception))"
+    r"(?:\w+(?:Error|Exception)|Improperly\w+|Error: E[A-Z]{4,})(?::|$)(?!.*(?i:todo|implemented))",
     re.M,
 )
 _MISSING = [

@@ -141,7 +141,7 @@ class SetupConversation:
         """Why the commands are not adopted."""
         if result.setup_error or result.timed_out:
             return render("setup.not_finished")
-        working = {c: one for c, one in self.before.items() if runs_its_tests(one, self.files)}
+        working = {c: one for c, one in self.before.items() if runs_its_tests(c, one, self.files)}
         passing = sum(len(one.passing) for c, one in self.before.items() if c not in working)
         if len(result.passing) < passing:
             return render("setup.fewer_pass", count=passing)

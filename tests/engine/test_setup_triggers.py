@@ -30,10 +30,25 @@ def test_it_does_not_start_where_the_user_has_decided(shop, settings):
     assert deploy(shop, WORK, **settings).asked("setup") == []
 
 
-@pytest.mark.parametrize("statement", ["assert 1 == 2", "raise NotImplementedError", "None.total"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "assert 1 == 2",
+        "raise RuntimeError('TODO')",
+        "from test_a import total",
+        "assert 0, 'pip install shop'",
+    ],
+)
 def test_it_does_not_start_for_tests_that_are_only_red(tmp_path, statement):
     repo = make_repo(tmp_path / "red", {"test_a.py": many_failures(statement)})
     assert deploy(repo, WORK).asked("setup") == []
+
+
+def test_it_does_not_start_for_tests_that_the_projects_settings_leave_out(tmp_path):
+    files = {f"tests/slow/test_{n}.py": "def test_a(): pass\n" for n in range(3)}
+    files["tests/unit/test_u.py"] = "def test_a(): pass\ndef test_b(): assert 0\n"
+    files["pytest.ini"] = "[pytest]\ntestpaths = tests/unit\n"
+    assert deploy(make_repo(tmp_path / "red", files), WORK).asked("setup") == []
 
 
 def test_it_does_not_start_again_for_tests_that_still_fail_under_what_it_found(tmp_path):

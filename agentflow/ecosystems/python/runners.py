@@ -131,7 +131,7 @@ TESTS = Tests(
     r"|^E +(fixture '\w+') not found|^You need to install (a suitable plugin for your async \w+)"
     r"|No package metadata was found for (\S+)"
     r"|cannot import name ('\w+' from '[\w.]+') \(\S*/site-packages/"
-    r"|^(?:E +)?\w*Error: .*\bpip install ['\"]?(\w[\w,\[\]-]*)",
+    r"|^(?:E +)?(?!Assertion)\w*Error: .*\bpip install ['\"]?(\w[\w,\[\]-]*)",
     totals=r"Ran \d+ test",
     added_lines=".*generated xml file: .*",
     class_suffixes=[".py"],
