@@ -1,6 +1,8 @@
 """Runs checks on commits, one at a time, each on what a fresh clone and its set-up would hold."""
 
 import asyncio
+import base64
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from agentflow.core.protocols import Shell
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.git.artifacts import is_code
+from agentflow.git.changes import FileChange, write_tree
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.prompts import render
@@ -60,6 +63,9 @@ class Checker:
                 await shell.stop_processes()
             if request.trial and (done is None or done.ok):
                 done = await in_thread(_edits_to_source, folder.worktree)
+            if request.lock_files:
+                patch = await in_thread(_lock_changes, folder.worktree, request.lock_files)
+                result = replace(result, patch=patch)
         result = replace(result, setup_commands=tuple(setup.commands))
         if done is None or done.ok:
             return result
@@ -101,6 +107,20 @@ class Checker:
         given = self._settings.setup or self._found_setup or None
         folder = CheckWorktree(self._repo, worktree, shell, given)
         self._opened = folder, shell, self._setups.create(worktree, shell, None)
+
+
+def patch_of(worktree: Worktree, files: Mapping[str, FileChange]) -> str:
+    """How these files differ from the worktree's commit, as `CheckResult.patch` holds it."""
+    if not files:
+        return ""
+    git, head = worktree.git, worktree.head
+    patch = git.run("diff-tree", "--binary", head, write_tree(git, head, files)).data
+    return base64.b64encode(patch).decode()
+
+
+def _lock_changes(worktree: Worktree, paths: Collection[str]) -> str:
+    changes = worktree.preview_commit().kept
+    return patch_of(worktree, {path: changes[path] for path in paths if path in changes})
 
 
 def _edits_to_source(worktree: Worktree) -> CommandResult | None:

@@ -1,13 +1,12 @@
 """Runs the user's pre-commit hook in the sandbox, on a worktree with the development tools."""
 
-import base64
 import os
 import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from agentflow.checks.checker import Checker
+from agentflow.checks.checker import Checker, patch_of
 from agentflow.core.executor import CheckRequest
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.protocols import Shell
@@ -15,7 +14,6 @@ from agentflow.core.text import clip, without_colour
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.generated import Trait, has_marker
 from agentflow.ecosystems.user import UserEnvironment
-from agentflow.git import changes
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.hooks import find_hook, stage_last_commit
 from agentflow.git.worktree import Worktree
@@ -105,10 +103,7 @@ def _patch(worktree: Worktree, staged: list[str], passed: bool) -> str:
         for path, change in worktree.preview_commit().kept.items()
         if (path in wanted or not (passed or change.new)) and not _is_cipher(worktree.path / path)
     }
-    if not taken:
-        return ""
-    tree = changes.write_tree(worktree.git, head, taken)
-    return base64.b64encode(worktree.git.run("diff-tree", "--binary", head, tree).data).decode()
+    return patch_of(worktree, taken)
 
 
 def _is_cipher(file: Path) -> bool:

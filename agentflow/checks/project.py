@@ -19,7 +19,8 @@ from agentflow.core.events import CheckKind, SetupDecided
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import is_inside
-from agentflow.ecosystems.registry import ecosystems
+from agentflow.ecosystems.registry import ecosystem_of, ecosystems
+from agentflow.git.artifacts import is_code
 
 BY_SETUP_AGENT = "the setup agent"
 _FOUND = "found"  # The kind of its check.
@@ -54,6 +55,18 @@ class Comparisons:
     @property
     def old_tests_output(self) -> str:
         return "\n\n".join(changes.evidence for changes in self.changes.values())
+
+    def can_judge(self, path: str) -> bool:
+        """Whether tests of the file's project pass, which for code must be in its language."""
+        for checked in self.by_kind.values():
+            if checked.after.shows_a_pass and is_inside(
+                path, folder_of(checked.new_command or "")[0]
+            ):
+                files = (test.file for test in (checked.after.tests or {}).values())
+                tested = {ecosystem_of(file).name for file in files if file and is_code(file)}
+                if not (tested and is_code(path)) or ecosystem_of(path).name in tested:
+                    return True
+        return False
 
     async def is_out_of_reach(self, kind: str) -> bool:
         """Whether it is an untouched project whose tests cannot run here, though others' can."""

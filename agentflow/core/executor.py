@@ -55,6 +55,7 @@ class CheckRequest:
     setup: str = ""  # The set-up command that the `setup` conversation has found, or is trying.
     trial: bool = False  # The worktree is made anew, and the set-up must leave nothing to commit.
     hook: HookRequest | None = None  # The command is then the hook's path.
+    lock_files: tuple[str, ...] = ()  # What the set-up changes in these comes back as a patch.
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 TestStatus = Literal["passed", "failed", "skipped"]
 # Tests that failed once with a task's work, by command. They are repeated, in case of a random bug.
 Suspects = dict[str, list[str]]
+CONFLICT_CODES = ("conflict", "lock_conflict")  # Of a Rejection.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class CheckResult:
     partial: bool = False  # The runner stopped early, so more tests may exist than `tests` has.
     setup_error: str | None = None  # What the set-up printed, if it failed.
     setup_commands: tuple[str, ...] = ()  # Those that have run in its worktree.
-    patch: str = ""  # What the pre-commit hook changed, in base64.
+    patch: str = ""  # What the pre-commit hook changed, or the set-up in lock files, in base64.
 
     @property
     def failing(self) -> list[str]:

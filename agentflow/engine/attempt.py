@@ -59,21 +59,31 @@ class Attempt:
         # The slot is held until the merge, so that with one worker no task misses another's work.
         async with self._context.slots:
             self.announce()
-            while True:
-                while not self.result or self._unread_messages():
-                    await self._run_executor()
-                task, result = self._task, self.result
-                if not (self._queue and result.commit and result.changed):
-                    return self
-                self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
-                merged = await self._queue.submit(task, self._with_earlier_suspects(result))
-                if not isinstance(merged, Rejection):
-                    break
-                await self._reject(merged)
-        self.merged_commit = merged
+            try:
+                self.merged_commit = await self._work_until_merged()
+            finally:
+                self._release_lines()
         for text in self._unread_messages():
-            self._context.warn(f"This came too late for {task.id}: {headline(text)}")
+            self._context.warn(f"This came too late for {self._task.id}: {headline(text)}")
         return self
+
+    async def _work_until_merged(self) -> str | None:
+        """Return its commit on the run's branch, or None if there is nothing to merge."""
+        while True:
+            while not self.result or self._unread_messages():
+                await self._run_executor()
+            task, result = self._task, self.result
+            if not (self._queue and result.commit and result.changed):
+                return None
+            self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
+            merged = await self._queue.submit(task, self._with_earlier_suspects(result))
+            if not isinstance(merged, Rejection):
+                return merged
+            await self._reject(merged)
+
+    def _release_lines(self) -> None:
+        if self._queue:
+            self._queue.release(self._task.id)
 
     async def _run_executor(self) -> None:
         """Have the executor work until there is a result whose new tasks, if any, can be run."""
@@ -155,6 +165,7 @@ class Attempt:
 
     async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]:
         self._context.slots.release()  # One of the parts may need this very slot.
+        self._release_lines()  # Or these very lines.
         try:
             origin = f"parts:{self._key}:{name}"
             return await plan_expansion.run_parts(self._context, self._task, parts, origin)

@@ -129,10 +129,13 @@ class Gate:
                 text += " If it passes for you, the sandbox may be why: see `agentflow logs`."
             self._context.emit(ev.Remark(text=text))
 
-    async def judge(self, tip: str, candidate: str, work: Work) -> str | Rejection:
+    async def judge(
+        self, tip: str, candidate: str, work: Work, combined: Sequence[str] = ()
+    ) -> str | Rejection:
         """The commit that may follow `tip`, or why none may. Several tasks are then bisected.
 
         It is `candidate`, unless the pre-commit hook has changed a single task's files.
+        `combined` are the files in which git found a conflict, and both sides' lines were kept.
         """
         if candidate == tip:
             return candidate
@@ -146,7 +149,7 @@ class Gate:
             return commit
         if commit != candidate:
             rejection = await in_thread(self._forbidden_content, tip, commit)
-        if not (rejection := rejection or await self._run_tests(tip, commit, work)):
+        if not (rejection := rejection or await self._run_tests(tip, commit, work, combined)):
             return commit
         self._add_suspects(tasks, rejection.suspects)
         return await self._hook.with_its_changes(rejection, candidate, commit)
@@ -162,7 +165,9 @@ class Gate:
             return Rejection("it leaves conflict markers", evidence, code="conflict_markers")
         return None
 
-    async def _run_tests(self, tip: str, candidate: str, work: Work) -> Rejection | None:
+    async def _run_tests(
+        self, tip: str, candidate: str, work: Work, combined: Sequence[str]
+    ) -> Rejection | None:
         tasks = [task.id for task, _ in work]
         watched: dict[str, set[str]] = defaultdict(set)
         for command, names in (each for task in tasks for each in self._suspects[task].items()):
@@ -171,6 +176,10 @@ class Gate:
         found = await self.checks.compare(tip, candidate, "merge", tasks, watched=watched, own=own)
         if found.rejection:
             return found.rejection
+        if untested := [path for path in combined if not found.can_judge(path)]:
+            return Rejection(
+                f"it conflicts with merged work in {listing(untested)}", code="conflict"
+            )
         if (changed := await found.changed_tests()) and len(work) > 1:
             return Rejection("it is not known which task changed the tests", code="tests_changed")
         task, result = work[0]

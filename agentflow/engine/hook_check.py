@@ -94,9 +94,7 @@ class HookCheck:
         if not paths:
             return candidate
         self._context.emit(ev.Remark(text=f"The pre-commit hook changed {listing(sorted(paths))}."))
-        tree = trees.replace_files(repo.git, candidate, last, paths)
-        message = repo.git.run("log", "-1", "--no-show-signature", "--format=%B", candidate).line
-        return tip if tree == repo.tree(tip) else repo.commit_tree(tree, [tip], message)
+        return repo.amend(candidate, trees.replace_files(repo.git, candidate, last, paths))
 
     async def _new_faults(self, tip: str, result: CheckResult) -> str:
         """What the change is to blame for. It is empty if the hook fails just so without it."""

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from agentflow.core.text import clip
+from agentflow.git.conflicts import is_prose
 from agentflow.git.hunks import Hunk, Lines, find_hunks, split
 from agentflow.git.repository import Repository
 
@@ -33,8 +34,11 @@ class LineEdit:
     gaps: tuple[int, ...]
     added: Lines | None  # None if the file is deleted.
     diff: str
+    adds_prose: bool = False  # Two such edits at one place are both kept.
 
     def agrees_with(self, other: "LineEdit") -> bool:
+        if self.adds_prose and other.adds_prose:
+            return True
         return self.added == other.added and (self.added is None or self.gaps == other.gaps)
 
 
@@ -133,7 +137,12 @@ class ConflictDetector:
         if new != old and any(b"\0" in line for line in (*old, *new)):
             return [LineEdit(tuple(gaps), new, "(changes this binary file)")]
         return [
-            LineEdit(tuple(gaps[hunk.start : hunk.end + 1]), hunk.added, _show(old, hunk))
+            LineEdit(
+                tuple(gaps[hunk.start : hunk.end + 1]),
+                hunk.added,
+                _show(old, hunk),
+                adds_prose=bool(old) and hunk.start == hunk.end and is_prose(path),
+            )
             for hunk in find_hunks(self._repo.git, old, new)
         ]
 

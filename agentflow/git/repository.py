@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentflow.core.errors import AgentflowError, RunHalted
 from agentflow.core.secrets import Secrets
-from agentflow.git import changes, crypt, trees
+from agentflow.git import changes, conflicts, crypt, trees
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
 from agentflow.git.outside_packages import find_outside_packages
 from agentflow.git.preflight import require_usable
@@ -36,7 +36,9 @@ _CONFLICT_MARKER = "^(<{7}|>{7}) |^<{8,} HEAD"
 @dataclass(frozen=True)
 class Merge:
     commit: str | None  # None on a conflict.
-    conflicts: list[str]
+    tree: str
+    conflicts: dict[str, str]  # As in MergedTree.
+    resolved: list[str]  # The files that git could not merge, and `conflicts.resolve` could.
 
 
 def saved_ref(name: str, commit: str = "") -> str:
@@ -263,18 +265,35 @@ class Repository:
         tree = trees.replace_files(self.git, commit, source, paths, written)
         return self.commit_tree(tree, [commit], "A tree to run a check on")
 
-    def squash_merge(self, onto: str, commit: str, *, message: str, run: str, task: str) -> Merge:
+    def amend(self, commit: str, tree: str) -> str:
+        """The commit with another tree, or its parent if it would then change nothing."""
+        shown = self.git.run("log", "-1", "--no-show-signature", "--format=%P%n%B", commit).line
+        parent, _, message = shown.partition("\n")
+        return parent if tree == self.tree(parent) else self.commit_tree(tree, [parent], message)
+
+    def squash_merge(
+        self,
+        onto: str,
+        commit: str,
+        *,
+        message: str,
+        run: str,
+        task: str,
+        locks: Sequence[str] = (),
+    ) -> Merge:
         """One commit on `onto` with all that `commit` changed. No ref moves.
 
         If `onto` has all of that already, it is the result, and no trailer names the task.
         """
-        merged = trees.merge_trees(self.git, onto, commit)
+        by_git = trees.merge_trees(self.git, onto, commit)
+        merged = conflicts.resolve(self.git, by_git, keep_both=lambda _: True, locks=locks)
+        resolved = [path for path in by_git.conflicts if path not in merged.conflicts]
         if merged.conflicts:
-            return Merge(None, list(merged.conflicts))
-        if merged.tree == self.tree(onto):
-            return Merge(onto, [])
+            return Merge(None, merged.tree, merged.conflicts, resolved)
+        if merged.tree == self.tree(onto) and not resolved:
+            return Merge(onto, merged.tree, {}, [])
         text = f"{message.strip() or task}\n\nAgentflow-Run: {run}\nAgentflow-Task: {task}"
-        return Merge(self.commit_tree(merged.tree, [onto], text), [])
+        return Merge(self.commit_tree(merged.tree, [onto], text), merged.tree, {}, resolved)
 
     def merged_tasks(self, branch: str, base: str, run: str) -> dict[str, str]:
         """The commit of each task. Only a message's last lines count: a model wrote the rest."""

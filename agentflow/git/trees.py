@@ -1,7 +1,7 @@
 """Lists, compares, mixes and merges git's trees, with no checkout."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
@@ -18,10 +18,17 @@ class Blob(NamedTuple):
     is_link: bool
 
 
+class Entry(NamedTuple):
+    mode: str
+    id: str
+
+
 @dataclass(frozen=True)
 class MergedTree:
     tree: str  # Where there are conflicts, its files hold markers.
     conflicts: dict[str, str]  # The kind of conflict, by path.
+    # For each path in conflict: the merge base's version, ours and theirs.
+    versions: dict[str, list[Entry | None]] = field(default_factory=dict)
 
 
 def empty_tree(git: Git) -> str:
@@ -56,16 +63,21 @@ def replace_files(
 ) -> str:
     """The tree with `paths` as `source` has or lacks them, and with the `written` files."""
     wanted = set(paths)
-    entries = [
-        f"{mode} {blob}\t{path}"
+    entries = {
+        path: Entry(mode, blob)
         for path, (_, mode, _, blob, _) in _diff_tree(git, tree, source).items()
         if path in wanted
-    ]
+    }
     for path, content in written.items():
         blob = git.run("hash-object", "-w", f"--path={path}", "--stdin", stdin=content).line
-        entries.append(f"100644 {blob}\t{path}")
+        entries[path] = Entry("100644", blob)
+    return with_entries(git, tree, entries)
+
+
+def with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
+    lines = [f"{mode} {blob}\t{path}" for path, (mode, blob) in entries.items()]
     with git.scratch_index(tree) as scratch:
-        scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(entries))
+        scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(lines))
         return scratch.run("write-tree").line
 
 
@@ -76,7 +88,7 @@ def apply_patch(git: Git, tree: str, patch: bytes) -> str:
 
 
 def merge_trees(git: Git, ours: str, theirs: str) -> MergedTree:
-    options = ("--write-tree", "-z", "--name-only", "--allow-unrelated-histories")
+    options = ("--write-tree", "-z", "--allow-unrelated-histories")
     output = git.run("merge-tree", *options, "--end-of-options", ours, theirs, accept=(0, 1))
     if not output.data:  # Status 1 also stands for a commit that does not exist.
         raise output.failure("merge-tree")
@@ -84,14 +96,18 @@ def merge_trees(git: Git, ours: str, theirs: str) -> MergedTree:
     tree = next(fields)
     if output.ok:
         return MergedTree(tree, {})
-    unmerged = list(iter(lambda: next(fields, ""), ""))
+    versions: dict[str, list[Entry | None]] = {}
+    for line in iter(lambda: next(fields, ""), ""):
+        about, _, path = line.partition("\t")
+        mode, blob, stage = about.split()
+        versions.setdefault(path, [None] * 3)[int(stage) - 1] = Entry(mode, blob)
     kinds: dict[str, str] = {}
     for count in fields:
         *paths, kind, _message = islice(fields, int(count) + 2)
         for path in paths if kind.startswith("CONFLICT") else ():
             if kinds.get(path, MARKED) == MARKED:
                 kinds[path] = kind.removeprefix("CONFLICT").strip(" ()")
-    return MergedTree(tree, {path: kinds.get(path, MARKED) for path in unmerged or kinds})
+    return MergedTree(tree, {path: kinds.get(path, MARKED) for path in versions or kinds}, versions)
 
 
 def _diff_tree(git: Git, before: str, after: str) -> dict[str, list[str]]:

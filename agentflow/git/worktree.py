@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from agentflow.ecosystems.generated import in_dependency
@@ -10,6 +10,7 @@ from agentflow.git import changes, crypt
 from agentflow.git.authorship import Authorship
 from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import ANY_STATUS, os_errors_halt_run
+from agentflow.git.conflicts import is_prose, resolve
 from agentflow.git.copies import copy_in
 from agentflow.git.files import delete, delete_with_parents
 from agentflow.git.outside_packages import copy_outside_packages
@@ -121,9 +122,12 @@ class Worktree:
         self.git.run("reflog", "expire", "--expire=now", *logs, accept=ANY_STATUS)
 
     @os_errors_halt_run()
-    def merge(self, tip: str) -> list[str]:
-        """Merge and commit, with any conflict markers. Return the files in conflict."""
-        commit, conflicts = self._merge_commit(tip)
+    def merge(self, tip: str, locks: Collection[str] = ()) -> list[str]:
+        """Merge and commit, with any conflict markers. Return the files in conflict.
+
+        Where one of the `locks` conflicts, the tip's version is taken.
+        """
+        commit, conflicts = self._merge_commit(tip, locks)
         if not self._fast_forward(commit):
             self._reset_hard(commit)
         return [path if kind == MARKED else f"{path} ({kind})" for path, kind in conflicts.items()]
@@ -262,13 +266,14 @@ class Worktree:
         else:
             self.git.run("update-ref", "--no-deref", "HEAD", self.head)
 
-    def _merge_commit(self, tip: str) -> tuple[str, dict[str, str]]:
+    def _merge_commit(self, tip: str, locks: Collection[str] = ()) -> tuple[str, dict[str, str]]:
         common = self.repo.merge_base(self.head, tip)
         if common in (self.head, tip):
             return (self.head if common == tip else tip), {}
         # The markers are labelled with our HEAD. The merge attributes come from the user's
         # checkout, as they do for the merge queue.
         merged = merge_trees(self.git.at(self.repo.paths.root, self.paths.git_dir), "HEAD", tip)
+        merged = resolve(self.repo.git, merged, keep_both=is_prose, locks=locks, tip_is_ours=False)
         commit = self.repo.commit_tree(merged.tree, [self.head, tip], "Merge the run's branch")
         return commit, merged.conflicts
 

@@ -15,7 +15,7 @@ from agentflow.core.checkpoints import (
     TurnRecord,
 )
 from agentflow.core.messages import Message
-from agentflow.core.outcomes import Outcome, Rejection
+from agentflow.core.outcomes import CONFLICT_CODES, Outcome, Rejection
 
 
 def position_of(position: Position) -> dict[str, Any]:
@@ -25,7 +25,8 @@ def position_of(position: Position) -> dict[str, Any]:
 @dataclass
 class AttemptState(Position):
     seen: list[str] = field(default_factory=list)  # The files read, in order.
-    repairs: int = 0
+    repairs: int = 0  # Those that count towards `max_repairs`.
+    rejected_for: set[str] = field(default_factory=set)  # The codes of its rejections so far.
     rejection: Rejection | None = None  # Set until the agent is asked to repair it.
     request: str | None = None  # What began this turn.
     # This turn's finished steps. "0.2" is the third role that the turn's first role asked.
@@ -58,7 +59,10 @@ class AttemptState(Position):
         return asked
 
     def reject(self, rejection: Rejection) -> RejectionRecord:
-        self.rejection, self.repairs = rejection, self.repairs + 1
+        # A further conflict means that another task has merged first, which is no fault of its own.
+        lost_race = rejection.code in CONFLICT_CODES and self.rejected_for & {*CONFLICT_CODES}
+        self.rejection, self.repairs = rejection, self.repairs + (not lost_race)
+        self.rejected_for.add(rejection.code)
         if rejection.of_new_tasks:
             for conversation in self.conversations.values():
                 conversation.new_tasks = []

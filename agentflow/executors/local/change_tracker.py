@@ -1,7 +1,7 @@
 """An attempt's worktree, and what has changed in it since the others were last told."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from agentflow.git.command import os_errors_halt_run
 from agentflow.git.files import changed_after, filesystem_time, signature
 from agentflow.git.large import large_names
 from agentflow.git.repository import Repository
+from agentflow.git.trees import replace_files
 from agentflow.git.worktree import Worktree
 from agentflow.tools.folder import Folder
 from agentflow.tools.tree import File, PathNotFound
@@ -153,6 +154,12 @@ class ChangeTracker:
         root = self.worktree.path
         return any((root / folder / name).is_file() for folder in folders for name in LOCK_FILES)
 
+    def put_back(self, paths: Collection[str]) -> None:
+        tree = replace_files(self._repo.git, self.worktree.head, self.base, paths)
+        self.worktree.commit_tree(tree, f"Put back {listing(sorted(paths))}")
+        self.uncommitted.restore()
+        self.mark_untold(paths)
+
     @os_errors_halt_run()
     def save_leftovers(self) -> None:
         """Before the worktree is removed, save what may be work and has no other copy."""
@@ -178,7 +185,7 @@ class ChangeTracker:
         if tip != self.base and self.worktree.merge_if_clean(tip):
             self._set_base(tip)
 
-    def merge(self, tip: str) -> list[str]:
+    def merge(self, tip: str, locks: Collection[str]) -> list[str]:
         """Merge the run's branch, and return the files that conflict."""
         if tip == self.base:
             return []
@@ -188,7 +195,7 @@ class ChangeTracker:
                 self.commit_large_files()
             what = "Not committed, and replaced by another task's files"
             self.uncommitted.save_with_warning(replaced & set(self.uncommitted.saved.paths), what)
-        conflicts = self.worktree.merge(tip)
+        conflicts = self.worktree.merge(tip, locks)
         self.uncommitted.restore(work - set(replaced))
         self._set_base(tip)
         return conflicts

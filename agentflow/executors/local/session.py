@@ -130,15 +130,15 @@ class LocalSession:
             await in_thread(tracker.flag_large_files)
             tracker.uncommitted.report(self.emit)
 
-    async def merge_run_branch(self) -> list[str]:
-        """Merge it into the worktree, and return the files that conflict."""
+    async def merge_run_branch(self, locks: Sequence[str]) -> list[str]:
+        """Merge it into the worktree, and return the files that conflict, but for these locks."""
         if not ((tracker := self.tracker) and (tip := await self._inbox.sync())):
             return []
         if tracker.worktree.head == self.state.large_commit:
             await in_thread(tracker.take_back_large_files, tip)
         await self.commit()
         self._inbox.mark_merged()
-        return await in_thread(tracker.merge, tip)
+        return await in_thread(tracker.merge, tip, locks)
 
     async def install(self, force: bool = False) -> CommandResult | None:
         if not (self.tracker and self._setup):

@@ -13,6 +13,7 @@ from agentflow.core.outcomes import CheckResult, Outcome, Rejection, Suspects
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.executors.local.session import LocalSession
+from agentflow.git.lock_files import abandoned_locks, locks_with_changed_manifest
 from agentflow.prompts import render
 from agentflow.settings.schema import Settings
 
@@ -25,13 +26,15 @@ async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
     suspects: Suspects = {}
     while True:
         if state.rejection:
-            await _begin_repair(session, state.rejection, settings.max_repairs)
+            await _begin_repair(session, state.rejection, settings)
         outcome = await session.run_turn(session.role, state.request)
         if await session.has_urgent_notices():
             await session.begin_turn("\n\n".join(await session.notices()))
             continue
+        rejection = await _put_back_lock_files(session)
         await _update_lock_files(session)
-        rejection = await _run_own_check(session, settings, suspects) or _uncommittable(session)
+        rejection = rejection or await _run_own_check(session, settings, suspects)
+        rejection = rejection or _uncommittable(session)
         changed = await in_thread(tracker.changed) if tracker else []
         if tracker and task.files and not changed and not tracker.uncommittable:
             saved = listing(tracker.uncommitted.saved.paths)
@@ -47,17 +50,34 @@ async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
         await session.engine.save(state.reject(rejection))
 
 
-async def _begin_repair(session: LocalSession, rejection: Rejection, max_repairs: int) -> None:
+async def _begin_repair(session: LocalSession, rejection: Rejection, settings: Settings) -> None:
     reason, evidence, code = rejection.reason, rejection.evidence, rejection.code
-    if session.state.repairs > max_repairs:
-        cause = f"Not accepted after {max_repairs} repairs: {reason}."
+    if session.state.repairs > settings.max_repairs:
+        cause = f"Not accepted after {settings.max_repairs} repairs: {reason}."
         raise TaskFailed(f"{cause}\n{clip(evidence, _LAST_EVIDENCE_CHARS)}", code=code)
-    if (conflicts := await session.merge_run_branch()) and session.tracker:
+    locks = []
+    if session.tracker and settings.setup is not False and code != "lock_conflict":
+        locks = locks_with_changed_manifest(await in_thread(session.tracker.changed))
+    if (conflicts := await session.merge_run_branch(locks)) and session.tracker:
         hunks = clip(await in_thread(session.tracker.marked_lines, conflicts), _CONFLICT_CHARS)
         evidence += "\n\n" + render("repair_conflict", files=listing(conflicts, 50), hunks=hunks)
+    if locks and code == "conflict":
+        evidence += "\n\n" + render("git.locks_remade", files=listing(locks))
     evidence = evidence.strip()
     session.emit(ev.TaskSentBack(task=session.task.id, reason=reason, evidence=evidence, code=code))
     await session.begin_turn(render("repair", reason=reason, evidence=evidence))
+
+
+async def _put_back_lock_files(session: LocalSession) -> Rejection | None:
+    """Workers delete one that gives trouble. To delete it a second time is taken as meant."""
+    if not (tracker := session.tracker) or "lock_deleted" in session.state.rejected_for:
+        return None
+    changed = await in_thread(tracker.changed)
+    if not (locks := abandoned_locks(tracker.worktree.path, changed, session.task.files)):
+        return None
+    await in_thread(tracker.put_back, locks)
+    evidence = render("git.locks_put_back")
+    return Rejection(f"it deletes {listing(locks)}", evidence, code="lock_deleted")
 
 
 async def _update_lock_files(session: LocalSession) -> None:
