@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from agentflow.agents import prompting
+from agentflow.agents import listed_files, prompting
 from agentflow.agents.context_window import RECENT, ContextWindow
 from agentflow.agents.dependencies import AgentDependencies
 from agentflow.agents.reply_tags import read_outcome
@@ -63,7 +63,7 @@ class BuiltinAgent:
                 toolbox.add(servers.find_tools)
             await servers.preload([*settings.mcp.preload, *self.role.preload, *conversation.tools])
             if not conversation.open:
-                conversation.messages += self._begin_turn(turn, window)
+                conversation.messages += await self._begin_turn(turn, window, toolbox)
                 conversation.open, conversation.earlier_rounds = True, conversation.rounds
             return await self._run_rounds(turn, ToolLoop(window, toolbox, conversation.messages))
         finally:
@@ -91,13 +91,19 @@ class BuiltinAgent:
         cause = f"It was not finished after {max_rounds} rounds."
         raise TaskFailed(cause, "See --max-rounds.", code="too_many_rounds")
 
-    def _begin_turn(self, turn: Turn, window: ContextWindow) -> list[Message]:
+    async def _begin_turn(
+        self, turn: Turn, window: ContextWindow, toolbox: Toolbox
+    ) -> list[Message]:
         if turn.conversation.messages:
             request = turn.request or render("agent.go_on")
             return [Message("user", clip(request, window.share(RECENT / 2)))]
+        session, files = turn.session, ""
+        if toolbox.runs_unasked("read") and not turn.reviewing:
+            room = window.share(0.15, listed_files.MAX_CHARS)
+            files = await listed_files.show(toolbox, session.shell.folder, session.task, room)
         return [
             Message("system", self._system(turn, window)),
-            Message("user", prompting.first_message(turn), images=turn.session.run_info.images),
+            Message("user", prompting.first_message(turn, files), images=session.run_info.images),
         ]
 
     def _system(self, turn: Turn, window: ContextWindow) -> str:

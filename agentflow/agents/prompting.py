@@ -40,7 +40,7 @@ def describe_outcome(outcome: Outcome) -> str:
     return f"{outcome.summary}\nOutput: {json.dumps(outcome.output, ensure_ascii=False)}"
 
 
-def first_message(turn: Turn) -> str:
+def first_message(turn: Turn, files: str = "") -> str:
     task, info = _describe_task(turn.session.task), turn.session.run_info
     if turn.reviewing:
         return render_sections("review", request=turn.request, task=task)
@@ -52,6 +52,7 @@ def first_message(turn: Turn) -> str:
         needs="\n".join(needs),
         failing=info.failing,
         memories=info.memories,
+        files=files,
         request=turn.request,
     )
 

@@ -116,6 +116,7 @@ class PlanProposed(Event):
     tasks: list[Task]
     check: str | None = None
     notes: str = ""
+    unplanned: bool = False  # The model could not plan, so the request is one task, with no review.
 
     @property
     def origin(self) -> str:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from itertools import combinations
 from typing import Any, Literal
 
 from agentflow.core.errors import PlanError
@@ -130,15 +129,3 @@ def longest_path(tasks: Iterable[Task]) -> list[str]:
         before = max((paths.get(need, []) for need in task.needs), key=len, default=[])
         paths[task.id] = [*before, task.id]
     return max(paths.values(), key=len, default=[])
-
-
-def unordered_overlaps(tasks: Sequence[Task]) -> list[tuple[str, str, list[str]]]:
-    """Each pair of tasks that may run at once and list the same files, with those files."""
-    plan = {task.id: task for task in tasks}
-    above = {task.id: ancestors(task, plan) for task in tasks}
-    return [
-        (one.id, other.id, shared)
-        for one, other in combinations(tasks, 2)
-        if one.id not in above[other.id] and other.id not in above[one.id]
-        if (shared := sorted(set(one.files) & set(other.files)))
-    ]

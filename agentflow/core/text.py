@@ -19,6 +19,13 @@ def headline(text: str, limit: int = 72) -> str:
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
 
 
+def shorten(line: str, limit: int) -> str:
+    """As `headline`, but it ends with a whole word, unless there is no space to cut at."""
+    if len(line) <= limit:
+        return line
+    return (line[:limit].rpartition(" ")[0] or line[: limit - 1]).rstrip() + "…"
+
+
 def listing(names: Sequence[str], most: int = 10) -> str:
     """Names joined by commas, with a count of those past `most`."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""

@@ -3,10 +3,11 @@
 import asyncio
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 
 from agentflow.core import events as ev
 from agentflow.core.executor import Notice, SyncRequest
-from agentflow.core.text import clip, headline, listing
+from agentflow.core.text import clip, listing, shorten
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.engine.plan_expansion import known_goal
@@ -62,8 +63,10 @@ class Notifier:
             for task in tasks:
                 goal = " / ".join(filter(None, known_goal(self._context, task).splitlines()))
                 files = f" [{listing(task.files, 5)}]" if task.files else ""
-                lines.append(f"- {task.id}: {headline(goal, room)}{files}")
-            self._outline = clip("\n".join(lines), _OUTLINE_CHARS)
+                lines.append(f"- {task.id}: {shorten(goal, room)}{files}")
+            fitting = sum(size <= _OUTLINE_CHARS for size in accumulate(map(len, lines)))
+            rest = [f"- and {len(lines) - fitting} more"] * (fitting < len(lines))
+            self._outline = "\n".join(lines[:fitting] + rest)
         return self._outline
 
     def add_merge(self, merge: MergedCommit) -> None:

@@ -108,7 +108,8 @@ async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: Merg
     async def describe_outcomes(room: int) -> str:
         verdict = await reach_verdict(context, queue)
         changes = await in_thread(queue.repo.diff, gate.base, queue.tip, stat=True)
-        return summaries.outcomes(state, verdict, changes, room)
+        diff = await in_thread(queue.repo.diff, gate.base, queue.tip)
+        return summaries.outcomes(state, verdict, changes, queue.repo.secrets.redact(diff), room)
 
     # LangGraph takes a second to import, in which the baseline check can run.
     await in_thread(import_module, "agentflow.planner.graph")

@@ -8,8 +8,8 @@ from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
 from agentflow.core.text import clip, headline
+from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
-from agentflow.git.conflicts import is_prose
 from agentflow.git.lock_files import locks_with_changed_manifest
 from agentflow.git.repository import Merge, Repository
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from agentflow.core.text import clip
-from agentflow.git.conflicts import is_prose
+from agentflow.ecosystems.prose import is_prose
 from agentflow.git.hunks import Hunk, Lines, find_hunks, split
 from agentflow.git.repository import Repository
 

@@ -5,15 +5,12 @@ import tempfile
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
-from posixpath import basename
 
-from agentflow.ecosystems.manifests import is_lock_file, is_manifest
+from agentflow.ecosystems.manifests import is_lock_file
+from agentflow.ecosystems.prose import is_prose
 from agentflow.git.command import ANY_STATUS, Git, os_errors_halt_run
 from agentflow.git.trees import MARKED, Entry, MergedTree, with_entries
 
-_PROSE = re.compile(
-    r".*\.(md|markdown|rst|txt|adoc)|authors|change(s|log)|contributors|history|news|readme", re.I
-)
 _MARKER_SIZE = 37  # It is unusual, so that a heading's underline is not taken for a marker.
 _CONFLICT = re.compile(
     rb"^<{37} [^\n]*\n(.*?)^\|{37} [^\n]*\n(.*?)^={37}\r?\n(.*?)^>{37} [^\n]*\n", re.M | re.S
@@ -23,10 +20,6 @@ _NAME = re.compile(
     rb"(?:(?:export|default|async|pub|def|class|function|fn|func|const|let|var) +)+([\w$.]+)"
     rb"""|["']?(?!(?:else|try|finally|except)\b)([\w$@./-]+)["']? *[:=](?![:=])"""
 )
-
-
-def is_prose(path: str) -> bool:
-    return bool(_PROSE.fullmatch(basename(path))) and not is_manifest(path)
 
 
 @os_errors_halt_run()

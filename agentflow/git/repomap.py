@@ -10,6 +10,8 @@ from posixpath import basename, dirname, splitext
 
 from agentflow.core.text import headline, listing
 from agentflow.ecosystems.generated import in_dependency
+from agentflow.ecosystems.manifests import is_lock_file, is_manifest
+from agentflow.ecosystems.prose import is_changelog
 from agentflow.git.imports import ImportResolver
 from agentflow.git.outlines import MAX_BYTES, outlines
 from agentflow.git.repository import Repository
@@ -22,6 +24,7 @@ _MAX_SYMBOL_CHARS = 300
 _MAX_GOAL_NAMES = 8
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\x00-\x7f]+")
 _CODE_NAME = re.compile(r"\b\w*?(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z])\w*")
+_ASSET = re.compile(r"\.(svg|png|jpe?g|gif|webp|ico|woff2?|ttf|pdf|mp[34])$", re.I)
 _FILLER = "add all and for from in is it not of on that the this to with"
 
 
@@ -33,7 +36,6 @@ def repository_map(repo: Repository, commit: str, goal: str, max_tokens: int) ->
     wanted = _words(goal) - _words(_FILLER)
     scores = _relevance({path: _path_words(path) & wanted for path in blobs}, len(blobs))
     for path in blobs:
-        # The top folder's README and manifests say what kind of project this is.
         scores[path] = 2 * scores[path] + (2 if path[0] != "." else 0) / 4 ** path.count("/")
     sources = [path for path, blob in blobs.items() if is_source(path) and not blob.is_link]
     if sum(blobs[path].size for path in sources) > MAX_BYTES:
@@ -49,11 +51,20 @@ def repository_map(repo: Repository, commit: str, goal: str, max_tokens: int) ->
     imports = {path: modules.imported_by(path, found.imports) for path, found in outlined.items()}
     importers = Counter(target for targets in imports.values() for target in targets)
     ranked = _best_first(blobs, _with_neighbours(scores, imports, importers))
+    ranked.sort(key=_tier)
     lines = (
         _describe(path, symbols.get(path, []), imports.get(path, []), importers[path], wanted)
         for path in ranked
     )
     return _render(ranked, lines, max_tokens * _CHARS_PER_TOKEN)
+
+
+def _tier(path: str) -> int:
+    """First come the files that say what the project is, and that most work must keep current."""
+    is_main = is_manifest(path) or is_changelog(path) or path.lower().startswith("readme.")
+    if is_lock_file(path) or _ASSET.search(path):
+        return 2
+    return 0 if is_main and "/" not in path else 1
 
 
 def _words(text: str) -> frozenset[str]:
@@ -127,7 +138,7 @@ def _describe(
 def _render(ranked: list[str], lines: Iterable[str], room: int) -> str:
     described = _fitting(lines, room)
     if len(described) == len(ranked):
-        return _printable(sorted(described))
+        return _printable(described)
     folders = _fitting(_folders(ranked), room // 4)
     heading = render("git.folders_heading", count=f"{len(ranked):,}")
     head = [heading, *sorted(folders)] if folders else []
@@ -136,7 +147,7 @@ def _render(ranked: list[str], lines: Iterable[str], room: int) -> str:
     # The rest of the room names more files, without their symbols.
     described = _fitting(described, room * 3 // 4)
     named = _fitting(ranked[len(described) :], room - _size(described))
-    return _printable([*head, *sorted(described + named)])
+    return _printable([*head, *described, *named])
 
 
 def _folders(paths: list[str]) -> Iterator[str]:

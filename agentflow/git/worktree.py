@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from agentflow.ecosystems.generated import in_dependency
+from agentflow.ecosystems.prose import is_prose
 from agentflow.git import changes, crypt
 from agentflow.git.authorship import Authorship
 from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import ANY_STATUS, os_errors_halt_run
-from agentflow.git.conflicts import is_prose, resolve
+from agentflow.git.conflicts import resolve
 from agentflow.git.copies import copy_in
 from agentflow.git.files import delete, delete_with_parents
 from agentflow.git.outside_packages import copy_outside_packages

@@ -1,21 +1,22 @@
 """The supervisor's conversation with its model: one turn to plan, and one for each review."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from agentflow.agents.context_window import ContextWindow
+from agentflow.agents.context_window import OPENING, ContextWindow
 from agentflow.agents.external import ExternalAgent
 from agentflow.agents.prompting import describe_folder, guardrails
 from agentflow.agents.registry import find_role
 from agentflow.agents.reply_tags import extract_tag, parse_json
 from agentflow.agents.tool_loop import ToolLoop
 from agentflow.core.errors import PlanError, TaskFailed, ToolError
-from agentflow.core.events import Emit
+from agentflow.core.events import Emit, Event, Remark, ToolFinished
 from agentflow.core.messages import Message, ToolResult
 from agentflow.core.outcomes import CheckResult
-from agentflow.core.plan import Task, unordered_overlaps
+from agentflow.core.plan import Task, outline
 from agentflow.core.protocols import Middleware, Model, Tool
 from agentflow.core.state import TaskState
 from agentflow.core.text import clip, listing
@@ -40,8 +41,10 @@ from agentflow.tools.toolbox import Toolbox
 
 HURRY_AT_CALL = 20
 MAX_CALLS = 30
+MAX_REFUSED_PLANS = 2
 MAP_TOKENS = 4_000
 BASELINE_WAIT_SECONDS = 30
+_CANNOT_PLAN = ("no_plan", "unusable_replies", "repeated_calls")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Plan:
     tasks: list[Task]
     check: str | None = None
     notes: str = ""
+    unplanned: bool = False  # As in PlanProposed.
 
 
 @dataclass
@@ -58,7 +62,8 @@ class _Decision:
     earlier: Mapping[str, TaskState]
     may_plan: bool = True
     plan: Plan | None = None
-    told_of_overlap: bool = False
+    most_refusals: float = math.inf
+    refusals: int = 0
 
 
 def supervisor_model(config: Config, models: ModelRegistry) -> Model | ExternalAgent:
@@ -95,13 +100,26 @@ class Planner:
         self.window = await ContextWindow.of(model, summariser, None, self.emit)
 
     async def plan(self) -> Plan:
-        """Raise TaskFailed if the model comes to no plan."""
+        """If the model cannot plan, the request is one task. Raise TaskFailed if it will not."""
         running = bool(self.check and self.baseline)
         check = f"{self.check}\n{render('planner.check_running')}" if running else self.check
         await self.begin(check, await self.memories.recall(self.spec.goal))
-        plan = await self._decide(_Decision({}), add_baseline=running)
+        try:
+            decision = _Decision({}, most_refusals=MAX_REFUSED_PLANS)
+            plan = await self._decide(decision, add_baseline=running)
+        except TaskFailed as failure:
+            if failure.code not in _CANNOT_PLAN:
+                raise
+            self.emit(Remark(text=f"{failure} The request runs as one task."))
+            return self._as_one_task()
         assert isinstance(plan, Plan)
         return plan
+
+    def _as_one_task(self) -> Plan:
+        history = clip(self.spec.history, self.window.share(0.1))
+        tasks = [Task(id="request", goal=self.spec.goal)]
+        self.messages[OPENING:] = [Message("assistant", outline(tasks))]
+        return Plan(tasks, notes=history, unplanned=True)
 
     async def begin(self, check: str | None, memories: str = "") -> None:
         """Start the conversation afresh."""
@@ -147,9 +165,12 @@ class Planner:
                 try:
                     self._accept(decision, {"tasks": _listed_goals(text)})
                 except PlanError as problem:
+                    decision.refusals += 1
                     loop.refuse(str(problem))
             if decision.plan:
                 return decision.plan
+            if decision.refusals >= decision.most_refusals:
+                raise TaskFailed("The model made no plan that can be run.", code="no_plan")
             wait = BASELINE_WAIT_SECONDS if call == 0 else 0
             if add_baseline and self.baseline and (result := await self.baseline(wait)):
                 add_baseline = False
@@ -168,11 +189,6 @@ class Planner:
         if not decision.may_plan or decision.plan:
             raise PlanError("No more tasks can be added.", code="too_many_plans")
         tasks = parse_plan(proposal["tasks"], self.config.settings, decision.earlier)
-        if not decision.told_of_overlap and (overlaps := unordered_overlaps(tasks)):
-            decision.told_of_overlap = True
-            pairs = [f"- {one} and {other}: {listing(files)}" for one, other, files in overlaps]
-            cause = render("plan_overlap", pairs="\n".join(pairs[:20]))
-            raise PlanError(cause, code="tasks_overlap")
         check, notes = (proposal.get(key) or "" for key in ("check", "notes"))
         refuse_secret_checks([check, *(task.check for task in tasks)], self.config.secrets)
         decision.plan = Plan(tasks, parse_check(check.strip()), notes)
@@ -186,12 +202,18 @@ class Planner:
                 raise ToolError(cause, code=problem.code) from None
             return ToolResult("Accepted.")
 
+        def emit(event: Event) -> None:
+            # A call of a worker's tool, such as `edit`, is no plan either.
+            if isinstance(event, ToolFinished) and event.failed:
+                decision.refusals += event.name == spec.name or event.code == "unknown_tool"
+            self.emit(event)
+
         spec = submit_plan_spec(list(self.config.settings.agents))
         room = self.window.result_chars
         return Toolbox(
             [*commit_tools(self.repo, self.tip, room), Tool(spec, submit, read_only=True)],
             task=None,
-            emit=self.emit,
+            emit=emit,
             secrets=self.config.secrets,
             middleware=self.middleware,
             max_chars=room,

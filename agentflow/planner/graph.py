@@ -64,6 +64,8 @@ class Supervisor:
 
     async def _review(self, state: GraphState) -> GraphState:
         run = self.journal.state
+        if state["plan"] and state["plan"].unplanned:
+            return self._record("")
 
         async def review() -> Plan | str:
             outcomes = await self.describe_outcomes(self.planner.window.share(0.3, 200_000))

@@ -49,6 +49,9 @@ class Toolbox:
     def add(self, tool: Tool) -> None:
         self._tools.setdefault(tool.spec.name, tool)
 
+    def runs_unasked(self, name: str) -> bool:
+        return name in self._tools and name not in self._needs_approval
+
     async def call(self, call: ToolCall) -> ToolResult:
         """Every error becomes a failed result, except RunHalted and cancellation."""
         started = time.monotonic()

@@ -73,7 +73,6 @@ def test_no_more_than_count_work_at_once(repo):
         ([task("a"), task("A")], "Two tasks"),
         ([], "no tasks"),
         ([task(f"t{number}") for number in range(51)], "at most 50"),
-        ([task("a", files=["x.py"]), task("b", files=["x.py"])], "a and b: x.py"),
     ],
 )
 def test_a_faulty_plan_goes_back_with_the_reason(repo, tasks, reason):
@@ -82,9 +81,9 @@ def test_a_faulty_plan_goes_back_with_the_reason(repo, tasks, reason):
     assert ran.statuses == {"a": "merged"}
 
 
-def test_an_overlap_is_pointed_out_only_once(repo):
+def test_tasks_may_list_the_same_files(repo):
     both = plan(task("a", files=["a.txt"]), task("b", files=["a.txt"]))
-    ran = deploy(repo, {None: [both, both, "Done."], "a": ONE_FILE, "b": ONE_FILE})
+    ran = deploy(repo, {None: [both, "Done."], "a": ONE_FILE, "b": ONE_FILE})
     assert ran.statuses == {"a": "merged", "b": "merged"}
 
 
@@ -93,10 +92,17 @@ def test_a_json_array_of_goals_is_a_plan(repo):
     assert ran.statuses == {"task-1": "merged"}
 
 
-def test_a_model_that_only_talks_fails_the_run_and_its_claims_are_not_passed_on(repo):
-    ran = deploy(repo, {None: ["I have fixed everything."]})
-    assert (ran.status, ran.report["answer"], ran.commits()) == ("failed", "", [])
-    assert ran.report["code"] == "unusable_replies"
+@pytest.mark.parametrize(
+    "reply",
+    ["I have fixed everything.", plan(), call("submit_plan", goal="Do it."), write("a.txt", "a")],
+    ids=["talk", "no tasks", "bad arguments", "a worker's tool"],
+)
+def test_after_two_refused_plans_the_request_is_one_task(repo, reply):
+    ran = deploy(repo, {None: [reply], "request": ONE_FILE}, "Add a file.")
+    assert (ran.status, ran.statuses) == ("succeeded", {"request": "merged"})
+    assert ran.asked("request")[0].last.startswith("Task request: Add a file.")
+    assert len(ran.asked(None)) == 2
+    assert ran.report["answer"] == ONE_FILE[-1]
 
 
 def test_the_supervisor_may_refuse_the_task(repo):

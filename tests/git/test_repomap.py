@@ -189,6 +189,15 @@ def test_what_matters_to_the_goal_is_kept_and_the_rest_summarised(large):
     assert "z/misc.py" not in map_of(large, "Mend the invoice", 150)
 
 
+def test_the_manifest_and_the_changelog_come_first_and_pictures_last(large):
+    commit_files(large, {"CHANGES.rst": "", "pyproject.toml": "", "art/invoice.svg": ""})
+    for tokens in (150, 30_000):
+        lines = map_of(large, "Mend the invoice", tokens).splitlines()
+        files = [line.partition(":")[0] for line in lines if "." in line.partition(" ")[0]]
+        assert files[:4] == ["CHANGES.rst", "README.md", "pyproject.toml", "z/invoices.py"]
+    assert files[-1] == "art/invoice.svg"
+
+
 def test_the_budget_holds(large):
     for max_tokens in (0, 5, 30, 400, 3000):
         assert len(map_of(large, "step", max_tokens)) <= 3 * max_tokens

@@ -1,0 +1,81 @@
+"""The text of the files that a task lists, so that its worker's first reply can be an edit."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from agentflow.core.errors import ToolError
+from agentflow.core.messages import ToolCall
+from agentflow.core.plan import Task
+from agentflow.core.threads import in_thread
+from agentflow.ecosystems.prose import is_changelog
+from agentflow.tools.folder import Folder
+from agentflow.tools.toolbox import Toolbox
+from agentflow.tools.tree import File
+
+MAX_CHARS = 24_000
+_MOST_FILES = 20
+_WHOLE_CHARS = (
+    10_000  # Every later call pays for the text again, so a longer file is shown in part.
+)
+_TOP_LINES = 30
+_DEFINITION_LINES = 150
+_DEFINITION = re.compile(
+    r"\s*(?:\w+ )*?(?:def|class|function|func|fn|struct|interface) (?:\(.*?\) )?(\w+)"
+)
+
+
+async def show(toolbox: Toolbox, root: Path, task: Task, room: int) -> str:
+    """They are read with the worker's own tool, so that middleware and redaction apply."""
+    shown: list[str] = []
+    for path, lines in await in_thread(lambda: list(_choose(Folder(root), task, room))):
+        page = {"offset": lines.start + 1, "limit": len(lines)} if lines else {}
+        call = ToolCall(f"listed-{len(shown)}", "read", json.dumps({"path": path, **page}))
+        result = await toolbox.call(call)
+        if not result.failed and (room := room - len(result.text)) >= 0:
+            shown.append(f'<file path="{path}">\n{result.text.rstrip()}\n</file>')
+    return "\n".join(shown)
+
+
+def _choose(folder: Folder, task: Task, room: int) -> Iterator[tuple[str, range | None]]:
+    """Each path with the lines to show, or with None for all of them."""
+    for path in task.files[:_MOST_FILES]:
+        with suppress(ToolError, OSError):
+            file = folder.load(folder.resolve(path))
+            if not isinstance(file, File) or file.binary:
+                continue
+            lines = file.text().split("\n")
+            if file.size <= min(_WHOLE_CHARS, room) and not is_changelog(path):
+                room -= file.size
+                yield path, None
+                continue
+            named = list(_definitions(lines, _names_in(task.goal)))
+            top = [range(_TOP_LINES)] if named or is_changelog(path) else []
+            for part in top + [one for one in named if one.stop > _TOP_LINES]:
+                if (size := sum(len(line) + 1 for line in lines[part.start : part.stop])) <= room:
+                    room -= size
+                    yield path, part
+
+
+def _names_in(goal: str) -> set[str]:
+    """A plain word, such as "filter", is taken for a name only in backticks."""
+    quoted = re.findall(r"\w+", " ".join(re.findall("`(.*?)`", goal)))
+    return {*quoted, *(word for word in re.findall(r"\w+", goal) if re.search("_|.[A-Z]", word))}
+
+
+def _definitions(lines: list[str], names: set[str]) -> Iterator[range]:
+    """The lines of each definition of one of the names. It ends where the next one begins."""
+    starts = [
+        (number, len(line) - len(line.lstrip()), found[1])
+        for number, line in enumerate(lines)
+        if (found := _DEFINITION.match(line[:200]))
+    ]
+    shown = 0
+    for index, (start, indent, name) in enumerate(starts):
+        if name in names and start >= shown:
+            end = next((at for at, depth, _ in starts[index + 1 :] if depth <= indent), len(lines))
+            if end - start <= _DEFINITION_LINES:
+                shown = end
+                yield range(start, end)
