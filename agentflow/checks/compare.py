@@ -13,7 +13,9 @@ TestResults = Mapping[str, TestResult]
 WHOLE_CHECK = "the check as a whole"  # A test's name, for a failure that no test explains.
 _CASE = re.compile(r"^(.*?::[\w:]+)[\[/].*", re.S)  # A test with parameters, or a subtest.
 _LOCATION = re.compile(r"^[^[]*(::| > )| #\d+$")  # The parts of a name that a move changes.
-_TIMES_AND_ADDRESSES = re.compile(r"\d+\.\d+|\d+ ?m?s\b|0x[0-9a-f]+")
+_TIMES_AND_ADDRESSES = re.compile(
+    r"\d\d[:_]\d\d[:_]\d\d([._]\d+)?|\d{4}-\d\d-\d\d|\d+\.\d+|\d+ ?m?s\b|0x[0-9a-f]+"
+)
 _TOTALS = re.compile(f"^(?:{any_of(one.tests.totals for one in ecosystems()).pattern}).*", re.M)
 
 

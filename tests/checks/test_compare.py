@@ -96,6 +96,8 @@ def test_the_verdict_excuses_only_failures_that_the_base_had():
     assert not only_old_failures(base, RED)
     assert only_old_failures(RED, CheckResult(False, "error: lint in 0.41s"))
     assert not only_old_failures(RED, CheckResult(False, "error: types in 0.3s"))
+    logs = "2027-01-01T23_59_15_833Z-debug.log", "2027-01-02T00_00_07_102Z-debug.log"
+    assert only_old_failures(*(CheckResult(False, f"See {log}") for log in logs))
     assert not only_old_failures(CheckResult(False, ""), CheckResult(False, ""))
 
 
