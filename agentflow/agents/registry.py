@@ -25,6 +25,7 @@ AGENT_KINDS: dict[str, Callable[[Role, AgentDependencies], Agent]] = {
     "preset": lambda role, dependencies: ExternalAgent(role, dependencies.config),
     "agentork": lambda role, dependencies: AgentOrkAgent(role, dependencies.config),
 }
+COMMAND_KINDS = ("command", "agentork")  # No model takes part.
 
 
 def create_agent(role: Role, dependencies: AgentDependencies) -> Agent:
@@ -58,4 +59,4 @@ def roles_in_use(settings: Settings, tasks: Sequence[Task] = ()) -> Iterator[Rol
 
 def reads_notices(settings: Settings, name: str) -> bool:
     """A plain command reads none, so another turn would only do its work twice."""
-    return not any(role.kind in ("command", "agentork") for role in expand_roles(settings, [name]))
+    return not any(role.kind in COMMAND_KINDS for role in expand_roles(settings, [name]))

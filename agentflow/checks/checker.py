@@ -44,15 +44,9 @@ class Checker:
 
     async def check(self, request: CheckRequest) -> CheckResult:
         async with self._lock:
-            if request.trial or request.setup != self._found_setup:
-                await self.close()
-                self._found_setup = request.setup
-            folder, shell, setup = self._opened or await self._open(request.commit)
-            if not await in_thread(folder.reset, request.commit):
-                setup.invalidate()
-            with_tools = bool(request.hook and not setup.commands)
-            if done := await setup.ensure(with_tools, request.command, request.setup):
-                await in_thread(folder.record_setup, failed=not done.ok)
+            done = await self._set_up(request)
+            assert self._opened
+            folder, shell, setup = self._opened
             is_tried = request.trial and request.setup and done and done.ok
             if is_tried and (paths := (await in_thread(folder.worktree.preview_commit)).kept):
                 done = CommandResult(1, render("setup.would_commit", paths=listing(sorted(paths))))
@@ -79,6 +73,18 @@ class Checker:
             await shell.close()
             with suppress(AgentflowError, OSError):  # If this fails, `clean` removes it.
                 await in_thread(folder.worktree.remove)
+
+    async def _set_up(self, request: CheckRequest) -> CommandResult | None:
+        if request.trial or request.setup != self._found_setup:
+            await self.close()
+            self._found_setup = request.setup
+        folder, _, setup = self._opened or await self._open(request.commit)
+        if not await in_thread(folder.reset, request.commit):
+            setup.invalidate()
+        with_tools = bool(request.hook and not setup.commands)
+        if done := await setup.ensure(with_tools, request.command, request.setup):
+            await in_thread(folder.record_setup, failed=not done.ok)
+        return done
 
     async def _run_command(
         self, request: CheckRequest, worktree: Worktree, shell: Shell

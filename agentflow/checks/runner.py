@@ -13,6 +13,9 @@ from agentflow.core.threads import in_thread
 from agentflow.git.repository import Repository
 
 NO_TESTS = CheckResult(passed=True, output="", tests={}, no_tests=True)
+SLOW_SECONDS = 1.5
+
+Check = Callable[[CheckRequest], Awaitable[CheckResult]]
 
 
 async def run_with_events(
@@ -42,12 +45,14 @@ class CheckRunner:
     def __init__(
         self,
         repo: Repository,
-        check: Callable[[CheckRequest], Awaitable[CheckResult]],
+        check: Check,
         emit: ev.Emit,
     ) -> None:
         self.repo = repo
         self.setup = ""  # As in CheckRequest.
+        self.slow = asyncio.Event()  # Some check has taken SLOW_SECONDS.
         self._check = check
+        self._early: dict[tuple[str, str, str], asyncio.Future[CheckResult]] = {}
         self._emit = emit
         self._trees: dict[str, str] = {}
         self._runs: dict[tuple[str, str, bool], list[CheckResult]] = defaultdict(list)
@@ -69,9 +74,35 @@ class CheckRunner:
         key = await self.tree(request.commit), request.command, bool(request.only)
         start = ev.CheckStarted(kind=kind, command=request.command, tasks=tuple(tasks))
         request = replace(request, setup=self.setup)
-        result = await run_with_events(lambda: self._check(request), self._emit, start)
+        result = await run_with_events(lambda: self._take_or_check(request), self._emit, start)
         self._runs[key].append(result)
         return result
+
+    async def run_early(self, commit: str, commands: Sequence[str], check: Check) -> None:
+        """Have results ready for when they are asked for. Their events are emitted only then."""
+        tree, setup = self.repo.tree(commit), self.setup  # A candidate's tree is known with no git.
+        due = [command for command in commands if not self._runs.get((tree, command, False))]
+        results = {command: asyncio.Future[CheckResult]() for command in due}
+        self._early |= {(tree, command, setup): future for command, future in results.items()}
+        try:
+            for command, future in results.items():
+                future.set_result(await check(CheckRequest(commit, command, setup=setup)))
+        finally:
+            for future in results.values():
+                future.cancel()
+
+    async def _take_or_check(self, request: CheckRequest) -> CheckResult:
+        key = self._trees[request.commit], request.command, request.setup
+        if not request.only and (early := self._early.pop(key, None)):
+            await asyncio.wait([early])
+            # Beside other checks it may have been slower than it is alone.
+            if not (early.cancelled() or early.result().timed_out):
+                return early.result()
+        timer = asyncio.get_running_loop().call_later(SLOW_SECONDS, self.slow.set)
+        try:
+            return await self._check(request)
+        finally:
+            timer.cancel()
 
     async def trial(self, request: CheckRequest) -> CheckResult:
         """Its set-up is not the run's, so its result is not remembered."""

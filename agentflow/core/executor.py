@@ -35,6 +35,7 @@ class TaskResult:
     changed: list[str]
     repairs: int
     suspects: Suspects = field(default_factory=dict)  # They failed its own check, and then passed.
+    base: str | None = None  # The commit that `changed` is counted from. It may never merge.
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,15 @@ class EngineClient(Protocol):
     async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]: ...
 
 
+class SpareChecker(Protocol):
+    """Runs checks in a worktree of its own, beside those of `Executor.check`."""
+
+    async def prepare(self, request: CheckRequest) -> None:
+        """Make its worktree and run the set-up there, unless that is done."""
+
+    async def check(self, request: CheckRequest) -> CheckResult: ...
+
+
 class Executor(Protocol):
     """Runs agents and checks."""
 
@@ -114,5 +124,8 @@ class Executor(Protocol):
         """Where on this machine the attempt's files are, or will be."""
 
     async def check(self, request: CheckRequest) -> CheckResult: ...
+
+    def spare_checkers(self) -> Sequence[SpareChecker]:
+        """There are none where two checks could disturb each other."""
 
     async def close(self) -> None: ...

@@ -133,9 +133,14 @@ class RunState:
         parent = self.tasks.get(task.parent or "")
         return parent if parent and parent.task.depth == task.depth else None
 
-    def was_replaced(self, task: TaskState) -> bool:
-        """Whether the plan has got a new task by that name."""
-        return self.tasks[task.task.id] is not task
+    def failed_needs(self, task: Task) -> list[str]:
+        return [need.task.id for need in self.needs_of(task) if need.settled and need.blocks_others]
+
+    def is_obsolete(self, task: TaskState) -> bool:
+        """Whether the plan has a new task by that name, or it began on a need that then failed."""
+        if self.tasks[task.task.id] is not task:
+            return True
+        return not task.settled and bool(self.failed_needs(task.task))
 
     def clock(self, time: float) -> float:
         """The seconds of work up to `time`. The wait before a resume does not count."""

@@ -10,14 +10,18 @@ from agentflow.core.checkpoints import CheckpointRecord, Position, RejectionReco
 from agentflow.core.commands import Answer
 from agentflow.core.errors import PlanError
 from agentflow.core.executor import SyncRequest, SyncResponse, TaskRequest, TaskResult
-from agentflow.core.outcomes import Rejection
+from agentflow.core.outcomes import Outcome, Rejection
 from agentflow.core.plan import MAX_SPAWN_DEPTH, Task
 from agentflow.core.state import TaskState
+from agentflow.core.task_groups import in_background
 from agentflow.core.text import clip, headline, listing
 from agentflow.engine import plan_expansion
 from agentflow.engine.context import RunContext
+from agentflow.engine.early_start import may_build_on_candidates
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
+from agentflow.engine.slots import Slot
+from agentflow.engine.stacking import Submission
 from agentflow.planner.plan_parser import parse_new_tasks
 from agentflow.store.checkpoints import CheckpointFile
 
@@ -52,38 +56,80 @@ class Attempt:
         self._role = task.agent or context.settings.agent or ""
         self._branch = None if task.in_place else f"{context.state.start.branch}-{key}"
         self._notes_read = 0
+        self._slot = Slot(context.slots)
+        self._start: str | None = None  # The candidate that it starts on.
+        self._early_needs: dict[str, Outcome] = {}  # Of the needs that had not merged at its start.
         self._checkpoint = CheckpointFile(context.journal.run.folder, key, context.config.secrets)
 
     async def run(self) -> Self:
         """Raise TaskFailed if the agent gives up, or runs out of repairs."""
-        # The slot is held until the merge, so that with one worker no task misses another's work.
-        async with self._context.slots:
+        try:
+            await self._await_start()
             self.announce()
-            try:
-                self.merged_commit = await self._work_until_merged()
-            finally:
-                self._release_lines()
+            self.merged_commit = await self._work_until_merged()
+        finally:
+            self._let_go()
         for text in self._unread_messages():
             self._context.warn(f"This came too late for {self._task.id}: {headline(text)}")
         return self
+
+    async def _await_start(self) -> None:
+        """Take a slot, at a moment when all that the task needs is there to build on."""
+        await self._slot.take()
+        if not (queue := self._queue):
+            return
+        candidates, task = queue.candidates, self._task
+        while not candidates.has_needs_of(task):  # A candidate was refused while this waited.
+            self._slot.give_back()
+            await candidates.until(lambda: candidates.has_needs_of(task))
+            await self._slot.take()
+        if queue.overlaps and may_build_on_candidates(self._context, task):
+            self._start = candidates.head
+            unsettled = (one for one in self._context.state.needs_of(task) if not one.settled)
+            works = {one.task.id: candidates.work_of(one.task.id) for one in unsettled}
+            self._early_needs = {need: work.outcome for need, work in works.items() if work}
 
     async def _work_until_merged(self) -> str | None:
         """Return its commit on the run's branch, or None if there is nothing to merge."""
         while True:
             while not self.result or self._unread_messages():
+                await self._slot.take()
                 await self._run_executor()
             task, result = self._task, self.result
-            if not (self._queue and result.commit and result.changed):
+            # An answer that rests on a candidate waits for that to merge, as a change would.
+            if not (self._queue and result.commit and (result.changed or self._early_needs)):
                 return None
-            self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
-            merged = await self._queue.submit(task, self._with_earlier_suspects(result))
+            if result.changed:
+                self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
+            submission = self._queue.candidates.submit(task, self._with_earlier_suspects(result))
+            async with in_background(self._make_way(self._queue, submission)):
+                merged = await submission.merged
             if not isinstance(merged, Rejection):
-                return merged
+                return merged if result.changed else None
             await self._reject(merged)
 
-    def _release_lines(self) -> None:
+    async def _make_way(self, queue: MergeQueue, submission: Submission) -> None:
+        """While slow checks run, the next worker can start on this one's candidate."""
+        await queue.gate.runner.slow.wait()
+        await submission.placed.wait()
+        await self._notifier.forget_edits(self._key)
+        # A command starts only on merged work, so with one worker it would miss this task's.
+        if not self._context.has_commands:
+            self._slot.give_back()
+
+    def _let_go(self) -> None:
+        self._slot.give_back()
         if self._queue:
-            self._queue.release(self._task.id)
+            self._queue.candidates.release(self._task.id)
+
+    def _tip_for(self, base: str | None) -> str | None:
+        """What a worktree at `base` may merge. It must not lose a candidate that it builds on."""
+        if not (queue := self._queue):
+            return None
+        if base and queue.candidates.is_candidate(base):
+            self._notifier.add_candidate(base)
+            return base
+        return queue.tip if queue.candidates.has_needs_of(self._task, merged=True) else base
 
     async def _run_executor(self) -> None:
         """Have the executor work until there is a result whose new tasks, if any, can be run."""
@@ -96,11 +142,11 @@ class Attempt:
                 task=task,
                 role=self._role,
                 branch=self._branch,
-                tip=self._queue.tip if self._queue else None,
+                tip=(self._start or self._queue.tip) if self._queue else None,
                 run_info=self._run_info(memories),
                 checkpoint=tuple(self._checkpoint.records),
             )
-            self.result = await context.executor.run_task(request, self)
+            self.result, self._start = await context.executor.run_task(request, self), None
             proposed = self.result.outcome.new_tasks[: context.settings.max_tasks]
             try:
                 if proposed and task.depth < MAX_SPAWN_DEPTH:
@@ -112,8 +158,11 @@ class Attempt:
 
     async def work_and_score(self) -> tuple[float, ...]:
         """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""
-        async with self._context.slots:
+        try:
+            await self._slot.take()
             await self._run_executor()
+        finally:
+            self._slot.give_back()
         assert self.result
         commit, repairs = self.result.commit, self.result.repairs
         if not (self._queue and commit):
@@ -154,7 +203,7 @@ class Attempt:
     async def sync(self, request: SyncRequest) -> SyncResponse:
         await self._context.setup_settled.wait()
         # The tip is read first, so that the worker never gets a merge that it was not told of.
-        tip = self._queue.tip if self._queue else None
+        tip = self._tip_for(request.base)
         notices, self._notes_read = await self._notifier.sync(
             self._key, self._task.id, request, alone=self._alone
         )
@@ -164,13 +213,11 @@ class Attempt:
         self._checkpoint.append(record)
 
     async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]:
-        self._context.slots.release()  # One of the parts may need this very slot.
-        self._release_lines()  # Or these very lines.
-        try:
-            origin = f"parts:{self._key}:{name}"
-            return await plan_expansion.run_parts(self._context, self._task, parts, origin)
-        finally:
-            await self._context.slots.acquire()
+        self._let_go()  # One of the parts may need this very slot, or these very lines.
+        origin = f"parts:{self._key}:{name}"
+        ended = await plan_expansion.run_parts(self._context, self._task, parts, origin)
+        await self._slot.take()
+        return ended
 
     async def _reject(self, rejection: Rejection) -> None:
         self.result = None
@@ -189,7 +236,12 @@ class Attempt:
             check=state.check.command if state.check else None,
             failing=listing(checked.failing, 30) if checked else "",
             inputs=spec.inputs,
-            needs={need.task.id: need.outcome for need in state.needs_of(self._task)},
+            needs={
+                need.task.id: need.outcome
+                if need.settled
+                else self._early_needs.get(need.task.id, need.outcome)
+                for need in state.needs_of(self._task)
+            },
             memories=memories,
             images=spec.images,
         )

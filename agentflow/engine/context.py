@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from agentflow.agents.external import ExternalAgent
-from agentflow.agents.registry import roles_in_use
+from agentflow.agents.registry import COMMAND_KINDS, roles_in_use
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Middleware, Model, Tool
 from agentflow.engine.questions import Questions
+from agentflow.engine.slots import Slots
 from agentflow.executors.factory import create_executor
 from agentflow.git.repository import Repository
 from agentflow.memory.store import Memories
@@ -44,7 +46,7 @@ class RunContext:
         self.middleware = extensions.middleware
         self.first_events: list[ev.Event] = []  # They wait here until the work begins.
         self._emit: ev.Emit = self.first_events.append
-        self.slots = asyncio.Semaphore(self.settings.count)  # One for each worker.
+        self.slots = Slots(self.settings.count)
         self.setup_settled = asyncio.Event()  # Workers wait while the `setup` conversation lasts.
         self.setup_settled.set()
         self.repo = (
@@ -75,6 +77,11 @@ class RunContext:
         async with AsyncExitStack() as closing:
             for part in (self.models, self.memories, self.executor):
                 closing.push_async_callback(part.close)
+
+    @cached_property
+    def has_commands(self) -> bool:
+        roles = roles_in_use(self.settings, self.spec.tasks)
+        return any(role.kind in COMMAND_KINDS for role in roles)
 
     def setup_model(self) -> Model | ExternalAgent | None:
         """The supervisor's, or in a flow that of its first agent. A flow of commands has none."""

@@ -49,6 +49,7 @@ class Notifier:
         self._detector_lock = asyncio.Lock()
         self._recipients: dict[str, _Recipient] = {}
         self._merges: list[MergedCommit] = []
+        self._merged: set[str] = set()
         self._merges_in: dict[str | None, int] = {}  # How many merges a commit holds.
         self._outline: str | None = None
         for state in sorted(context.state.tasks.values(), key=lambda one: one.finished or 0):
@@ -71,10 +72,20 @@ class Notifier:
 
     def add_merge(self, merge: MergedCommit) -> None:
         self._merges.append(merge)
+        self._merged.add(merge.after)
         self._merges_in[merge.after] = len(self._merges)
 
+    def add_candidate(self, commit: str) -> None:
+        """The commit is ahead of the run's branch, so it holds every merge so far."""
+        self._merges_in[commit] = len(self._merges)
+
     async def forget(self, key: str) -> None:
-        if self._recipients.pop(key, None) and self._detector:
+        await self.forget_edits(key)
+        self._recipients.pop(key, None)
+
+    async def forget_edits(self, key: str) -> None:
+        """Work that others start on does not collide with theirs."""
+        if key in self._recipients and self._detector:
             async with self._detector_lock:
                 self._detector.forget(key)
 
@@ -115,7 +126,7 @@ class Notifier:
             self._add_recorded_merge(str(event.task), event.commit)
 
     def _add_recorded_merge(self, task: str, commit: str | None) -> None:
-        if commit and commit not in self._merges_in:
+        if commit and commit not in self._merged:
             self.add_merge(MergedCommit(task, f"{commit}^", commit))
 
     def _note_notices(self, task: str, notes_read: int) -> list[Notice]:

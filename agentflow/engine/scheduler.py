@@ -2,19 +2,26 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 
 from agentflow.core import events as ev
 from agentflow.core.outcomes import Outcome
-from agentflow.core.plan import SETTLED
+from agentflow.core.plan import SETTLED, Task
 from agentflow.core.state import RunState, TaskState
 from agentflow.core.task_groups import in_background, task_group
 from agentflow.engine.context import RunContext
+from agentflow.engine.early_start import may_start_early
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.task_runner import TaskRunner
 
 
-def ready_tasks(state: RunState) -> list[TaskState]:
-    """The unfinished tasks whose needs have all ended. Those that are running are among them."""
+def ready_tasks(
+    state: RunState, early: Callable[[Task], bool] = lambda _: False
+) -> list[TaskState]:
+    """The unfinished tasks whose needs have all ended, and those that may start `early`.
+
+    Those that are running are among them.
+    """
     unfinished = {name: one for name, one in state.tasks.items() if one.status not in SETTLED}
     ready, parts = [], defaultdict[str, int](int)
     for one in unfinished.values():
@@ -22,7 +29,7 @@ def ready_tasks(state: RunState) -> list[TaskState]:
             parts[whole.task.id] += 1
             if parts[whole.task.id] > (one.task.limit or whole.task.limit or len(state.tasks)):
                 continue
-        if unfinished.keys().isdisjoint(one.task.needs):
+        if unfinished.keys().isdisjoint(one.task.needs) or early(one.task):
             ready.append(one)
     return ready
 
@@ -37,6 +44,8 @@ class Scheduler:
         self._queue = queue
         self._changed = asyncio.Event()
         context.journal.listeners.append(self._on_event)
+        if queue:
+            queue.candidates.listeners.append(self._on_candidates)
 
     async def run(self) -> None:
         """Work until no task is left."""
@@ -48,9 +57,9 @@ class Scheduler:
                 self._changed.clear()
                 running = {name: entry for name, entry in running.items() if not entry[1].done()}
                 for started, job in running.values():
-                    if self._state.was_replaced(started) and not job.cancelling():
-                        job.cancel()  # Its replacement starts once it has ended.
-                for ready in ready_tasks(self._state):
+                    if self._state.is_obsolete(started) and not job.cancelling():
+                        job.cancel()  # It is replaced or skipped once it has ended.
+                for ready in ready_tasks(self._state, self._can_start_early):
                     if ready.task.id not in running:
                         job = group.create_task(self._runner.run(ready))
                         job.add_done_callback(lambda _: self._changed.set())
@@ -71,6 +80,15 @@ class Scheduler:
     def _on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TasksAdded | ev.TaskFinished):
             self._changed.set()
+
+    def _on_candidates(self) -> None:
+        if self._queue and self._queue.overlaps:
+            self._changed.set()
+
+    def _can_start_early(self, task: Task) -> bool:
+        if not (self._queue and self._queue.overlaps):
+            return False
+        return self._queue.candidates.has_needs_of(task) and may_start_early(self._context, task)
 
     def _fatal_failure(self) -> str | None:
         """With `fail_fast`, a task whose failure ends the others."""

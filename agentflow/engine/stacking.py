@@ -1,19 +1,20 @@
 """Makes one commit for each waiting task, each on top of the one before. No branch moves."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
-from agentflow.core.text import clip, headline
+from agentflow.core.text import clip, headline, listing
 from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
 from agentflow.git.lock_files import locks_with_changed_manifest
 from agentflow.git.repository import Merge, Repository
 
 _BODY_CHARS = 4_000
+_DIFF_CHARS = 8_000
 
 
 @dataclass(eq=False)
@@ -21,13 +22,14 @@ class Submission:
     task: Task
     result: TaskResult
     merged: asyncio.Future[str | Rejection] = field(default_factory=asyncio.Future)
+    placed: asyncio.Event = field(default_factory=asyncio.Event)  # It is stacked, or cannot be yet.
 
     def settle(self, merged: str | Rejection) -> None:
         if not self.merged.done():
             self.merged.set_result(merged)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     submission: Submission
     commit: str
@@ -41,65 +43,94 @@ class Candidate:
         return [path for path in kept if not is_prose(path)]
 
 
-@dataclass
-class Stacked:
-    """What became of each submission of a batch."""
-
-    stack: list[Candidate] = field(default_factory=list)
-    conflicts: dict[Submission, Reservation] = field(default_factory=dict)
-    blocked: list[Submission] = field(default_factory=list)  # They want reserved lines.
-    later: list[Submission] = field(default_factory=list)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Stacker:
+    """Stacks one batch, and holds what became of each of its submissions."""
+
     repo: Repository
     run: str
     pushed: bool  # Others may read the remote, so goals and summaries stay out of it.
     has_setup: bool
+    tip: str
+    history: Container[str]  # Commits that are known to be on the run's branch.
+    reservations: Mapping[str, Reservation]  # By task.
+    stack: list[Candidate]  # It begins with the candidates that there are already.
+    conflicts: dict[Submission, Reservation] = field(default_factory=dict)
+    outdated: dict[Submission, Rejection] = field(default_factory=dict)
+    blocked: list[Submission] = field(default_factory=list)  # They want reserved lines.
+    later: list[Submission] = field(default_factory=list)  # They wait for a candidate's verdict.
 
-    def stack(
-        self, tip: str, batch: list[Submission], reservations: Mapping[str, Reservation]
-    ) -> Stacked:
-        """`reservations` are by task. Those that hold one go first, and nothing blocks them."""
-        done, top = Stacked(), tip
-        for one in sorted(batch, key=lambda one: one.task.id not in reservations):
-            locks = self._stale_locks(top, one.result)
-            # A candidate whose lock files are made again gets a new commit, so none builds on it.
-            if done.stack and (locks or done.stack[0].stale_locks):
-                done.later.append(one)
-                continue
-            assert one.result.commit
-            message, task = self._message(one), one.task.id
-            merge = self.repo.squash_merge(
-                top, one.result.commit, message=message, run=self.run, task=task, locks=locks
-            )
-            if not merge.commit and top != tip:
-                done.later.append(one)  # What it conflicts with may never merge.
-                continue
-            commit = merge.commit or self.repo.commit_tree(merge.tree, [top], "A conflict")
-            others = [*reservations.values(), *done.conflicts.values()]
-            if one.task.id not in reservations and self._is_blocked(commit, one.result, others):
-                done.blocked.append(one)
-            elif merge.commit:
-                done.stack.append(Candidate(one, commit, merge, locks if commit != top else []))
-                top = commit
-            else:
-                changed = frozenset(one.result.changed)
-                done.conflicts[one] = Reservation(commit, changed, merge.conflicts)
-        return done
+    def add(self, batch: Sequence[Submission]) -> None:
+        """Those that hold a reservation go first, and no other reservation blocks them."""
+        for submission in sorted(batch, key=lambda one: one.task.id not in self.reservations):
+            self._add(submission)
 
-    def _is_blocked(self, commit: str, result: TaskResult, others: list[Reservation]) -> bool:
+    def _add(self, one: Submission) -> None:
+        result, task = one.result, one.task.id
+        assert result.commit and result.base
+        top = self.stack[-1].commit if self.stack else self.tip
+        locks = self._stale_locks(top, result)
+        # A candidate whose lock files are made again gets a new commit, so none builds on it.
+        if self.stack and (locks or self.stack[0].stale_locks):
+            return self.later.append(one)
+        is_known = result.base in self.history or any(c.commit == result.base for c in self.stack)
+        if not is_known and one.task.needs and (rejection := self._outdated(top, result.base)):
+            if self._awaits_a_need(one):
+                return self.later.append(one)
+            self.outdated[one] = rejection
+            return None
+        merge = self.repo.squash_merge(
+            top,
+            result.commit,
+            message=self._message(one),
+            run=self.run,
+            task=task,
+            locks=locks,
+            base=None if is_known else result.base,
+        )
+        if not merge.commit and self._may_blame_a_candidate(one, merge):
+            return self.later.append(one)
+        commit = merge.commit or self.repo.commit_tree(merge.tree, [top], "A conflict")
+        if task not in self.reservations and self._is_blocked(commit, result):
+            return self.blocked.append(one)
+        if merge.commit:
+            return self.stack.append(Candidate(one, commit, merge, locks if commit != top else []))
+        self.conflicts[one] = Reservation(commit, frozenset(result.changed), merge.conflicts)
+        return None
+
+    def _awaits_a_need(self, one: Submission) -> bool:
+        return any(candidate.submission.task.id in one.task.needs for candidate in self.stack)
+
+    def _may_blame_a_candidate(self, one: Submission, merge: Merge) -> bool:
+        """A worker can only be given a conflict with work that has merged."""
+        if not self.stack:
+            return False
+        if one.result.base in (self.tip, *(candidate.commit for candidate in self.stack)):
+            return True
+        changed = (path for other in self.stack for path in other.submission.result.changed)
+        return self._awaits_a_need(one) or not merge.conflicts.keys().isdisjoint(changed)
+
+    def _outdated(self, top: str, base: str) -> Rejection | None:
+        """A task that started on a candidate is told if that has been repaired since."""
+        repo = self.repo
+        built_on = repo.changed_files(repo.merge_base(top, base) or base, base)
+        differing = {*built_on} & {*repo.changed_files(base, top)} if built_on else ()
+        if not (paths := sorted(path for path in differing if not is_prose(path))):
+            return None
+        diff = clip(repo.secrets.redact(repo.diff(base, top, paths)), _DIFF_CHARS)
+        reason = f"the work that it builds on has since changed in {listing(paths)}"
+        return Rejection(reason, diff, code="need_changed")
+
+    def _is_blocked(self, commit: str, result: TaskResult) -> bool:
+        others = (*self.reservations.values(), *self.conflicts.values())
         near = (other for other in others if not other.changed.isdisjoint(result.changed))
         return any(other.is_hit_by(self.repo, commit, result.changed) for other in near)
 
     def _stale_locks(self, top: str, result: TaskResult) -> list[str]:
         """Even where git merges two versions of a lock file, the result may fit no manifest."""
         locks = locks_with_changed_manifest(result.changed) if self.has_setup else []
-        assert result.commit
-        if not (locks and (base := self.repo.merge_base(top, result.commit))):
-            return []
-        return sorted({*locks} & {*self.repo.changed_files(base, top)})
+        assert result.base
+        return locks and sorted({*locks} & {*self.repo.changed_files(result.base, top)})
 
     def _message(self, submission: Submission) -> str:
         task = submission.task

@@ -3,7 +3,6 @@
 import asyncio
 from zlib import crc32
 
-from agentflow.agents.registry import expand_roles
 from agentflow.core import events as ev
 from agentflow.core.errors import TaskFailed
 from agentflow.core.outcomes import Outcome
@@ -15,6 +14,7 @@ from agentflow.engine import plan_expansion
 from agentflow.engine.attempt import Attempt
 from agentflow.engine.best_of_n import merge_best
 from agentflow.engine.context import RunContext
+from agentflow.engine.early_start import needs_approval
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
 
@@ -28,8 +28,7 @@ class TaskRunner:
         self._notifier = notifier
 
     async def run(self, state: TaskState) -> None:
-        needs = self._context.state.needs_of(state.task)
-        if unmet := [need.task.id for need in needs if need.blocks_others]:
+        if unmet := self._context.state.failed_needs(state.task):
             outcome = Outcome(f"It needs {listing(unmet)}, which did not succeed.")
             self.finish(state, "skipped", outcome, code="need_failed")
             return
@@ -78,7 +77,7 @@ class TaskRunner:
         try:
             winner = await (merge_best(attempts) if len(attempts) > 1 else attempts[0].run())
         except asyncio.CancelledError:
-            if context.state.was_replaced(state):  # Otherwise the whole run is ending.
+            if context.state.is_obsolete(state):  # Otherwise the whole run is ending.
                 await self._release(attempts, None)
             raise
         except TaskFailed as failure:
@@ -124,9 +123,8 @@ class TaskRunner:
         self.finish(state, "merged" if merged else "answered", outcome)
 
     async def _require_approval(self, state: TaskState) -> None:
-        task, settings, answers = state.task, self._context.settings, self._context.state.answers
-        roles = expand_roles(settings, [task.agent or settings.agent or ""])
-        if not (task.approval or (not task.for_each and any(role.approval for role in roles))):
+        task, answers = state.task, self._context.state.answers
+        if not needs_approval(self._context, task):
             return
         # The supervisor may use the id again, for another goal.
         name = first = f"task-{task.id}-{crc32(ascii(task.goal).encode()):x}"

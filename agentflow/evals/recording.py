@@ -75,6 +75,8 @@ class Recorder(Cassette):
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TaskQueued):
             self._queued.add(event.task)
+        elif isinstance(event, ev.TaskStarted):
+            self._queued.clear()  # It may have started on their work, which must then come first.
         elif isinstance(event, ev.TaskSentBack | ev.TaskFinished):
             own = [index for index, step in enumerate(self._steps) if step.task == event.task]
             if own and event.task in self._queued:

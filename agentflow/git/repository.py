@@ -265,6 +265,10 @@ class Repository:
         tree = trees.replace_files(self.git, commit, source, paths, written)
         return self.commit_tree(tree, [commit], "A tree to run a check on")
 
+    def graft(self, commit: str, base: str) -> str:
+        """The commit's tree on `base`, to merge with. Git before 2.40 cannot be given a base."""
+        return self.commit_tree(self.tree(commit), [base], "The run's branch")
+
     def amend(self, commit: str, tree: str) -> str:
         """The commit with another tree, or its parent if it would then change nothing."""
         shown = self.git.run("log", "-1", "--no-show-signature", "--format=%P%n%B", commit).line
@@ -280,12 +284,14 @@ class Repository:
         run: str,
         task: str,
         locks: Sequence[str] = (),
+        base: str | None = None,
     ) -> Merge:
         """One commit on `onto` with all that `commit` changed. No ref moves.
 
         If `onto` has all of that already, it is the result, and no trailer names the task.
+        `base` is where the commit's own changes begin, if `onto` may not descend from that.
         """
-        by_git = trees.merge_trees(self.git, onto, commit)
+        by_git = trees.merge_trees(self.git, self.graft(onto, base) if base else onto, commit)
         merged = conflicts.resolve(self.git, by_git, keep_both=lambda _: True, locks=locks)
         resolved = [path for path in by_git.conflicts if path not in merged.conflicts]
         if merged.conflicts:

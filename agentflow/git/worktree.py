@@ -268,12 +268,15 @@ class Worktree:
             self.git.run("update-ref", "--no-deref", "HEAD", self.head)
 
     def _merge_commit(self, tip: str, locks: Collection[str] = ()) -> tuple[str, dict[str, str]]:
-        common = self.repo.merge_base(self.head, tip)
-        if common in (self.head, tip):
+        common, base, other = self.repo.merge_base(self.head, tip), self.selector.base, tip
+        if common != base and not self.repo.contains(tip, base):
+            # It started on a candidate that did not merge, whose changes must not come back.
+            other = self.repo.graft(tip, base)
+        elif common in (self.head, tip):
             return (self.head if common == tip else tip), {}
         # The markers are labelled with our HEAD. The merge attributes come from the user's
         # checkout, as they do for the merge queue.
-        merged = merge_trees(self.git.at(self.repo.paths.root, self.paths.git_dir), "HEAD", tip)
+        merged = merge_trees(self.git.at(self.repo.paths.root, self.paths.git_dir), "HEAD", other)
         merged = resolve(self.repo.git, merged, keep_both=is_prose, locks=locks, tip_is_ours=False)
         commit = self.repo.commit_tree(merged.tree, [self.head, tip], "Merge the run's branch")
         return commit, merged.conflicts

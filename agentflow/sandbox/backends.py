@@ -19,6 +19,7 @@ from agentflow.sandbox.scripts.landlock import SOCKET_CALLS
 class SandboxBackend(Protocol):
     name: str
     replaces_files: bool  # Whether it honours a policy's links and replacements.
+    has_own_loopback: bool
     has_own_network: bool
 
     def problem(self) -> str | None:
@@ -49,6 +50,7 @@ class Namespaces:
 
     name = "namespaces"
     replaces_files = True
+    has_own_loopback = True
     has_own_network = True
 
     def __init__(self) -> None:
@@ -116,6 +118,7 @@ def _mounts(policy: Policy) -> Iterator[str]:
 class Landlock:
     name = "landlock"
     replaces_files = False
+    has_own_loopback = False
     has_own_network = False
 
     def problem(self) -> str | None:
@@ -200,6 +203,7 @@ _SEATBELT_RULES = {
 class Seatbelt:
     name = "seatbelt"
     replaces_files = False
+    has_own_loopback = False
     has_own_network = False
 
     def problem(self) -> str | None:

@@ -37,6 +37,7 @@ class Sandbox:
     enabled: bool
     shell: ShellFactory
     network_note: str = ""  # What a worker is told of the network. It is empty if that is open.
+    isolates: bool = False  # Its shells share no loopback, service or folder of the user's.
 
     @property
     def offline(self) -> bool:
@@ -56,7 +57,10 @@ def create_sandbox(config: Config) -> Sandbox:
         spec = SandboxSpec(config, replaces_files=backend.replaces_files)
         summary = _summary(backend, settings)
         shell = partial(SandboxedShell, spec, backend)
-        return Sandbox(backend.name, summary, True, shell, _network_note(backend, settings))
+        shared = settings.network or settings.allow or settings.write
+        isolates = backend.has_own_loopback and not shared
+        note = _network_note(backend, settings)
+        return Sandbox(backend.name, summary, True, shell, note, isolates)
     raise InputError(
         f"No sandbox works here ({'; '.join(problems)}).",
         "Install bubblewrap, or pass --no-sandbox to run commands with all your rights.",

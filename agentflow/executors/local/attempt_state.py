@@ -61,7 +61,8 @@ class AttemptState(Position):
     def reject(self, rejection: Rejection) -> RejectionRecord:
         # A further conflict means that another task has merged first, which is no fault of its own.
         lost_race = rejection.code in CONFLICT_CODES and self.rejected_for & {*CONFLICT_CODES}
-        self.rejection, self.repairs = rejection, self.repairs + (not lost_race)
+        counts = not (lost_race or rejection.code == "need_changed")
+        self.rejection, self.repairs = rejection, self.repairs + counts
         self.rejected_for.add(rejection.code)
         if rejection.of_new_tasks:
             for conversation in self.conversations.values():

@@ -1,17 +1,25 @@
 """Runs agents and checks on this machine."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from agentflow.agents.dependencies import AgentDependencies
 from agentflow.checks.checker import Checker
+from agentflow.checks.extra_checker import MOST_CHECKS, ExtraChecker
 from agentflow.checks.hook import HookChecker
 from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.checkpoints import Saved
 from agentflow.core.errors import AgentflowError, InputError, TaskFailed
 from agentflow.core.events import Remark
-from agentflow.core.executor import CheckRequest, EngineClient, TaskRequest, TaskResult
+from agentflow.core.executor import (
+    CheckRequest,
+    EngineClient,
+    SpareChecker,
+    TaskRequest,
+    TaskResult,
+)
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
@@ -43,6 +51,7 @@ class LocalExecutor:
         self._setups: SetupRunner | None = None
         self._checker: Checker | None = None
         self._hook_checker: Checker | None = None
+        self._spares: list[ExtraChecker] = []
 
     def open(self, run: str, base: str | None) -> None:
         self._run, self._base, self._stops = run, base, StopRecorder()
@@ -50,6 +59,10 @@ class LocalExecutor:
             self._setups = SetupRunner(self._config, self._emit, repo, sandbox, run, base)
             self._checker = Checker(self._config, repo, sandbox, self._setups, run)
             self._hook_checker = HookChecker(self._config, repo, sandbox, self._setups, run)
+            self._spares = [
+                ExtraChecker(self._config, repo, sandbox, self._setups, run, number)
+                for number in (range(MOST_CHECKS, 1, -1) if sandbox.isolates else ())
+            ]
 
     async def run_task(
         self, request: TaskRequest, engine: EngineClient, name: str | None = None
@@ -112,6 +125,9 @@ class LocalExecutor:
         assert checker
         return await checker.check(request)
 
+    def spare_checkers(self) -> Sequence[SpareChecker]:
+        return self._spares
+
     async def close(self) -> None:
         async def release(key: str) -> None:
             # If the disk is full, the worktree stays as it is, and the next resume saves it.
@@ -123,7 +139,7 @@ class LocalExecutor:
         with suppress(AgentflowError, OSError):
             for text in await in_thread(self._unused_edits):
                 self._emit(Remark(text=text, level="warning"))
-        for checker in filter(None, (self._checker, self._hook_checker)):
+        for checker in filter(None, (self._checker, self._hook_checker, *self._spares)):
             await checker.close()
         if self._setups:
             await self._setups.close()

@@ -46,7 +46,8 @@ async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
         if not rejection:
             await session.commit_large_files()
             outcome = replace(outcome, new_tasks=state.new_tasks)
-            return TaskResult(outcome, state.commit, changed, state.repairs, suspects)
+            base = tracker.base if tracker else None
+            return TaskResult(outcome, state.commit, changed, state.repairs, suspects, base)
         await session.engine.save(state.reject(rejection))
 
 

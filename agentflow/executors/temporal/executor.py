@@ -1,6 +1,7 @@
 """Has Temporal's workers run agents and checks."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
@@ -19,7 +20,13 @@ from temporalio.service import RPCError
 
 from agentflow.core import events as ev
 from agentflow.core.errors import RunHalted, TaskFailed
-from agentflow.core.executor import CheckRequest, EngineClient, TaskRequest, TaskResult
+from agentflow.core.executor import (
+    CheckRequest,
+    EngineClient,
+    SpareChecker,
+    TaskRequest,
+    TaskResult,
+)
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.task_groups import in_background
 from agentflow.core.text import listing
@@ -98,6 +105,9 @@ class RemoteExecutor:
 
     async def check(self, request: CheckRequest) -> CheckResult:
         return await self._dispatch(checks_queue(self._queue), "_check", request, None, CheckResult)
+
+    def spare_checkers(self) -> Sequence[SpareChecker]:
+        return ()
 
     async def release(self, key: str, *, keep: bool) -> None:
         """A worker keeps nothing of a task, and its work is on the branch by now."""
