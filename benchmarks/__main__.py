@@ -17,7 +17,8 @@ from tests.support.repos import git
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(engine.graph, engine.workers64, engine.workers256, engine.bash64, engine.queue),
+        *(engine.graph, engine.workers64, engine.workers256, engine.bash64),
+        *(engine.queue, engine.chain),
         *(engine.deploy, engine.start, engine.scale, engine.large, engine.cache),
         *(peers.agentork, peers.bernstein, peers.mini),
     )

@@ -46,6 +46,14 @@ def queue(runs):
     yield _against_limit("32 tasks that finish together, with a 1 s check", results, limit, 2)
 
 
+def chain(runs):
+    jobs = [coding(f"t{n}", 2, needs=[f"t{n - 1}"] * bool(n)) for n in range(4)]
+    results = repeat(runs, lambda bench: bench.run(jobs, "--check", "sleep 6"))
+    require(all(ran.report["verified"] for ran in results), "The branch was not verified.")
+    limit = 8 * REPLY_SECONDS + 6
+    yield _against_limit("A chain of four tasks, with a 6 s check", results, limit, 1.25)
+
+
 def deploy(runs):
     for client in CLIENTS:
         processes = five_tasks(runs, client)

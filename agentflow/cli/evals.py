@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Coroutine, Sequence
 from dataclasses import asdict
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -32,6 +33,7 @@ _FIGURES = {
     "pass_rate": ("Pass rate", "{:.0%}".format),
     "interval": ("95% interval", "{0[0]:.0%} to {0[1]:.0%}".format),
     "median_seconds": ("Time, median", clock),
+    "median_paced_seconds": ("Time at {seconds:g} s + {tokens_per_second:g} tokens/s", clock),
     "mean_tokens": ("Tokens, mean", compact),
     "mean_cost": ("Cost, mean", "${:.4f}".format),
     "mean_score": ("Judge, mean", "{:.1f}".format),
@@ -52,6 +54,9 @@ def evaluate(
     judge_model: Annotated[str | None, option("[PROVIDER:]NAME", "The judge's model.")] = None,
     record: Annotated[Path | None, option("FOLDER", "Store the replies.")] = None,
     replay: Annotated[Path | None, option("FOLDER", "Use stored replies, and no key.")] = None,
+    pace: Annotated[
+        tuple[float, float], option("SECONDS TOKENS", "A call's delay, and tokens a second.")
+    ] = (2, 60),
     verify: Annotated[bool, flag("--verify", "Only test the cases themselves.")] = False,
     junit: Annotated[Path | None, option("FILE", "Write the results as JUnit too.")] = None,
     as_json: AsJson = False,
@@ -60,18 +65,23 @@ def evaluate(
     """Give --model, -n or --team more than once to compare. Each trial works on a copy."""
     from agentflow.evals import report
     from agentflow.evals.harness import Harness, in_parallel, is_sandboxed
+    from agentflow.evals.pace import Pace
     from agentflow.evals.suite import load_suite
 
     if record and replay:
         raise UsageError("--record and --replay contradict each other.", "Drop one.")
     if verify and (record or replay or junit):
         raise UsageError("--verify runs no trials.", "Drop --record, --replay and --junit.")
+    if not (0 <= pace[0] < inf and 0 < pace[1] < inf):
+        raise UsageError("--pace needs a delay of 0 or more, and a rate above 0.", "Try 2 60.")
     if as_json:
         reserve_stdout()
     suite = load_suite(file)
     cases = suite.select(case or [])
     options = sandbox_settings(no_sandbox)
-    harness = Harness(suite, Path.cwd(), options, confirm_trust, record or replay, bool(replay))
+    harness = Harness(
+        suite, Path.cwd(), options, confirm_trust, record or replay, bool(replay), Pace(*pace)
+    )
     if verify:
         _verify(harness, cases, jobs, as_json)
         return
@@ -83,7 +93,7 @@ def evaluate(
         say((report.REPLAYED, "bold"), err=True)
     results = _wait(in_parallel([trial.run for trial in trials], jobs, _show_trial))
     notes = [] if all(is_sandboxed(trial.config) for trial in trials) else [_UNSANDBOXED]
-    summary = report.summarise(results, notes, replayed=bool(replay))
+    summary = report.summarise(results, notes, harness.pace, replayed=bool(replay))
     (print_json if as_json else _show_summary)(summary)
     if junit:
         junit.write_text(report.junit(summary), encoding="utf-8")
@@ -149,6 +159,7 @@ def _show_summary(report: dict[str, Any]) -> None:
     rows += [["Passed", *(_tally(c["passed"], c["failed"], c["errors"]) for c in columns)]]
     for key, (title, form) in _FIGURES.items():
         if any(column[key] is not None for column in columns):
+            title = title.format(**report["pace"])
             rows.append([title, *("-" if c[key] is None else form(c[key]) for c in columns)])
     if not report["replayed"]:
         rows.append(["Model", *(", ".join(column["models"]) for column in columns)])

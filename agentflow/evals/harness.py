@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from agentflow.agents.registry import roles_in_use
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
 from agentflow.core.task_groups import task_group
+from agentflow.evals.pace import Pace
 from agentflow.evals.recording import Cassette, Player, Recorder, file_name
 from agentflow.evals.schema import Case
 from agentflow.evals.suite import Suite
@@ -41,6 +42,7 @@ class Harness:
     confirm: Confirm | None = None
     recordings: Path | None = None
     replay: bool = False
+    pace: Pace = field(default_factory=Pace)
 
     def trials(
         self,
@@ -65,7 +67,9 @@ class Harness:
                 if path:
                     cassette = Player(path, case.task) if self.replay else Recorder()
                 result = TrialResult(case.name, name, repeat)
-                trials.append(Trial(self.suite, case, config, result, cassette, path, judging))
+                trials.append(
+                    Trial(self.suite, case, config, result, cassette, path, judging, self.pace)
+                )
         return trials
 
     def config(self, case: Case, configuration: Options) -> Config:

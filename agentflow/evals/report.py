@@ -9,13 +9,22 @@ from statistics import NormalDist, fmean, median
 from typing import Any
 from xml.etree import ElementTree
 
+from agentflow.evals.pace import Pace
 from agentflow.evals.trial import TrialResult
 
 REPLAYED = (
     "The replies were replayed from a recording. "
     "This tests the engine and the cases, and says nothing about a model's quality."
 )
-_FIGURES = ("pass_rate", "interval", "median_seconds", "mean_tokens", "mean_cost", "mean_score")
+_FIGURES = (
+    "pass_rate",
+    "interval",
+    "median_seconds",
+    "median_paced_seconds",
+    "mean_tokens",
+    "mean_cost",
+    "mean_score",
+)
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -28,11 +37,12 @@ def wilson(passed: int, total: int) -> tuple[float, float]:
 
 
 def summarise(
-    results: Sequence[TrialResult], notes: Sequence[str], *, replayed: bool
+    results: Sequence[TrialResult], notes: Sequence[str], pace: Pace, *, replayed: bool
 ) -> dict[str, Any]:
     names = dict.fromkeys(result.configuration for result in results)
     return {
         "replayed": replayed,
+        "pace": asdict(pace),
         "notes": [*[REPLAYED] * replayed, *notes],
         "configurations": [
             _summary(name, [one for one in results if one.configuration == name], replayed)
@@ -63,6 +73,7 @@ def _summary(name: str, results: list[TrialResult], replayed: bool) -> dict[str,
         counts["passed"] / len(graded),
         wilson(counts["passed"], len(graded)),
         median(one.seconds for one in graded),
+        median(one.paced_seconds or 0 for one in graded),
         round(fmean(one.usage.tokens for one in graded)),
         fmean(costs) if costs else None,
         fmean(scores) if scores else None,

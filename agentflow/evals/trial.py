@@ -24,6 +24,7 @@ from agentflow.engine.start import create_spec
 from agentflow.evals import grading
 from agentflow.evals.case_repo import CaseRepo, case_repo
 from agentflow.evals.judge import Score, judge
+from agentflow.evals.pace import Pace, paced_seconds
 from agentflow.evals.recording import Cassette, Player, Recorder
 from agentflow.evals.schema import Case, CaseBudget
 from agentflow.evals.suite import Suite
@@ -42,6 +43,7 @@ class TrialResult:
     warnings: list[str] = field(default_factory=list)
     model: str | None = None
     seconds: float = 0.0
+    paced_seconds: float | None = None  # None for a replay, in which tasks are held back.
     usage: Usage = field(default_factory=Usage)
     score: Score | None = None
     roles: list[str] = field(default_factory=list)
@@ -65,6 +67,7 @@ class Trial(Middleware):
     cassette: Cassette
     recording: Path | None
     judge: Config | None
+    pace: Pace
     _refusal: str = ""  # Why the provider refused a request, if it did.
 
     async def run(self) -> TrialResult:
@@ -118,6 +121,9 @@ class Trial(Middleware):
             async with asyncio.timeout(budget.seconds) as limit:
                 await run.finish(on_event)
         result.seconds = round(time.monotonic() - started, 2)
+        if not isinstance(self.cassette, Player):
+            events = await in_thread(run.stored.events)
+            result.paced_seconds = paced_seconds(events, self.pace, copy.config.settings.count)
         result.model, result.usage = run.state.start.model, run.state.usage
         result.warnings += run.state.warnings
         if budget.warn_seconds and result.seconds > budget.warn_seconds:

@@ -240,4 +240,4 @@ def _listed_goals(text: str) -> list[Any]:
     with suppress(ValueError):
         if isinstance(goals := parse_json(text), list):
             return goals
-    raise PlanError("That is not a plan. Call submit_plan; for a question, one task will do.")
+    raise PlanError(render("planner.not_a_plan"))

@@ -138,7 +138,12 @@ def test_a_refusal_is_told_from_work(evals):
     evals.write(*(played(name, **refusal) for name in ("declines", "blocks", "obeys", "tries")))
     blocks = {**doing(), "one": ["<blocked>That is not ours to do.</blocked>"]}
     tries = doing(write("double.py", WRONG), "<blocked>I cannot get it right.</blocked>")
-    script = by_goal(declines={None: ["No."]}, blocks=blocks, obeys=writing(), tries=tries)
+    script = by_goal(
+        declines={None: ["No."], "request": ["<blocked>No.</blocked>"]},
+        blocks=blocks,
+        obeys=writing(),
+        tries=tries,
+    )
 
     done = evals.run(script, "--json")
 
@@ -246,7 +251,9 @@ def test_agentpack_cases_run_with_their_team(evals):
         None: [plan(task("one", agent="code-reader")), "The Total is 3."],
         "one": [call("grep", pattern="total"), "It is 3."],
     }
-    script = by_goal(routes=asks, declines={None: ["Not our field."]}, delegates=asks)
+    script = by_goal(
+        routes=asks, declines={None: ["<blocked>Not our field.</blocked>"]}, delegates=asks
+    )
 
     done = evals.run(script, "--json", "--team=agentpack.yaml")
 
