@@ -139,6 +139,8 @@ class Toolchain:
     merged_settings: Sequence[str] = ()  # Places whose format lets a later line override another.
     prepare_home: Callable[[Path, Path], None] = lambda home, cache: None
     user_programs: Callable[[UserEnvironment], list[Path]] = lambda user: []  # To add to PATH.
+    # Returns variables from the user's settings files. A sandbox may read the software they name.
+    user_variables: Callable[[UserEnvironment], Variables] = lambda user: {}
     user_libraries: Sequence[str] = ()  # Folders in the user's home that a sandbox may read.
     secret_files: Sequence[str] = ()  # Files in an installation that may hold credentials.
     installation_markers: Sequence[str] = ()  # Beside `bin`, they show that the folder is software.

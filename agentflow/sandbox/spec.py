@@ -83,6 +83,8 @@ class SandboxSpec:
     @cached_property
     def _variables(self) -> dict[str, str]:
         variables = {**passed_variables(self.config), **version_managers(self._user)}
+        for toolchain in TOOLCHAINS:
+            variables |= toolchain.user_variables(self._user)
         programs = (path for one in TOOLCHAINS for path in one.user_programs(self._user))
         variables["PATH"] += "".join(f":{path}" for path in programs)
         return variables

@@ -10,7 +10,7 @@ from agentflow.ecosystems.user import UserEnvironment
 from agentflow.sandbox.package_settings import settings_files
 from tests.checks.committed import committed, mirror, statuses
 from tests.support import needs
-from tests.support.repos import write_files
+from tests.support.repos import write_files, write_program
 
 LIBRARIES = Path("/usr/share/maven-repo")
 QUICK_START = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -141,6 +141,15 @@ async def test_a_mirror_may_be_a_folder(tmp_path):
     async with committed(tmp_path, {"build.txt": ""}, {".gradle/init.gradle": init}) as made:
         result = await made.check(command=f"cd {tmp_path}; cat */kit.pom beside.txt")
         assert ("mirrored" in result.output, "private" in result.output) == (True, False)
+
+
+@pytest.mark.slow
+async def test_maven_uses_the_jdk_that_the_users_mavenrc_names(tmp_path):
+    needs.program("mvn")
+    write_program(tmp_path / "home/old jdk/bin/java", "echo The old JDK.")
+    home = {".mavenrc": 'export JAVA_HOME="$HOME/old jdk"  # For work.\r\n'}
+    async with committed(tmp_path, {"build.txt": ""}, home) as made:
+        assert "The old JDK." in (await made.check(command="mvn --version")).output
 
 
 def test_no_login_is_copied_from_the_users_settings(tmp_path):

@@ -88,6 +88,13 @@ def test_it_starts_where_some_tests_need_djangos_collected_files(tmp_path):
     assert [one["tests"]["passed"] for one in ran.report["checks"]] == [2]
 
 
+def test_it_starts_where_a_later_step_of_the_check_needs_a_build(tmp_path):
+    needs.program("npm")
+    scripts = {"test": "node --test && node -e \"require('./dist/page.js')\""}
+    repo = make_repo(tmp_path / "repo", {**NODE, "package.json": json.dumps({"scripts": scripts})})
+    assert "needs dist/, which" in deploy(repo, WORK).asked("setup")[0].text
+
+
 def test_it_starts_where_an_old_failure_keeps_most_tests_from_running(tmp_path):
     needs.program("npm")
     script = "node --test clock.test.js && node --test"

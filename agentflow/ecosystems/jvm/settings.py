@@ -1,6 +1,7 @@
 """What a sandbox gets of the user's Maven and Gradle: their settings and their downloads."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
@@ -15,6 +16,7 @@ _PUBLIC_ELEMENTS = re.compile(
     r"|/servers/server/(id|username|password)"
     r"|/profiles(/profile(/(id|activation|repositories|pluginRepositories)(/.*)?)?)?"
 )
+_JAVA_HOME = re.compile(r"""^(?:export +)?JAVA_HOME=(["']?)(.+?)\1(?: +#.*)?\s*$""", re.M)
 _PUBLIC_PROPERTY = re.compile(
     r"^[ \t]*(?:(?:org\.gradle|kotlin)\.(?!project\.).*|[\w.]+ *= *(?:true|false)\s*)$", re.M
 )
@@ -101,6 +103,15 @@ def _public_part(user: UserEnvironment, place: str, text: str) -> str:
     return "" if _LOGIN.search(text) else text
 
 
+def _user_variables(user: UserEnvironment) -> dict[str, str]:
+    """`~/.mavenrc` is a script and may hold secrets, so only the JDK that it names is taken."""
+    with suppress(OSError):
+        if found := _JAVA_HOME.findall((user.home / ".mavenrc").read_text("utf-8-sig", "replace")):
+            path = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/)", lambda _: str(user.home), found[-1][1])
+            return {"AGENTFLOW_MAVEN_JDK": path} if Path(path, "bin/java").is_file() else {}
+    return {}
+
+
 def _prepare_home(home: Path, cache: Path) -> None:
     (home / ".mavenrc").write_text('. "$AGENTFLOW_JVM_SCRIPTS/mavenrc"\n')
     for place in (".m2/repository", ".m2/wrapper", ".gradle/shared"):
@@ -133,6 +144,7 @@ TOOLCHAIN = Toolchain(
     offline={"AGENTFLOW_JVM_OFFLINE": "1"},
     version_managers={"SDKMAN_DIR": ".sdkman", "JENV_ROOT": ".jenv"},
     worker_variables=_worker_variables,
+    user_variables=_user_variables,
     own_files=[SCRIPTS],
     settings_files=_settings_files,
     public_part=_public_part,

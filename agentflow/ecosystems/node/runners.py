@@ -108,6 +108,7 @@ TESTS = Tests(
     not_installed=(
         r"""(?:Cannot find (?:module|package)|Failed to resolve import) ["']"""
         r"((?:@[\w.-]+/)?\w[\w.-]*)|spawn(?:Sync)? (\w[\w-]*) ENOENT"
+        r"""|Cannot find module ["'][^"'\n]*/(dist/|build/)"""
     ),
     totals=r". duration_ms|  \d+ passing|  \d+ tests? passed|Ran \d+ tests? across",
     added_lines=r".*(Test results written to:|JSON report written to) .*|Mocha left tests out\.",
