@@ -104,5 +104,7 @@ class Rejection:
     reason: str
     evidence: str = ""
     of_new_tasks: bool = False  # The tasks that it asked for are the cause, and are dropped.
+    # The worker has other conflicts to mend, and gets both sides' additions to code already kept.
+    keeps_additions: bool = field(default=False, kw_only=True)
     suspects: Suspects = field(default_factory=dict)
     code: str = field(default="rejected", kw_only=True)  # As an error's code.

@@ -138,7 +138,8 @@ class Candidates:
         self.stack = stacker.stack
         for submission, lines in stacker.conflicts.items():
             reason = f"it conflicts with merged work in {listing(list(lines.conflicts))}"
-            self._refuse(submission, Rejection(reason, code="conflict"), lines)
+            rejection = Rejection(reason, code="conflict", keeps_additions=True)
+            self._refuse(submission, rejection, lines)
         for submission, rejection in stacker.outdated.items():
             submission.settle(rejection)
         # What blocked them may have ended meanwhile, and then nothing would wake them.

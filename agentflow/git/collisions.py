@@ -1,4 +1,4 @@
-"""Notices, while tasks are still at work, which of their changes git would not merge.
+"""Notices, while tasks are still at work, which of their changes would not merge.
 
 Two changes conflict if they differ and touch a common gap between lines, which includes the gaps
 just before and after each. Changes are indexed by gap, so none is compared with a distant one.
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from agentflow.core.text import clip
 from agentflow.ecosystems.prose import is_prose
+from agentflow.git.additions import defined_names, is_import
 from agentflow.git.hunks import Hunk, Lines, find_hunks, split
 from agentflow.git.repository import Repository
 
@@ -34,10 +35,14 @@ class LineEdit:
     gaps: tuple[int, ...]
     added: Lines | None  # None if the file is deleted.
     diff: str
-    adds_prose: bool = False  # Two such edits at one place are both kept.
+    defines: frozenset[bytes] | None = None  # It is None unless the edit only adds.
 
     def agrees_with(self, other: "LineEdit") -> bool:
-        if self.adds_prose and other.adds_prose:
+        if (
+            self.defines is not None
+            and other.defines is not None
+            and not self.defines & other.defines
+        ):
             return True
         return self.added == other.added and (self.added is None or self.gaps == other.gaps)
 
@@ -141,7 +146,7 @@ class ConflictDetector:
                 tuple(gaps[hunk.start : hunk.end + 1]),
                 hunk.added,
                 _show(old, hunk),
-                adds_prose=bool(old) and hunk.start == hunk.end and is_prose(path),
+                _defined_by(path, old, hunk),
             )
             for hunk in find_hunks(self._repo.git, old, new)
         ]
@@ -164,6 +169,13 @@ class ConflictDetector:
             if kept and 2 * kept >= size and self._repo.cat_file(base, path) is None:
                 return new
         return None
+
+
+def _defined_by(path: str, old: Lines, hunk: Hunk) -> frozenset[bytes] | None:
+    """Additions at one place are both kept when they merge, unless they define the same name."""
+    if not old or not all(map(is_import, old[hunk.start : hunk.end])):
+        return None
+    return frozenset(() if is_prose(path) else defined_names(b"".join(hunk.added)))
 
 
 def _joined(edits: Iterable[LineEdit]) -> str:

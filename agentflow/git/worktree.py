@@ -11,7 +11,7 @@ from agentflow.git import changes, crypt
 from agentflow.git.authorship import Authorship
 from agentflow.git.changes import FileChange, Selection, Status
 from agentflow.git.command import ANY_STATUS, os_errors_halt_run
-from agentflow.git.conflicts import resolve
+from agentflow.git.conflicts import KeepBoth, resolve
 from agentflow.git.copies import copy_in
 from agentflow.git.files import delete, delete_with_parents
 from agentflow.git.outside_packages import copy_outside_packages
@@ -123,12 +123,14 @@ class Worktree:
         self.git.run("reflog", "expire", "--expire=now", *logs, accept=ANY_STATUS)
 
     @os_errors_halt_run()
-    def merge(self, tip: str, locks: Collection[str] = ()) -> list[str]:
+    def merge(
+        self, tip: str, locks: Collection[str] = (), keep_both: KeepBoth = is_prose
+    ) -> list[str]:
         """Merge and commit, with any conflict markers. Return the files in conflict.
 
         Where one of the `locks` conflicts, the tip's version is taken.
         """
-        commit, conflicts = self._merge_commit(tip, locks)
+        commit, conflicts = self._merge_commit(tip, locks, keep_both)
         if not self._fast_forward(commit):
             self._reset_hard(commit)
         return [path if kind == MARKED else f"{path} ({kind})" for path, kind in conflicts.items()]
@@ -267,7 +269,9 @@ class Worktree:
         else:
             self.git.run("update-ref", "--no-deref", "HEAD", self.head)
 
-    def _merge_commit(self, tip: str, locks: Collection[str] = ()) -> tuple[str, dict[str, str]]:
+    def _merge_commit(
+        self, tip: str, locks: Collection[str] = (), keep_both: KeepBoth = is_prose
+    ) -> tuple[str, dict[str, str]]:
         common, base, other = self.repo.merge_base(self.head, tip), self.selector.base, tip
         if common != base and not self.repo.contains(tip, base):
             # It started on a candidate that did not merge, whose changes must not come back.
@@ -277,7 +281,7 @@ class Worktree:
         # The markers are labelled with our HEAD. The merge attributes come from the user's
         # checkout, as they do for the merge queue.
         merged = merge_trees(self.git.at(self.repo.paths.root, self.paths.git_dir), "HEAD", other)
-        merged = resolve(self.repo.git, merged, keep_both=is_prose, locks=locks, tip_is_ours=False)
+        merged = resolve(self.repo.git, merged, keep_both=keep_both, locks=locks, tip_is_ours=False)
         commit = self.repo.commit_tree(merged.tree, [self.head, tip], "Merge the run's branch")
         return commit, merged.conflicts
 

@@ -78,6 +78,22 @@ def test_code_that_no_test_can_judge_goes_to_the_worker(shop, path, settings):
     assert sorted(str(one["code"]) for one in ran.tasks.values()) == ["None", "conflict"]
 
 
+def test_a_worker_with_a_real_conflict_gets_no_markers_around_additions(shop):
+    source = "RATE = {}\n\n\ndef total(prices):\n    return sum(prices)\n"
+    commit_files(shop, {"shop.py": source.format(0)})
+    work = {
+        n: write("shop.py", f"{source.format(repr(n))}\n\ndef {n}():\n    pass\n") for n in "ab"
+    }
+
+    def mend(request):
+        return edit("shop.py", re.search(r"<{7}.*?>{7} merged", news(request), re.S)[0], "RATE = 2")
+
+    ran = together(shop, work, mend)
+    [sent_back] = ran.of_type(ev.TaskSentBack)
+    assert sent_back.evidence.count("<<<<<<<") == 1
+    assert (ran.report["verified"], ran.show("shop.py").count("pass")) == (True, 2)
+
+
 def join_names(request):
     """Mends the conflict in the line of names, as a careful worker would."""
     hunk = re.search(r"<{7}.*?>{7}", news(request), re.S)[0]

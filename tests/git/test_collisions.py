@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentflow.git.collisions import MAX_NOTICES, ConflictDetector
+from agentflow.git.hunks import find_hunks, split
 from agentflow.git.trees import merge_trees
 from tests.support.repos import commit_files
 
@@ -32,7 +33,8 @@ def detector(repository):
         ({"a.py": changed(5, "x")}, {"a.py": changed(7, "y")}, False),
         ({"a.py": changed(5, "x")}, {"a.py": changed(5, "x")}, False),
         ({"a.py": changed(5, "x").replace("\n", "\r\n")}, {"a.py": changed(9, "y")}, False),
-        ({"a.py": TEXT + "x\n"}, {"a.py": TEXT + "y\n"}, True),
+        ({"a.py": TEXT + "x\n"}, {"a.py": TEXT + "y\n"}, False),
+        ({"a.py": TEXT + "x = 1\n"}, {"a.py": TEXT + "x = 2\n"}, True),
         ({"a.py": None}, {"a.py": changed(5, "x")}, True),
         ({"a.py": None}, {"a.py": None}, False),
         ({"a.py": None}, {"a.py": TEXT}, False),
@@ -134,4 +136,8 @@ def test_the_detector_agrees_with_a_real_merge(repository, lines, one, two):
     merged = merge_trees(repository.git, commit(ours, base), commit(theirs, base))
     detector = ConflictDetector(repository)
     detector.update("one", base, {"a.py": ours})
-    assert bool(detector.update("two", base, {"a.py": theirs})) == bool(merged.conflicts)
+    told = bool(detector.update("two", base, {"a.py": theirs}))
+    old = split("".join(lines).encode())
+    hunks = [find_hunks(repository.git, old, split(text.encode())) for text in (ours, theirs)]
+    both_add = set.intersection(*({h.start for h in side if h.start == h.end} for side in hunks))
+    assert told <= bool(merged.conflicts) if both_add else told == bool(merged.conflicts)

@@ -7,6 +7,8 @@ import pytest
 from tests.git.helpers import RUN
 from tests.support.repos import commit_files, git
 
+FROM = "from .shop import "
+
 
 def merge(repository, path, base, first, second):
     """The merged file, or None if a conflict is left."""
@@ -28,6 +30,20 @@ def merge(repository, path, base, first, second):
         ("a.rst", "a\n", "a\nb\n=======\n", "a\nc\n=======\n", "a\nb\n=======\nc\n=======\n"),
         ("a.md", "a\n", "a\nFix: b\n", "a\nFix: c\n", "a\nFix: b\nFix: c\n"),
         ("a.js", "", "f() {\n  b\n}\n", "g() {\n  c\n}\n", "f() {\n  b\n}\ng() {\n  c\n}\n"),
+        ("a.py", f"{FROM}B\n", f"{FROM}B, C\n", f"{FROM}A, B\n", f"{FROM}A, B, C\n"),
+        (
+            "a.py",
+            f"{FROM}B\n",
+            f"import re\n{FROM}B, C\n",
+            f"import os\nimport re\n{FROM}B, A\n",
+            f"import re\nimport os\n{FROM}B, C, A\n",
+        ),
+        (
+            "a.ts",
+            *(f"import {{ {names} }} from 'x';\r\n" for names in ("b", "a, b", "b, c", "a, b, c")),
+        ),
+        ("a.py", f"{FROM}A, B\n", f"{FROM}A\n", f"{FROM}A, B, C\n", None),
+        ("a.py", "f(a)\n", "f(a, b)\n", "f(a, c)\n", None),
         ("a.md", "a\n", "b\n", "c\n", None),
         ("a.md", "a\n", "a\nb\n", "c\n", None),
         ("a.py", "", "def f():\n    return 1\n", "def f():\n    return 2\n", None),

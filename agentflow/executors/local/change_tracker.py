@@ -13,6 +13,7 @@ from agentflow.executors.local.uncommitted import UncommittedWork
 from agentflow.git import changes
 from agentflow.git.changes import Selection
 from agentflow.git.command import os_errors_halt_run
+from agentflow.git.conflicts import KeepBoth
 from agentflow.git.files import changed_after, filesystem_time, signature
 from agentflow.git.large import large_names
 from agentflow.git.repository import Repository
@@ -185,7 +186,7 @@ class ChangeTracker:
         if tip != self.base and self.worktree.merge_if_clean(tip):
             self._set_base(tip)
 
-    def merge(self, tip: str, locks: Collection[str]) -> list[str]:
+    def merge(self, tip: str, locks: Collection[str], keep_both: KeepBoth) -> list[str]:
         """Merge the run's branch, and return the files that conflict."""
         if tip == self.base:
             return []
@@ -195,7 +196,7 @@ class ChangeTracker:
                 self.commit_large_files()
             what = "Not committed, and replaced by another task's files"
             self.uncommitted.save_with_warning(replaced & set(self.uncommitted.saved.paths), what)
-        conflicts = self.worktree.merge(tip, locks)
+        conflicts = self.worktree.merge(tip, locks, keep_both)
         self.uncommitted.restore(work - set(replaced))
         self._set_base(tip)
         return conflicts

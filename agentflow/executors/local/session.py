@@ -22,6 +22,7 @@ from agentflow.core.threads import in_thread
 from agentflow.executors.local.attempt_state import AttemptState, position_of
 from agentflow.executors.local.change_tracker import ChangeTracker
 from agentflow.executors.local.inbox import Inbox
+from agentflow.git.conflicts import KeepBoth
 from agentflow.prompts import render
 
 _REVIEW_CHARS = 30_000
@@ -130,15 +131,15 @@ class LocalSession:
             await in_thread(tracker.flag_large_files)
             tracker.uncommitted.report(self.emit)
 
-    async def merge_run_branch(self, locks: Sequence[str]) -> list[str]:
-        """Merge it into the worktree, and return the files that conflict, but for these locks."""
+    async def merge_run_branch(self, locks: Sequence[str], keep_both: KeepBoth) -> list[str]:
+        """Merge it into the worktree, and return the files that conflict."""
         if not ((tracker := self.tracker) and (tip := await self._inbox.sync())):
             return []
         if tracker.worktree.head == self.state.large_commit:
             await in_thread(tracker.take_back_large_files, tip)
         await self.commit()
         self._inbox.mark_merged()
-        return await in_thread(tracker.merge, tip, locks)
+        return await in_thread(tracker.merge, tip, locks, keep_both)
 
     async def install(self, force: bool = False) -> CommandResult | None:
         if not (self.tracker and self._setup):

@@ -12,6 +12,7 @@ from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import CheckResult, Outcome, Rejection, Suspects
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.prose import is_prose
 from agentflow.executors.local.session import LocalSession
 from agentflow.git.lock_files import abandoned_locks, locks_with_changed_manifest
 from agentflow.prompts import render
@@ -59,7 +60,10 @@ async def _begin_repair(session: LocalSession, rejection: Rejection, settings: S
     locks = []
     if session.tracker and settings.setup is not False and code != "lock_conflict":
         locks = locks_with_changed_manifest(await in_thread(session.tracker.changed))
-    if (conflicts := await session.merge_run_branch(locks)) and session.tracker:
+    conflicts = await session.merge_run_branch(
+        locks, lambda path: rejection.keeps_additions or is_prose(path)
+    )
+    if conflicts and session.tracker:
         hunks = clip(await in_thread(session.tracker.marked_lines, conflicts), _CONFLICT_CHARS)
         evidence += "\n\n" + render("repair_conflict", files=listing(conflicts, 50), hunks=hunks)
     if locks and code == "conflict":
