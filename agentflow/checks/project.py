@@ -19,6 +19,7 @@ from agentflow.core.events import CheckKind, SetupDecided
 from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import is_inside
+from agentflow.ecosystems.manifests import is_manifest
 from agentflow.ecosystems.registry import ecosystem_of, ecosystems
 from agentflow.git.artifacts import is_code
 
@@ -57,14 +58,15 @@ class Comparisons:
         return "\n\n".join(changes.evidence for changes in self.changes.values())
 
     def can_judge(self, path: str) -> bool:
-        """Whether tests of the file's project pass, which for code must be in its language."""
+        """Whether tests of the file's project pass, and in its language where that is known."""
         for checked in self.by_kind.values():
             if checked.after.shows_a_pass and is_inside(
                 path, folder_of(checked.new_command or "")[0]
             ):
                 files = (test.file for test in (checked.after.tests or {}).values())
                 tested = {ecosystem_of(file).name for file in files if file and is_code(file)}
-                if not (tested and is_code(path)) or ecosystem_of(path).name in tested:
+                in_their_language = is_code(path) and ecosystem_of(path).name in tested
+                if not tested or in_their_language or is_manifest(path):
                     return True
         return False
 

@@ -58,6 +58,7 @@ class Attempt:
         self._notes_read = 0
         self._slot = Slot(context.slots)
         self._start: str | None = None  # The candidate that it starts on.
+        self._base: str | None = None  # What its worktree is on, if it started on a candidate.
         self._early_needs: dict[str, Outcome] = {}  # Of the needs that had not merged at its start.
         self._checkpoint = CheckpointFile(context.journal.run.folder, key, context.config.secrets)
 
@@ -73,6 +74,14 @@ class Attempt:
             self._context.warn(f"This came too late for {self._task.id}: {headline(text)}")
         return self
 
+    async def built_on_refused_work(self) -> bool:
+        """Wait for the verdict on the candidate that it worked on, if it worked on one."""
+        if not (self._queue and self._base):
+            return False
+        candidates, base = self._queue.candidates, self._base
+        await candidates.until(lambda: not candidates.is_candidate(base))
+        return not candidates.has_merged(base)
+
     async def _await_start(self) -> None:
         """Take a slot, at a moment when all that the task needs is there to build on."""
         await self._slot.take()
@@ -84,7 +93,8 @@ class Attempt:
             await candidates.until(lambda: candidates.has_needs_of(task))
             await self._slot.take()
         if queue.overlaps and may_build_on_candidates(self._context, task):
-            self._start = candidates.head
+            self._start = candidates.start_for(task)
+            self._base = self._start if candidates.is_candidate(self._start) else None
             unsettled = (one for one in self._context.state.needs_of(task) if not one.settled)
             works = {one.task.id: candidates.work_of(one.task.id) for one in unsettled}
             self._early_needs = {need: work.outcome for need, work in works.items() if work}
@@ -96,8 +106,10 @@ class Attempt:
                 await self._slot.take()
                 await self._run_executor()
             task, result = self._task, self.result
+            if not (self._queue and result.commit):
+                return None
             # An answer that rests on a candidate waits for that to merge, as a change would.
-            if not (self._queue and result.commit and (result.changed or self._early_needs)):
+            if not result.changed and self._queue.candidates.has_merged(result.base):
                 return None
             if result.changed:
                 self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
@@ -204,6 +216,7 @@ class Attempt:
         await self._context.setup_settled.wait()
         # The tip is read first, so that the worker never gets a merge that it was not told of.
         tip = self._tip_for(request.base)
+        self._base = self._base and request.base
         notices, self._notes_read = await self._notifier.sync(
             self._key, self._task.id, request, alone=self._alone
         )

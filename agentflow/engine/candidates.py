@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from agentflow.core import events as ev
 from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
@@ -31,6 +32,7 @@ class Candidates:
         self._reservations: dict[str, Reservation] = {}
         self._changed = asyncio.Event()
         self._lock = asyncio.Lock()  # The stack must not change while more is put on it.
+        context.journal.listeners.append(self._on_event)
 
     @property
     def head(self) -> str:
@@ -69,6 +71,17 @@ class Candidates:
             else need.task.id in self._merged or (not merged and self.work_of(need.task.id))
             for need in self._context.state.needs_of(task)
         )
+
+    def start_for(self, task: Task) -> str:
+        """The least that holds all that the task needs. A lone worker builds on all its work."""
+        if self._context.settings.count == 1:
+            return self.head
+        needed = [one.commit for one in self.stack if one.submission.task.id in task.needs]
+        return needed[-1] if needed else self.tip
+
+    def has_merged(self, commit: str | None) -> bool:
+        """It knows nothing of commits that merged before a resume."""
+        return commit in self._history
 
     def is_candidate(self, commit: str | None) -> bool:
         return commit != self.tip and any(one.commit == commit for one in self.stack)
@@ -114,6 +127,10 @@ class Candidates:
             if any(cancelled):
                 self._unstack(cancelled.index(True))
 
+    def _on_event(self, event: ev.Event) -> None:
+        if isinstance(event, ev.TaskFinished):  # A need may end with nothing to merge.
+            self.notify()
+
     def _can_follow(self, task: Task) -> bool:
         return not task.needs or self.has_needs_of(task)
 
@@ -132,6 +149,7 @@ class Candidates:
             tip=self.tip,
             history=self._history,
             reservations=dict(self._reservations),
+            work_of=self.work_of,
             stack=[*self.stack],
         )
         await in_thread(stacker.add, batch)

@@ -1,7 +1,7 @@
 """Makes one commit for each waiting task, each on top of the one before. No branch moves."""
 
 import asyncio
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentflow.core.executor import TaskResult
@@ -12,6 +12,7 @@ from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
 from agentflow.git.lock_files import locks_with_changed_manifest
 from agentflow.git.repository import Merge, Repository
+from agentflow.prompts import render
 
 _BODY_CHARS = 4_000
 _DIFF_CHARS = 8_000
@@ -54,6 +55,7 @@ class Stacker:
     tip: str
     history: Container[str]  # Commits that are known to be on the run's branch.
     reservations: Mapping[str, Reservation]  # By task.
+    work_of: Callable[[str], TaskResult | None]  # A task's result, if it is merged or stacked.
     stack: list[Candidate]  # It begins with the candidates that there are already.
     conflicts: dict[Submission, Reservation] = field(default_factory=dict)
     outdated: dict[Submission, Rejection] = field(default_factory=dict)
@@ -74,11 +76,6 @@ class Stacker:
         if self.stack and (locks or self.stack[0].stale_locks):
             return self.later.append(one)
         is_known = result.base in self.history or any(c.commit == result.base for c in self.stack)
-        if not is_known and one.task.needs and (rejection := self._outdated(top, result.base)):
-            if self._awaits_a_need(one):
-                return self.later.append(one)
-            self.outdated[one] = rejection
-            return None
         merge = self.repo.squash_merge(
             top,
             result.commit,
@@ -88,6 +85,11 @@ class Stacker:
             locks=locks,
             base=None if is_known else result.base,
         )
+        if not is_known and (rejection := self._outdated(top, one, merge)):
+            if self.stack and (self._awaits_a_need(one) or not one.task.needs):
+                return self.later.append(one)  # What it built on may yet merge.
+            self.outdated[one] = rejection
+            return None
         if not merge.commit and self._may_blame_a_candidate(one, merge):
             return self.later.append(one)
         commit = merge.commit or self.repo.commit_tree(merge.tree, [top], "A conflict")
@@ -110,16 +112,21 @@ class Stacker:
         changed = (path for other in self.stack for path in other.submission.result.changed)
         return self._awaits_a_need(one) or not merge.conflicts.keys().isdisjoint(changed)
 
-    def _outdated(self, top: str, base: str) -> Rejection | None:
-        """A task that started on a candidate is told if that has been repaired since."""
-        repo = self.repo
-        built_on = repo.changed_files(repo.merge_base(top, base) or base, base)
-        differing = {*built_on} & {*repo.changed_files(base, top)} if built_on else ()
-        if not (paths := sorted(path for path in differing if not is_prose(path))):
+    def _outdated(self, top: str, one: Submission, merge: Merge) -> Rejection | None:
+        """A task that started on a candidate is told if that was repaired or has failed since."""
+        repo, base = self.repo, one.result.base
+        assert base
+        if not (built_on := repo.changed_files(repo.merge_base(top, base) or base, base)):
+            return None
+        works = filter(None, map(self.work_of, one.task.needs))
+        watched = {*built_on, *(path for work in works for path in work.changed)}
+        differing = watched.intersection(repo.changed_files(base, top))
+        paths = sorted(path for path in differing if path in merge.conflicts or not is_prose(path))
+        if not paths:
             return None
         diff = clip(repo.secrets.redact(repo.diff(base, top, paths)), _DIFF_CHARS)
-        reason = f"the work that it builds on has since changed in {listing(paths)}"
-        return Rejection(reason, diff, code="need_changed")
+        reason = f"the work that it started on has since changed in {listing(paths)}"
+        return Rejection(reason, render("git.need_changed", diff=diff), code="need_changed")
 
     def _is_blocked(self, commit: str, result: TaskResult) -> bool:
         others = (*self.reservations.values(), *self.conflicts.values())

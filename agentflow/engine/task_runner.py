@@ -82,7 +82,8 @@ class TaskRunner:
             raise
         except TaskFailed as failure:
             await self._release(attempts, None)
-            if task.on_error != "retry" or state.tries > task.retries:
+            may_retry = task.on_error == "retry" and state.tries <= task.retries
+            if not (may_retry or await attempts[0].built_on_refused_work()):
                 raise
             context.emit(ev.Remark(task=task.id, text=f"Trying again. {failure}"))
             context.add_tasks([task], f"retry:{task.id}:{state.tries}")

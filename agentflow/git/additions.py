@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections import Counter
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,27 +48,50 @@ def keep_both(git: Git, tip: bytes, base: bytes, work: bytes, *, prose: bool) ->
 
     def combine(conflict: re.Match[bytes]) -> bytes:
         first, old, second = conflict.groups()
-        # The later of two definitions would hide the other, and no test need notice.
-        if old or (not prose and defined_names(first) & defined_names(second)):
-            left.append(conflict)
-            end = b"\r\n" if conflict[0].endswith(b"\r\n") else b"\n"
-            return end.join([b"<<<<<<< HEAD", second + b"=======", first + b">>>>>>> merged", b""])
-        imports = () if prose else set(filter(is_import, first.splitlines(keepends=True)))
-        return first + b"".join(one for one in second.splitlines(True) if one not in imports)
+        both = _combine_prose(first, old, second) if prose else _combine_code(first, old, second)
+        if both is not None:
+            return both
+        left.append(conflict)
+        end = b"\r\n" if conflict[0].endswith(b"\r\n") else b"\n"
+        return end.join([b"<<<<<<< HEAD", second + b"=======", first + b">>>>>>> merged", b""])
 
     return Combined(_CONFLICT.sub(combine, marked), bool(left)) if marked else None
 
 
 def defined_names(added: bytes) -> set[bytes]:
     """What the least indented of these lines define."""
-    lines = [(len(line) - len(line.lstrip()), line.strip()) for line in added.splitlines()]
-    outer = min((indent for indent, text in lines if text), default=0)
-    matches = (_NAME.match(text) for indent, text in lines if indent == outer)
+    outer = min(_indents(added), default=0)
+    matches = (_NAME.match(line[outer:]) for line in added.splitlines())
     return {match[1] or match[2] for match in matches if match}
 
 
 def is_import(line: bytes) -> bool:
     return bool(_NAMED_IMPORT.match(line) or _PLAIN_IMPORT.fullmatch(line))
+
+
+def _combine_prose(tip: bytes, old: bytes, work: bytes) -> bytes | None:
+    if not old:
+        return tip + work
+    # The work added its lines beside those of a candidate, which was then refused.
+    before, found, after = (b"\n" + work).partition(b"\n" + old)
+    return (before + b"\n")[1:] + after if found and not tip else None
+
+
+def _combine_code(tip: bytes, old: bytes, work: bytes) -> bytes | None:
+    # The later of two definitions would hide the other, and no test need notice.
+    if old or defined_names(tip) & defined_names(work):
+        return None
+    imports = set(filter(is_import, tip.splitlines(keepends=True)))
+    work = b"".join(line for line in work.splitlines(keepends=True) if line not in imports)
+    # After a function, a method would become a part of that function.
+    for first, second in ((tip, work), (work, tip)):
+        if min(_indents(first), default=inf) >= next(iter(_indents(second)), 0):
+            return first + second
+    return None
+
+
+def _indents(text: bytes) -> list[int]:
+    return [len(line) - len(line.lstrip()) for line in text.splitlines() if line.strip()]
 
 
 def _with_last_newline(text: bytes) -> bytes:

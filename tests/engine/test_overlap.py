@@ -5,7 +5,7 @@ import pytest
 from agentflow.checks import runner
 from agentflow.core import events as ev
 from agentflow.engine import early_checks
-from tests.support.repos import git, make_config, make_repo
+from tests.support.repos import commit_files, git, make_config, make_repo
 from tests.support.runs import Cues, bash, edit, run_flow, task, write
 from tests.support.waiting import until
 
@@ -118,10 +118,45 @@ def test_dependents_of_a_task_that_fails_are_skipped_and_keep_their_branches(hel
 
 
 def test_a_refused_candidate_does_not_land_with_a_task_that_only_started_on_it(held):
-    script = {"a": REFUSED, "b": [write("b.py", "B = 1\n"), held.open_gate("Done.")]}
+    commit_files(held.repo, {"NEWS.md": "News\n"})
+    script = {
+        "a": [[*REFUSED[0], write("NEWS.md", "News\na\n")], "Done."],
+        "b": [write("NEWS.md", "News\na\nb\n"), held.open_gate("Done.")],
+    }
     ran = held([task("a"), task("b")], script, Cues(), count=1, max_repairs=0)
     assert ran.statuses == {"a": "failed", "b": "merged"}
-    assert git(held.repo, "diff", "--name-only", "main", ran.report["branch"]) == "b.py"
+    assert git(held.repo, "diff", "--name-only", "main", ran.report["branch"]) == "NEWS.md"
+    assert ran.show("NEWS.md") == "News\nb"
+
+
+def test_a_task_that_found_its_work_done_by_a_refused_candidate_goes_on(held):
+    script = {"a": REFUSED, "b": [held.open_gate("It is done."), write("api.py", "A = 1\n"), "OK"]}
+    ran = held([task("a"), task("b")], script, Cues(), count=1, max_repairs=0)
+    assert (ran.statuses["b"], ran.show("api.py")) == ("merged", "A = 1")
+
+
+def test_a_task_that_failed_on_a_refused_candidate_is_tried_again(held):
+    def judge(request):
+        return "<blocked>It is wrong.</blocked>" if "wrong" in request.last else "It is right."
+
+    script = {
+        "a": REFUSED + MENDED,
+        "b": [bash("cat api.py"), lambda r: held.open_gate(judge(r))(r)],
+    }
+    ran = held([task("a"), task("b", needs=["a"])], script, Cues())
+    assert (ran.status, ran.tasks["b"]["summary"]) == ("succeeded", "It is right.")
+
+
+def test_a_dependent_merges_though_its_need_ends_with_no_change(held):
+    cues = Cues()
+    undo = [bash("rm bad hold"), write("api.py", "A = 0\n")]
+    script = {
+        "a": [*REFUSED, undo, "No change is needed."],
+        "b": [write("b.py", "B = 1\n"), "Done."],
+        "opens": [cues.after(ev.TaskQueued, "b", held.open_gate("Done."))],
+    }
+    ran = held([task("opens"), task("a"), task("b", needs=["a"])], script, cues)
+    assert (ran.statuses["a"], ran.statuses["b"]) == ("answered", "merged")
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,16 @@ def test_the_worker_gets_the_conflict_if_the_tests_fail_with_both(shop):
 
 
 @pytest.mark.parametrize(
-    ("path", "settings"), [("shop.py", {"check": False}), ("page.js", {})], ids=["none", "foreign"]
+    ("path", "settings"),
+    [
+        ("shop.py", {"check": False}),
+        ("requirements/base.txt", {"check": False, "setup": False}),
+        ("page.js", {}),
+        ("Dockerfile", {}),
+    ],
 )
 def test_code_that_no_test_can_judge_goes_to_the_worker(shop, path, settings):
-    commit_files(shop, {"page.js": "def total\n"})
+    commit_files(shop, {path: "def total(prices):\n    return sum(prices)\n", "mark": ""})
     work = {name: adding(f"print('{name}')", path) for name in "ab"}
     ran = together(shop, work, max_repairs=0, **settings)
     assert sorted(str(one["code"]) for one in ran.tasks.values()) == ["None", "conflict"]
@@ -247,3 +253,11 @@ def test_a_lock_file_that_no_set_up_updates_goes_to_the_worker(shop):
     [sent_back] = ran.of_type(ev.TaskSentBack)
     assert (sent_back.code, "<<<<<<<" in sent_back.evidence) == ("lock_conflict", True)
     assert ran.show("Cargo.lock") == "ab"
+
+
+def test_a_lock_file_that_a_worker_wrote_keeps_its_markers_beside_another_conflict(shop):
+    commit_files(shop, {"Cargo.toml": "old\n", "Cargo.lock": "old\n"})
+    work = {n: [write(path, f"{n}\n") for path in ("Cargo.toml", "Cargo.lock")] for n in "ab"}
+    mend = [write(path, "ab\n") for path in ("Cargo.toml", "Cargo.lock")]
+    ran = together(shop, work, lambda request: mend, setup="true", check="true")
+    assert "Cargo.lock:\n<<<<<<<" in ran.of_type(ev.TaskSentBack)[0].evidence

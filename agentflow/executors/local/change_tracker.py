@@ -16,6 +16,7 @@ from agentflow.git.command import os_errors_halt_run
 from agentflow.git.conflicts import KeepBoth
 from agentflow.git.files import changed_after, filesystem_time, signature
 from agentflow.git.large import large_names
+from agentflow.git.lock_files import locks_with_changed_manifest
 from agentflow.git.repository import Repository
 from agentflow.git.trees import replace_files
 from agentflow.git.worktree import Worktree
@@ -154,6 +155,11 @@ class ChangeTracker:
         folders = {up for path in self.changed() if is_manifest(path) for up in Path(path).parents}
         root = self.worktree.path
         return any((root / folder / name).is_file() for folder in folders for name in LOCK_FILES)
+
+    def generated_locks(self) -> list[str]:
+        """The changed lock files that the set-up can make again. The agent may have written one."""
+        locks = locks_with_changed_manifest(self.changed())
+        return [path for path in locks if path not in self._authorship.written]
 
     def put_back(self, paths: Collection[str]) -> None:
         tree = replace_files(self._repo.git, self.worktree.head, self.base, paths)

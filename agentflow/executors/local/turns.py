@@ -14,7 +14,7 @@ from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.prose import is_prose
 from agentflow.executors.local.session import LocalSession
-from agentflow.git.lock_files import abandoned_locks, locks_with_changed_manifest
+from agentflow.git.lock_files import abandoned_locks
 from agentflow.prompts import render
 from agentflow.settings.schema import Settings
 
@@ -59,7 +59,7 @@ async def _begin_repair(session: LocalSession, rejection: Rejection, settings: S
         raise TaskFailed(f"{cause}\n{clip(evidence, _LAST_EVIDENCE_CHARS)}", code=code)
     locks = []
     if session.tracker and settings.setup is not False and code != "lock_conflict":
-        locks = locks_with_changed_manifest(await in_thread(session.tracker.changed))
+        locks = await in_thread(session.tracker.generated_locks)
     conflicts = await session.merge_run_branch(
         locks, lambda path: rejection.keeps_additions or is_prose(path)
     )
