@@ -80,7 +80,7 @@ class CheckRunner:
 
     async def run_early(self, commit: str, commands: Sequence[str], check: Check) -> None:
         """Have results ready for when they are asked for. Their events are emitted only then."""
-        tree, setup = self.repo.tree(commit), self.setup  # A candidate's tree is known with no git.
+        tree, setup = self.repo.tree(commit), self.setup
         due = [command for command in commands if not self._runs.get((tree, command, False))]
         results = {command: asyncio.Future[CheckResult]() for command in due}
         self._early |= {(tree, command, setup): future for command, future in results.items()}

@@ -10,12 +10,14 @@ from agentflow.core.plan import Task
 from agentflow.core.text import clip, headline, listing
 from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
+from agentflow.git.bulk_merge import Squash, squash_disjoint
 from agentflow.git.lock_files import locks_with_changed_manifest
-from agentflow.git.repository import Merge, Repository
+from agentflow.git.repository import Merge, Repository, task_message
 from agentflow.prompts import render
 
 _BODY_CHARS = 4_000
 _DIFF_CHARS = 8_000
+_BULK = 4  # Fewer take no more git processes one at a time.
 
 
 @dataclass(eq=False)
@@ -64,13 +66,31 @@ class Stacker:
 
     def add(self, batch: Sequence[Submission]) -> None:
         """Those that hold a reservation go first, and no other reservation blocks them."""
+        done = self._add_in_bulk(batch)
         for submission in sorted(batch, key=lambda one: one.task.id not in self.reservations):
-            self._add(submission)
+            if submission not in done:
+                self._add(submission)
+
+    def _add_in_bulk(self, batch: Sequence[Submission]) -> Container[Submission]:
+        if len(batch) < _BULK or self.reservations or (self.stack and self.stack[0].stale_locks):
+            return ()
+        squashes = {
+            one: Squash(base, commit, task_message(self._message(one), self.run, one.task.id))
+            for one in batch
+            if (base := one.result.base) and base in self.history and (commit := one.result.commit)
+        }
+        merges = squash_disjoint(self.repo, self._top, squashes)
+        self.stack += [Candidate(one, str(made.commit), made, []) for one, made in merges.items()]
+        return merges
+
+    @property
+    def _top(self) -> str:
+        return self.stack[-1].commit if self.stack else self.tip
 
     def _add(self, one: Submission) -> None:
         result, task = one.result, one.task.id
         assert result.commit and result.base
-        top = self.stack[-1].commit if self.stack else self.tip
+        top = self._top
         locks = self._stale_locks(top, result)
         # A candidate whose lock files are made again gets a new commit, so none builds on it.
         if self.stack and (locks or self.stack[0].stale_locks):

@@ -46,6 +46,10 @@ def saved_ref(name: str, commit: str = "") -> str:
     return SAVED + re.sub("^agentflow[/-]", "", name) + (commit and f"-at-{commit[:10]}")
 
 
+def task_message(message: str, run: str, task: str) -> str:
+    return f"{message.strip() or task}\n\nAgentflow-Run: {run}\nAgentflow-Task: {task}"
+
+
 class Repository:
     def __init__(
         self, git: Git, paths: Paths, environ: Mapping[str, str], secrets: Secrets, common_dir: Path
@@ -298,7 +302,7 @@ class Repository:
             return Merge(None, merged.tree, merged.conflicts, resolved)
         if merged.tree == self.tree(onto) and not resolved:
             return Merge(onto, merged.tree, {}, [])
-        text = f"{message.strip() or task}\n\nAgentflow-Run: {run}\nAgentflow-Task: {task}"
+        text = task_message(message, run, task)
         return Merge(self.commit_tree(merged.tree, [onto], text), merged.tree, {}, resolved)
 
     def merged_tasks(self, branch: str, base: str, run: str) -> dict[str, str]:
