@@ -8,7 +8,7 @@ from posixpath import basename, dirname, splitext
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
 from agentflow.checks.folders import called_lines, folder_of
-from agentflow.checks.setup_errors import NO_SERVICE, UNUSUAL_ERROR, missing_names
+from agentflow.checks.setup_errors import NO_SERVICE, NO_VARIABLE, UNUSUAL_ERROR, missing_names
 from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
@@ -116,6 +116,9 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
         return Problem(f"`{command}` fails before it reports any test.", result.output)
     if not passed and NO_SERVICE.search(result.output):
         return Problem(f"No test of `{command}` passes here.", result.output)
+    if "os.environ" in result.output and (variable := NO_VARIABLE.search(result.output)):
+        cause = f"`{command}` needs the variable {variable[1]}, which is not set here."
+        return Problem(cause, result.output, some_passed=passed)
     if len(result.failing) >= _MANY_FAILURES and UNUSUAL_ERROR.search(result.output):
         cause = f"Many tests of `{command}` fail, with errors that may come from the set-up."
         return Problem(cause, result.output, some_passed=passed)

@@ -8,6 +8,7 @@ from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.registry import ecosystems
 
 NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|KeyError: '[A-Z_]+'")
+NO_VARIABLE = re.compile(r"KeyError: '([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)'")
 # It leaves out assertions, and what code raises that is wrong or still to be written.
 UNUSUAL_ERROR = re.compile(
     r"^(?:E +| *)(?:\w+(?:\.|::))*"

@@ -117,10 +117,22 @@ def test_it_starts_where_an_old_failure_keeps_most_tests_from_running(tmp_path):
         ("def test_a(): pass\ndef test_b(mocker): pass\n", "needs fixture 'mocker', which"),
         ("def test_a(): pass\nasync def test_b(): pass\n", "needs a suitable plugin"),
         ("def test_a(): pass\ndef test_b(): from pluggy import gone\n", "'gone' from 'pluggy'"),
+        (
+            "import os\ndef test_a(): pass\ndef test_b(): os.environ['SHOP_MODE']\n",
+            "SHOP_MODE, which",
+        ),
         (many_failures("open('/no/data.bin')"), "Many tests of"),
         (LONG_FAILURES + HIDDEN_IMPORT + LONG_FAILURES.replace("_a", "_c"), "needs absent, which"),
     ],
-    ids=["an extra", "a fixture", "a plugin", "a version", "many errors", "a cut output"],
+    ids=[
+        "an extra",
+        "a fixture",
+        "a plugin",
+        "a version",
+        "a variable",
+        "many errors",
+        "a cut output",
+    ],
 )
 def test_it_starts_for_failures_that_point_to_the_set_up(tmp_path, tests, cause):
     repo = make_repo(tmp_path / "repo", {**PYTHON, "tests/test_api.py": tests})
