@@ -127,10 +127,11 @@ def test_the_calls_of_an_unstreamed_reply_stay_apart(repo, model):
 
 
 @pytest.mark.parametrize("check", ["true \0", "echo \ud83d"], ids=ascii)
-def test_a_check_that_no_shell_takes_goes_back_to_the_supervisor(repo, check):
-    plans = [plan(task("a", check=check)), plan(task("a"), check=check), plan(task("a"))]
-    ran = deploy(repo, {None: [*plans, "Done."], "a": [WRITE, "Done."]})
-    assert ["no shell takes" in one.last for one in ran.asked(None)[1:3]] == [True, True]
+@pytest.mark.parametrize("own", [True, False], ids=["a task's", "the project's"])
+def test_a_check_that_no_shell_takes_goes_back_to_the_supervisor(repo, check, own):
+    faulty = plan(task("a", check=check)) if own else plan(task("a"), check=check)
+    ran = deploy(repo, {None: [faulty, plan(task("a")), "Done."], "a": [WRITE, "Done."]})
+    assert "no shell takes" in ran.asked(None)[1].last
     assert ran.status == "succeeded"
 
 
@@ -143,5 +144,5 @@ def test_no_request_or_report_holds_what_strict_json_refuses(repo):
 
 
 def test_an_open_fence_with_endless_blank_lines_is_no_plan(repo):
-    ran = deploy(repo, {None: ["```json" + "\n " * 10_000 + "x"]})
-    assert (ran.status, len(ran.requests)) == ("failed", 3)
+    ran = deploy(repo, {None: ["```json" + "\n " * 10_000 + "x"], "request": ["Done."]})
+    assert ran.statuses == {"request": "answered"}

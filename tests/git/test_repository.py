@@ -155,7 +155,7 @@ def test_merges_squash_conflict_or_change_nothing(repository):
     tip = merge_task(repository, {"a.py": "a\n"})
     details = {"message": "Merge", "run": RUN, "task": "other"}
     conflict = repository.squash_merge(tip, rival, **details)
-    assert (conflict.commit, conflict.conflicts) == (None, ["a.py"])
+    assert (conflict.commit, conflict.conflicts) == (None, {"a.py": "contents"})
     assert repository.squash_merge(tip, twin, **details).commit == tip
     assert repository.merged_tasks(BRANCH, base, RUN) == {"api": tip}
     assert repository.merged_tasks(BRANCH, base, "another-run") == {}
@@ -170,7 +170,7 @@ def test_merge_attributes_hold_in_the_queue_and_in_a_worktree(repo):
     commit = commit_edits(late, {"NEWS": "one\nlate\n"}).commit
     tip = merge_task(repository, {"NEWS": "one\nearly\n"})
     assert (
-        repository.squash_merge(tip, commit, message="News", run=RUN, task="late").conflicts == []
+        repository.squash_merge(tip, commit, message="News", run=RUN, task="late").conflicts == {}
     )
     assert late.merge(tip) == []
 
