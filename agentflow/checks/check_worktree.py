@@ -80,6 +80,14 @@ class CheckWorktree:
         self._built = self._edited = False
         return False
 
+    @os_errors_halt_run()
+    def installed_paths(self) -> list[str]:
+        """What the set-up made, if a copy of that is all that another worktree needs."""
+        if self._edited or self._repo.outside_packages:
+            return []
+        names = (path.relative_to(self.worktree.path).as_posix() for path in self._untracked())
+        return [name for name in names if name not in self.worktree.copied]
+
     def _delete(self, choose: Callable[[Path], list[Path]]) -> None:
         for path in [each for found in leftovers.walk(self._untracked()) for each in choose(found)]:
             delete(path)

@@ -78,12 +78,21 @@ class Checker:
         if request.trial or request.setup != self._found_setup:
             await self.close()
             self._found_setup = request.setup
-        folder, _, setup = self._opened or await self._open(request.commit)
+        # Only a new worktree on the base is sure to hold nothing of a worker's.
+        is_first = not self._opened and self.worktree_name == Checker.worktree_name
+        share = is_first and request.commit == self._setups.base and not request.trial
+        folder, shell, setup = self._opened or await self._open(request.commit)
         if not await in_thread(folder.reset, request.commit):
             setup.invalidate()
         with_tools = bool(request.hook and not setup.commands)
-        if done := await setup.ensure(with_tools, request.command, request.setup):
-            await in_thread(folder.record_setup, failed=not done.ok)
+        made: list[str] = []
+        try:
+            if done := await setup.ensure(with_tools, request.command, request.setup, share=share):
+                await in_thread(folder.record_setup, failed=not done.ok)
+                made = await in_thread(folder.installed_paths) if share and done.ok else []
+        finally:
+            if share:
+                await setup.shared.end(shell, made)
         return done
 
     async def _run_command(

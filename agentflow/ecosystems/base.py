@@ -98,6 +98,7 @@ class Packages:
     # Whether an install builds something from the source, and whether it copies source folders.
     builds_source: Callable[[ProjectFiles], bool] = lambda project: False
     copies_source: Callable[[ProjectFiles], bool] = lambda project: False
+    installs_in_worktree: bool = False  # So a copy of what the set-up made is an install too.
     # An installer builds a folder again only if one of these files in it has a newer time.
     rebuild_triggers: Sequence[str] = ()
 

@@ -18,6 +18,7 @@ from agentflow.core.outcomes import CommandResult
 from agentflow.process import Process, temporary_folder, with_parent_lifetime
 from agentflow.settings.config import Config
 
+TOOLS_FOLDER = "agentflow-tools"  # In the scratch folder. It is `$AGENTFLOW_TOOLS`.
 _PORTS = range(20000, 30000)  # These lie below the ports that the kernel assigns.
 _port_counter = itertools.count()
 _STARTUP_WAITS = (0.5, 0.5, 0.5, 0.5)
@@ -124,7 +125,7 @@ class UnsandboxedShell:
 
     @cached_property
     def _environment(self) -> dict[str, str]:
-        variables, tools = self._variables_for(self.folder), self.scratch / "agentflow-tools"
+        variables, tools = self._variables_for(self.folder), self.scratch / TOOLS_FOLDER
         return {
             "PORT": str(free_port()),
             **variables,

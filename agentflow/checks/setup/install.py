@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from posixpath import join
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from agentflow.checks.folders import by_folder, called_lines, in_folder, mentions
 from agentflow.checks.runner import finish_event
 from agentflow.checks.setup.lock_files import BaseManifests, keeping_lock_files
+from agentflow.checks.setup.shared_install import COPY, SharedInstall
 from agentflow.core.events import CheckStarted, Emit
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.plan import Task
@@ -49,6 +51,7 @@ class Setup:
     task: Task | None
     execute: Execute
     base: BaseManifests
+    shared: SharedInstall = field(default_factory=SharedInstall)
 
     def __post_init__(self) -> None:
         self.commands: dict[str, None] = {}  # All that have run, in order.
@@ -61,11 +64,12 @@ class Setup:
         self._failure: CommandResult | None = None
 
     async def ensure(
-        self, force: bool = False, check: str | None = None, found: str = ""
+        self, force: bool = False, check: str | None = None, found: str = "", *, share: bool = False
     ) -> CommandResult | None:
         """Install what the folder and `check` need. None means that there was nothing to do.
 
-        `found` is the command that the `setup` conversation has found.
+        `found` is the command that the `setup` conversation has found. With `share`, other
+        worktrees may wait for this install, and the caller must call `shared.end`.
         """
         if self.config.settings.setup is False:
             return None
@@ -92,12 +96,19 @@ class Setup:
             if given:  # A command that was found knows nothing of a project that a task adds.
                 due = [] if self.config.settings.setup else await in_thread(self._added, due)
             commands = [self._adapted(given, files)] if given and not unchanged else []
-            commands += await self._commands(files, due)
+            detected = await self._commands(files, due)
+            commands += detected
             if not commands:
                 self._digest = digest
                 return self._failure
-            async with keeping_lock_files(self.shell, files, partial(self.base.changed, files)):
-                results = [await self._run(command, files) for command in commands]
+            key = digest, tuple(commands)
+            if share and not given and all(map(_can_be_copied, detected.values())):
+                self.shared.begin(key)
+            if not share and (copied := await self._copy(key, commands)):
+                results = [copied]
+            else:
+                async with keeping_lock_files(self.shell, files, partial(self.base.changed, files)):
+                    results = [await self._run(command, files) for command in commands]
             self._failure = next((result for result in results if not result.ok), self._failure)
             # The commands may have brought a lock file up to date.
             self._digest = (await in_thread(self._scan, given))[1]
@@ -157,9 +168,9 @@ class Setup:
             given = ecosystem.packages.adapt_setup(given, request)
         return given
 
-    async def _commands(self, files: ProjectFiles, projects: list[Project]) -> list[str]:
+    async def _commands(self, files: ProjectFiles, projects: list[Project]) -> dict[str, Project]:
         """Each is run whatever the others do, so that one project cannot hide another."""
-        commands = []
+        commands = {}
         for project in projects:
             folder, packages = project.folder, project.ecosystem.packages
             listed = self.task.files if self.task else ()
@@ -174,7 +185,7 @@ class Setup:
                 probe_failed=await self._any_fails(project, self._probes),
             )
             if command := packages.install(request):
-                commands.append(in_folder(folder, command))
+                commands[in_folder(folder, command)] = project
         return commands
 
     async def _any_fails(self, project: Project, probes: set[_Probe]) -> bool:
@@ -182,6 +193,17 @@ class Setup:
             return False
         script = f"{cd_function()}\n{in_folder(project.folder, ' && '.join(lines))}"
         return not (await self.shell.run(script, timeout=60)).ok
+
+    async def _copy(self, key: Hashable, commands: list[str]) -> CommandResult | None:
+        if not await self.shared.has_copy(key, self.shell):
+            return None
+        start = CheckStarted(task=self.task.id if self.task else None, kind="setup", command=COPY)
+        self.emit(start)
+        began = time.monotonic()
+        copied = await self.shared.copy_to(self.shell)
+        self.emit(finish_event(start, copied, "", seconds := time.monotonic() - began))
+        self.commands |= dict.fromkeys(commands)
+        return CommandResult(0, "", seconds) if copied else None
 
     async def _run(self, command: str, files: ProjectFiles) -> CommandResult:
         task = self.task.id if self.task else None
@@ -195,6 +217,13 @@ class Setup:
             output += "\n" + render("checks.timed_out", what="set-up", seconds=f"{limit:g}")
         self.emit(finish_event(start, result.ok, output, result.seconds))
         return CommandResult(result.code, output, result.seconds)
+
+
+def _can_be_copied(project: Project) -> bool:
+    """What is made from the source must be made from each worktree's own."""
+    packages, files = project.ecosystem.packages, project.files
+    uses_source = packages.builds_source(files) or packages.copies_source(files)
+    return packages.installs_in_worktree and not uses_source
 
 
 def _key(project: Project) -> tuple[str, str]:

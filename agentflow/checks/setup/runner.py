@@ -15,6 +15,7 @@ from functools import cache, partial
 from agentflow.checks.setup.index_hosts import IndexHosts
 from agentflow.checks.setup.install import Setup
 from agentflow.checks.setup.lock_files import BaseManifests
+from agentflow.checks.setup.shared_install import SharedInstall
 from agentflow.checks.setup.trusted import TrustedSetup, own_commit
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import Emit, Remark
@@ -56,12 +57,14 @@ class SetupRunner:
 
     def __post_init__(self) -> None:
         self._manifests = BaseManifests(self.repo, self.base)
+        self._install = SharedInstall()
 
     def create(self, worktree: Worktree, shell: Shell, task: Task | None) -> Setup:
         run = partial(self._run, shell, task)
-        return Setup(shell, self.config, self.emit, task, run, self._manifests)
+        return Setup(shell, self.config, self.emit, task, run, self._manifests, self._install)
 
     async def close(self) -> None:
+        self._install.close()
         for part in reversed(self._shared or ()):
             await part.close()
 

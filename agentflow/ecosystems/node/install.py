@@ -195,6 +195,7 @@ PACKAGES = Packages(
     probes=lambda command: set(map(version_command, managers_in(command))),
     adapt_setup=_adapt_setup,
     plain_install=r"(npm|pnpm|yarn|bun) +(ci|install|i)( +-\S+)*|yarn|corepack .*",
+    installs_in_worktree=True,
     builds_source=_builds_source,
     copies_source=lambda project: bool(re.search(r'["@ ]file:', project.text("package.json"))),
     index_files=[".npmrc", ".yarnrc", ".yarnrc.yml", "pnpm-workspace.yaml", "bunfig.toml"],

@@ -1,0 +1,123 @@
+"""Gives each worktree its own copy of the base's dependencies, where to install them is slower."""
+
+import asyncio
+import os
+import re
+import shutil
+import threading
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from secrets import token_hex
+from typing import IO
+
+from agentflow.core.protocols import Shell
+from agentflow.core.threads import in_thread
+from agentflow.process import script
+from agentflow.sandbox.shell import TOOLS_FOLDER
+
+COPY = "copy of the base's install"  # It is shown in the place of a command.
+_LIMIT_SECONDS = 600
+_PLAIN_PATH = re.compile(r"[\w./@+-]+", re.A)  # Scripts and URLs would quote any other.
+
+
+class SharedInstall:
+    """The archives are made before any worker's code has run, and no sandbox can open them."""
+
+    def __init__(self) -> None:
+        self._key: Hashable = None  # The manifests and the commands of the install.
+        self._began = 0.0
+        self._ended = asyncio.Event()
+        self._paths: Sequence[str] = ()
+        self._origin: tuple[Path, Path] | None = None
+        self._archives: list[IO[bytes]] = []
+        self._files = ExitStack()
+        self._reading = threading.Lock()
+
+    def begin(self, key: Hashable) -> None:
+        """From now until `end`, a worktree that wants the same install waits for this one."""
+        if self._key is None:
+            self._key, self._began = key, time.monotonic()
+
+    async def end(self, shell: Shell, paths: Sequence[str]) -> None:
+        """`paths` are all that the install made in the shell's folder, if that can be copied."""
+        if self._key is None or self._ended.is_set():
+            return
+        try:
+            installed = time.monotonic()
+            seconds = installed - self._began
+            if paths and _is_worth_it(seconds, 0) and await self._pack(shell, paths):
+                is_quicker = _is_worth_it(seconds, time.monotonic() - installed)
+                self._origin = (shell.folder, shell.private) if is_quicker else None
+        finally:
+            self._ended.set()
+
+    async def has_copy(self, key: Hashable, shell: Shell) -> bool:
+        if key != self._key:
+            return False
+        await self._ended.wait()
+        places = (*(self._origin or ()), shell.folder, shell.private)
+        if not (self._origin and all(_PLAIN_PATH.fullmatch(str(place)) for place in places)):
+            return False
+        return not any(os.path.lexists(shell.folder / path) for path in self._paths)
+
+    async def copy_to(self, shell: Shell) -> bool:
+        """The shell does the unpacking, so that a link cannot lead out of its sandbox."""
+        assert self._origin
+        made = [*(f"./{path}" for path in self._paths), str(shell.scratch / TOOLS_FOLDER)]
+        moves = self._origin[0], shell.folder, self._origin[1], shell.private
+        with suppress(OSError):
+            if await self._unpack(shell) and await _run(shell, script("relocate", *moves, *made)):
+                return True
+        self._origin = None
+        await _run(shell, ["rm", "-rf", *made])
+        return False
+
+    def close(self) -> None:
+        self._files.close()
+
+    async def _pack(self, shell: Shell, paths: Sequence[str]) -> bool:
+        self._paths = paths
+        with suppress(OSError):
+            (shell.scratch / TOOLS_FOLDER).mkdir(exist_ok=True)
+            for folder, names in ((shell.folder, paths), (shell.scratch, [TOOLS_FOLDER])):
+                file = shell.scratch / f"{token_hex(8)}.tar"
+                members = [f"./{name}" for name in names]
+                try:
+                    if not await _run(
+                        shell, ["tar", "-cf", str(file), "-C", str(folder), *members]
+                    ):
+                        return False
+                    # With no name left, it is out of every command's reach, and ends with us.
+                    self._archives.append(self._files.enter_context(file.open("rb")))
+                finally:
+                    file.unlink(missing_ok=True)
+            return True
+        return False
+
+    async def _unpack(self, shell: Shell) -> bool:
+        await _run(shell, ["true"])  # The first command makes the shell's folders.
+        for archive, folder in zip(self._archives, (shell.folder, shell.scratch), strict=True):
+            file = shell.scratch / f"{token_hex(8)}.tar"
+            try:
+                await in_thread(self._write, archive, file)
+                if not await _run(shell, ["tar", "-xof", str(file), "-C", str(folder)]):
+                    return False
+            finally:
+                file.unlink(missing_ok=True)
+        return True
+
+    def _write(self, archive: IO[bytes], file: Path) -> None:
+        with self._reading, file.open("xb") as copy:
+            archive.seek(0)
+            shutil.copyfileobj(archive, copy)
+
+
+def _is_worth_it(install_seconds: float, pack_seconds: float) -> bool:
+    """To unpack takes a few times as long as to pack, and the files are then read once more."""
+    return install_seconds > 3 + 4 * pack_seconds
+
+
+async def _run(shell: Shell, argv: Sequence[str]) -> bool:
+    return (await shell.run(argv, timeout=_LIMIT_SECONDS)).ok
