@@ -7,9 +7,9 @@ from pathlib import Path
 from agentflow.checks import leftovers
 from agentflow.checks.leftovers import Listing, delete_others, list_files
 from agentflow.core.protocols import Shell
-from agentflow.ecosystems.files import scan
-from agentflow.ecosystems.generated import Trait, has_trait
-from agentflow.ecosystems.manifests import is_manifest
+from agentflow.ecosystems.files import is_inside, scan
+from agentflow.ecosystems.generated import Trait, has_trait, in_dependency
+from agentflow.ecosystems.manifests import affects_install, is_manifest
 from agentflow.ecosystems.registry import ecosystems
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.copies import copy_in
@@ -62,7 +62,7 @@ class CheckWorktree:
         changed = [] if last == commit else self._repo.changed_files(last, commit)
         self.worktree.reset_and_clean(commit)
         delete_others(self._private, self._private_files, keep_edits=True)
-        new_manifests = any(map(is_manifest, changed))
+        new_manifests = any(map(affects_install, changed))
         deleted = any(not (self.worktree.path / path).exists() for path in changed)
         if new_manifests or deleted:
             self._delete(leftovers.stale_outputs)
@@ -83,10 +83,12 @@ class CheckWorktree:
     @os_errors_halt_run()
     def installed_paths(self) -> list[str]:
         """What the set-up made, if a copy of that is all that another worktree needs."""
-        if self._edited or self._repo.outside_packages:
+        worktree = self.worktree
+        elsewhere = self._repo.outside_packages or worktree.submodules_at(worktree.head)
+        if self._edited or self._built or elsewhere or any(map(in_dependency, worktree.copied)):
             return []
-        names = (path.relative_to(self.worktree.path).as_posix() for path in self._untracked())
-        return [name for name in names if name not in self.worktree.copied]
+        names = (path.relative_to(worktree.path).as_posix() for path in self._untracked())
+        return [name for name in names if not any(is_inside(one, name) for one in worktree.copied)]
 
     def _delete(self, choose: Callable[[Path], list[Path]]) -> None:
         for path in [each for found in leftovers.walk(self._untracked()) for each in choose(found)]:

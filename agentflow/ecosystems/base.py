@@ -89,6 +89,7 @@ class Packages:
     # Returns the folders that the project depends on by a relative path, such as `../kit`.
     local_dependencies: Callable[[ProjectFiles], list[str]] = lambda project: []
     other_manifests: Callable[[ProjectFiles], list[str]] = lambda project: []  # Found by path.
+    install_inputs: Sequence[str] = ()  # Globs of other files that shape what is installed.
     install: Callable[[InstallRequest], str | None] = lambda request: None
     # Returns shell lines that fail if a program which the command starts has to be installed.
     probes: Callable[[str], set[str]] = lambda command: set()

@@ -94,6 +94,10 @@ def _write_commits(
             script.append(b'M %s %s "%s"\n' % (mode.encode(), blob.encode(), quoted))
         script.append(b'\nget-mark :%d\nls :%d ""\n' % (mark, mark))
     script.append(b"reset %s\n" % _REF)
-    printed = repo.git.run("fast-import", "--quiet", stdin=b"".join(script)).data.decode()
+    # With macOS's default, fast-import would take Notes.md and notes.md for one file.
+    git = repo.git.with_settings(["core.ignorecase=false"])
+    printed = git.run("fast-import", "--quiet", stdin=b"".join(script)).data.decode()
     ids = re.findall(r"[0-9a-f]{40,}", printed)
-    return [Merge(commit, tree, {}, []) for commit, tree in zip(ids[::2], ids[1::2], strict=True)]
+    trees = dict(zip(ids[::2], ids[1::2], strict=True))
+    repo.known_trees |= trees
+    return [Merge(commit, tree, {}, []) for commit, tree in trees.items()]

@@ -61,7 +61,7 @@ class Repository:
         self.common_dir = common_dir
         self.reftable = (common_dir / "reftable").is_dir()
         self.crypt_keys = crypt.key_folder(paths.root)
-        self._trees: dict[str, str] = {}
+        self.known_trees: dict[str, str] = {}  # Of the commits that this process has made.
         self._contents: dict[str, tuple[frozenset[str], bool]] = {}
         self._contents_lock = threading.Lock()
 
@@ -240,8 +240,8 @@ class Repository:
         return self.git.rev_parse(name)
 
     def tree(self, commit: str) -> str:
-        if commit in self._trees:
-            return self._trees[commit]
+        if commit in self.known_trees:
+            return self.known_trees[commit]
         return self.git.run("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}").line
 
     def merge_base(self, one: str, other: str) -> str | None:
@@ -256,7 +256,7 @@ class Repository:
         commit = self.git.run(
             "commit-tree", *options, tree, stdin=self.commit_message(message)
         ).line
-        self._trees[commit] = tree
+        self.known_trees[commit] = tree
         return commit
 
     def commit_message(self, text: str) -> bytes:

@@ -225,7 +225,7 @@ class Planner:
         agents += [render("planner.reviewer", role=settings.review)] if settings.review else []
         return render_sections(
             "supervisor_system",
-            duties=render("supervisor", workers=settings.count),
+            duties=render("supervisor", workers=settings.count, tasks=settings.max_tasks),
             agents="\n".join(agents),
             guardrails=guardrails(settings),
             instructions=clip(project_instructions(self.config.paths.root), self.window.share(0.1)),

@@ -44,3 +44,14 @@ def test_changes_that_share_no_path_are_all_stacked(repository):
         git(root, "checkout", "-q", "--detach", base)
         squashes[number] = Squash(base, commit_files(root, {path: f"{number}"}), "Add")
     assert list(squash_disjoint(repository, base, squashes)) == [0, 1, 2]
+
+
+def test_names_that_differ_in_case_stay_apart(repository):
+    root, paths = repository.paths.root, ["Notes.md", "notes.md", "Docs/b"]
+    base, squashes = commit_files(root, {"docs/a": ""}), {}
+    for path in paths:
+        git(root, "checkout", "-q", "--detach", base)
+        squashes[path] = Squash(base, commit_files(root, {path: path}), "Add")
+    git(root, "config", "core.ignorecase", "true")
+    top = squash_disjoint(repository, base, squashes)["Docs/b"].commit
+    assert [git(root, "show", f"{top}:{path}") for path in paths] == paths

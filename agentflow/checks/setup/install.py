@@ -13,7 +13,7 @@ from typing import NamedTuple
 from agentflow.checks.folders import by_folder, called_lines, in_folder, mentions
 from agentflow.checks.runner import finish_event
 from agentflow.checks.setup.lock_files import BaseManifests, keeping_lock_files
-from agentflow.checks.setup.shared_install import COPY, SharedInstall
+from agentflow.checks.setup.shared_install import COPY, NOT_COPIED, SharedInstall
 from agentflow.core.events import CheckStarted, Emit
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.plan import Task
@@ -52,6 +52,8 @@ class Setup:
     execute: Execute
     base: BaseManifests
     shared: SharedInstall = field(default_factory=SharedInstall)
+    # Whether the worktree's commits have left alone all that the base's install depends on.
+    installs_like_base: Callable[[], bool] = lambda: False
 
     def __post_init__(self) -> None:
         self.commands: dict[str, None] = {}  # All that have run, in order.
@@ -195,13 +197,15 @@ class Setup:
         return not (await self.shell.run(script, timeout=60)).ok
 
     async def _copy(self, key: Hashable, commands: list[str]) -> CommandResult | None:
-        if not await self.shared.has_copy(key, self.shell):
+        is_first = not self.commands and await in_thread(self.installs_like_base)
+        if not (is_first and await self.shared.has_copy(key, self.shell)):
             return None
         start = CheckStarted(task=self.task.id if self.task else None, kind="setup", command=COPY)
         self.emit(start)
         began = time.monotonic()
         copied = await self.shared.copy_to(self.shell)
-        self.emit(finish_event(start, copied, "", seconds := time.monotonic() - began))
+        seconds, output = time.monotonic() - began, "" if copied else NOT_COPIED
+        self.emit(finish_event(start, copied, output, seconds))
         self.commands |= dict.fromkeys(commands)
         return CommandResult(0, "", seconds) if copied else None
 

@@ -25,7 +25,7 @@ from agentflow.core.plan import Task
 from agentflow.core.protocols import Shell
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
-from agentflow.ecosystems.manifests import MANIFESTS, index_settings
+from agentflow.ecosystems.manifests import MANIFESTS, affects_install, index_settings
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.git.worktree_paths import WorktreePaths
@@ -61,12 +61,18 @@ class SetupRunner:
 
     def create(self, worktree: Worktree, shell: Shell, task: Task | None) -> Setup:
         run = partial(self._run, shell, task)
-        return Setup(shell, self.config, self.emit, task, run, self._manifests, self._install)
+        sharing = self._install, partial(self._installs_like_base, worktree)
+        return Setup(shell, self.config, self.emit, task, run, self._manifests, *sharing)
 
     async def close(self) -> None:
         self._install.close()
         for part in reversed(self._shared or ()):
             await part.close()
+
+    def _installs_like_base(self, worktree: Worktree) -> bool:
+        is_base = worktree.head == self.base
+        changed = [] if is_base else self.repo.changed_files(self.base, worktree.head)
+        return not any(map(affects_install, changed))
 
     async def _run(
         self, shell: Shell, task: Task | None, command: str, project: ProjectFiles

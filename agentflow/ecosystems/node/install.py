@@ -191,6 +191,7 @@ PACKAGES = Packages(
     project_files=["package.json"],
     has_member=has_member,
     local_dependencies=local_dependencies,
+    install_inputs=["*.patch", "*.prisma", ".pnpmfile.*"],
     install=_install,
     probes=lambda command: set(map(version_command, managers_in(command))),
     adapt_setup=_adapt_setup,
