@@ -51,6 +51,7 @@ class Proxy:
         self._authorization = b""
         self._listeners: list[asyncio.Server | asyncio.BaseTransport] = []
         self._connections: set[asyncio.Task[None]] = set()
+        self._lookups: dict[str, asyncio.Task[list[str]]] = {}
 
     async def serve_http(self, listener: socket.socket, *, with_login: bool) -> str:
         """Returns the proxy's URL. A login keeps out others who share the loopback."""
@@ -71,9 +72,10 @@ class Proxy:
     async def close(self) -> None:
         for listener in self._listeners:
             listener.close()
-        for connection in self._connections:
-            connection.cancel()
-        await asyncio.gather(*self._connections, return_exceptions=True)
+        tasks = [*self._connections, *self._lookups.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _serve(self, listener: socket.socket, handler: Handler) -> None:
         accept = partial(self._accept, handler)
@@ -186,7 +188,7 @@ class Proxy:
     async def _admit(self, endpoint: Endpoint, via: UserProxy | None) -> list[str]:
         """The addresses to connect to. A name is looked up only once the filter has admitted it."""
         reach = await self._hosts.reach(endpoint)
-        addresses = [] if reach == "none" else await upstream.resolve(endpoint.host)
+        addresses = [] if reach == "none" else await self._resolve(endpoint.host)
         private = not all(map(upstream.is_public, addresses))
         if via and not addresses:  # The user's proxy will resolve it, so only its form can tell.
             private = "." not in endpoint.host or endpoint.host.endswith(upstream.PRIVATE_DOMAINS)
@@ -194,6 +196,14 @@ class Proxy:
             self._hosts.refused.append(endpoint)
             raise _Rejected(403, refusal([endpoint]))
         self._hosts.reached[endpoint] = "any" if private else "public"
+        return addresses
+
+    async def _resolve(self, host: str) -> list[str]:
+        """An installer opens dozens of connections at once, and name servers drop such bursts."""
+        if host not in self._lookups:
+            self._lookups[host] = asyncio.create_task(upstream.resolve(host))
+        if not (addresses := await asyncio.shield(self._lookups[host])):
+            self._lookups.pop(host, None)
         return addresses
 
 

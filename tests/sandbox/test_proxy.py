@@ -219,3 +219,12 @@ def test_the_name_server_gives_no_address_for_any_query_that_is_not_admitted(que
     server.connection_made(Transport())
     for data in (query, bytes(12) + b"\1a" + query):
         server.datagram_received(data, None)
+
+
+async def test_many_connections_to_one_host_cost_one_lookup(user, confined, hosts):
+    index = hosts.private("index.test")
+    shell = user.shell(confined, allow=[index.name])
+
+    line = f"for n in 1 2 3 4 5; do {TUNNEL} {index.url} & done; wait"
+    assert await output_of(shell, line) == "hello" * 5
+    assert hosts.lookups.count("index.test") == 1
