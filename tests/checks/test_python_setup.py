@@ -286,15 +286,16 @@ class TestRealInstalls:
         result = await made.check()
         assert result.passed, result.output
 
-    async def test_development_tools_come_on_request_and_cannot_spoil_the_rest(self, project):
-        made = project({"requirements-test.txt": "pytest\nsix", "requirements-lint.txt": "mccabe"})
+    @pytest.mark.parametrize("tools", ["requirements-lint.txt", "tests/requirements-linting.txt"])
+    async def test_development_tools_come_on_request_and_spoil_nothing(self, project, tools):
+        made = project({"requirements-test.txt": "pytest\nsix", tools: "mccabe"})
         await set_up(made)
         assert "mccabe" not in await versions(made)
 
         await set_up(made, forced=True)
         assert {"mccabe", "six"} <= set(await versions(made))
 
-        made.write({"requirements-lint.txt": "./absent"})
+        made.write({tools: "./absent"})
         assert "development tools failed" in await set_up(made, forced=True)
         assert {"pytest", "six"} <= set(await versions(made))
 

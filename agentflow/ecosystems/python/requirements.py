@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from posixpath import dirname, join, normpath
+from posixpath import basename, dirname, join, normpath
 from typing import Any, Literal
 
 from agentflow.ecosystems.files import ProjectFiles, table
@@ -127,9 +127,14 @@ def _module(requirement: str) -> str:
     return re.split(r"[^\w-]", requirement)[0].lower().replace("-", "_")
 
 
+def _is_for_linters(one: Requirements) -> bool:
+    """The folder may say otherwise, as in tests/requirements-linting.txt."""
+    return replace(one, name=basename(one.name)).purpose == "lint"
+
+
 def for_development(project: ProjectFiles) -> list[Requirements]:
     lists = list(_lists(project))
-    found = [one for one in lists if one.purpose in ("dev", "lint")]
+    found = [one for one in lists if one.purpose in ("dev", "lint") or _is_for_linters(one)]
     return list(dict.fromkeys(found + _of_environments(project, lists, "lint")))
 
 
