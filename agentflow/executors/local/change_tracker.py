@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Container, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from agentflow.core.errors import ToolError
@@ -41,6 +42,7 @@ class ChangeTracker:
         self.uncommittable: dict[str, str] = {}
         self.notices = FileNotices(worktree.path)
         self._repo = repo
+        self._changed_files = lru_cache(maxsize=1)(repo.changed_files)
         self._authorship = worktree.selector.authorship
         self.selection = Selection()  # As of the last scan.
         self._dirty = False
@@ -180,7 +182,7 @@ class ChangeTracker:
     def changed(self) -> list[str]:
         """What the last commit adds to the run's branch, with the large files that wait."""
         head = self.worktree.head
-        committed = [] if head == self.base else self._repo.changed_files(self.base, head)
+        committed = [] if head == self.base else self._changed_files(self.base, head)
         return sorted({*committed, *self.selection.large})
 
     def diff(self) -> str:
