@@ -10,18 +10,19 @@ from agentflow.core.errors import ToolError
 from agentflow.core.messages import ToolCall
 from agentflow.core.plan import Task
 from agentflow.core.threads import in_thread
-from agentflow.ecosystems.prose import is_changelog
+from agentflow.ecosystems.prose import is_changelog, is_prose
 from agentflow.tools.folder import Folder
 from agentflow.tools.toolbox import Toolbox
 from agentflow.tools.tree import File
 
 MAX_CHARS = 24_000
 _MOST_FILES = 20
-_WHOLE_CHARS = (
-    10_000  # Every later call pays for the text again, so a longer file is shown in part.
-)
-_TOP_LINES = 30
+# Every later call pays for the text again, so a longer file is shown in part.
+_WHOLE_CHARS = 10_000
+_EDGE_LINES = 30
+_CHANGELOG_LINES = 60
 _DEFINITION_LINES = 150
+_NAME = r"\w+(?:\.\w+)*"
 _DEFINITION = re.compile(
     r"\s*(?:\w+ )*?(?:def|class|function|func|fn|struct|interface) (?:\(.*?\) )?(\w+)"
 )
@@ -51,18 +52,27 @@ def _choose(folder: Folder, task: Task, room: int) -> Iterator[tuple[str, range 
                 room -= file.size
                 yield path, None
                 continue
-            named = list(_definitions(lines, _names_in(task.goal)))
-            top = [range(_TOP_LINES)] if named or is_changelog(path) else []
-            for part in top + [one for one in named if one.stop > _TOP_LINES]:
+            for part in _parts(path, lines, task.goal):
                 if (size := sum(len(line) + 1 for line in lines[part.start : part.stop])) <= room:
                     room -= size
                     yield path, part
 
 
+def _parts(path: str, lines: list[str], goal: str) -> list[range]:
+    """An edit that adds an import or a last definition must quote the top or the end."""
+    if is_changelog(path):
+        return [range(_CHANGELOG_LINES)]
+    if is_prose(path):
+        return []
+    end = range(max(len(lines) - _EDGE_LINES - 1, _EDGE_LINES), len(lines))
+    named = [one for one in _definitions(lines, _names_in(goal)) if one.stop > _EDGE_LINES]
+    return list(filter(None, [range(_EDGE_LINES), *(named or [end])]))
+
+
 def _names_in(goal: str) -> set[str]:
     """A plain word, such as "filter", is taken for a name only in backticks."""
-    quoted = re.findall(r"\w+", " ".join(re.findall("`(.*?)`", goal)))
-    return {*quoted, *(word for word in re.findall(r"\w+", goal) if re.search("_|.[A-Z]", word))}
+    quoted = re.findall(_NAME, " ".join(re.findall("`(.*?)`", goal)))
+    return {*quoted, *(word for word in re.findall(_NAME, goal) if re.search("_|.[A-Z]", word))}
 
 
 def _definitions(lines: list[str], names: set[str]) -> Iterator[range]:
@@ -72,10 +82,17 @@ def _definitions(lines: list[str], names: set[str]) -> Iterator[range]:
         for number, line in enumerate(lines)
         if (found := _DEFINITION.match(line[:200]))
     ]
-    shown = 0
+    shown, outer = 0, ""
     for index, (start, indent, name) in enumerate(starts):
-        if name in names and start >= shown:
+        outer = outer if indent else name
+        if start >= shown and any(_means(one, outer if indent else "", name) for one in names):
             end = next((at for at, depth, _ in starts[index + 1 :] if depth <= indent), len(lines))
             if end - start <= _DEFINITION_LINES:
                 shown = end
                 yield range(start, end)
+
+
+def _means(given: str, outer: str, name: str) -> bool:
+    """`Cart.add` is the method of that class alone, and `shop.add` is a function of a module."""
+    *owners, last = given.split(".")
+    return last == name and (not (owners and outer) or owners[-1] == outer)

@@ -3,12 +3,13 @@
 import asyncio
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 
 from agentflow.core import events as ev
 from agentflow.core.executor import Notice, SyncRequest
 from agentflow.core.text import clip, listing, shorten
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.prose import is_changelog
 from agentflow.engine.context import RunContext
 from agentflow.engine.plan_expansion import known_goal
 from agentflow.git.collisions import Collision, ConflictDetector
@@ -155,7 +156,7 @@ class Notifier:
             changed = merge.changed or await in_thread(
                 repo.changed_files, merge.before, merge.after
             )
-            for path in changed:
+            for path in filterfalse(is_changelog, changed):  # Every task adds a line to it.
                 recipient.behind.setdefault(path, []).append(index)
             recipient.merges_sorted += 1
         stale: dict[int, list[str]] = {}

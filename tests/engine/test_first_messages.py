@@ -21,7 +21,7 @@ def test_a_worker_gets_its_short_files_whole_and_the_top_of_a_changelog(repo):
     told = first_message(repo, ["a.py", "CHANGES.md", "logo.png", "d", "*.py"])
     assert told.startswith("Task a: ")
     assert '<file path="a.py">\nA = 1\n</file>' in told
-    assert ("Change 29." in told, "Change 30." in told) == (True, False)
+    assert ("Change 59." in told, "Change 60." in told) == (True, False)
     assert told.count("<file ") == 2
 
 
@@ -29,7 +29,28 @@ def test_of_a_long_file_it_gets_the_definitions_that_its_goal_names(repo):
     commit_files(repo, {"long.py": LONG, "other.py": LONG.replace("step", "other")})
     told = first_message(repo, ["long.py", "other.py"], "Mend step_400.")
     assert ("import os" in told, "def step_400():\n    return 400" in told) == (True, True)
-    assert ("step_401" in told, "other_1" in told) == (False, False)
+    assert ("step_401" in told, "step_899" in told) == (False, False)
+    assert ("other_400" in told, "other_899" in told) == (False, True)
+
+
+def test_a_method_that_is_named_with_its_class_is_shown_alone(repo):
+    classes = "".join(f"class {n}:\n    def add(self):\n        return '{n}'\n" for n in "AB")
+    commit_files(repo, {"long.py": LONG + classes})
+    told = first_message(repo, ["long.py"], "Mend `B.add` and `long.step_400`.")
+    assert ("return 'A'" in told, "return 'B'" in told, "return 400" in told) == (False, True, True)
+
+
+def test_a_worker_is_not_told_of_another_tasks_line_in_the_changelog(repo):
+    commit_files(repo, {"CHANGES.md": "# Changes\n", "a.py": "A = 1\n"})
+    cues, files = Cues(), ["CHANGES.md", "a.py"]
+    both = [write("CHANGES.md", "# Changes\n- A is 2.\n"), write("a.py", "A = 2\n")]
+    script = {
+        "a": [both, "Done."],
+        "b": [cues.after(ev.TaskFinished, "a", write("b.py", "B = 1\n")), "Done."],
+    }
+    ran = run_flow(repo, [task("a"), task("b", files=files)], script, cues=cues)
+    told = ran.asked("b")[-1].text
+    assert ("+A = 2" in told, "+- A is 2." in told) == (True, False)
 
 
 def test_the_files_stay_within_a_budget(repo):

@@ -23,6 +23,7 @@ scripts = {shop = "shop:main"}
 """
 FILES = {
     "pyproject.toml": MANIFEST,
+    "requirements.txt": "six\n# As pip-compile has it, these are unsafe in a requirements file:\n",
     "src/shop/__init__.py": "def main():\n    print('base', __file__)\n",
     "tests/test_it.py": "import shop, six\ndef test_it():\n    assert six.PY3\n",
 }

@@ -33,7 +33,7 @@ _RUNNER = re.compile(r"(?<![\w./$-])(?:(python3?)( -m pytest)?|pytest|\.venv/bin
 _MANAGER = rf"(?<![\w./-])({'|'.join(managers.LOCK_FILES)})"
 _HAS_PYTEST = "import importlib.util as u; raise SystemExit(not u.find_spec('pytest'))"
 _COPIED_FOLDER = re.compile(
-    r"^\.\.?(/|\[|\s*$)|[\"@ ]file:|\{(?![^}]*(editable|develop))[^}]*\bpath *=", re.M
+    r"^\.\.?(/|\[|\s*$)|[\"@ ]file:\S|\{(?![^}]*(editable|develop))[^}]*\bpath *=", re.M
 )
 _FOLDER = re.compile(
     r"""(?:^(?:-e|--editable)?[ =]*|file:(?:///\$\{PROJECT_ROOT\}/)?|\{root:uri\}/)(\.\.?/[^\s"'#[;]*)"""
