@@ -11,13 +11,15 @@ from agentflow.core.text import clip, listing, shorten
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.prose import is_changelog
 from agentflow.engine.context import RunContext
+from agentflow.engine.diff_excerpt import fit_diff
 from agentflow.engine.plan_expansion import known_goal
 from agentflow.git.collisions import Collision, ConflictDetector
 from agentflow.prompts import render
 
 _MOST_NOTES = 20
 _MOST_COLLISIONS = 5
-_DIFF_CHARS = 3_000
+_COLLISION_CHARS = 3_000
+_MERGE_CHARS = 6_000
 _OUTLINE_CHARS = 4_000
 
 
@@ -142,7 +144,7 @@ class Notifier:
         one, other = collision.lines
         for told, about in ((one, other), (other, one)):
             if recipient := self._recipients.get(told):
-                lines = clip(collision.lines[about], _DIFF_CHARS)
+                lines = clip(collision.lines[about], _COLLISION_CHARS)
                 task = about.partition(".")[0]
                 text = render("notice_collision", task=task, path=collision.path, lines=lines)
                 recipient.collisions.append(Notice("collision", text))
@@ -167,7 +169,8 @@ class Notifier:
         notices = []
         for index, paths in sorted(stale.items()):
             merge = self._merges[index]
-            diff = clip(await in_thread(repo.diff, merge.before, merge.after, paths), _DIFF_CHARS)
+            diff = await in_thread(repo.diff, merge.before, merge.after, paths)
+            diff = fit_diff(diff, _MERGE_CHARS)
             text = render("notice_merged", task=merge.task, paths=listing(paths), diff=diff)
             notices.append(Notice("merged", text))
         return notices

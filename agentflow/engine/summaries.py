@@ -1,6 +1,5 @@
 """A run in words: for the supervisor's review, for the user, and for a run that follows it."""
 
-import re
 from dataclasses import asdict
 
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
@@ -8,20 +7,19 @@ from agentflow.core.outcomes import CheckResult
 from agentflow.core.report import Report
 from agentflow.core.state import RunState, TaskState
 from agentflow.core.text import clip, headline, listing
-from agentflow.ecosystems.manifests import is_lock_file
+from agentflow.engine.diff_excerpt import fit_diff
 from agentflow.engine.verdict import Verdict
 from agentflow.prompts import render, render_sections
 
 _OUTPUT_CHARS = 4_000
 _DIFF_CHARS = 40_000
-_FILE_CHARS = 600  # Less of a file's diff would show little more than its header.
 _EARLIER_SUMMARY_CHARS = 600
 _EARLIER_ANSWER_CHARS = 12_000
 
 
 def outcomes(state: RunState, verdict: Verdict, changes: str, diff: str, room: int) -> str:
     """The facts that the supervisor reviews, in about `room` characters."""
-    diff = _fit_diff(diff, min(room // 2, _DIFF_CHARS))
+    diff = fit_diff(diff, min(room // 2, _DIFF_CHARS))
     each = max((room - len(diff)) // len(state.tasks), 200)
     sent = [f"- To {note.to}: {note.text}" for note in state.notes_posted if note.to]
     failing = [
@@ -71,19 +69,6 @@ def history(report: Report, before: str) -> str:
     answer = clip(report["answer"] or report["reason"], _EARLIER_ANSWER_CHARS)
     told = [f"The user asked: {report['goal']}", *tasks, f"The run {report['status']}: {answer}"]
     return "\n".join([before, "", *told]).strip()
-
-
-def _fit_diff(diff: str, room: int) -> str:
-    """Short files are whole, and long ones share what is left. Lock files are left out."""
-    files = re.split(r"^(?=diff --git )", diff, flags=re.M)[1:]
-    files = [text for text in files if not is_lock_file(text.partition("\n")[0].rpartition(" ")[2])]
-    left, share = room, room
-    for done, size in enumerate(sorted(map(len, files))):
-        share = left // (len(files) - done)
-        if size > share:
-            break
-        left -= size
-    return clip("".join(clip(text, max(share, _FILE_CHARS)) for text in files), room * 11 // 10)
 
 
 def _task(state: TaskState, room: int) -> str:
