@@ -99,8 +99,8 @@ def test_the_review_has_the_diff_and_what_the_user_sent(repo):
 
 
 def test_a_long_diff_loses_its_tests_and_docs_before_its_code(repo):
-    sizes = {"a.py": 4_000, "tests/test_a.py": 9_000, "guide.md": 9_000}
-    files = [write(path, "word\n" * lines) for path, lines in sizes.items()]
+    sizes = {"a.py": 4_000, "tests/data.txt": 9_000, "guide.md": 9_000}
+    files = [write(path, "# no\n" * lines) for path, lines in sizes.items()]
     ran = deploy(repo, {None: [plan(task("a")), "Done."], "a": [files, "Done."]})
     review = ran.asked(None)[-1].last
-    assert ("+word\n" * 4_000 in review, review.count("characters left out")) == (True, 2)
+    assert ("+# no\n" * 4_000 in review, review.count("characters left out")) == (True, 2)
