@@ -21,7 +21,7 @@ _MOST_FILES = 20
 _WHOLE_CHARS = 10_000
 _EDGE_LINES = 30
 _CHANGELOG_LINES = 60
-_DEFINITION_LINES = 150
+_DEFINITION_LINES = 250
 _NAME = r"\w+(?:\.\w+)*"
 _DEFINITION = re.compile(
     r"\s*(?:\w+ )*?(?:def|class|function|func|fn|struct|interface) (?:\(.*?\) )?(\w+)"
@@ -78,7 +78,7 @@ def _names_in(goal: str) -> set[str]:
 def _definitions(lines: list[str], names: set[str]) -> Iterator[range]:
     """The lines of each definition of one of the names. It ends where the next one begins."""
     starts = [
-        (number, len(line) - len(line.lstrip()), found[1])
+        (_with_decorators(lines, number), len(line) - len(line.lstrip()), found[1])
         for number, line in enumerate(lines)
         if (found := _DEFINITION.match(line[:200]))
     ]
@@ -90,6 +90,12 @@ def _definitions(lines: list[str], names: set[str]) -> Iterator[range]:
             if end - start <= _DEFINITION_LINES:
                 shown = end
                 yield range(start, end)
+
+
+def _with_decorators(lines: list[str], start: int) -> int:
+    while start and lines[start - 1].lstrip().startswith("@"):
+        start -= 1
+    return start
 
 
 def _means(given: str, outer: str, name: str) -> bool:

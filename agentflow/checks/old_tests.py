@@ -25,7 +25,9 @@ class TestChanges:
     still_runs: StillRuns = "yes"
 
 
-async def find_changed_tests(checked: CheckedChange, others: Collection[str] = ()) -> TestChanges:
+async def find_changed_tests(
+    checked: CheckedChange, others: Collection[str] = (), known: Collection[str] = ()
+) -> TestChanges:
     """`others` are the suffixes of files that only the project's other checks test."""
     before, after, change = checked.before, checked.after, await checked.change()
     edited = [p for p in (*change.edited_tests, *change.runner) if splitext(p)[1] not in others]
@@ -65,7 +67,9 @@ async def find_changed_tests(checked: CheckedChange, others: Collection[str] = (
     changes.rewritten = sorted(
         await old.confirm([n for n in failing if not old.count(n, "passed")])
     )
-    failing = await _not_flaky(old, new, [n for n in failing if n not in changes.rewritten])
+    failing = [name for name in failing if name not in changes.rewritten]
+    flaky = await _flaky(old, new, [name for name in failing if name not in known])
+    failing = [name for name in failing if name not in flaky]
     watched = [n for n in checked.watched if n not in reported and status_of(n, result) == "passed"]
     failing += sorted(await broken_by_change(old, new, watched, times=1))
     changes.changed += [ChangedTest(n, "fails", _files(n, before, edited)) for n in failing]
@@ -93,8 +97,8 @@ async def find_proving_tests(checked: CheckedChange) -> list[str]:
     return list(dict.fromkeys([*(own or failed), *(fixed if only else ())]))
 
 
-async def _not_flaky(old: Repeats, new: Repeats, failing: list[str]) -> list[str]:
-    """The old tests that fail on the new code because of that code, and not at random.
+async def _flaky(old: Repeats, new: Repeats, failing: list[str]) -> set[str]:
+    """The old tests that fail on the new code at random, and not because of that code.
 
     Most are meant to fail, so a test is repeated on the old code only if it also passes.
     """
@@ -103,8 +107,7 @@ async def _not_flaky(old: Repeats, new: Repeats, failing: list[str]) -> list[str
     doubted = set(failing) - passing
     doubted -= await old.until("passed", doubted, alone=True, most=1)
     passing |= await new.until("passed", doubted, most=CONFIRMATIONS)
-    flaky = passing - await broken_by_change(old, new, sorted(passing), times=2)
-    return [name for name in failing if name not in flaky]
+    return passing - await broken_by_change(old, new, sorted(passing), times=2)
 
 
 def _lost(before: CheckResult, after: CheckResult, edited: list[str]) -> list[ChangedTest]:

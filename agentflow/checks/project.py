@@ -36,6 +36,7 @@ class Comparisons:
     rejections: dict[str, Rejection] = field(default_factory=dict)
     flaky: list[str] = field(default_factory=list)
     changes: dict[str, TestChanges] = field(default_factory=dict)
+    proofs: dict[str, list[str]] = field(default_factory=dict)  # The proving tests, once known.
 
     @property
     def rejection(self) -> Rejection | None:
@@ -82,12 +83,13 @@ class Comparisons:
         others_pass = any(other.after.shows_a_pass for other in self.by_kind.values())
         return others_pass and not any(is_inside(path, folder) for path in changed)
 
-    async def changed_tests(self) -> list[ChangedTest]:
+    async def changed_tests(self, known: Collection[str] = ()) -> list[ChangedTest]:
+        """The `known` tests were shown at a merge to fail because of it, so are not repeated."""
         for kind in self.by_kind.keys() - self.changes.keys():
             own, names = basename(kind), set(map(basename, self.by_kind))
             others = names - {own} if own in _SUFFIXES else ()
             foreign = [suffix for other in others for suffix in _SUFFIXES.get(other, ())]
-            self.changes[kind] = await find_changed_tests(self.by_kind[kind], foreign)
+            self.changes[kind] = await find_changed_tests(self.by_kind[kind], foreign, known)
             await detect_lost_tests(self.by_kind[kind], self.changes[kind])
         return [test for kind in self.by_kind for test in self.changes[kind].changed]
 

@@ -94,7 +94,7 @@ async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: 
     """The whole run is compared with the base: two harmless steps can add up to a cheat."""
     found = await gate.checks.compare(gate.base, tip, "final")
     merged = dict(context.state.changed_tests)
-    for test in await found.changed_tests():
+    for test in await found.changed_tests([n for n in merged if merged[n].change == "fails"]):
         explained = merged.pop(test.test, test)
         verdict.changed_tests.append(replace(test, task=explained.task, reason=explained.reason))
     # One task may have changed a test that another added, and which the base cannot show.
@@ -196,8 +196,9 @@ async def _find_proof(verdict: Verdict, found: Comparisons) -> None:
     unproven = False
     for kind, checked in found.by_kind.items():
         if checked.after.shows_a_pass and found.changes[kind].still_runs != "no":
-            proving = await find_proving_tests(checked)
-            verdict.flag("proving", [name for name in proving if name not in unsound])
+            if kind not in found.proofs:
+                found.proofs[kind] = await find_proving_tests(checked)
+            verdict.flag("proving", [name for name in found.proofs[kind] if name not in unsound])
             unproven |= bool((await checked.change()).source)
     if unproven and "proving" not in verdict.tests:
         text = "No test shows this change: every test that passes with it also passes without it."

@@ -40,6 +40,12 @@ def test_a_method_that_is_named_with_its_class_is_shown_alone(repo):
     assert ("return 'A'" in told, "return 'B'" in told, "return 400" in told) == (False, True, True)
 
 
+def test_a_definition_comes_with_its_own_decorators(repo):
+    commit_files(repo, {"long.py": LONG + "@mine\ndef one():\n    pass\n@other\ndef two(): ...\n"})
+    told = first_message(repo, ["long.py"], "Mend `one`.")
+    assert ("@mine\ndef one" in told, "@other" in told) == (True, False)
+
+
 def test_a_worker_is_not_told_of_another_tasks_line_in_the_changelog(repo):
     commit_files(repo, {"CHANGES.md": "# Changes\n", "a.py": "A = 1\n"})
     cues, files = Cues(), ["CHANGES.md", "a.py"]

@@ -367,3 +367,19 @@ def test_a_reviews_new_tasks_run_despite_fail_fast_and_see_the_new_plan(repo):
     assert ran.statuses == {"a": "answered", "z": "failed"}
     assert "- a: The new goal." in ran.asked("a")[-1].text
     assert "The old goal." not in ran.asked("a")[-1].text
+
+
+def test_the_end_of_a_run_repeats_no_check_whose_answer_is_known(calc):
+    changed = [
+        edit("calc.py", "2 * a", "3 * a"),
+        edit("test_calc.py", "double(2), 4", "double(2), 6"),
+    ]
+    script = {
+        None: [plan(task("a"), task("b", needs=["a"])), "Done."],
+        "a": [changed, "<tests_changed>It triples now.</tests_changed>"],
+        "b": [write("notes.md", "It triples.\n"), "Done."],
+    }
+    ran = deploy(calc, script)
+    last_merge = len(kinds(ran)) - kinds(ran)[::-1].index("merge")
+    assert kinds(ran)[last_merge:] == ["old_tests", "old_code"]
+    assert [one["reason"] for one in ran.report["tests"]["changed"]] == ["It triples now."]
