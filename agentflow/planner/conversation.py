@@ -43,6 +43,7 @@ HURRY_AT_CALL = 20
 MAX_CALLS = 30
 MAX_REFUSED_PLANS = 2
 MAP_TOKENS = 4_000
+LEAST_MAP_TOKENS = 600
 BASELINE_WAIT_SECONDS = 30
 _CANNOT_PLAN = ("no_plan", "unusable_replies", "repeated_calls")
 
@@ -123,7 +124,9 @@ class Planner:
 
     async def begin(self, check: str | None, memories: str = "") -> None:
         """Start the conversation afresh."""
-        tokens = min(MAP_TOKENS, (self.window.tokens or 10 * MAP_TOKENS) // 10)
+        # Each of the supervisor's calls pays for the map, and a short request needs little of it.
+        wanted = LEAST_MAP_TOKENS + 10 * len(self.spec.goal + self.spec.history)
+        tokens = min(wanted, MAP_TOKENS, (self.window.tokens or 10 * MAP_TOKENS) // 10)
         layout = await in_thread(repository_map, self.repo, self.tip(), self.spec.goal, tokens)
         context = render_sections(
             "plan_context",

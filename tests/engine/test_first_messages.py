@@ -110,3 +110,10 @@ def test_a_long_diff_loses_its_tests_and_docs_before_its_code(repo):
     ran = deploy(repo, {None: [plan(task("a")), "Done."], "a": [files, "Done."]})
     review = ran.asked(None)[-1].last
     assert ("+# no\n" * 4_000 in review, review.count("characters left out")) == (True, 2)
+
+
+def test_a_short_request_gets_a_short_map(repo):
+    commit_files(repo, {f"shop/module_{number}.py": "" for number in range(900)})
+    script = {None: ["<blocked>No.</blocked>"]}
+    short, long = (deploy(repo, script, "Mend it. " * n).asked(None)[0].last for n in (1, 50))
+    assert short.count("module_") < 120 < 500 < long.count("module_")
