@@ -22,6 +22,7 @@ _WHOLE_CHARS = 10_000
 _EDGE_LINES = 30
 _CHANGELOG_LINES = 60
 _DEFINITION_LINES = 250
+_PATH = re.compile(r"(?<![\w./-])\w[\w./-]*\.\w+")
 _NAME = r"\w+(?:\.\w+)*"
 _DEFINITION = re.compile(
     r"\s*(?:\w+ )*?(?:def|class|function|func|fn|struct|interface) (?:\(.*?\) )?(\w+)"
@@ -42,7 +43,7 @@ async def show(toolbox: Toolbox, root: Path, task: Task, room: int) -> str:
 
 def _choose(folder: Folder, task: Task, room: int) -> Iterator[tuple[str, range | None]]:
     """Each path with the lines to show, or with None for all of them."""
-    for path in task.files[:_MOST_FILES]:
+    for path in (task.files or [*dict.fromkeys(_PATH.findall(task.goal))])[:_MOST_FILES]:
         with suppress(ToolError, OSError):
             file = folder.load(folder.resolve(path))
             if not isinstance(file, File) or file.binary:

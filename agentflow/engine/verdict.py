@@ -23,6 +23,10 @@ _CHECK_CURE = (
     "Mend that, or name a command that works with --check. If it works in your own shell, it needs"
     " something that --setup or the `sandbox` settings must provide."
 )
+_NOTHING_DONE = (
+    "The model made no plan and changed nothing. Try a stronger model, or end the request with a"
+    " question mark if you only want an answer."
+)
 _SETUP_CURE = "Mend that, or name a command that works with --setup."
 
 
@@ -75,6 +79,9 @@ async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdic
         await _judge_change(verdict, context, gate, tip)
     elif not gate.checks.by_model:
         await _judge_base(verdict, gate)
+    is_unplanned = state.proposal and state.proposal.unplanned
+    if is_unplanned and not verdict.changed and not state.start.goal.rstrip().endswith("?"):
+        verdict.fail("nothing_changed", _NOTHING_DONE)
     await _own_checks(verdict, context, gate, tip)
     return verdict
 

@@ -105,6 +105,15 @@ def test_after_two_refused_plans_the_request_is_one_task(repo, reply):
     assert ran.report["answer"] == ONE_FILE[-1]
 
 
+@pytest.mark.parametrize(
+    ("goal", "code"), [("Mend README.md.", "nothing_changed"), ("What is in README.md?", None)]
+)
+def test_a_request_with_no_plan_gets_its_files_and_must_change_one_or_ask(repo, goal, code):
+    ran = deploy(repo, {None: ["Hello."], "request": ["It has a title."]}, goal)
+    assert '<file path="README.md">' in ran.asked("request")[0].last
+    assert (ran.status, ran.report["code"]) == ("failed" if code else "succeeded", code)
+
+
 def test_the_supervisor_may_refuse_the_task(repo):
     ran = deploy(repo, {None: ["<blocked>There is no payment code here.</blocked>"]})
     assert (ran.status, ran.report["answer"]) == ("failed", "There is no payment code here.")
