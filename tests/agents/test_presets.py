@@ -71,14 +71,20 @@ def test_a_missing_program_or_a_budget_is_refused_before_the_run(repo, program):
     assert git(repo, "branch", "--list", "agentflow*") == ""
 
 
-def test_it_plans_read_only_and_elsewhere_until_the_plan_can_be_run(repo, program):
-    bad = '<plan>{"tasks": [{"id": "a", "goal": "Do a.", "needs": ["b"]}]}</plan>'
-    program.plays("copilot", "<plan>{oops</plan>", bad, PLAN, "Did a.", "All is done.")
+@pytest.mark.parametrize(
+    ("bad", "told"),
+    [
+        ("{oops", "JSON"),
+        ('{"tasks": [{"id": "a", "goal": "Do a.", "needs": ["b"]}]}', "there is no such task"),
+    ],
+)
+def test_it_plans_read_only_and_elsewhere_until_the_plan_can_be_run(repo, program, bad, told):
+    program.plays("copilot", f"<plan>{bad}</plan>", PLAN, "Did a.", "All is done.")
     role = {"preset": "copilot", "model": "big", "prompt": "Be brief."}
     ran = deploy(repo, {}, "Ship it.", env=program.env, agent="own", agents={"own": role})
     *planning, working, reviewing = program.calls
     assert (ran.status, ran.report["answer"], ran.requests) == ("succeeded", "All is done.", [])
-    assert "there is no such task" in planning[2]["prompt"]
+    assert told in planning[1]["prompt"].rpartition("# The result")[2].split("\n\n")[0]
     assert all("--deny-tool=write" in call["argv"] for call in [*planning, reviewing])
     assert {"--allow-tool=write", "--model=big"} <= set(working["argv"])
     assert all(words in working["prompt"] for words in ("Ship it.", "- a: Do a.", "Be brief."))

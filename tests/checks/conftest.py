@@ -13,6 +13,7 @@ from agentflow.checks.setup.runner import SetupRunner
 from agentflow.core.plan import Task
 from agentflow.ecosystems.files import scan
 from agentflow.git.repository import Repository
+from agentflow.git.worktree import Worktree
 from agentflow.sandbox.factory import create_sandbox
 from tests.support import needs
 from tests.support.repos import make_config, make_repo, write_files
@@ -34,7 +35,8 @@ class Project:
         self.shell = sandbox.shell(self.folder)
         self.events = []
         self.setups = SetupRunner(config, self.events.append, repo, sandbox, "run", repo.head())
-        self.setup = self.setups.create(None, self.shell, Task(id="task", goal="Go."))
+        worktree = Worktree(repo, "run", "task", repo.head())
+        self.setup = self.setups.create(worktree, self.shell, Task(id="task", goal="Go."))
 
     def write(self, files):
         """None deletes a file."""
