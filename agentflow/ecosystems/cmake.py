@@ -24,6 +24,8 @@ _SOURCES = ("*.c", "*.cc", "*.cpp", "*.cxx")
 _KEPT = ("*/CMakeFiles/*.dir/*", "*/.ninja_*", "*/_deps/*-src*", "*/_deps/*-subbuild*", "*/fc-*")
 _FETCHES = re.compile(r"FetchContent_Declare|CPM(Add|Find)Package", re.I)
 _OPTION = re.compile(r"option\s*\(\s*([\w${}]+)\s+\"[^\"]*\"\s*([^\s)]*)", re.I)
+_CONDITION = re.compile(r"\bif\s*\(\s*(\w+)\s*\)", re.I)
+_DECLARED = re.compile(r"(?:option|\bset)\s*\(\s*(\w+)", re.I)
 _TEST_OPTION = re.compile(
     r"(?!.*(DISABLE|SKIP|NO_|WITHOUT|INSTALL|FUZZ|PERF|BENCH))"
     r"([^_]+_|(\w+_)?(BUILD|ENABLE|WITH)_?)?(UNIT_?)?TEST(S|ING)?",
@@ -59,6 +61,7 @@ def _configure(project: ProjectFiles) -> str:
     name = re.search(r"(?i)\bproject\s*\(\s*\"?(\w+)", code)
     code = code.replace("${PROJECT_NAME}", name[1] if name else "")
     off = [option for option, default in _OPTION.findall(code) if default.upper() != "ON"]
+    off += {*_CONDITION.findall(code)} - {*_DECLARED.findall(code)}
     chosen = {one for one in off if re.fullmatch(r"\w+", one) and _TEST_OPTION.fullmatch(one)}
     if "BUILD_TESTING" in code:
         chosen.add("BUILD_TESTING")

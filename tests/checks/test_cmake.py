@@ -110,6 +110,15 @@ def test_only_the_option_for_the_ordinary_tests_is_turned_on(option, turned_on):
     assert options == ([f"-D{turned_on}=ON"] if turned_on else [])
 
 
+@pytest.mark.parametrize(
+    ("before", "turned_on"), [("", True), ("set(ENABLE_TESTS ${IS_TOP})\n", False)]
+)
+def test_a_switch_for_the_tests_need_not_be_declared(before, turned_on):
+    text = f"project(shop)\n{before}if(ENABLE_TESTS)\n  enable_testing()\nendif()\n"
+    command, _ = ECOSYSTEM.tests.detect(ProjectFiles(["CMakeLists.txt"], lambda _: text.encode()))
+    assert ("-DENABLE_TESTS=ON" in command) is turned_on
+
+
 def test_an_old_test_is_declared_as_it_was():
     old = "add_test(NAME one COMMAND one --strict)\n"
     added = "add_test(NAME two COMMAND two)\n"

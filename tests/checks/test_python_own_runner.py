@@ -48,6 +48,10 @@ def command_of(files, start="", ending="\n"):
             "DJANGO_SETTINGS_MODULE=tests.settings PYTHONPATH=./lib"
             " python3 -m pytest -m 'not online' tests",
         ),
+        (
+            {"tox.ini": "[testenv]\ncommands = coverage run {envbindir}/django-admin test\n"},
+            "django-admin test",
+        ),
         ({"tox.ini": INSTALLED}, "python3 -m pytest --doctest-modules shop ./tests"),
         (
             {"tox.ini": INSTALLED.replace(".tox", "{envtmpdir}"), "src/shop/__init__.py": ""},

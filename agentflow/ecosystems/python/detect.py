@@ -161,6 +161,7 @@ def _line(project: ProjectFiles, environment: Environment) -> str | None:
     for command in commands:
         line = _FOR_REPORTS.sub("", _INSTALLED_COPY.sub(source, command))
         line = re.sub(r"^(python3? -m )?coverage run( -(?!m )\S+)*", "python3", line)
+        line = re.sub(r"^python3 (?=(django-admin|py\.?test)( |$))", "", line)  # They are programs.
         line = re.sub(r"^py\.?test\b", "python3 -m pytest", re.sub(r"^python ", "python3 ", line))
         try:
             lines.append(variables + shlex.join(shlex.split(line)))
