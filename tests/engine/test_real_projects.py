@@ -69,8 +69,9 @@ def test_four_broken_functions_in_cachetools_are_mended(tmp_path, model):
         script[name] = [bash(check), edit(path, wrong, right), "Mended."]
     script[None] = [plan(*tasks), plan(*tasks), "All four are mended."]
     report, requests = deploy(repo, script, "-n", "4", "--model", model)
-    first_results = [one.messages[3]["content"] for one in requests if one.task and one.turn == 1]
-    assert ["failed" in output for output in first_results] == [True] * 4
+    # So many failures also start the setup conversation, which here finds nothing to change.
+    second = [one for one in requests if one.task not in (None, "setup") and one.turn == 1]
+    assert ["failed" in one.messages[3]["content"] for one in second] == [True] * 4
     assert git(repo, "diff", "main~4", report["branch"]) == ""
     assert git(repo, "status", "--porcelain") == ""
     assert cli.agentflow(repo, "apply").returncode == 0
