@@ -16,6 +16,7 @@ from agentflow.git.copies import copy_in
 from agentflow.git.files import delete
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
+from agentflow.sandbox.shell import HOME_FOLDER
 
 
 class CheckWorktree:
@@ -25,7 +26,7 @@ class CheckWorktree:
         self.worktree = worktree
         self._repo = repo
         self._given_setup = given_setup
-        self._private = [shell.scratch, shell.private / "home"]
+        self._private = [shell.scratch, shell.private / HOME_FOLDER]
         self._private_files: Listing = {}
         self._copies: Listing = {}  # The files that were copied for `.worktreeinclude`.
         self._prepared: Listing = {}  # The copies, and what the set-up made beside them.
@@ -62,15 +63,15 @@ class CheckWorktree:
         changed = [] if last == commit else self._repo.changed_files(last, commit)
         self.worktree.reset_and_clean(commit)
         delete_others(self._private, self._private_files, keep_edits=True)
-        new_manifests = any(map(affects_install, changed))
+        new_inputs = any(map(affects_install, changed))
         deleted = any(not (self.worktree.path / path).exists() for path in changed)
-        if new_manifests or deleted:
+        if new_inputs or deleted:
             self._delete(leftovers.stale_outputs)
-        outdated = new_manifests or self._edited or (self._built and bool(changed))
+        outdated = new_inputs or self._edited or (self._built and bool(changed))
         if not outdated and delete_others(self._untracked(), self._prepared):
             return True
         # An installer need not remove a package that is dropped, nor renew its copy of the source.
-        reinstall = new_manifests or self._copies_source or (deleted and self._builds_dependencies)
+        reinstall = new_inputs or self._copies_source or (deleted and self._builds_dependencies)
         if reinstall:
             self._delete(lambda path: [path] * leftovers.is_installed(path))
         self._touch_manifests(changed)

@@ -18,6 +18,7 @@ from agentflow.core.outcomes import CommandResult
 from agentflow.process import Process, temporary_folder, with_parent_lifetime
 from agentflow.settings.config import Config
 
+HOME_FOLDER = "home"  # In the private folder of a shell that has a sandbox.
 TOOLS_FOLDER = "agentflow-tools"  # In the scratch folder. It is `$AGENTFLOW_TOOLS`.
 _PORTS = range(20000, 30000)  # These lie below the ports that the kernel assigns.
 _port_counter = itertools.count()

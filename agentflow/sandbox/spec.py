@@ -18,6 +18,7 @@ from agentflow.sandbox.environment import (
 from agentflow.sandbox.git_view import allow_git, write_launcher
 from agentflow.sandbox.package_settings import SettingsFile, settings_files, user_proxies
 from agentflow.sandbox.policy import Policy
+from agentflow.sandbox.shell import HOME_FOLDER
 from agentflow.sandbox.software import TOOLCHAINS, SoftwareAccess, allow_system, version_managers
 from agentflow.settings.config import Config
 from agentflow.settings.env_files import is_env_file
@@ -37,7 +38,7 @@ class SandboxSpec:
         self, folder: Path, scratch: Path, private: Path, *, empty_cache: bool
     ) -> tuple[Policy, dict[str, str]]:
         """Fill a shell's private folder, before any command can have put a link in it."""
-        home, view = private / "home", private / "git"
+        home, view = private / HOME_FOLDER, private / "git"
         cache = private / "cache" if empty_cache else package_cache(self.config)
         self._prepare_home(home, cache)
         policy = self._shared_policy.copy()

@@ -14,7 +14,7 @@ from typing import IO
 from agentflow.core.protocols import Shell
 from agentflow.core.threads import in_thread
 from agentflow.process import script
-from agentflow.sandbox.shell import TOOLS_FOLDER
+from agentflow.sandbox.shell import HOME_FOLDER, TOOLS_FOLDER
 
 COPY = "copy of the base's install"  # It is shown in the place of a command.
 NOT_COPIED = "The copy did not work here, so the set-up runs instead."
@@ -117,7 +117,7 @@ def _write(archive: IO[bytes], file: Path) -> None:
 
 
 def _home(shell: Shell) -> Path:
-    return shell.private / "home"
+    return shell.private / HOME_FOLDER
 
 
 def _folders(shell: Shell) -> list[Path]:
