@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from agentflow.core.agent import TaskSession, Turn
 from agentflow.core.commands import Answer
 from agentflow.core.errors import PlanError, TaskFailed
 from agentflow.core.events import NotePosted
-from agentflow.core.messages import Message, ToolResult, ToolSpec
+from agentflow.core.messages import Message, ToolCall, ToolResult, ToolSpec
 from agentflow.core.outcomes import Outcome
 from agentflow.core.protocols import Tool
 from agentflow.core.text import clip
@@ -23,6 +24,7 @@ from agentflow.prompts import render, render_sections
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.schema import Role
 from agentflow.tools.agents_md import project_instructions
+from agentflow.tools.ask import ask_tool
 from agentflow.tools.files import file_tools
 from agentflow.tools.shell import shell_tools
 from agentflow.tools.skills import find_skills, skill_tool
@@ -96,7 +98,11 @@ class BuiltinAgent:
     ) -> list[Message]:
         if turn.conversation.messages:
             request = turn.request or render("agent.go_on")
-            return [Message("user", clip(request, window.share(RECENT / 2)))]
+            left = _calls_without_result(turn.conversation.messages)
+            return [
+                *(Message("tool", render("agent.not_run"), call_id=call.id) for call in left),
+                Message("user", clip(request, window.share(RECENT / 2))),
+            ]
         session, files = turn.session, ""
         if toolbox.runs_unasked("read") and not turn.reviewing:
             room = window.share(0.15, listed_files.MAX_CHARS)
@@ -140,6 +146,11 @@ class BuiltinAgent:
         session, config = turn.session, self.dependencies.config
         offline = bool(self._network_note) and not session.task.in_place
         room = window.result_chars
+
+        async def ask_user(subject: str, assumption: str | None = None) -> Answer:
+            await session.checkpoint(turn.role)  # So that a resume asks about this very call.
+            return await session.ask_user(subject, assumption)
+
         tools = [
             *file_tools(
                 session.shell.folder,
@@ -154,6 +165,7 @@ class BuiltinAgent:
                 session.shell, session.install, offline=offline, in_place=session.task.in_place
             ),
             _note_tool(session),
+            ask_tool(ask_user),
             *self.dependencies.user_tools,
         ]
         if allowed is not None:
@@ -162,10 +174,6 @@ class BuiltinAgent:
             session.shell.folder, config.paths.user_settings, self.role.skills
         ):
             tools.append(skill_tool(skills, room))
-
-        async def ask_user(subject: str) -> Answer:
-            await session.checkpoint(turn.role)  # So that a resume asks about this very call.
-            return await session.ask_user(subject)
 
         return Toolbox(
             [_track_writes(tool, session) for tool in tools],
@@ -177,6 +185,13 @@ class BuiltinAgent:
             middleware=self.dependencies.middleware,
             max_chars=room,
         )
+
+
+def _calls_without_result(messages: Sequence[Message]) -> list[ToolCall]:
+    """A turn that failed may have left some, and providers refuse such a history."""
+    results = list(takewhile(lambda message: message.role == "tool", reversed(messages)))
+    answered = {result.call_id for result in results}
+    return [call for call in messages[-len(results) - 1].calls if call.id not in answered]
 
 
 def _track_writes(tool: Tool, session: TaskSession) -> Tool:

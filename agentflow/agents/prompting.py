@@ -11,6 +11,7 @@ from agentflow.prompts import render, render_sections
 from agentflow.settings.schema import Role, Settings
 
 _NEEDS_CHARS = 12_000
+_EARLIER_CHARS = 20_000
 
 
 def guardrails(settings: Settings) -> str:
@@ -22,11 +23,14 @@ def describe_run(info: RunInfo) -> str:
     """It is the same for every worker, so that a provider can cache it."""
     return render_sections(
         "run",
+        earlier_goals=clip("\n\n".join(info.earlier_goals), _EARLIER_CHARS),
         goal=info.goal,
+        user_said=info.user_said,
         folder=describe_folder(info.folder),
         plan=info.plan,
         notes=info.notes,
         check=info.check,
+        commit_subjects="\n".join(info.commit_subjects),
     )
 
 

@@ -37,6 +37,7 @@ def read_outcome(text: str) -> Outcome:
         raise TaskFailed(f"Blocked: {reasons[0]}", code="blocked")
     lists, text = extract_tag("new_tasks", text)
     explanations, text = extract_tag("tests_changed", text)
+    messages, text = extract_tag("commit", text)
     outputs, summary = extract_tag("output", text)
     new_tasks: list[Any] = []
     for listed in filter(None, lists):
@@ -46,7 +47,8 @@ def read_outcome(text: str) -> Outcome:
             raise PlanError(cause, code="bad_tag")
         new_tasks += tasks
     output = _parse("output", outputs[-1]) if outputs else None
-    return Outcome(summary, output, new_tasks, "\n".join(explanations).strip())
+    message = messages[-1] if messages else ""
+    return Outcome(summary or message, output, new_tasks, "\n".join(explanations).strip(), message)
 
 
 def requested_changes(review: Outcome) -> str | None:

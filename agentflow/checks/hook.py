@@ -1,4 +1,4 @@
-"""Runs the user's pre-commit hook in the sandbox, on a worktree with the development tools."""
+"""Runs the user's commit hooks in the sandbox, on a worktree with the development tools."""
 
 import os
 import re
@@ -23,6 +23,7 @@ from agentflow.sandbox.program import scratch_file
 from agentflow.settings.gitdir import ENCRYPTED_START
 
 _OUTPUT_CHARS = 500_000
+_MESSAGE_FILE = ".git/COMMIT_EDITMSG"
 # The pre-commit framework writes to its list of environments, but only reads the environments.
 _SCRIPT = """\
 base64 -d <{archive} | tar -xzof - || exit
@@ -56,11 +57,18 @@ class HookChecker(Checker):
             archive = scratch_file(shell, "hook", request.hook.archive)
         words = {"archive": archive, "store": self._store, "scratch": shell.scratch}
         quoted = {name: shlex.quote(str(word)) for name, word in words.items()}
-        script = _SCRIPT.format(program=shlex.quote(f"./{request.command}"), **quoted)
+        program = shlex.quote(f"./{request.command}")
+        if (message := request.hook.message) is not None:
+            given = shlex.quote(str(scratch_file(shell, "message", message)))
+            program = f"cp {given} {_MESSAGE_FILE} && {program} {_MESSAGE_FILE}"
+        script = _SCRIPT.format(program=program, **quoted)
         limit = self._settings.check_timeout
         done = await shell.run(script, timeout=limit)
         listing = ["git", "diff", "--cached", "--name-only", "--no-renames", worktree.head]
         staged = await shell.run([*listing, "-z", "--"], timeout=limit, errors_apart=True)
+        if message is not None:
+            left = await shell.run(["cat", _MESSAGE_FILE], timeout=limit, errors_apart=True)
+            message = left.output if left.ok else message
         await shell.stop_processes()
         # Names of temporary files would make the same output look new.
         output = re.sub(rf"{re.escape(str(shell.scratch))}\S*", "$TMPDIR/...", done.output)
@@ -73,6 +81,7 @@ class HookChecker(Checker):
             output=clip(without_colour(output), _OUTPUT_CHARS),
             seconds=done.seconds,
             patch=await in_thread(_patch, worktree, staged.output.split("\0"), passed),
+            message=message or "",
         )
 
     @property
@@ -84,10 +93,11 @@ class HookChecker(Checker):
     def _readable(self) -> Iterator[Path]:
         """This machine's own hook decides, so no request opens a remote worker's files."""
         yield from object_folders(self._repo.common_dir)
-        if not (hook := find_hook(self._repo)):
+        found = (find_hook(self._repo, name) for name in ("pre-commit", "commit-msg"))
+        if not (text := "\n".join(hook.read_text(errors="replace") for hook in found if hook)):
             return
         yield from (self._store, *self._store.glob("repo*/*env-*"))
-        for program in map(Path, _ABSOLUTE_PATH.findall(hook.read_text(errors="replace"))):
+        for program in map(Path, _ABSOLUTE_PATH.findall(text)):
             if os.path.isfile(program) and os.access(program, os.X_OK):  # noqa: PTH113
                 environment = program.parent.parent
                 yield environment if has_marker(environment, Trait.ENVIRONMENT) else program

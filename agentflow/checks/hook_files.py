@@ -1,4 +1,4 @@
-"""The files that make up the user's pre-commit hook, which no task's change may alter for it."""
+"""The files that make up one of the user's hooks, which no task's change may alter for it."""
 
 import base64
 import io
@@ -21,13 +21,14 @@ from agentflow.git.repository import Repository
 from agentflow.settings.env_files import is_env_file
 
 _SETTINGS = re.compile(
-    r"(^|/)(\.pre-commit-config\.ya?ml|\.?(lint-?staged|nano-staged|husky|simple-git-hooks)"
+    r"(^|/)(\.pre-commit-config\.ya?ml|\.?(lint-?staged|nano-staged|husky|simple-git-hooks"
+    r"|commitlint)"
     r"(rc|rc\.\w+|\.config\.\w+|\.c?js(on)?)|\.?lefthook(-local)?(\.\w+|/.*))$"
 )
 _KEYS = {name: keys for one in ecosystems() for name, keys in one.runner.hook_keys.items()}
 # A hook also names the code that it judges, so a script must look like one.
 _SCRIPT = re.compile(r"^(scripts?|bin|tools?|ci|\.\w+)/|hook|commit|\.(ba)?sh$")
-_OTHER_HOOK = re.compile(r"post-|pre-(?!commit)|.*-msg")
+_HOOK = re.compile(r"post-|pre-|.*-msg")
 _OUTSIDE = ".git/user-hooks"
 
 
@@ -49,7 +50,11 @@ class HookFiles:
         self._paths = {*places, *linked}
         self.archive = self._pack(local)  # The files that are not committed, as tar in base64.
         # The other hooks of the folder, such as pre-push, call other scripts.
-        texts = [file for file in places.values() if not _OTHER_HOOK.match(file.name)]
+        texts = [
+            file
+            for file in places.values()
+            if file.name.startswith(hook.name) or not _HOOK.match(file.name)
+        ]
         self._text = "\n".join(file.read_text(errors="replace") for file in texts)
         self._follow_calls()
 

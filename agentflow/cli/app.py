@@ -27,15 +27,19 @@ COMMANDS = {
     "Watch and control": {
         "status": ("history:status", "List this repository's runs, or show one."),
         "logs": ("history:logs", "Show what happened in a run."),
-        "send": ("control:send", "Tell a running worker something."),
+        "send": ("control:send", "Tell a running worker, or the supervisor, something."),
         "approve": ("control:approve", "Say yes or no to what a run asks."),
         "answer": ("control:answer", "Answer what a run asks, in words."),
         "stop": ("control:stop", "Interrupt a live run. It can be resumed."),
         "dashboard": ("serve:dashboard", "Watch and start runs in the browser."),
         "serve": ("serve:serve", "Serve the HTTP API, the dashboard and MCP."),
     },
-    "Take the result": {
-        "diff": ("changes:diff", "Show what applying a run would add."),
+    "Review and take the result": {
+        "diff": ("changes:diff", "Show what applying a run would add, or one task's part."),
+        "open": ("changes:open_result", "Print the path of a worktree with the result."),
+        "retry": ("reopen:retry", "Try failed tasks again, or correct a merged one."),
+        "drop": ("reopen:drop", "Take a task out of the result."),
+        "rebase": ("reopen:rebase", "Move the result onto your current branch."),
         "apply": ("changes:apply", "Merge a run's result into the current branch."),
         "clean": ("clean:clean", "Remove the worktrees and branches of past runs."),
     },

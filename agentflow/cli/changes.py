@@ -1,21 +1,26 @@
-"""`diff` and `apply`."""
+"""`diff`, `open` and `apply`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from agentflow.cli.context import confirm_trust, repository, runs
+from agentflow.cli.context import confirm_trust, repository, run_and_tasks, runs
+from agentflow.cli.error_handler import UsageError
 from agentflow.cli.event_format import Level, format_event
-from agentflow.cli.options import NoSandbox, RunArgument, flag, sandbox_settings
-from agentflow.cli.output import console, say, text
+from agentflow.cli.options import NoSandbox, RunArgument, argument, flag, sandbox_settings
+from agentflow.cli.output import page, say, text
 from agentflow.cli.results import caveats
-from agentflow.core.events import CheckStarted, Event
+from agentflow.core.events import CheckStarted, Emit, Event, PullRequestOpened
 from agentflow.core.report import Report, base_and_branch
 from agentflow.core.text import headline
-from agentflow.git.apply_plan import preview, run_result
+from agentflow.git.command import ANY_STATUS
+from agentflow.git.run_diff import APPLICABLE, READABLE, STAT, RunDiff
+from agentflow.store.runs import StoredRun
 
 if TYPE_CHECKING:
     from agentflow.api import Project
+    from agentflow.git.repository import Repository
 
 _DIFF_STYLES = (
     (("diff --git ", "+++ ", "--- "), "bold"),
@@ -26,31 +31,64 @@ _DIFF_STYLES = (
 
 
 def diff(
-    run: RunArgument = None,
+    names: Annotated[
+        list[str] | None, argument("RUN TASK -- PATH...", "Each may be left out.")
+    ] = None,
     stat: Annotated[bool, flag("--stat", "Only list the files.")] = False,
 ) -> None:
-    """It is what `apply` would add to your checkout now. Piped, it is a patch for `git apply`."""
+    """With no task, it is what `apply` would add to your checkout now. Piped, it is a patch for
+    `git apply`."""
+    # The parser drops the `--`.
+    paths = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    given = names or []
+    run, tasks = run_and_tasks(given[: len(given) - len(paths)])
+    if len(tasks) > 1:
+        raise UsageError(f"Unexpected argument {tasks[1]!r}.", "Paths go after `--`.")
     store = runs()
-    result = run_result(store, store.find(run))
-    repo = repository()
-    shown = preview(repo, result)
-    before, after = shown.before, shown.after
-    if stat:
-        for line in repo.diff(before, after, stat=True).splitlines():
+    stored = store.find(run)
+    base_and_branch(stored.recorded_report())  # A run in place may have no repository.
+    found = RunDiff.of(repository(), store, stored, tasks[0] if tasks else None)
+    form = STAT if stat else READABLE if sys.stdout.isatty() else APPLICABLE
+    patch = found.patch(form, paths, Path.cwd())
+    if form is APPLICABLE:
+        sys.stdout.buffer.write(patch)
+    elif stat:
+        for line in patch.decode(errors="replace").splitlines():
             say(line)
-    elif sys.stdout.isatty():
-        lines = repo.diff(before, after).split("\n")[:-1]
+    elif patch:
+        lines = patch.decode(errors="replace").split("\n")[:-1]
         coloured = ((line.removesuffix("\r") + "\n", _diff_style(line)) for line in lines)
-        console().print(text(*coloured), soft_wrap=True, end="")
-    else:
-        patch = repo.git.run("diff-tree", "-r", "-M", "--binary", before, after, "--")
-        sys.stdout.buffer.write(patch.data)
-    if shown.note:
-        say((shown.note, "yellow"), err=True)
+        page(text(*coloured), _pager(found.repo))
+    if note := found.note or ("No change is in those paths." if paths and not patch else ""):
+        say((note, "yellow"), err=True)
+
+
+def _pager(repo: "Repository") -> str:
+    """The command that git would use, or `cat` for none."""
+    own = repo.git.run("config", "pager.diff", accept=ANY_STATUS).line
+    if own.lower() in ("false", "no", "off", "0"):
+        return "cat"
+    if own.lower() in ("", "true", "yes", "on", "1") or "GIT_PAGER" in os.environ:
+        return repo.git.run("var", "GIT_PAGER", accept=ANY_STATUS).line or "cat"
+    return own
 
 
 def _diff_style(line: str) -> str:
     return next((style for starts, style in _DIFF_STYLES if line.startswith(starts)), "")
+
+
+def open_result(
+    run: RunArgument = None,
+    task: Annotated[str | None, argument("TASK", "Only as far as this task.")] = None,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Its dependencies are installed. Use it as in `cd "$(agentflow open)"`. For a task that has
+    failed it is that task's own worktree, and `retry` goes on from your edits there."""
+    from agentflow.api import Project
+
+    run, tasks = (run, [task]) if task else run_and_tasks([run] if run else [])
+    project = Project(Path.cwd(), confirm=confirm_trust, **sandbox_settings(no_sandbox))
+    say(str(project.open(run, *tasks, on_event=_progress_printer())))
 
 
 def apply(
@@ -70,6 +108,10 @@ def apply(
 
 
 def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
+    return project.apply(run, check=check, on_event=_progress_printer())
+
+
+def _progress_printer() -> Emit:
     named: set[str] = set()
 
     def show(event: Event) -> None:
@@ -79,17 +121,23 @@ def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
         for line in format_event(event, Level.PROGRESS):
             say((line.text, line.style), err=True)
 
-    return project.apply(run, check=check, on_event=show)
+    return show
 
 
-def publish_result(report: Report) -> str:
+def publish_result(run: StoredRun, report: Report) -> str:
     """Open a pull request, and return its address."""
     from agentflow.forges.github import open_pull_request
+    from agentflow.store.journal import Journal
 
-    tasks = [f"- **{task['id']}**: {headline(task['summary'], 200)}" for task in report["tasks"]]
+    kept = [task for task in report["tasks"] if task["status"] != "dropped"]
+    tasks = [f"- **{task['id']}**: {headline(task['summary'], 200)}" for task in kept]
     parts = [report["answer"], "\n".join(tasks), *caveats(report)]
     if report["stale"]:
         parts.insert(0, f"**Not verified.** {report['reason']} What follows was written before.")
     body = "\n\n".join(parts)
     _, branch = base_and_branch(report)
-    return open_pull_request(repository(), branch, headline(report["goal"]), body.strip())
+    repo = repository()
+    address = open_pull_request(repo, branch, headline(report["goal"]), body.strip())
+    with run.lock():
+        Journal(run, repo.secrets).emit(PullRequestOpened(address=address))
+    return address

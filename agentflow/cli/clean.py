@@ -75,7 +75,8 @@ def _clean_run(repo: Repository, stored: StoredRun, branch: str, *, purge: bool)
     try:
         with stored.lock():
             _clean_remote(repo, stored.folder)
-            return clean_git(repo, stored.id, branch, purge=purge)
+            named = stored.recorded_report()["branch"]
+            return clean_git(repo, stored.id, branch, purge=purge, named=named)
     except (AgentflowError, OSError) as error:
         return Cleaned(failures=[f"Run {stored.id} could not be cleaned. {error}"])
 

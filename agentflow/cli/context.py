@@ -27,6 +27,13 @@ def runs() -> RunStore:
     return open_runs(paths(), os.environ, _warn_once)
 
 
+def run_and_tasks(names: list[str]) -> tuple[str | None, list[str]]:
+    """The run may be left out before tasks of the newest."""
+    if not names or names[0] in (task["id"] for task in runs().find().recorded_report()["tasks"]):
+        return None, names
+    return names[0], names[1:]
+
+
 @cache
 def _warn_once(warning: str) -> None:
     say(("Warning: ", "bold yellow"), warning, err=True)

@@ -7,23 +7,26 @@ from agentflow.cli.error_handler import UsageError
 from agentflow.cli.options import RunArgument, argument, flag
 from agentflow.cli.output import say
 from agentflow.cli.results import show_next
+from agentflow.core.commands import Send
 from agentflow.store.runs import StoredRun
 
 
 def send(
     run: Annotated[str, argument("RUN", "An id, its start or last part.")],
-    task: Annotated[str, argument("TASK", "The worker's task.")],
+    task: Annotated[str, argument("TASK", "The worker's task, or `supervisor`.")],
     text: Annotated[str, argument("TEXT", "What to tell it.")],
 ) -> None:
+    """What you tell `supervisor` is added to the request."""
     runs().find(run).send(task, text)
-    say(f"Sent. {task} gets it at its next model call.")
+    say(Send(task, text).receipt)
 
 
 def approve(
     run: RunArgument = None,
     decline: Annotated[bool, flag("--decline", "Say no.")] = False,
 ) -> None:
-    """It answers the oldest question. `agentflow status RUN` shows them all."""
+    """It answers the oldest question. `agentflow status RUN` shows them all. To an agent's
+    question, a yes accepts what the agent assumes."""
     stored = runs().find(run)
     asked = stored.approve(not decline)
     say(("Declined: ", "yellow") if decline else ("Approved: ", "green"), asked.subject)

@@ -39,7 +39,7 @@ class LogLine:
 
 
 def format_event(event: ev.Event, level: Level) -> list[LogLine]:
-    lines = chain(_of_run(event), _of_plan(event), _of_task(event), _of_step(event))
+    lines = chain(*(of(event) for of in (_of_run, _of_result, _of_plan, _of_task, _of_step)))
     named = (replace(one, who="set-up") if one.who == ev.SETUP_TASK else one for one in lines)
     return [line for line in named if line.level <= level]
 
@@ -89,6 +89,20 @@ def _of_run(event: ev.Event) -> Iterator[LogLine]:
                 yield LogLine(Level.NOTICE, task, text, "yellow")
 
 
+def _of_result(event: ev.Event) -> Iterator[LogLine]:
+    match event:
+        case ev.RunReopened(base=str(base)):
+            yield LogLine(Level.NOTICE, "run", f"rebasing onto {base[:12]}")
+        case ev.RunReopened():
+            names = listing([*event.dropped] or [one.task for one in event.tasks])
+            doing = f"{'dropping' if event.dropped else 'retrying'} {names}"
+            yield LogLine(Level.NOTICE, "run", doing.strip())
+        case ev.CommitReplayed():
+            yield LogLine(Level.PROGRESS, event.task or "commit", "merged again", "green")
+        case ev.PullRequestOpened():
+            yield LogLine(Level.NOTICE, "run", f"opened {event.address}")
+
+
 def _of_plan(event: ev.Event) -> Iterator[LogLine]:
     who = event.task or "plan"
     match event:
@@ -101,6 +115,12 @@ def _of_plan(event: ev.Event) -> Iterator[LogLine]:
             note = "Remembered from an earlier run:" if event.remembered else event.note
             lines = [note, *settings_lines(event.settings)]
             yield LogLine(Level.NOTICE, "set-up", "\n".join(filter(None, lines)) or "It stays.")
+        case ev.ApprovalAsked(assumption=str(assumption)):
+            asked = f"waits for `agentflow answer`: {event.subject}\nOtherwise: {assumption}"
+            yield LogLine(Level.NOTICE, who, asked, "yellow")
+        case ev.AssumptionMade():
+            assumed = f"asked: {event.question}\nassumes: {event.assumption}"
+            yield LogLine(Level.NOTICE, who, assumed, "yellow")
         case ev.ApprovalAsked():
             asked = f"waits for `agentflow approve`: {event.subject}"
             yield LogLine(Level.NOTICE, who, asked, "yellow")
@@ -124,6 +144,8 @@ def _of_task(event: ev.Event) -> Iterator[LogLine]:
         case ev.TaskFinished():
             outcome = f"{event.status}: {headline(event.summary, _WIDE)}".removesuffix(": ")
             yield LogLine(Level.PROGRESS, who, outcome, colour(event.status))
+        case ev.NotePosted(to=ev.SUPERVISOR):
+            yield LogLine(Level.NOTICE, "plan", f"from you: {headline(event.text, _WIDE)}")
         case ev.NotePosted():
             kind = "from you" if event.to else "note"
             yield LogLine(Level.NOTICE, event.to or who, f"{kind}: {headline(event.text, _WIDE)}")

@@ -12,6 +12,7 @@ _MARKS = {
     "succeeded": ("✓", "green"),
     "failed": ("✗", "red"),
     "skipped": ("✗", "yellow"),
+    "dropped": ("-", "dim"),
     "interrupted": ("■", "yellow"),
 }
 

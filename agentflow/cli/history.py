@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agentflow.cli.context import runs
+from agentflow.cli.context import run_and_tasks, runs
 from agentflow.cli.event_format import Level, print_event
 from agentflow.cli.format import clock, colour, mark
 from agentflow.cli.options import AsJson, RunArgument, argument, flag
@@ -39,7 +39,14 @@ def _show_run(report: Report) -> None:
     rows: list[tuple[Part, Part]] = [(("Run", "dim"), report["run"])]
     rows.append((("Goal", "dim"), headline(report["goal"], 400)))
     rows += [(("Warning", "dim"), (warning, "yellow")) for warning in report["warnings"]]
-    rows += [(("Waits for", "dim"), (ask["subject"], "yellow")) for ask in report["approvals"]]
+    for question in report["approvals"]:
+        rows.append((("Waits for", "dim"), (question["subject"], "yellow")))
+        if question["assumption"] is not None:
+            rows.append((("Otherwise", "dim"), question["assumption"]))
+    if report["applied"]:
+        rows.append((("Applied", "dim"), "Your current branch holds the result."))
+    if report["pr"]:
+        rows.append((("Pull request", "dim"), report["pr"]))
     table(rows)
     say()
     show_places(report)
@@ -69,10 +76,14 @@ def _list_runs(store: RunStore, every: bool) -> None:
 
 
 def _run_row(report: Report) -> list[Part]:
-    state, tasks, stale = report["status"], report["tasks"], report["stale"]
+    state, stale = report["status"], report["stale"]
+    tasks = [task for task in report["tasks"] if task["status"] != "dropped"]
+    facts = {"applied": report["applied"], "PR": report["pr"], f"branch {stale}": stale}
+    words = ["waits for you" if report["approvals"] else state, *filter(facts.get, facts)]
+    needs_a_look = stale or report["approvals"]
     return [
-        text(("!", "yellow") if stale else mark(state), " ", report["run"]),
-        (f"{state}, branch {stale}", "yellow") if stale else (state, colour(state)),
+        text(("!", "yellow") if needs_a_look else mark(state), " ", report["run"]),
+        (", ".join(words), "yellow" if needs_a_look else colour(state)),
         f"{sum(task['status'] in SUCCEEDED for task in tasks)}/{len(tasks)}",
         (clock(report["seconds"]), "dim"),
         headline(report["goal"], 200),
@@ -86,7 +97,7 @@ def logs(
     verbose: Annotated[bool, flag("--verbose", "Add what tools and checks printed.", "-v")] = False,
 ) -> None:
     """With a TASK alone, it is that task of the newest run."""
-    if run and not task and run in (one["id"] for one in runs().find().recorded_report()["tasks"]):
+    if run and not task and run_and_tasks([run])[1]:
         run, task = None, run
     stored = runs().find(run)
     state = stored.state()

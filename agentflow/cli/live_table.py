@@ -13,7 +13,10 @@ from agentflow.core.text import headline, listing
 
 FRAMES_A_SECOND = 5
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_URGENCY = ("running", "failed", "interrupted", "pending", "skipped", "merged", "answered")
+_URGENCY = (
+    *("running", "failed", "interrupted", "pending"),
+    *("skipped", "merged", "answered", "dropped"),
+)
 _OTHER_LINES = 6
 _WIDEST_NAME = 20
 _WIDEST_TEXT = 200
@@ -74,6 +77,8 @@ class LiveTable:
             return text(headline(step, _WIDEST_TEXT), (f" · {THINKING}", "dim"))
         if task.action:
             return text(headline(task.action, _WIDEST_TEXT))
+        if self.state.rewrite:
+            return text(("waits to merge again", "dim"))
         needs = [self.state.tasks[need] for need in task.task.needs]
         awaited = [need.task.id for need in needs if not need.settled]
         return text((f"waits for {listing(awaited, 3)}" if awaited else "", "dim"))
@@ -97,9 +102,9 @@ def _figures(rounds: str, tokens: str, time: str) -> str:
 
 
 def _progress(state: RunState) -> Text:
-    statuses = [task.status for task in state.tasks.values()]
+    statuses = [task.status for task in state.tasks.values() if task.status != "dropped"]
     done = sum(status in SETTLED for status in statuses)
-    good = _BAR * sum(status in SUCCEEDED for status in statuses) // len(statuses)
-    filled = _BAR * done // len(statuses)
+    good = _BAR * sum(status in SUCCEEDED for status in statuses) // (len(statuses) or 1)
+    filled = _BAR * done // (len(statuses) or 1)
     bar = (("━" * good, "green"), ("━" * (filled - good), "red"), ("─" * (_BAR - filled), "dim"))
     return text(*bar, f" {done}/{len(statuses)}")

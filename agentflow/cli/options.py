@@ -36,7 +36,7 @@ def sandbox_settings(no_sandbox: bool) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """None or False means that an option was not given, so the settings files decide."""
+    """An option that has its default was not given, so the settings files decide."""
 
     count: Annotated[int | None, option("N", "Workers at once (4).", "-n", "--count", min=1)] = None
     model: Annotated[str | None, option("[PROVIDER:]NAME", "The model.")] = None
@@ -46,7 +46,12 @@ class RunOptions:
     setup: Annotated[str | None, option("CMD", "Installs dependencies (detected).")] = None
     protect: Annotated[list[str] | None, option("GLOB", "Paths that no task may change.")] = None
     attempts: Annotated[int | None, option("N", "Try each task N ways; keep the best.")] = None
-    review_plan: Annotated[bool, flag("--review-plan", "Ask before the plan starts.")] = False
+    review_plan: Annotated[
+        bool | None, flag("--review-plan/--no-review-plan", "Ask before the plan starts.")
+    ] = None
+    ask: Annotated[
+        bool | None, flag("--ask/--no-ask", "Have agents' questions wait for you (on a terminal).")
+    ] = None
     include_uncommitted: Annotated[
         bool, flag("--include-uncommitted", "Start from the working tree, not HEAD.")
     ] = False
@@ -79,7 +84,7 @@ class RunOptions:
         given = {
             name: value
             for name, value in vars(self).items()
-            if name in Settings.model_fields and value is not None and value is not False
+            if name in Settings.model_fields and value is not getattr(RunOptions, name)
         }
         if self.no_check:
             if "check" in given:

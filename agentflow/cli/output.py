@@ -1,6 +1,8 @@
 """Printing. Strings that pass through here are never read as markup or as terminal escapes."""
 
 import json
+import os
+import shutil
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -37,6 +39,20 @@ def say(*parts: Part, err: bool = False) -> None:
         console(err).print(text(*parts), soft_wrap=True)
     else:
         console(err).file.write(text(*parts).plain + "\n")
+
+
+def page(content: Text, pager: str) -> None:
+    """Show it through `pager`, a shell command, with the settings that git gives one."""
+    import pydoc
+
+    is_missing = pager.isidentifier() and not shutil.which(pager)
+    if pager == "cat" or is_missing:
+        console().print(content, soft_wrap=True, end="")
+        return
+    with console().capture() as captured:
+        console().print(content, soft_wrap=True, end="")
+    os.environ.update({"LESS": "FRX", "LV": "-c"} | dict(os.environ))
+    pydoc.pipepager(captured.get(), pager)
 
 
 def table(

@@ -7,7 +7,7 @@ from agentflow.cli.output import Part, console, say, table, text
 from agentflow.cli.streams import plain
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.messages import Usage
-from agentflow.core.plan import SUCCEEDED
+from agentflow.core.plan import SUCCEEDED, UNSUCCESSFUL
 from agentflow.core.report import FileGroup, Report, TaskReport
 from agentflow.core.text import clip, headline, listing
 
@@ -67,14 +67,24 @@ def has_changes(report: Report) -> bool:
 def show_next(report: Report, *, applied: bool = False, err: bool = False) -> None:
     """The commands that are worth typing now."""
     run, status = report["run"], report["status"]
-    changed = has_changes(report) and not applied and report["stale"] != "gone"
+    is_new = not (applied or report["applied"] or report["stale"] == "gone")
+    changed = has_changes(report) and is_new
+    waiting = report["approvals"][:1]
+    wants_words = waiting and waiting[0]["assumption"] is not None
+    failed = [task for task in report["tasks"] if task["status"] in UNSUCCESSFUL]
+    can_retry = status == "failed" and (failed or report["code"] == "setup_failed")
+    mendable = [task["id"] for task in failed if task["status"] == "failed" and task["branch"]]
     steps = [
-        (report["approvals"], f"approve {run}", "answer what it waits for"),
+        (waiting and not wants_words, f"approve {run}", "say yes to what it asks"),
+        (waiting, f'answer {run} "TEXT"', "answer in words"),
         (status == "running", f"logs -f {run}", "watch it"),
         (status == "interrupted", f"resume {run}", "go on from here"),
         (status == "failed", f"logs {run}", "see what went wrong"),
+        (can_retry and mendable, f"open {run} {''.join(mendable[:1])}", "mend it by hand"),
+        (can_retry, f"retry {run}", "try again; -t gives a hint"),
         (changed, f"diff {run}", "read the change"),
         (changed and status == "succeeded", f"apply {run}", "merge it into your branch"),
+        (changed and status == "failed", f"apply {run}", "take the part that merged"),
     ]
     show_commands([(f"agentflow {words}", why) for fits, words, why in steps if fits], err=err)
 
@@ -101,6 +111,11 @@ def caveats(report: Report) -> list[str]:
             if tests.get(kind)
         ),
         *report["caveats"],
+        *(
+            f"Nobody answered {one['task'] or 'the supervisor'}: {one['question']} "
+            f"It assumed: {one['assumption']}"
+            for one in report["assumptions"]
+        ),
         *map(_flagged_files, report["files"]),
         *(f"Declined: {headline(subject)}" for subject in report["declined"]),
     ]
@@ -123,6 +138,9 @@ def _show_tasks(report: Report, brief: bool) -> None:
     if crowded:
         statuses = Counter(task["status"] for task in tasks)
         table((mark(status), f"{number} {status}") for status, number in statuses.items())
+    for task in tasks:
+        if task["status"] == "dropped" and task["branch"]:
+            say((f"{task['id']}: {task['summary']}", "dim"))
     for task in failed:
         say()
         say((f"{task['id']} failed: ", "bold red"), clip(task["summary"].strip(), _LONGEST_FAILURE))

@@ -19,9 +19,9 @@ from agentflow.cli.output import console, print_json, say
 from agentflow.cli.plans import plan_as_json, show_plan
 from agentflow.cli.results import has_changes, show_commands, show_next, show_results
 from agentflow.cli.serve import serve_dashboard
-from agentflow.cli.streams import reserve_stdout
+from agentflow.cli.streams import can_ask, reserve_stdout
 from agentflow.cli.watch import watching
-from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand
+from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand, nothing_to_do
 from agentflow.core.errors import InputError
 from agentflow.core.report import Report
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _TASK = option("TASK", "What to do. - is stdin, @FILE a file.", "-t", "--task")
 _Images = Annotated[list[str] | None, option("FILE", "Attach a picture to the task.", "--image")]
+_Branch = Annotated[str | None, option("NAME", "The result's branch (agentflow/RUN).", "--branch")]
 
 
 @with_run_options
@@ -38,10 +39,11 @@ def deploy(
     task: Annotated[str | None, _TASK] = None,
     run: Annotated[str | None, argument("RUN", "With --continue: the run to follow up.")] = None,
     follow_up: Annotated[
-        bool, flag("--continue", "Start from the branch and conversation of RUN.")
+        bool, flag("--continue", "Go on from the branch, conversation and options of RUN.")
     ] = False,
     team: Annotated[str | None, option("FILE", "A team's file.", "-c", "--config")] = None,
     images: _Images = None,
+    branch: _Branch = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only show the plan.")] = False,
     save: Annotated[Path | None, option("FILE", "With --dry-run: write it as a flow file.")] = None,
 ) -> None:
@@ -54,13 +56,12 @@ def deploy(
         raise UsageError("--save writes the plan of a dry run.", "Add --dry-run.")
     if dry_run and follow_up:
         raise UsageError("--dry-run cannot plan a follow-up.", "Use --review-plan with --continue.")
-    command = Deploy(
-        read_given(task), team, tuple(images or ()), (run or "") if follow_up else None
-    )
+    follows = (run or "") if follow_up else None
+    command = Deploy(read_given(task), team, tuple(images or ()), follows, branch)
     if dry_run:
         _plan_only(command, options, save)
     else:
-        _start(command, options)
+        start_and_show(command, options)
 
 
 @with_run_options
@@ -71,17 +72,18 @@ def run(
     inputs: Annotated[str | None, option("JSON", "The flow's inputs, or @FILE.")] = None,
     task: Annotated[str | None, _TASK] = None,
     images: _Images = None,
+    branch: _Branch = None,
 ) -> None:
     """A file that lists tasks runs as written. One that describes a team needs -t."""
     path, values = flow_file(file, config), read_inputs(inputs)
     goal = None if task is None else read_given(task)
-    _start(RunFlow(str(path), values, goal, tuple(images or ())), options)
+    start_and_show(RunFlow(str(path), values, goal, tuple(images or ()), branch), options)
 
 
 @with_run_options
 def resume(options: RunOptions, run: RunArgument = None) -> None:
     """It keeps the settings that it began with, except for the options given here."""
-    _start(Resume(run), options)
+    start_and_show(Resume(run), options)
 
 
 def _project(options: RunOptions) -> "Project":
@@ -97,7 +99,8 @@ def _project(options: RunOptions) -> "Project":
         from agentflow.server.app import given_token
 
         given_token(Path.cwd())  # A refusal must come before the run exists.
-    return Project(Path.cwd(), confirm=confirm_trust, **options.settings())
+    attended = can_ask() or options.dashboard
+    return Project(Path.cwd(), confirm=confirm_trust, attended=attended, **options.settings())
 
 
 def _plan_only(command: Deploy, options: RunOptions, save: Path | None) -> None:
@@ -116,15 +119,17 @@ def _plan_only(command: Deploy, options: RunOptions, save: Path | None) -> None:
     else:
         show_plan(plan.tasks, plan.check, plan.notes)
     if save:
-        save_flow(save, command.task, plan.tasks, plan.check)
+        save_flow(save, command.task, plan.tasks, plan.check, plan.notes)
         next_step = (f"agentflow run {shlex.quote(str(save))}", "run this plan")
         show_commands([next_step], err=options.json)
 
 
-def _start(command: StartCommand, options: RunOptions) -> None:
+def start_and_show(command: StartCommand, options: RunOptions) -> None:
     """Show the run to its end, and then apply or publish its result if that was asked for."""
     project, err = _project(options), options.json
     run = project.start(command)  # The work is done below, while `wait_for` waits.
+    if not run.has_work:
+        say((nothing_to_do(command, run.id), "yellow"), err=True)
     with serve_dashboard(run.id, err=err) if options.dashboard else nullcontext():
         try:
             report = wait_for(run, verbose=options.verbose, as_json=options.json)
@@ -135,7 +140,7 @@ def _start(command: StartCommand, options: RunOptions) -> None:
             show_next(report, err=err)
             raise typer.Exit(FAILED)
         if options.pr and has_changes(report):
-            say("Opened ", publish_result(report), err=err)
+            say("Opened ", publish_result(run.stored, report), err=err)
         # A follow-up's branch also holds the work of the runs before it.
         if options.apply and (has_changes(report) or run.state.start.follows):
             say(apply_result(project, run.id), err=err)

@@ -1,22 +1,19 @@
-"""Shows a run while it works, and asks for its approvals."""
+"""Shows a run while it works, and asks its questions."""
 
-import select
-import sys
-import termios
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from rich.live import Live
 
 from agentflow.cli.event_format import Level, format_event, print_event
 from agentflow.cli.live_table import FRAMES_A_SECOND, LiveTable
-from agentflow.cli.output import console, say, table, text
+from agentflow.cli.output import console, table
+from agentflow.cli.prompt import QuestionPrompt
 from agentflow.cli.streams import can_ask
 from agentflow.core import events as ev
-from agentflow.core.errors import InputError
 from agentflow.store.runs import StoredRun
 
 
@@ -40,13 +37,16 @@ class _RunView:
         self._err = err
         self._state = run.state()
         self._table = LiveTable(self._state)
-        self._prompt = _ApprovalPrompt(run)
+        self._prompt = QuestionPrompt(run, self._state)
         self._animated = console(err).is_interactive and console(err).file.isatty()
         quiet = Level.NOTICE if self._animated else Level.PROGRESS
         self._level = Level.STEPS if verbose else quiet
         self._unprinted: list[ev.Event] = [self._state.start, *filter(None, [self._state.check])]
-        self._live = Live(
-            console=console(err),
+        self._live = self._new_live()
+
+    def _new_live(self) -> Live:
+        return Live(
+            console=console(self._err),
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
@@ -73,6 +73,8 @@ class _RunView:
         self._print_events()
         if asked := self._prompt.next_question(pending):
             self._live.stop()
+            # The old one remembers its height, and would erase as many lines of the question.
+            self._live = self._new_live()
             self._prompt.ask(asked)
         elif self._animated:
             self._live.update(self._table.frame(time.time(), console(self._err).height))
@@ -94,38 +96,3 @@ class _RunView:
         else:
             for event in events:
                 print_event(event, self._state.start.time, self._level, err=self._err)
-
-
-class _ApprovalPrompt:
-    """Asks the person at the terminal one question at a time, and never blocks."""
-
-    def __init__(self, run: StoredRun) -> None:
-        self._run = run
-        self._open: ev.ApprovalAsked | None = None
-        self._asked: set[str] = set()
-
-    def next_question(self, pending: list[ev.ApprovalAsked]) -> ev.ApprovalAsked | None:
-        return next((it for it in pending if it.approval not in self._asked and can_ask()), None)
-
-    def ask(self, asked: ev.ApprovalAsked) -> None:
-        self._open = asked
-        self._asked.add(asked.approval)
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier is no answer.
-        say(("\n" + asked.subject, "bold"), err=True)
-        say(("You can also answer in words, which approve nothing.", "dim"), err=True)
-        question = f"Approve {asked.task or 'the plan'}? [y/N] "
-        console(err=True).print(text((question, "bold yellow")), end="")
-
-    def poll(self, pending: list[ev.ApprovalAsked]) -> bool:
-        """Take the answer if one was typed. True while the question is still open."""
-        if not self._open:
-            return False
-        if self._open not in pending:  # It was answered elsewhere, or has expired.
-            say(err=True)
-        elif can_ask() and select.select([sys.stdin], [], [], 0)[0]:
-            with suppress(InputError):
-                self._run.answer(sys.stdin.readline().strip() or "no", self._open.approval)
-        else:
-            return True
-        self._open = None
-        return False

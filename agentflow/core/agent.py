@@ -20,6 +20,9 @@ class RunInfo:
 
     run: str
     goal: str = ""
+    earlier_goals: tuple[str, ...] = ()  # Of the runs that this one follows, oldest first.
+    user_said: str = ""  # What the user has since told the supervisor.
+    commit_subjects: tuple[str, ...] = ()  # The repository's latest, as examples of its style.
     plan: str = ""
     notes: str = ""
     folder: str = ""  # The subfolder in which the run was started.
@@ -44,13 +47,17 @@ class Conversation:
     output: Any = None
     new_tasks: list[str | dict[str, Any]] = field(default_factory=list)
     tests_changed: str = ""
+    commit_message: str = ""
 
     def with_earlier_tags(self, outcome: Outcome) -> Outcome:
         """What a reply's tags said stays in force until a later reply has the same tag."""
         self.output = self.output if outcome.output is None else outcome.output
         self.new_tasks = outcome.new_tasks or self.new_tasks
         self.tests_changed = outcome.tests_changed or self.tests_changed
-        return Outcome(outcome.summary, self.output, self.new_tasks, self.tests_changed)
+        self.commit_message = outcome.commit_message or self.commit_message
+        return Outcome(
+            outcome.summary, self.output, self.new_tasks, self.tests_changed, self.commit_message
+        )
 
 
 class TaskSession(Protocol):
@@ -62,7 +69,8 @@ class TaskSession(Protocol):
 
     def emit(self, event: Event) -> None: ...
 
-    async def ask_user(self, subject: str) -> Answer: ...
+    async def ask_user(self, subject: str, assumption: str | None = None) -> Answer:
+        """Ask for approval, or with an `assumption` for an answer. A yes then means to assume."""
 
     async def install(self, force: bool = False) -> CommandResult | None:
         """Run the set-up command, if there is one and this folder needs it."""

@@ -1,5 +1,6 @@
 """The records of an attempt's checkpoint. Each holds only what is new since the one before."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -74,3 +75,7 @@ class RejectionRecord:
 
 
 CheckpointRecord = FilesRecord | TurnRecord | RoundRecord | RejectionRecord
+
+
+def last_position(records: Sequence[CheckpointRecord]) -> Position:
+    return next((one for one in reversed(records) if isinstance(one, Position)), Position())

@@ -12,6 +12,7 @@ class Deploy:
     team: str | None = None  # The path of a team's file.
     images: tuple[str, ...] = ()
     follows: str | None = None  # The run to go on from. The empty string means the newest.
+    branch: str | None = None  # The name of the result's branch.
     kind: Literal["deploy"] = "deploy"
 
 
@@ -23,6 +24,7 @@ class RunFlow:
     inputs: dict[str, Any] = field(default_factory=dict)
     task: str | None = None
     images: tuple[str, ...] = ()
+    branch: str | None = None
     kind: Literal["run"] = "run"
 
 
@@ -35,6 +37,34 @@ class Resume:
 
 
 @dataclass(frozen=True)
+class Retry:
+    """Take up failed and skipped tasks again, by default all. A merged one gets a correction."""
+
+    run: str | None = None
+    tasks: tuple[str, ...] = ()
+    text: str | None = None
+    kind: Literal["retry"] = "retry"
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Take a task, and those that need it, out of the plan and off the branch."""
+
+    run: str | None
+    task: str
+    kind: Literal["drop"] = "drop"
+
+
+@dataclass(frozen=True)
+class Rebase:
+    """Put the result's commits on another base, by default the user's HEAD."""
+
+    run: str | None = None
+    onto: str | None = None
+    kind: Literal["rebase"] = "rebase"
+
+
+@dataclass(frozen=True)
 class Stop:
     """Save the run's work, and interrupt it."""
 
@@ -43,11 +73,17 @@ class Stop:
 
 @dataclass(frozen=True)
 class Send:
-    """Give a task's worker the user's words at its next model call."""
+    """Give the user's words to a task's worker, or to `supervisor`, at its next model call."""
 
     task: str
     text: str
     kind: Literal["send"] = "send"
+
+    @property
+    def receipt(self) -> str:
+        if self.task == "supervisor":
+            return "Sent. The supervisor reads it when it next plans or reviews."
+        return f"Sent. {self.task} gets it at its next model call."
 
 
 @dataclass(frozen=True)
@@ -60,5 +96,13 @@ class Answer:
     kind: Literal["approve"] = "approve"  # Stored runs have it under this name.
 
 
-StartCommand = Deploy | RunFlow | Resume  # `Project.start` takes these.
+ReopenCommand = Retry | Drop | Rebase  # `engine/reopen.py` makes one event of each.
+StartCommand = Deploy | RunFlow | Resume | ReopenCommand  # `Project.start` takes these.
 ControlCommand = Stop | Send | Answer  # Sent by `StoredRun.submit` to `engine/control.py`.
+
+
+def nothing_to_do(command: StartCommand, run: str) -> str:
+    """What to tell the user where `Run.has_work` is false."""
+    if isinstance(command, Rebase):
+        return f"Nothing was done: run {run} is up to date with {command.onto or 'your branch'}."
+    return f"Nothing was done: run {run} has ended. `retry` takes up tasks that failed."

@@ -8,6 +8,7 @@ from agentflow.core.errors import Limit
 from agentflow.core.messages import Usage
 from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import Task, TaskStatus
+from agentflow.core.reopening import Reopening, Rewrite
 
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
 CheckKind = Literal[
@@ -25,6 +26,7 @@ CheckKind = Literal[
 ]
 TestFlag = Literal["already_failing", "flaky", "rewritten", "proving", "removed", "skipped"]
 SETUP_TASK = "_setup"  # In the events of the `setup` conversation. No task's id starts so.
+SUPERVISOR = "_supervisor"  # The `to` of what the user adds to the request.
 NoticeKind = Literal["note", "user", "collision", "merged"]
 
 
@@ -55,11 +57,61 @@ class RunStarted(Event):
     model: str | None
     workers: int
     follows: str | None = None
+    own_branch: str | None = None  # The name that `branch` would have, if the user has named it.
+
+    def task_branch(self, attempt: str) -> str:
+        return f"{self.own_branch or self.branch}-{attempt}"
+
+    def attempt_of(self, task_branch: str) -> str:
+        return task_branch.removeprefix(self.task_branch(""))
 
 
 @dataclass(kw_only=True)
 class RunResumed(Event):
     pass
+
+
+@dataclass(kw_only=True)
+class RunReopened(Event):
+    """A `retry`, `drop` or `rebase`. It is one event, so that a kill leaves all or none of it."""
+
+    tasks: list[Reopening] = field(default_factory=list)
+    dropped: dict[str, str] = field(default_factory=dict)  # Each task's new summary.
+    rewrite: Rewrite | None = None
+    base: str | None = None  # The new one, for a rebase.
+    review: str | None = None  # What takes the place of the supervisor's answer, if anything.
+
+
+@dataclass(kw_only=True)
+class CommitReplayed(Event):
+    """The next commit of the rewrite has merged again, and the branch is at `tip`."""
+
+    tip: str
+
+
+@dataclass(kw_only=True)
+class ReplayRefused(Event):
+    """The next commit of the rewrite goes to a worker."""
+
+    reopening: Reopening
+    adopted: Task | None = None  # A new task, for a commit that no task of this run made.
+
+
+@dataclass(kw_only=True)
+class RewriteFinished(Event):
+    pass
+
+
+@dataclass(kw_only=True)
+class CommitsReplaced(Event):
+    """The branch holds the same files in new commits, as after signing. They are given by task."""
+
+    commits: dict[str, str]
+
+
+@dataclass(kw_only=True)
+class PullRequestOpened(Event):
+    address: str
 
 
 @dataclass(kw_only=True)
@@ -117,6 +169,7 @@ class PlanProposed(Event):
     check: str | None = None
     notes: str = ""
     unplanned: bool = False  # The model could not plan, so the request is one task, with no review.
+    additions_read: int = 0  # How many of the user's additions to the request it had read.
 
     @property
     def origin(self) -> str:
@@ -128,6 +181,7 @@ class ReviewFinished(Event):
     """The supervisor has looked at the result, and adds no task."""
 
     answer: str  # Empty if its model gave none.
+    additions_read: int = 0
 
 
 @dataclass(kw_only=True)
@@ -172,7 +226,7 @@ class TaskFinished(Event):
     status: TaskStatus
     code: str | None = None  # Why it failed or was skipped, for programs.
     summary: str = ""
-    commit: str | None = None  # On the run's branch if merged, else the task's own last commit.
+    commit: str | None = None  # On the run's branch, if it merged.
     output: Any = None
     worktree: str | None = None  # Set only if it was kept.
 
@@ -284,6 +338,15 @@ class ApprovalAsked(Event):
 
     approval: str  # The question's id.
     subject: str
+    assumption: str | None = None  # Set if an agent asks what it does not know, and not for a yes.
+
+
+@dataclass(kw_only=True)
+class AssumptionMade(Event):
+    """Nobody answered an agent's question."""
+
+    question: str
+    assumption: str
 
 
 @dataclass(kw_only=True)
@@ -292,7 +355,7 @@ class ApprovalAnswered(Event):
     granted: bool
     text: str = ""  # The user's words, which go to whoever asked.
     reason: str = ""  # Why the run answered in the user's place.
-    withdrawn: bool = False  # Its task ended without needing the answer.
+    withdrawn: bool = False  # Whoever asked has ended, or has gone on without the answer.
 
     @property
     def declined(self) -> bool:

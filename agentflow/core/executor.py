@@ -40,10 +40,11 @@ class TaskResult:
 
 @dataclass(frozen=True)
 class HookRequest:
-    """What the user's pre-commit hook needs beside a commit."""
+    """What one of the user's hooks needs beside a commit."""
 
     branch: str
     archive: str  # Its files that are not committed, as a compressed tar file in base64.
+    message: str | None = None  # For the commit-msg hook.
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class EngineClient(Protocol):
 
     def emit(self, event: Event) -> None: ...
 
-    async def ask_user(self, subject: str) -> Answer: ...
+    async def ask_user(self, subject: str, assumption: str | None = None) -> Answer: ...
 
     async def sync(self, request: SyncRequest) -> SyncResponse: ...
 

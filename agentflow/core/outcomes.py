@@ -41,6 +41,7 @@ class CheckResult:
     setup_error: str | None = None  # What the set-up printed, if it failed.
     setup_commands: tuple[str, ...] = ()  # Those that have run in its worktree.
     patch: str = ""  # What the pre-commit hook changed, or the set-up in lock files, in base64.
+    message: str = ""  # The commit message, as the commit-msg hook left it.
 
     @property
     def failing(self) -> list[str]:
@@ -90,6 +91,7 @@ class Outcome:
     output: Any = None  # JSON for the tasks that need this one.
     new_tasks: list[Any] = field(default_factory=list)  # As the agent wrote them.
     tests_changed: str = ""  # Why tests that were there had to change or go.
+    commit_message: str = ""
 
     @property
     def value(self) -> Any:
@@ -108,3 +110,6 @@ class Rejection:
     keeps_additions: bool = field(default=False, kw_only=True)
     suspects: Suspects = field(default_factory=dict)
     code: str = field(default="rejected", kw_only=True)  # As an error's code.
+    # If it reopens a task that had ended, the `seq` of that event. Repairs are then counted anew.
+    reopened: int = field(default=0, kw_only=True)
+    after_merge: bool = field(default=False, kw_only=True)  # The task's work has merged before.

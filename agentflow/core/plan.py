@@ -16,9 +16,12 @@ MAX_SPAWN_DEPTH = 3
 # An id becomes part of a branch name, a folder name and a command line.
 SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
-TaskStatus = Literal["pending", "running", "merged", "answered", "failed", "skipped", "interrupted"]
+TaskStatus = Literal[
+    "pending", "running", "merged", "answered", "failed", "skipped", "interrupted", "dropped"
+]
 SUCCEEDED: frozenset[TaskStatus] = frozenset({"merged", "answered"})
-SETTLED: frozenset[TaskStatus] = SUCCEEDED | {"failed", "skipped"}
+UNSUCCESSFUL: frozenset[TaskStatus] = frozenset({"failed", "skipped"})
+SETTLED: frozenset[TaskStatus] = SUCCEEDED | UNSUCCESSFUL | {"dropped"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +105,17 @@ def outline(tasks: Iterable[Task]) -> str:
         after = f" (after {listing(task.needs)})" if task.needs else ""
         lines.append(f"- {task.id}{after}: {task.goal}")
     return "\n".join(lines)
+
+
+def describe_plan(tasks: Iterable[Task], check: str | None, notes: str) -> str:
+    """All that the user agrees to by approving a plan."""
+    parts = []
+    for task in tasks:
+        details = {"files": ", ".join(task.files), "agent": task.agent, "check": task.check}
+        lines = [outline([task]), *(f"{name}: {text}" for name, text in details.items() if text)]
+        parts.append("\n".join(lines).replace("\n", "\n  "))
+    parts += [f"{name}: {text}" for name, text in (("Check", check), ("Notes", notes)) if text]
+    return "\n".join(parts)
 
 
 def in_order(tasks: Iterable[Task]) -> list[Task]:

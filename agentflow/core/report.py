@@ -8,6 +8,7 @@ from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
 from agentflow.core.plan import TaskStatus
 from agentflow.core.state import RunState, TaskState
+from agentflow.core.text import listing
 
 Stale = Literal["changed", "gone", "unknown"]
 
@@ -36,6 +37,13 @@ class WaitingQuestion(TypedDict):
     id: str
     task: str | None
     subject: str
+    assumption: str | None
+
+
+class Assumption(TypedDict):
+    task: str | None
+    question: str
+    assumption: str
 
 
 class TaskReport(TypedDict):
@@ -63,6 +71,8 @@ class Report(TypedDict):
     status: ev.RunStatus
     verified: bool | None
     stale: Stale | None
+    applied: bool
+    pr: str | None
     base: str | None
     branch: str | None
     tip: str | None
@@ -78,6 +88,7 @@ class Report(TypedDict):
     tests: dict[str, list[Any]]
     warnings: list[str]
     approvals: list[WaitingQuestion]
+    assumptions: list[Assumption]
     declined: list[str]
     usage: UsageReport
     started: float
@@ -93,6 +104,8 @@ def build_report(state: RunState) -> Report:
         status=state.status,
         verified=end.verified,
         stale=None,
+        applied=False,
+        pr=state.pull_request,
         base=start.base,
         branch=start.branch,
         tip=end.tip,
@@ -112,8 +125,14 @@ def build_report(state: RunState) -> Report:
         tests=_tests(state),
         warnings=state.warnings,
         approvals=[
-            WaitingQuestion(id=question.approval, task=question.task, subject=question.subject)
-            for question in state.open_questions
+            WaitingQuestion(
+                id=one.approval, task=one.task, subject=one.subject, assumption=one.assumption
+            )
+            for one in state.open_questions
+        ],
+        assumptions=[
+            Assumption(task=task, question=question, assumption=assumption)
+            for (task, question), assumption in state.assumptions.items()
         ],
         declined=state.declined,
         usage=_usage(state.usage),
@@ -142,6 +161,14 @@ def task_report(state: TaskState, now: float) -> TaskReport:
         usage=_usage(state.usage),
         seconds=None if seconds is None else round(seconds, 2),
     )
+
+
+def find_task(report: Report, name: str) -> TaskReport:
+    tasks = {task["id"]: task for task in report["tasks"]}
+    if name not in tasks:
+        cure = f"Its tasks: {listing(list(tasks)) or 'none'}."
+        raise InputError(f"Run {report['run']} has no task {name!r}.", cure, code="unknown_task")
+    return tasks[name]
 
 
 def base_and_branch(report: Report) -> tuple[str, str]:

@@ -1,12 +1,13 @@
 """The one reducer: a run's state, as its events describe it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import SETTLED, SUCCEEDED, Task, TaskStatus
+from agentflow.core.reopening import Reopening, Rewrite
 from agentflow.core.text import headline
 
 THINKING = "thinking"  # The action of a task that waits for its model.
@@ -34,6 +35,10 @@ class TaskState:
     reviewed: bool = False  # The supervisor has seen how it ended, and planned again.
     started: float | None = None  # On the run's clock, like `finished`.
     finished: float | None = None
+    on_branch: bool = False  # It stays set while merged work is corrected, and if that fails.
+    reopened: int = 0  # The `seq` of the event that last reopened it.
+    reopening: Reopening | None = None
+    unchanged: bool = False  # It was to be corrected, and its worker changed nothing.
 
     @property
     def settled(self) -> bool:
@@ -43,7 +48,7 @@ class TaskState:
     def blocks_others(self) -> bool:
         """Whether, once it has ended, the tasks that need it must be skipped."""
         forgiven = self.status == "failed" and self.task.on_error == "continue"
-        return self.status not in SUCCEEDED and not forgiven
+        return self.status not in SUCCEEDED and not (forgiven or self.on_branch)
 
     @property
     def outcome(self) -> Outcome:
@@ -70,9 +75,24 @@ class TaskState:
             case ev.TaskFinished():
                 self.status, self.code = event.status, event.code
                 self.summary, self.output = event.summary, event.output
-                self.commit, self.worktree = event.commit, event.worktree
+                self.unchanged = self.on_branch and event.status == "merged" and not event.commit
+                self.commit = event.commit or (self.commit if self.on_branch else None)
+                self.worktree = event.worktree
+                self.on_branch |= event.status == "merged"
                 if self.settled:
                     self.finished, self.queued = now, None
+            # If it is `queued`, the journal had missed its merge, which the scheduler now finds.
+            case ev.CommitReplayed() if not self.queued:
+                self.commit, self.on_branch = event.tip, True
+                if self.status == "pending":
+                    self.status, self.finished = "merged", self.finished or now
+
+    def reopen(self, reopening: Reopening, seq: int, now: float) -> None:
+        if self.started is not None and self.finished is not None:  # Its clock stood still.
+            self.started, self.finished = now - (self.finished - self.started), None
+        self.status, self.code, self.reviewed, self.unchanged = "pending", None, False, False
+        self.reopened, self.reopening, self.queued = seq, reopening, None
+        self.commit = reopening.merged_as or self.commit
 
 
 @dataclass
@@ -96,6 +116,10 @@ class RunState:
     changed_tests: dict[str, ChangedTest] = field(default_factory=dict)
     questions: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
+    assumptions: dict[tuple[str | None, str], str] = field(default_factory=dict)  # By question.
+    additions_read: int = 0  # As of the supervisor's last decision.
+    rewrite: Rewrite | None = None
+    pull_request: str | None = None
     updated: float = 0.0
     downtime: float = 0.0  # The seconds between each interruption and its resume.
 
@@ -118,7 +142,19 @@ class RunState:
 
     @property
     def declined(self) -> list[str]:
-        return [self.questions[name].subject for name, one in self.answers.items() if one.declined]
+        """What the user has refused, and has not since retried or dropped."""
+        subjects = []
+        for name, answer in self.answers.items():
+            question, task = self.questions[name], self.tasks.get(answer.task or "")
+            holds = not task or (answer.seq > task.reopened and task.status != "dropped")
+            if answer.declined and holds and question.assumption is None:
+                subjects.append(question.subject)
+        return subjects
+
+    @property
+    def additions(self) -> list[str]:
+        """What the user has added to the request."""
+        return [note.text for note in self.notes_posted if note.to == ev.SUPERVISOR]
 
     @property
     def seconds(self) -> float:
@@ -147,10 +183,12 @@ class RunState:
         return max(time - self.start.time - self.downtime, 0)
 
     def apply(self, event: ev.Event) -> None:
-        if isinstance(event, ev.RunResumed):
+        if isinstance(event, ev.RunResumed | ev.RunReopened | ev.PullRequestOpened):
             self.downtime += event.time - (self.updated or self.start.time)
         self.updated = event.time
         self._apply_to_run(event)
+        self._apply_to_questions(event)
+        self._apply_to_rewrite(event)
         self._apply_to_findings(event)
         if task := self.tasks.get(event.task or ""):
             task.apply(event, self.seconds)
@@ -169,6 +207,10 @@ class RunState:
             case ev.RunResumed():
                 self.interrupt()
                 self.status, self.end = "running", None
+            case ev.RunReopened():
+                self.interrupt()
+                self.status, self.end = "running", None
+                self._reopen(event)
             case ev.RunFinished():
                 self.interrupt()
                 self.status, self.end = event.status, event
@@ -178,18 +220,77 @@ class RunState:
                 self.setup = event
             case ev.PlanProposed():
                 self.proposal = event
+                self.additions_read = max(self.additions_read, event.additions_read)
             case ev.ReviewFinished():
-                self.review = event.answer
+                self.additions_read = max(self.additions_read, event.additions_read)
+                self.review = None if self.additions[self.additions_read :] else event.answer
             case ev.TasksAdded():
                 self._add_tasks(event)
             case ev.ModelReplied():
                 self.usage += event.usage
+            case ev.PullRequestOpened():
+                self.pull_request = event.address
+
+    def _apply_to_questions(self, event: ev.Event) -> None:
+        match event:
             case ev.NotePosted():
                 self.notes_posted.append(event)
+                self.review = None if event.to == ev.SUPERVISOR else self.review
             case ev.ApprovalAsked():
                 self.questions[event.approval] = event
             case ev.ApprovalAnswered() if event.approval in self.questions:
                 self.answers[event.approval] = event
+                if not event.withdrawn:
+                    self.assumptions.pop((event.task, self.questions[event.approval].subject), None)
+            case ev.AssumptionMade():
+                self.assumptions[event.task, event.question] = event.assumption
+
+    def _reopen(self, event: ev.RunReopened) -> None:
+        self.start = replace(self.start, base=event.base or self.start.base)
+        self.review = self.review if event.review is None else event.review
+        self.flagged_tests = {k: v for k, v in self.flagged_tests.items() if k == "flaky"}
+        for state in self.tasks.values():
+            state.reviewed = state.settled
+        for reopening in event.tasks:
+            if reopening.task in self.tasks:
+                self.tasks[reopening.task].reopen(reopening, event.seq, self.seconds)
+        for name in event.dropped.keys() & self.tasks.keys():
+            self._drop(self.tasks[name], event.dropped[name])
+        if event.rewrite:
+            self.rewrite = replace(event.rewrite, waiting=[*event.rewrite.waiting])
+            for name in {one.task or "" for one in self.rewrite.waiting} & self.tasks.keys():
+                state = self.tasks[name]
+                if state.status in ("merged", "skipped"):
+                    state.status, state.code = "pending", None
+                state.commit, state.on_branch = None, False
+
+    def _drop(self, state: TaskState, summary: str) -> None:
+        name = state.task.id
+        state.status, state.code, state.summary, state.output = "dropped", None, summary, None
+        state.commit, state.queued, state.on_branch, state.unchanged = None, None, False, False
+        state.finished = self.seconds if state.finished is None else state.finished
+        self.assumptions = {k: v for k, v in self.assumptions.items() if k[0] != name}
+        self.changed_tests = {k: v for k, v in self.changed_tests.items() if v.task != name}
+        self.flagged_files = {k: v for k, v in self.flagged_files.items() if v.task != name}
+
+    def _apply_to_rewrite(self, event: ev.Event) -> None:
+        if isinstance(event, ev.CommitsReplaced):
+            for name in event.commits.keys() & self.tasks.keys():
+                self.tasks[name].commit = event.commits[name]
+        if not (rewrite := self.rewrite):
+            return
+        match event:
+            case ev.CommitReplayed():
+                rewrite.tip, rewrite.waiting = event.tip, rewrite.waiting[1:]
+            case ev.ReplayRefused(reopening=reopening):
+                rewrite.repairing, rewrite.waiting = reopening.task, rewrite.waiting[1:]
+                if event.adopted:
+                    self.tasks[reopening.task] = TaskState(event.adopted, event.seq)
+                self.tasks[reopening.task].reopen(reopening, event.seq, self.seconds)
+            case ev.TaskFinished() if event.task == rewrite.repairing and event.status in SUCCEEDED:
+                rewrite.tip, rewrite.repairing = event.commit or rewrite.tip, None
+            case ev.RewriteFinished():
+                self.rewrite = None
 
     def _apply_to_findings(self, event: ev.Event) -> None:
         match event:
@@ -207,7 +308,9 @@ class RunState:
 
     def _add_tasks(self, event: ev.TasksAdded) -> None:
         self.origins[event.origin] = [task.id for task in event.tasks]
-        self.notes, self.review = event.notes or self.notes, None
+        self.notes = event.notes or self.notes
+        if event.origin.startswith(("plan-", "redo:")):
+            self.review = None
         if event.origin.startswith("plan-"):
             for state in self.tasks.values():
                 state.reviewed = state.settled
@@ -240,7 +343,8 @@ def _action(event: ev.Event) -> str | None:
         case ev.TaskSentBack():
             return f"repairing: {event.reason}"
         case ev.ApprovalAsked():
-            return f"waiting for approval: {headline(event.subject)}"
+            wanted = "approval" if event.assumption is None else "an answer"
+            return f"waiting for {wanted}: {headline(event.subject)}"
         case ev.ApprovalAnswered():
             return ""
         case ev.TaskFinished() | ev.CheckFinished() | ev.TasksAdded() | ev.RunFinished():

@@ -40,7 +40,7 @@ class ApplyCheck:
             reason = rejection.reason[:1].upper() + rejection.reason[1:]
             cause = f"The merged result is refused: it must be no worse than {here}. {reason}."
             evidence = clip(rejection.evidence.strip(), _EVIDENCE_CHARS)
-            mend = f"To mend it yourself, start with `git merge {self._tip()}`."
+            mend = f"`agentflow rebase {self.state.start.run}` has the workers mend it."
             cause, cure = f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {mend} {anyway}"
             raise AgentflowError(cause, cure, code="merge_check_failed")
 
@@ -53,9 +53,6 @@ class ApplyCheck:
 
     def _same_tree(self, recorded: str, commit: str) -> bool:
         return self.repo.rev_parse(f"{recorded}^{{tree}}") == self.repo.tree(commit)
-
-    def _tip(self) -> str:
-        return self.repo.require_tip(self.state.start.branch or "")[:12]
 
     def _check(self, ours: str, merged: str) -> Rejection | None:
         config = self.load_config()

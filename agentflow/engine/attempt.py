@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
+from agentflow.agents.registry import reads_notices
 from agentflow.core import events as ev
 from agentflow.core.agent import RunInfo
 from agentflow.core.checkpoints import CheckpointRecord, Position, RejectionRecord
@@ -16,14 +17,16 @@ from agentflow.core.state import TaskState
 from agentflow.core.task_groups import in_background
 from agentflow.core.text import clip, headline, listing
 from agentflow.engine import plan_expansion
+from agentflow.engine.commit_messages import commit_message
 from agentflow.engine.context import RunContext
 from agentflow.engine.early_start import may_build_on_candidates
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
+from agentflow.engine.questions import said_to_supervisor
 from agentflow.engine.slots import Slot
 from agentflow.engine.stacking import Submission
 from agentflow.planner.plan_parser import parse_new_tasks
-from agentflow.store.checkpoints import CheckpointFile
+from agentflow.store.checkpoints import CheckpointFile, record_reopening
 
 _LESSON_CHARS = 600
 
@@ -54,13 +57,15 @@ class Attempt:
         self._key = key
         self._alone = alone  # Whether it is its task's only attempt.
         self._role = task.agent or context.settings.agent or ""
-        self._branch = None if task.in_place else f"{context.state.start.branch}-{key}"
+        self._branch = None if task.in_place else context.state.start.task_branch(key)
         self._notes_read = 0
         self._slot = Slot(context.slots)
         self._start: str | None = None  # The candidate that it starts on.
         self._base: str | None = None  # What its worktree is on, if it started on a candidate.
         self._early_needs: dict[str, Outcome] = {}  # Of the needs that had not merged at its start.
         self._checkpoint = CheckpointFile(context.journal.run.folder, key, context.config.secrets)
+        self._reopening = context.state.tasks[task.id].reopening
+        record_reopening(self._checkpoint, context.state.tasks[task.id])
 
     async def run(self) -> Self:
         """Raise TaskFailed if the agent gives up, or runs out of repairs."""
@@ -106,19 +111,32 @@ class Attempt:
                 await self._slot.take()
                 await self._run_executor()
             task, result = self._task, self.result
-            if not (self._queue and result.commit):
+            if not (self._queue and (commit := result.commit)):
                 return None
             # An answer that rests on a candidate waits for that to merge, as a change would.
             if not result.changed and self._queue.candidates.has_merged(result.base):
                 return None
             if result.changed:
-                self.emit(ev.TaskQueued(task=task.id, commit=result.commit, outcome=result.outcome))
+                if isinstance(message := await self._message(self._queue, result), Rejection):
+                    await self._reject(message)
+                    continue
+                result = replace(result, outcome=replace(result.outcome, commit_message=message))
+                self.emit(ev.TaskQueued(task=task.id, commit=commit, outcome=result.outcome))
             submission = self._queue.candidates.submit(task, self._with_earlier_suspects(result))
             async with in_background(self._make_way(self._queue, submission)):
                 merged = await submission.merged
             if not isinstance(merged, Rejection):
                 return merged if result.changed else None
             await self._reject(merged)
+
+    async def _message(self, queue: MergeQueue, result: TaskResult) -> str | Rejection:
+        written = result.outcome.commit_message
+        if not written and self._reopening and self._reopening.message:
+            return self._reopening.message
+        settings = self._context.settings
+        message = commit_message(self._task, written, pushed=bool(settings.remote))
+        can_reword = reads_notices(settings, self._role)
+        return await queue.gate.message_hook.judge(self._task.id, result, message, can_reword)
 
     async def _make_way(self, queue: MergeQueue, submission: Submission) -> None:
         """While slow checks run, the next worker can start on this one's candidate."""
@@ -196,7 +214,7 @@ class Attempt:
             f'Work on "{headline(self._task.goal)}" was sent back, as {rejection.reason}: '
             + clip(rejection.evidence, _LESSON_CHARS)
             for rejection in self._rejections()
-            if rejection.evidence
+            if rejection.evidence and not rejection.reopened
         ]
 
     async def release(self, *, keep: bool) -> None:
@@ -209,8 +227,17 @@ class Attempt:
     def emit(self, event: ev.Event) -> None:
         self._context.emit(event)
 
-    async def ask_user(self, subject: str) -> Answer:
-        return await self._context.questions.ask(self._task.id, subject)
+    async def ask_user(self, subject: str, assumption: str | None = None) -> Answer:
+        questions, task = self._context.questions, self._task.id
+        if assumption is not None and not questions.wait_for_words:
+            return await questions.ask_in_words(task, subject, assumption)
+        self._slot.give_back()
+        if assumption is None:
+            answer = await questions.ask(task, subject)
+        else:
+            answer = await questions.ask_in_words(task, subject, assumption)
+        await self._slot.take()
+        return answer
 
     async def sync(self, request: SyncRequest) -> SyncResponse:
         await self._context.setup_settled.wait()
@@ -242,6 +269,9 @@ class Attempt:
         return RunInfo(
             run=state.start.run,
             goal=spec.goal,
+            earlier_goals=spec.earlier_goals,
+            user_said=said_to_supervisor(state),
+            commit_subjects=self._queue.gate.commit_subjects if self._queue else (),
             plan=self._notifier.plan_outline(),
             notes=state.notes,
             folder=spec.subfolder,

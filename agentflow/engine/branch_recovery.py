@@ -5,12 +5,15 @@ from agentflow.core.plan import Task
 from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
+from agentflow.git.commits import merged_tasks
 from agentflow.git.repository import Repository
 from agentflow.git.trees import merge_trees
 
 
 async def open_branch(context: RunContext, repo: Repository, branch: str, base: str) -> str:
     """Return its tip. A deleted branch comes back at its last merge, if git still has that."""
+    if (rewrite := context.state.rewrite) and not rewrite.repairing:
+        return await in_thread(_rewind, repo, branch, rewrite.tip, context.state.start.run)
     start = base
     if (merged := _merged(context)) and not await in_thread(repo.tip, branch):
         last = await in_thread(_newest, repo, list(merged.values()))
@@ -26,11 +29,19 @@ async def lost_tasks(context: RunContext, repo: Repository, tip: str) -> list[Ta
         return []
     start = context.state.start
     assert start.branch and start.base
-    on_branch = await in_thread(repo.merged_tasks, start.branch, start.base, start.run)
+    on_branch = await in_thread(merged_tasks, repo, start.branch, start.base, start.run)
     missing = {name: commit for name, commit in merged.items() if name not in on_branch}
     if lost := await in_thread(_not_in, repo, tip, missing):
         context.warn(f"The run's branch has lost the work of {listing(lost)}, so it is done again.")
     return [context.state.tasks[name].task for name in lost]
+
+
+def _rewind(repo: Repository, branch: str, tip: str, run: str) -> str:
+    """During a drop or a rebase the journal says where the branch is. Nothing on it is lost."""
+    if (old := repo.ensure_branch(branch, tip)) != tip:
+        repo.save_commit(run, old)
+        repo.update_branch(branch, tip, old)
+    return tip
 
 
 def _merged(context: RunContext) -> dict[str, str]:

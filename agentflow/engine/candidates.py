@@ -7,11 +7,10 @@ from agentflow.core import events as ev
 from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
-from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.engine.reservations import Reservation
-from agentflow.engine.stacking import Candidate, Stacker, Submission
+from agentflow.engine.stacking import Candidate, Replayed, Stacker, Submission, conflict_in
 from agentflow.git.repository import Repository
 
 
@@ -43,11 +42,13 @@ class Candidates:
         self.tip, self.stack = tip, []
         self._history.add(tip)
 
-    def submit(self, task: Task, result: TaskResult) -> Submission:
+    def submit(
+        self, task: Task, result: TaskResult, replayed: Replayed | None = None
+    ) -> Submission:
         """After a conflict its lines are reserved for it, until it merges or is released."""
-        submission = Submission(task, result)
+        submission = Submission(task, result, replayed)
         self._waiting.append(submission)
-        if not self._can_follow(task):
+        if not self._can_follow(submission):
             submission.placed.set()
         self.notify()
         return submission
@@ -131,12 +132,17 @@ class Candidates:
         if isinstance(event, ev.TaskFinished):  # A need may end with nothing to merge.
             self.notify()
 
-    def _can_follow(self, task: Task) -> bool:
-        return not task.needs or self.has_needs_of(task)
+    def _can_follow(self, one: Submission) -> bool:
+        if not one.replayed:
+            return not one.task.needs or self.has_needs_of(one.task)
+        if not (before := one.replayed.after):
+            return True
+        is_stacked = bool(self.stack) and self.stack[-1].submission is before
+        return is_stacked or self._merged.get(before.task.id) is before
 
     def _next_batch(self) -> list[Submission]:
         self._waiting = [one for one in self._waiting if not one.merged.done()]
-        return [one for one in self._waiting if self._can_follow(one.task)]
+        return [one for one in self._waiting if self._can_follow(one)]
 
     async def _stack(self, batch: list[Submission]) -> None:
         taken, settings = set(batch), self._context.settings
@@ -144,7 +150,6 @@ class Candidates:
         stacker = Stacker(
             repo=self._repo,
             run=self._context.state.start.run,
-            pushed=bool(settings.remote),
             has_setup=settings.setup is not False,
             tip=self.tip,
             history=self._history,
@@ -155,10 +160,8 @@ class Candidates:
         await in_thread(stacker.add, batch)
         self.stack = stacker.stack
         for submission, lines in stacker.conflicts.items():
-            reason = f"it conflicts with merged work in {listing(list(lines.conflicts))}"
-            rejection = Rejection(reason, code="conflict", keeps_additions=True)
-            self._refuse(submission, rejection, lines)
-        for submission, rejection in stacker.outdated.items():
+            self._refuse(submission, conflict_in(lines.conflicts), lines)
+        for submission, rejection in stacker.refused.items():
             submission.settle(rejection)
         # What blocked them may have ended meanwhile, and then nothing would wake them.
         holders = {*stacker.reservations, *(one.task.id for one in stacker.conflicts)}

@@ -28,11 +28,12 @@ from agentflow.store.spec import RunSpec
 
 @dataclass(frozen=True)
 class Extensions:
-    """What a Python caller adds. It is code, so a run does not store it."""
+    """What the calling process adds. A run does not store it."""
 
     tools: Sequence[Tool] = ()
     middleware: Sequence[Middleware] = ()
     models: type[ModelRegistry] = ModelRegistry
+    attended: bool = False  # Somebody watches, and can answer an agent's question.
 
 
 class RunContext:
@@ -44,6 +45,7 @@ class RunContext:
     def __init__(self, config: Config, spec: RunSpec, extensions: Extensions, spent: Usage) -> None:
         self.config, self.settings, self.spec = config, config.settings, spec
         self.middleware = extensions.middleware
+        self._asks = extensions.attended if self.settings.ask is None else self.settings.ask
         self.first_events: list[ev.Event] = []  # They wait here until the work begins.
         self._emit: ev.Emit = self.first_events.append
         self.slots = Slots(self.settings.count)
@@ -64,7 +66,8 @@ class RunContext:
         """Take over the stored run, whose lock is held until the work ends."""
         self.journal = Journal(stored, self.config.secrets)
         self.state = self.journal.state
-        self.questions = Questions(self.journal, self.settings.approval_timeout)
+        timeout = self.settings.approval_timeout
+        self.questions = Questions(self.journal, timeout, wait_for_words=self._asks)
         self.lock = lock.pop_all()
 
     def open(self) -> None:

@@ -4,7 +4,8 @@ from contextlib import suppress
 from secrets import token_hex
 
 from agentflow.checks.detect import find_check
-from agentflow.core.events import Emit, ignore
+from agentflow.core.commands import Answer
+from agentflow.core.events import Emit, Remark, ignore
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import Extensions
 from agentflow.engine.start import base_commit
@@ -22,6 +23,11 @@ async def plan_only(config: Config, spec: RunSpec, extensions: Extensions, emit:
     commit = base_commit(repo, config, ignore)
     if check is None and (found := await in_thread(find_check, repo, commit, spec.subfolder)):
         check = found.command
+
+    async def assume(question: str, assumption: str) -> Answer:
+        emit(Remark(text=f"The supervisor asks: {question} It assumes: {assumption}"))
+        return Answer(granted=True)
+
     planner = Planner(
         config=config,
         spec=spec,
@@ -32,6 +38,7 @@ async def plan_only(config: Config, spec: RunSpec, extensions: Extensions, emit:
         memories=Memories(config, emit),
         middleware=extensions.middleware,
         emit=emit,
+        ask=assume,
     )
     planner.memories.prepare()
     try:

@@ -19,6 +19,8 @@ from agentflow.core.threads import in_thread
 from agentflow.engine.baseline import Baseline, may_find_setup
 from agentflow.engine.context import RunContext
 from agentflow.engine.hook_check import HookCheck
+from agentflow.engine.message_hook import MessageHook
+from agentflow.git.commits import latest_subjects
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
 
@@ -41,15 +43,19 @@ class Gate:
         self.checks = ProjectChecks(self.runner, base, context.spec.subfolder, enabled=enabled)
         self.chosen: CheckCommand | None = None  # The checks of the base, as one command.
         self.ready = asyncio.Event()  # The baseline has run, so the checks are settled.
+        self.message_hook = MessageHook(context, repo)
+        self.commit_subjects: tuple[str, ...] = ()  # The style that workers' messages follow.
         self._hook = HookCheck(context, repo)
         self._suspects: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
 
     async def open(self) -> None:
         """Choose the checks, as far as that can be done before any work."""
         given, stored = self._context.settings.check, self._context.state.check
+        self.commit_subjects = await in_thread(latest_subjects, self._repo, self.base)
         if given is False:
             return
         await self._hook.open(self.base)
+        await self.message_hook.open(self.base)
         if decided := self._context.state.setup or await self._recall_setup():
             self.checks.adopt(decided)
         if given:

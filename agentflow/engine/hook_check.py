@@ -25,7 +25,7 @@ from agentflow.prompts import render
 _MAX_RUNS = 3  # One formatter's change may give another something to change.
 _DIFF_CHARS = 4_000
 _REFUSED = "the repository's pre-commit hook refuses it"
-_MISSING = re.compile(
+MISSING = re.compile(
     r": not found|(command|executable)( \S+)? not found|ENOENT|no such file|no module named"
     r"|can(no|')t find (module|package|\S+ in PATH)|could not determine executable"
     r"|\bE[A-Z_]*(CACHED|AGAIN)\b|missing packages",
@@ -48,10 +48,7 @@ class HookCheck:
         self._warned = False
 
     async def open(self, base: str) -> None:
-        with os_errors_halt_run():
-            if hook := await in_thread(find_hook, self._repo):
-                commit = await in_thread(own_commit, self._repo, base)
-                self._files = await in_thread(HookFiles, self._repo, hook, commit)
+        self._files = await load_hook(self._repo, "pre-commit", base)
 
     async def judge(self, tip: str, candidate: str, tasks: tuple[str, ...]) -> str | Rejection:
         """The commit that may merge, which has the hook's own changes, or why none may."""
@@ -99,7 +96,7 @@ class HookCheck:
     async def _new_faults(self, tip: str, result: CheckResult) -> str:
         """What the change is to blame for. It is empty if the hook fails just so without it."""
         old = await self._run_unchanged(tip, tip)
-        if old.passed and (missing := set(filter(_MISSING.search, _faults(result)))):
+        if old.passed and (missing := set(filter(MISSING.search, _faults(result)))):
             # A program that is missing here is only started if some file is staged.
             whole = await self._run_unchanged(await in_thread(self._repo.empty_root), tip)
             old = whole if missing & _faults(whole).keys() else old
@@ -125,18 +122,38 @@ class HookCheck:
         return self._unchanged[parent, tip]
 
     async def _run(self, parent: str, files: str, tasks: tuple[str, ...]) -> CheckResult:
-        """Run the hook with the difference from `parent` to `files`, a commit or tree, staged."""
-        context, repo, branch = self._context, self._repo, self._context.state.start.branch
-        assert self._files and branch
-        commit = await in_thread(lambda: repo.commit_tree(repo.tree(files), [parent], "Staged"))
-        request = CheckRequest(commit, self._files.program, setup=context.state.found_setup)
-        start = ev.CheckStarted(kind="hook", command="pre-commit hook", tasks=tasks)
-        context.emit(start)
-        hook = HookRequest(branch, self._files.archive)
-        result = await context.executor.check(replace(request, hook=hook))
-        shown = clip(result.output, MAX_OUTPUT_CHARS)
-        context.emit(finish_event(start, result.passed, shown, result.seconds))
-        return result
+        assert self._files
+        return await run_hook(self._context, self._files, parent, files, tasks)
+
+
+async def load_hook(repo: Repository, name: str, base: str) -> HookFiles | None:
+    with os_errors_halt_run():
+        if not (hook := await in_thread(find_hook, repo, name)):
+            return None
+        return await in_thread(HookFiles, repo, hook, await in_thread(own_commit, repo, base))
+
+
+async def run_hook(
+    context: RunContext,
+    hook: HookFiles,
+    parent: str,
+    files: str,
+    tasks: tuple[str, ...],
+    message: str | None = None,
+) -> CheckResult:
+    """Run it with the difference from `parent` to `files`, a commit or a tree, staged."""
+    repo, branch = context.repo, context.state.start.branch
+    assert repo and branch
+    commit = await in_thread(lambda: repo.commit_tree(repo.tree(files), [parent], "Staged"))
+    name = "pre-commit" if message is None else "commit-msg"
+    start = ev.CheckStarted(kind="hook", command=f"{name} hook", tasks=tasks)
+    context.emit(start)
+    request = CheckRequest(commit, hook.program, setup=context.state.found_setup)
+    request = replace(request, hook=HookRequest(branch, hook.archive, message))
+    result = await context.executor.check(request)
+    shown = clip(result.output, MAX_OUTPUT_CHARS)
+    context.emit(finish_event(start, result.passed, shown, result.seconds))
+    return result
 
 
 def _faults(result: CheckResult) -> Counter[str]:

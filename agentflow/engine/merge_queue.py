@@ -16,6 +16,7 @@ from agentflow.engine.lock_update import update_lock_files
 from agentflow.engine.notifier import MergedCommit, Notifier
 from agentflow.engine.reservations import Reservation
 from agentflow.engine.stacking import Candidate
+from agentflow.git.commits import merged_tasks
 from agentflow.git.repository import Repository
 from agentflow.git.trees import MARKED
 
@@ -66,7 +67,13 @@ class MergeQueue:
         """Each task on the branch, with its commit. After a crash the journal may lack some."""
         tip = await in_thread(self.repo.ensure_branch, self._branch, self.gate.base)
         self.candidates.restart_at(tip)
-        return await in_thread(self.repo.merged_tasks, self._branch, self.gate.base, self._run)
+        return await in_thread(merged_tasks, self.repo, self._branch, self.gate.base, self._run)
+
+    async def replace_tip(self, commit: str) -> None:
+        """It must hold the very files that the tip does, and so needs no check."""
+        assert self.repo.tree(commit) == self.repo.tree(self.tip)
+        await in_thread(self.repo.update_branch, self._branch, commit, self.tip)
+        self.candidates.restart_at(commit)
 
     async def _announce_overlap(self) -> None:
         await self.gate.runner.slow.wait()

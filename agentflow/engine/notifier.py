@@ -62,7 +62,8 @@ class Notifier:
     def plan_outline(self) -> str:
         """It is made once for each version of the plan, which may have thousands of tasks."""
         if self._outline is None:
-            tasks, lines = self._context.state.plan.values(), []
+            states, lines = self._context.state.tasks.values(), []
+            tasks = [one.task for one in states if one.status != "dropped"]
             room = min(max(_OUTLINE_CHARS // len(tasks) // 2, 72), 300)
             for task in tasks:
                 goal = " / ".join(filter(None, known_goal(self._context, task).splitlines()))
@@ -123,7 +124,7 @@ class Notifier:
         return [note.text for note in self._notes[notes_read:] if note.to == task]
 
     def _on_event(self, event: ev.Event) -> None:
-        if isinstance(event, ev.TasksAdded):
+        if isinstance(event, ev.TasksAdded | ev.ReplayRefused):
             self._outline = None
         elif isinstance(event, ev.TaskFinished):
             self._add_recorded_merge(str(event.task), event.commit)

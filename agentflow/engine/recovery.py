@@ -1,4 +1,4 @@
-"""Resumes a stored run, whose files may be damaged and whose repository may have moved."""
+"""Resumes or reopens a stored run. Its files may be damaged, and its repository may have moved."""
 
 import json
 import re
@@ -7,11 +7,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from agentflow.core.commands import ReopenCommand
 from agentflow.core.errors import InputError
 from agentflow.core.events import Event, ModelStarted, Remark, RunResumed, TasksAdded, ToolStarted
 from agentflow.core.state import RunState
 from agentflow.engine.context import Extensions, RunContext
 from agentflow.engine.gate import BY_OPTION
+from agentflow.engine.reopen import Reopener
 from agentflow.settings.config import Config
 from agentflow.settings.document import Where
 from agentflow.settings.paths import Paths
@@ -28,20 +30,28 @@ _START_AGAIN = "`agentflow apply` takes what has merged. For the rest, start a n
 
 
 def resume_run(
-    run: StoredRun, paths: Paths, load_config: LoadConfig, extensions: Extensions
+    run: StoredRun,
+    paths: Paths,
+    load_config: LoadConfig,
+    extensions: Extensions,
+    command: ReopenCommand | None = None,
 ) -> RunContext | None:
-    """None if the run has ended."""
+    """None if there is nothing to do: the run has ended, and no `command` reopens it."""
     with ExitStack() as lock:
         lock.enter_context(run.lock())
         report = run.recorded_report()
-        if report["status"] in ("succeeded", "failed"):
+        if report["status"] in ("succeeded", "failed") and not command:
             return None
         state = run.state()
         spec, whole = load_spec(run, paths)
         config = stored_config(spec, load_config, whole=whole)
         _require_resumable(run, state, spec, config.settings, whole=whole)
         context = RunContext(config, spec.with_settings(config), extensions, state.usage)
-        context.first_events[:0] = [RunResumed(), *_repair(run, report["warnings"], whole=whole)]
+        reopened = Reopener(context, run, state).event_for(command) if command else None
+        if command and not reopened:
+            return None
+        repairs = _repair(run, report["warnings"], whole=whole)
+        context.first_events[:0] = [*filter(None, [reopened]), RunResumed(), *repairs]
         context.spec.save(run, config.secrets)
         context.attach(run, lock)
         return context

@@ -1,11 +1,12 @@
 """Takes a run, new or resumed, to its end, and records that end whatever it is."""
 
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, LimitReached, RunHalted, TaskFailed
-from agentflow.core.plan import Task, outline
+from agentflow.core.plan import describe_plan
 from agentflow.core.task_groups import in_background
 from agentflow.core.text import headline
 from agentflow.core.threads import in_thread
@@ -13,9 +14,12 @@ from agentflow.engine import summaries
 from agentflow.engine.branch_recovery import lost_tasks
 from agentflow.engine.context import RunContext
 from agentflow.engine.control import handle_commands
+from agentflow.engine.finish_branch import finish_branch
 from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.engine.merge_queue import MergeQueue
 from agentflow.engine.notifier import Notifier
+from agentflow.engine.questions import said_to_supervisor
+from agentflow.engine.replay import Replayer
 from agentflow.engine.scheduler import Scheduler
 from agentflow.engine.task_runner import TaskRunner
 from agentflow.engine.verdict import Verdict, reach_verdict
@@ -58,42 +62,73 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
     scheduler = Scheduler(context, TaskRunner(context, queue, notifier), queue)
     try:
         async with in_background(queue.gate.baseline(queue.tip) if queue else None):
-            if queue and (lost := await lost_tasks(context, queue.repo, queue.tip)):
-                context.add_tasks(lost, f"redo:{len(context.state.origins)}")
-                await scheduler.run()
-            if queue and context.supervisor_model:
-                answer = await _run_supervisor(context, scheduler, queue)
-            else:
-                answer = await _run_flow(context, scheduler)
-            end = _record_verdict(context, await reach_verdict(context, queue))
+            if not queue or await _restore_branch(context, scheduler, queue):
+                await _run_plans(context, scheduler, queue)
+            verdict = await reach_verdict(context, queue)
+            while _has_unread_additions(context):  # The last checks may have taken minutes.
+                await _run_plans(context, scheduler, queue)
+                verdict = await reach_verdict(context, queue)
+            review = None if context.state.rewrite else context.state.review
+            answer = review or summaries.plain_answer(context.state)
+            end = _record_verdict(context, verdict)
     except TaskFailed as failure:
         end = ev.RunFinished(status="failed", reason=str(failure), code=failure.code)
         answer = str(failure.output or "")
         if failure.code == "setup_failed":
             context.questions.withdraw()
             scheduler.skip_rest("Cancelled, because the tests cannot run.", failure.code)
+    if queue:
+        await finish_branch(context, queue)
+    for text in context.state.additions[context.state.additions_read :]:
+        context.warn(f"No supervisor has read this: {headline(text)}")
     if declined := [f"- {headline(subject, 200)}" for subject in context.state.declined]:
         answer = "\n".join([answer, "\nDeclined, and so not done:", *declined])
     return replace(end, answer=answer.strip(), tip=queue.tip if queue else None)
 
 
-async def _run_flow(context: RunContext, scheduler: Scheduler) -> str:
+async def _restore_branch(context: RunContext, scheduler: Scheduler, queue: MergeQueue) -> bool:
+    """Give the branch all the work that has merged before. Return whether that succeeded."""
+    if rewrite := context.state.rewrite:
+        return await Replayer(context, queue, scheduler, rewrite).run()
+    if lost := await lost_tasks(context, queue.repo, queue.tip):
+        context.add_tasks(lost, f"redo:{len(context.state.origins)}")
+        await scheduler.run()
+    return True
+
+
+async def _run_plans(context: RunContext, scheduler: Scheduler, queue: MergeQueue | None) -> None:
+    if context.state.review is not None:  # The user has reopened the run, and no plan is due.
+        await scheduler.run()
+    elif queue and context.supervisor_model:
+        await _run_supervisor(context, scheduler, queue)
+    else:
+        await _run_flow(context, scheduler)
+
+
+def _has_unread_additions(context: RunContext) -> bool:
+    state = context.state
+    is_unread = len(state.additions) > state.additions_read
+    return is_unread and bool(context.supervisor_model) and not state.rewrite
+
+
+async def _run_flow(context: RunContext, scheduler: Scheduler) -> None:
     """A person wrote the plan, so no model plans or reviews."""
-    tasks = list(context.spec.tasks)
-    if words := await _ask_about_plan(context, tasks, "flow"):
+    tasks, notes = list(context.spec.tasks), context.spec.notes
+    if words := await _ask_about_plan(context, describe_plan(tasks, None, notes), "flow"):
         cause = f"A flow has no supervisor to revise it. The user says: {words}"
         raise TaskFailed(cause, "Edit its file, and run it again.", code="declined")
-    context.add_tasks(tasks, "flow")
+    context.add_tasks(tasks, "flow", notes=notes)
     await scheduler.run()
-    return summaries.plain_answer(context.state)
 
 
-async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: MergeQueue) -> str:
+async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: MergeQueue) -> None:
     state, gate, model = context.state, queue.gate, context.supervisor_model
     assert model
 
     async def run_plan(plan: ev.PlanProposed) -> str | None:
-        if words := await _ask_about_plan(context, plan.tasks, plan.origin):
+        check = gate.chosen.command if gate.chosen else plan.check
+        described = describe_plan(plan.tasks, check, plan.notes)
+        if words := await _ask_about_plan(context, described, plan.origin):
             return words
         if plan.check:
             gate.choose(plan.check, BY_SUPERVISOR)
@@ -126,19 +161,21 @@ async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: Merg
         memories=context.memories,
         middleware=context.middleware,
         emit=context.emit,
+        ask=partial(context.questions.ask_in_words, None),
+        user_said=said_to_supervisor(state),
+        additions=lambda: state.additions,
+        additions_read=state.additions_read,
     )
     await planner.connect(model, context.models)
-    supervisor = Supervisor(planner, context.journal, run_plan, describe_outcomes)
-    return await supervisor.run() or summaries.plain_answer(state)
+    await Supervisor(planner, context.journal, run_plan, describe_outcomes).run()
 
 
-async def _ask_about_plan(context: RunContext, tasks: list[Task], origin: str) -> str:
+async def _ask_about_plan(context: RunContext, plan: str, origin: str) -> str:
     """The user's words, if they answer in words. Raise TaskFailed if they say no."""
     await context.setup_settled.wait()
     if not context.settings.review_plan or origin in context.state.origins:
         return ""
-    subject = f"Run this plan:\n{outline(tasks)}"
-    answer = await context.questions.ask(None, subject, origin)
+    answer = await context.questions.ask_about_plan(f"Run this plan:\n{plan}", origin)
     if not (answer.granted or answer.text):
         raise TaskFailed("The plan was not approved.", code="declined")
     return answer.text

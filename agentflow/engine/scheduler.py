@@ -23,6 +23,10 @@ def ready_tasks(
     Those that are running are among them.
     """
     unfinished = {name: one for name, one in state.tasks.items() if one.status not in SETTLED}
+    if state.rewrite:  # All else waits until the branch has its commits back.
+        repair = unfinished.get(state.rewrite.repairing or "")
+        of_repair = (one for one in unfinished.values() if state.whole_of(one.task) is repair)
+        return [repair, *of_repair] if repair else []
     ready, parts = [], defaultdict[str, int](int)
     for one in unfinished.values():
         if one.task.parent and (whole := state.whole_of(one.task)):
@@ -72,10 +76,12 @@ class Scheduler:
         await self._finish_merged()
         self.skip_rest(f"Cancelled, because {failed} failed.", "fail_fast")
 
-    def skip_rest(self, reason: str, code: str) -> None:
+    def skip_rest(self, reason: str | None, code: str) -> None:
+        """With no `reason`, each keeps the summary that it has."""
         for state in self._state.tasks.values():
             if not state.settled:
-                self._runner.finish(state, "skipped", Outcome(reason), code=code)
+                outcome = Outcome(reason) if reason else state.outcome
+                self._runner.finish(state, "skipped", outcome, code=code)
 
     def _on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TasksAdded | ev.TaskFinished):
@@ -92,7 +98,9 @@ class Scheduler:
 
     def _fatal_failure(self) -> str | None:
         """With `fail_fast`, a task whose failure ends the others."""
-        for name, state in self._state.tasks.items() if self._context.settings.fail_fast else ():
+        if self._state.rewrite or not self._context.settings.fail_fast:
+            return None
+        for name, state in self._state.tasks.items():
             if state.status == "failed" and state.blocks_others and not state.reviewed:
                 return name
         return None
@@ -102,5 +110,6 @@ class Scheduler:
         queued = [(state, state.queued) for state in self._state.tasks.values() if state.queued]
         merged = await self._queue.merged_tasks() if self._queue and queued else {}
         for state, entry in queued:
-            if commit := merged.get(state.task.id):
+            # A task that is being corrected has an older commit there.
+            if (commit := merged.get(state.task.id)) and commit != state.commit:
                 self._runner.succeed(state, entry.outcome, commit)

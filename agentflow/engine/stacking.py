@@ -1,31 +1,50 @@
 """Makes one commit for each waiting task, each on top of the one before. No branch moves."""
 
 import asyncio
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import Task
-from agentflow.core.text import clip, headline, listing
+from agentflow.core.text import clip, listing
 from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
 from agentflow.git.bulk_merge import Squash, squash_disjoint
+from agentflow.git.commits import Commit, cherry_pick
 from agentflow.git.lock_files import locks_with_changed_manifest
 from agentflow.git.repository import Merge, Repository, task_message
 from agentflow.prompts import render
 
-_BODY_CHARS = 4_000
 _DIFF_CHARS = 8_000
 _BULK = 4  # Fewer take no more git processes one at a time.
+
+
+def conflict_in(paths: Iterable[str]) -> Rejection:
+    reason = f"it conflicts with merged work in {listing(list(paths))}"
+    return Rejection(reason, code="conflict", keeps_additions=True)
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """A commit that had merged before a drop or a rebase. It keeps its message and its place."""
+
+    commit: Commit
+    after: "Submission | None"
+    adjacent: bool  # As for `cherry_pick`.
 
 
 @dataclass(eq=False)
 class Submission:
     task: Task
     result: TaskResult
+    replayed: Replayed | None = None
     merged: asyncio.Future[str | Rejection] = field(default_factory=asyncio.Future)
     placed: asyncio.Event = field(default_factory=asyncio.Event)  # It is stacked, or cannot be yet.
+
+    @property
+    def message(self) -> str:
+        return self.result.outcome.commit_message
 
     def settle(self, merged: str | Rejection) -> None:
         if not self.merged.done():
@@ -52,7 +71,6 @@ class Stacker:
 
     repo: Repository
     run: str
-    pushed: bool  # Others may read the remote, so goals and summaries stay out of it.
     has_setup: bool
     tip: str
     history: Container[str]  # Commits that are known to be on the run's branch.
@@ -60,7 +78,7 @@ class Stacker:
     work_of: Callable[[str], TaskResult | None]  # A task's result, if it is merged or stacked.
     stack: list[Candidate]  # It begins with the candidates that there are already.
     conflicts: dict[Submission, Reservation] = field(default_factory=dict)
-    outdated: dict[Submission, Rejection] = field(default_factory=dict)
+    refused: dict[Submission, Rejection] = field(default_factory=dict)
     blocked: list[Submission] = field(default_factory=list)  # They want reserved lines.
     later: list[Submission] = field(default_factory=list)  # They wait for a candidate's verdict.
 
@@ -75,8 +93,9 @@ class Stacker:
         if len(batch) < _BULK or self.reservations or (self.stack and self.stack[0].stale_locks):
             return ()
         squashes = {
-            one: Squash(base, commit, task_message(self._message(one), self.run, one.task.id))
+            one: Squash(base, commit, task_message(one.message, self.run, one.task.id))
             for one in batch
+            if not one.replayed
             if (base := one.result.base) and base in self.history and (commit := one.result.commit)
         }
         merges = squash_disjoint(self.repo, self._top, squashes)
@@ -95,11 +114,13 @@ class Stacker:
         # A candidate whose lock files are made again gets a new commit, so none builds on it.
         if self.stack and (locks or self.stack[0].stale_locks):
             return self.later.append(one)
+        if one.replayed:
+            return self._add_replayed(one, one.replayed, locks)
         is_known = result.base in self.history or any(c.commit == result.base for c in self.stack)
         merge = self.repo.squash_merge(
             top,
             result.commit,
-            message=self._message(one),
+            message=one.message,
             run=self.run,
             task=task,
             locks=locks,
@@ -108,7 +129,7 @@ class Stacker:
         if not is_known and (rejection := self._outdated(top, one, merge)):
             if self.stack and (self._awaits_a_need(one) or not one.task.needs):
                 return self.later.append(one)  # What it built on may yet merge.
-            self.outdated[one] = rejection
+            self.refused[one] = rejection
             return None
         if not merge.commit and self._may_blame_a_candidate(one, merge):
             return self.later.append(one)
@@ -119,6 +140,16 @@ class Stacker:
             return self.stack.append(Candidate(one, commit, merge, locks if commit != top else []))
         self.conflicts[one] = Reservation(commit, frozenset(result.changed), merge.conflicts)
         return None
+
+    def _add_replayed(self, one: Submission, replayed: Replayed, locks: list[str]) -> None:
+        top = self._top
+        merge = cherry_pick(
+            self.repo, replayed.commit, top, adjacent=replayed.adjacent, locks=locks
+        )
+        if merge.commit:
+            self.stack.append(Candidate(one, merge.commit, merge, locks * (merge.commit != top)))
+        else:
+            self.refused[one] = conflict_in(merge.conflicts)
 
     def _awaits_a_need(self, one: Submission) -> bool:
         return any(candidate.submission.task.id in one.task.needs for candidate in self.stack)
@@ -158,10 +189,3 @@ class Stacker:
         locks = locks_with_changed_manifest(result.changed) if self.has_setup else []
         assert result.base
         return locks and sorted({*locks} & {*self.repo.changed_files(result.base, top)})
-
-    def _message(self, submission: Submission) -> str:
-        task = submission.task
-        if self.pushed:
-            return f"Task {task.id}"
-        summary = clip(submission.result.outcome.summary, _BODY_CHARS)
-        return f"{headline(task.goal) or task.id}\n\n{summary}"

@@ -37,29 +37,40 @@ def create_spec(
 
 
 def create_run(
-    config: Config, spec: RunSpec, extensions: Extensions, follows: StoredRun | None = None
+    config: Config,
+    spec: RunSpec,
+    extensions: Extensions,
+    follows: StoredRun | None = None,
+    branch: str | None = None,
 ) -> RunContext:
     context = RunContext(config, spec, extensions, Usage())
     repo, base = context.repo, None
     if repo:
         base = _tip_of(follows, repo) if follows else base_commit(repo, config, context.emit)
+        branch = _named_branch(repo, base, branch, follows)
+    elif branch is not None:
+        raise InputError("A flow that runs in place has no branch to name.", code="bad_branch")
     stored = open_runs(config.paths, config.environ).create()
     with ExitStack() as lock:
         lock.enter_context(stored.lock())
         spec.save(stored, config.secrets)
+        own_branch = repo.branch_name(stored.id) if repo else None
         start = ev.RunStarted(
             format=FORMAT,
             run=stored.id,
             goal=config.secrets.redact(spec.goal),
             folder=spec.folder,
             base=base,
-            branch=repo.branch_name(stored.id) if repo else None,
+            branch=branch or own_branch,
             model=_main_model(context),
             workers=config.settings.count,
             follows=follows.id if follows else None,
+            own_branch=own_branch if branch else None,
         )
         Journal.begin(stored, start)
         context.attach(stored, lock)
+        if kept := [name for name, source in config.sources.items() if source == "stored"]:
+            context.emit(ev.Remark(text=f"Kept from the earlier run: {listing(kept, 30)}."))
         for text in config.warnings:
             context.warn(text)
     return context
@@ -80,6 +91,22 @@ def base_commit(repo: Repository, config: Config, emit: ev.Emit) -> str:
         text = f"Changes that hold a secret are left out: {listing(withheld)}."
         emit(ev.Remark(text=text, level="warning"))
     return commit
+
+
+def _named_branch(
+    repo: Repository, base: str, name: str | None, follows: StoredRun | None
+) -> str | None:
+    """A follow-up stays on a branch that the user has named, unless they name another."""
+    earlier = follows.start() if follows else None
+    if earlier and earlier.own_branch and earlier.branch and name in (None, earlier.branch):
+        if earlier.branch in repo.checked_out_branches():
+            cause = f"You have the branch {earlier.branch} checked out, so no run can move it."
+            cure = "Switch to another, or name a new one with --branch."
+            raise InputError(cause, cure, code="branch_checked_out")
+        return earlier.branch
+    if name is not None:
+        repo.create_named_branch(name, base)
+    return name
 
 
 def _tip_of(run: StoredRun, repo: Repository) -> str:

@@ -1,27 +1,26 @@
-"""A run in words: for the supervisor's review, for the user, and for a run that follows it."""
+"""A run in words: for the supervisor's review, and for the user."""
 
 from dataclasses import asdict
 
+from agentflow.core.events import SUPERVISOR
 from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
 from agentflow.core.outcomes import CheckResult
-from agentflow.core.report import Report
 from agentflow.core.state import RunState, TaskState
 from agentflow.core.text import clip, headline, listing
 from agentflow.engine.diff_excerpt import fit_diff
+from agentflow.engine.questions import answers_in_words, said_to_supervisor
 from agentflow.engine.verdict import Verdict
 from agentflow.prompts import render, render_sections
 
 _OUTPUT_CHARS = 4_000
 _DIFF_CHARS = 40_000
-_EARLIER_SUMMARY_CHARS = 600
-_EARLIER_ANSWER_CHARS = 12_000
 
 
 def outcomes(state: RunState, verdict: Verdict, changes: str, diff: str, room: int) -> str:
     """The facts that the supervisor reviews, in about `room` characters."""
     diff = fit_diff(diff, min(room // 2, _DIFF_CHARS))
     each = max((room - len(diff)) // len(state.tasks), 200)
-    sent = [f"- To {note.to}: {note.text}" for note in state.notes_posted if note.to]
+    assumed = [f"- {question} Assumed: {text}" for (_, question), text in state.assumptions.items()]
     failing = [
         f"The check of {name}:\n{clip(result.output, _OUTPUT_CHARS)}"
         for name, result in verdict.own_checks.items()
@@ -36,7 +35,8 @@ def outcomes(state: RunState, verdict: Verdict, changes: str, diff: str, room: i
         tasks="\n\n".join(_task(task, each) for task in state.tasks.values()),
         changes=clip(changes, _OUTPUT_CHARS) if verdict.changed else "No file was changed.",
         diff=diff,
-        user_messages=clip("\n".join(sent), _OUTPUT_CHARS),
+        user_messages=clip(user_said(state), _OUTPUT_CHARS),
+        assumptions=clip("\n".join(assumed), _OUTPUT_CHARS),
         checks="\n\n".join(checks) or "None was run.",
         changed_tests="\n".join(changed),
         caveats="\n".join(verdict.caveats),
@@ -51,8 +51,9 @@ def outcomes(state: RunState, verdict: Verdict, changes: str, diff: str, room: i
 
 def plain_answer(state: RunState) -> str:
     """The summaries of the tasks that no other needs, for when no supervisor writes an answer."""
-    needed = {need for one in state.tasks.values() for need in one.task.needs}
-    last = [one for name, one in state.tasks.items() if name not in needed and one.summary]
+    kept = [one for one in state.tasks.values() if one.status != "dropped"]
+    needed = {need for one in kept if not one.reopened for need in one.task.needs}
+    last = [one for one in kept if one.summary and (one.reopened or one.task.id not in needed)]
     # An agent that had parts of its task run has answered for them.
     last = [one for one in last if not (whole := state.whole_of(one.task)) or whole.task.for_each]
     if len(last) == 1:
@@ -60,15 +61,18 @@ def plain_answer(state: RunState) -> str:
     return "\n\n".join(f"**{one.task.id}**: {one.summary}" for one in last)
 
 
-def history(report: Report, before: str) -> str:
-    """An ended run, for the supervisor of one that follows it."""
-    tasks = [
-        f"- {task['id']} ({task['status']}): {clip(task['summary'], _EARLIER_SUMMARY_CHARS)}"
-        for task in report["tasks"]
+def user_said(state: RunState) -> str:
+    """All that the user has told the supervisor and the workers since the request."""
+    notes = (note for note in state.notes_posted if note.to not in (None, SUPERVISOR))
+    sent = [f"To {note.to}: {note.text}" for note in notes]
+    corrections = [
+        f"To {name}: {one.reopening.rejection.evidence}"
+        for name, one in state.tasks.items()
+        if one.reopening and one.reopening.rejection
+        if one.reopening.rejection.code == "correction"
     ]
-    answer = clip(report["answer"] or report["reason"], _EARLIER_ANSWER_CHARS)
-    told = [f"The user asked: {report['goal']}", *tasks, f"The run {report['status']}: {answer}"]
-    return "\n".join([before, "", *told]).strip()
+    lines = [*answers_in_words(state, supervisors=False), *sent, *corrections]
+    return "\n".join([said_to_supervisor(state), *(f"- {line}" for line in lines)]).strip()
 
 
 def _task(state: TaskState, room: int) -> str:
@@ -76,6 +80,8 @@ def _task(state: TaskState, room: int) -> str:
     lines = [heading, clip(state.summary, room)]
     if state.status == "failed" and state.branch:
         lines.append(render("planner.retry_hint", branch=state.branch))
+    if state.status == "dropped":
+        lines[1] = render("planner.dropped")
     return "\n".join(lines)
 
 

@@ -40,11 +40,13 @@ class TaskRunner:
 
     def succeed(self, state: TaskState, outcome: Outcome, commit: str | None) -> None:
         """`commit` is on the run's branch, or None if the task changed nothing."""
-        task, origin = state.task, f"spawn:{state.task.id}"
+        task = state.task
+        origin = f"spawn:{task.id}" + (f":{state.reopened}" if state.reopened else "")
         if outcome.new_tasks and origin not in self._context.state.origins:
             new_tasks = plan_expansion.new_tasks(self._context, task, outcome)
             self._context.add_tasks(new_tasks, origin, by=task.id)
-        self.finish(state, "merged" if commit else "answered", outcome, commit=commit)
+        status: TaskStatus = "merged" if commit or state.on_branch else "answered"
+        self.finish(state, status, outcome, commit=commit)
 
     def finish(
         self,
@@ -73,7 +75,7 @@ class TaskRunner:
 
     async def _run_attempts(self, state: TaskState) -> None:
         context, task = self._context, state.task
-        attempts = self._create_attempts(plan_expansion.filled(context, task), state.tries)
+        attempts = self._create_attempts(plan_expansion.filled(context, task), state)
         try:
             winner = await (merge_best(attempts) if len(attempts) > 1 else attempts[0].run())
         except asyncio.CancelledError:
@@ -83,6 +85,8 @@ class TaskRunner:
         except TaskFailed as failure:
             await self._release(attempts, None)
             may_retry = task.on_error == "retry" and state.tries <= task.retries
+            if state.reopened:  # To start afresh would lose what the user has asked for.
+                raise
             if not (may_retry or await attempts[0].built_on_refused_work()):
                 raise
             context.emit(ev.Remark(task=task.id, text=f"Trying again. {failure}"))
@@ -93,10 +97,13 @@ class TaskRunner:
         # No resume comes back to a finished task, so a stop must not leave its worktree behind.
         await uninterrupted(self._release(attempts, winner))
 
-    def _create_attempts(self, task: Task, tries: int) -> list[Attempt]:
+    def _create_attempts(self, task: Task, state: TaskState) -> list[Attempt]:
         """There is one, unless `attempts` asks for the task to be done several ways."""
         count = 1 if task.in_place else task.attempts or self._context.settings.attempts
-        key = task.id if tries == 1 else f"{task.id}.try{tries}"  # No task's id has a dot.
+        # No task's id has a dot.
+        key = task.id if state.tries == 1 else f"{task.id}.try{state.tries}"
+        if state.reopening and state.reopening.attempt:
+            key, count = state.reopening.attempt, 1
         keys = [key] if count == 1 else [f"{key}.{number + 1}" for number in range(count)]
         return [
             Attempt(self._context, self._queue, self._notifier, task, key, alone=count == 1)
@@ -129,11 +136,16 @@ class TaskRunner:
             return
         # The supervisor may use the id again, for another goal.
         name = first = f"task-{task.id}-{crc32(ascii(task.goal).encode()):x}"
-        # Only a yes or a no still holds for a task that has been planned again.
-        while (old := answers.get(name)) and (old.text or old.withdrawn) and old.seq < state.added:
+        while (old := answers.get(name)) and _no_longer_holds(old, state):
             name = f"{first}-{old.seq}"
         subject = f"Start task {task.id}: {plan_expansion.known_goal(self._context, task)}"
         answer = await self._context.questions.ask(task.id, subject, name)
         if not answer.granted:
             words = f" The user says: {answer.text}" if answer.text else ""
             raise TaskFailed(f"It was not approved.{words}", code="declined")
+
+
+def _no_longer_holds(answer: ev.ApprovalAnswered, state: TaskState) -> bool:
+    """A yes always holds. A no holds for a task that is planned again, but not for a retry."""
+    since = state.reopened if answer.declined else max(state.added, state.reopened)
+    return not answer.granted and answer.seq < since

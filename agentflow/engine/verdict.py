@@ -70,6 +70,11 @@ async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdic
     for status in ("failed", "skipped"):
         if names := [one.task.id for one in counted if one.status == status]:
             verdict.fail("tasks_failed", f"{status.capitalize()}: {listing(names)}.")
+    if state.rewrite:
+        what, name = "drop" if state.rewrite.dropped else "rebase", state.rewrite.repairing
+        verdict.fail("tasks_failed", f"The {what} has stopped at {name}, and lacks what follows.")
+    if unchanged := [name for name, one in state.tasks.items() if one.unchanged]:
+        verdict.caveats.append(f"The correction changed nothing in {listing(unchanged)}.")
     if not queue:
         return verdict
     gate, tip = queue.gate, queue.tip
@@ -79,7 +84,8 @@ async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdic
         await _judge_change(verdict, context, gate, tip)
     elif not gate.checks.by_model:
         await _judge_base(verdict, gate)
-    is_unplanned = state.proposal and state.proposal.unplanned
+    is_dropped = any(one.status == "dropped" for one in state.tasks.values())
+    is_unplanned = state.proposal and state.proposal.unplanned and not is_dropped
     if is_unplanned and not verdict.changed and not state.start.goal.rstrip().endswith("?"):
         verdict.fail("nothing_changed", _NOTHING_DONE)
     await _own_checks(verdict, context, gate, tip)

@@ -31,6 +31,7 @@ class Flow:
     settings: dict[str, Any]  # For `load_config`, which also checks the roles that tasks name.
     tasks: tuple[Task, ...]  # With none, this is a team, and needs a task to plan.
     inputs: dict[str, Any]
+    notes: str = ""
 
 
 def load_flow(
@@ -57,11 +58,12 @@ def load_flow(
         paths = paths or locate(path.parent, os.environ)
         check_layers([read_layer(paths.user_settings), read_layer(paths.root), layer])
     goal = file.goal if inputs is None else fill_text(file.goal, {"inputs": values})
-    return Flow(path, goal or file.description or file.name or path.name, layer, tasks, values)
+    goal = goal or file.description or file.name or path.name
+    return Flow(path, goal, layer, tasks, values, file.notes)
 
 
 def _settings_of(file: FlowFile, document: Document) -> Layer:
-    settings = file.model_dump(exclude_unset=True, exclude={"goal", "inputs", "tasks"})
+    settings = file.model_dump(exclude_unset=True, exclude={"goal", "notes", "inputs", "tasks"})
     layer = Layer(settings, document)
     for index, task in enumerate(file.tasks):
         if task.in_place and not task.command:

@@ -32,10 +32,11 @@ def to_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
 
 
-def save_flow(path: Path, goal: str, tasks: Sequence[Task], check: str | None) -> None:
+def save_flow(
+    path: Path, goal: str, tasks: Sequence[Task], check: str | None, notes: str = ""
+) -> None:
     flow: dict[str, Any] = {"goal": _escape_braces(goal)}
-    if check:
-        flow["check"] = check
+    flow |= {name: text for name, text in (("check", check), ("notes", notes)) if text}
     if any(_escape_braces(text) != text for text in (goal, *(task.goal for task in tasks))):
         flow["inputs"] = {"braces": {"default": "{{"}}
     flow["tasks"] = [_fields(task) for task in tasks]

@@ -57,6 +57,8 @@ class FlowFile(Settings):
 
     goal: str = ""
     """What the flow as a whole is for."""
+    notes: str = ""
+    """What every worker is told."""
     inputs: dict[str, InputSpec] = {}
     """What `--inputs` may give."""
     tasks: list[TaskSpec] = []

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from agentflow.core.errors import AgentflowError
 from agentflow.core.signals import deferring_signals
-from agentflow.core.text import listing
+from agentflow.core.text import headline, listing
 from agentflow.git import changes
 from agentflow.git.apply_plan import (
     MAX_NAMES,
@@ -15,6 +15,7 @@ from agentflow.git.apply_plan import (
 )
 from agentflow.git.changes import FileChange
 from agentflow.git.checkout import UNCHANGED, Checkout, CheckoutMove, files_in_the_way
+from agentflow.git.command import ANY_STATUS
 from agentflow.git.repository import Repository
 from agentflow.git.trees import ABSENT, GITLINK, tree_changes
 from agentflow.git.worktree_paths import unfinished_operations
@@ -60,16 +61,41 @@ def apply(
 
 def _move(checkout: Checkout, plan: MergePlan) -> str:
     touched = _require_possible(checkout, plan)
-    checkout.move(CheckoutMove(plan.status.head, plan.start, _merge_commit(checkout.repo, plan)))
+    commit, unsigned = _signed(checkout.repo, plan, _merge_commit(checkout.repo, plan))
+    checkout.move(CheckoutMove(plan.status.head, plan.start, commit))
     count = f"{touched} file{'' if touched == 1 else 's'}"
-    return f"Applied {plan.branch} to {plan.current_branch}: {count} changed."
+    applied = f"Applied {plan.branch} to {plan.current_branch}: {count} changed."
+    return "\n".join(filter(None, [applied, unsigned, _undo(plan)]))
+
+
+def _signed(repo: Repository, plan: MergePlan, commit: str) -> tuple[str, str]:
+    """The commit to land, and a warning if it is a merge that should be signed and is not."""
+    if commit == plan.tip or not repo.signs_commits:
+        return commit, ""
+    parents = ("-p", plan.head, "-p", plan.tip)
+    command = ("commit-tree", "-S", *parents, "-m", _merge_message(plan), plan.merged.tree)
+    made = repo.git.run(*command, accept=ANY_STATUS, as_user=True)
+    if made.ok:
+        return made.line, ""
+    return commit, f"The merge commit is not signed: {headline(made.errors, 200)}"
+
+
+def _undo(plan: MergePlan) -> str:
+    if not plan.status.head:
+        return ""
+    # The changes that the run took along are to become uncommitted again, and not to go.
+    keep_files = f"{plan.start[:12]} && git reset " if plan.included else ""
+    return f"To undo it: git reset --keep {keep_files}{plan.head[:12]}"
+
+
+def _merge_message(plan: MergePlan) -> str:
+    return f"Merge branch '{plan.branch}'"
 
 
 def _merge_commit(repo: Repository, plan: MergePlan) -> str:
     if plan.merged.tree == repo.tree(plan.tip) and repo.contains(plan.tip, plan.head):
         return plan.tip
-    message = f"Merge branch '{plan.branch}'"
-    return repo.commit_tree(plan.merged.tree, [plan.head, plan.tip], message)
+    return repo.commit_tree(plan.merged.tree, [plan.head, plan.tip], _merge_message(plan))
 
 
 def _require_possible(checkout: Checkout, plan: MergePlan) -> int:
@@ -83,7 +109,7 @@ def _require_possible(checkout: Checkout, plan: MergePlan) -> int:
             cause, "Finish or abort it, then apply again.", code="unfinished_merge"
         )
     if plan.conflict:
-        cure = f"{UNCHANGED} To resolve them yourself, run `git merge {plan.tip[:12]}`."
+        cure = f"{UNCHANGED} `agentflow rebase {plan.run}` has the workers resolve them."
         raise AgentflowError(plan.conflict, cure, code="merge_conflict")
     touched = tree_changes(checkout.repo.git, plan.start, plan.merged.tree)
     if blocked := _blocking_files(checkout.repo, plan, touched):

@@ -25,8 +25,9 @@ MAX_NAMES = 50
 
 @dataclass(frozen=True)
 class RunResult:
+    run: str
     branch: str
-    base: str | None  # For a follow-up, where the first of the runs started.
+    base: str  # For a follow-up, where the first of the runs started.
     has_work: bool = True  # If no task merged, a missing branch is not an error.
 
 
@@ -37,6 +38,7 @@ class NothingToMerge:
 
 @dataclass(frozen=True)
 class MergePlan:
+    run: str
     branch: str
     tip: str
     status: Status
@@ -64,14 +66,18 @@ class Preview:
     note: str = ""
 
 
-def run_result(runs: RunStore, run: StoredRun) -> RunResult:
+def run_result(repo: Repository, runs: RunStore, run: StoredRun) -> RunResult:
     start, report = run.start(), run.recorded_report()
     base, branch = base_and_branch(report)
     with suppress(InputError):  # An earlier run's folder has been deleted.
-        while start.follows:
-            start = runs.find(start.follows).start()
-            base = start.base or base
-    return RunResult(branch, base, any(task["status"] == "merged" for task in report["tasks"]))
+        while start.follows and base == start.base:  # A rebase gives all the work a new base.
+            earlier = runs.find(start.follows)
+            start, recorded = earlier.start(), earlier.recorded_report()["base"]
+            # An earlier run may have been rebased before this one began, or after.
+            is_later = recorded != start.base and not repo.contains(base, recorded or base)
+            base = (start.base if is_later else recorded) or base
+    has_work = any(task["status"] == "merged" for task in report["tasks"])
+    return RunResult(run.id, branch, base, has_work)
 
 
 @os_errors_halt_run()
@@ -95,7 +101,7 @@ def plan_merge(repo: Repository, result: RunResult) -> MergePlan | NothingToMerg
     merged = merge_trees(repo.git, start, tip)
     if merged.tree == repo.tree(head) and not (merged.conflicts or included):
         return applied  # They were squashed or cherry-picked.
-    return MergePlan(branch, tip, status, head, start, included, merged)
+    return MergePlan(result.run, branch, tip, status, head, start, included, merged)
 
 
 def preview(repo: Repository, result: RunResult) -> Preview:

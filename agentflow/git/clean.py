@@ -26,10 +26,15 @@ class Cleaned:
 
 
 @os_errors_halt_run()
-def clean(repo: Repository, run: str, branch: str, *, purge: bool) -> Cleaned:
-    """Each branch becomes a ref under refs/agentflow/, unless `purge` drops those too."""
+def clean(
+    repo: Repository, run: str, branch: str, *, purge: bool, named: str | None = None
+) -> Cleaned:
+    """Each branch becomes a ref under refs/agentflow/, unless `purge` drops those too.
+
+    A result's branch that the user has `named` is theirs, and stays.
+    """
     cleaned = Cleaned()
-    tip = repo.tip(branch) or repo.head()
+    tip = repo.tip(named or branch) or repo.head()
     for name in worktree_names(repo, run):
         paths = WorktreePaths.of(repo, run, name)
         try:
@@ -51,7 +56,7 @@ def clean(repo: Repository, run: str, branch: str, *, purge: bool) -> Cleaned:
         cleaned.dropped = list(refs)
         delete(repo.saved_folder / run)
     else:
-        cleaned.saved = _unmerged_refs(repo, refs, saved_ref(branch))
+        cleaned.saved = _unmerged_refs(repo, refs, saved_ref(branch), repo.tip(named or branch))
         cleaned.folders = sorted(map(str, (repo.saved_folder / run).glob("[!.]*")))
     return cleaned
 
@@ -94,13 +99,14 @@ def _change_refs(repo: Repository, verb: str, refs: dict[str, str]) -> None:
     repo.git.run("update-ref", "--stdin", stdin=commands.encode())
 
 
-def _unmerged_refs(repo: Repository, refs: dict[str, str], run_ref: str) -> dict[str, str]:
+def _unmerged_refs(
+    repo: Repository, refs: dict[str, str], run_ref: str, result: str | None
+) -> dict[str, str]:
     """The refs with work that neither the user's branches nor the run's result holds."""
     ours = ("--exclude=agentflow/*", "--exclude=agentflow-*")
     commits = "".join(f"{commit}\n" for commit in refs.values()).encode()
     lacking = repo.git.run("rev-list", "--stdin", "--not", *ours, "--branches", stdin=commits)
     unmerged = set(lacking.line.split())
-    result = refs.get(run_ref)
     result_tree = result and repo.tree(result)
 
     def is_merged(commit: str) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the user's pre-commit hook, and makes the repository in which it can run."""
+"""Finds the user's commit hooks, and makes the repository in which they can run."""
 
 import os
 import shutil
@@ -13,9 +13,9 @@ _SHORT_VALUE = 12  # Hooks keep switches in git's settings, but may keep a token
 _REFS = ("refs/heads", "refs/remotes", "refs/tags")
 
 
-def find_hook(repo: Repository) -> Path | None:
+def find_hook(repo: Repository, name: str = "pre-commit") -> Path | None:
     hooks = repo.git.run("rev-parse", "--git-path", "hooks", as_user=True).line
-    hook = (repo.paths.root / hooks).resolve() / "pre-commit"
+    hook = (repo.paths.root / hooks).resolve() / name
     # husky installs a stub for every hook, whether or not the project has it.
     is_stub = hook.parent.name == "_" and not (hook.parent.parent / hook.name).exists()
     return hook if hook.is_file() and os.access(hook, os.X_OK) and not is_stub else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from agentflow.core.errors import AgentflowError, RunHalted
+from agentflow.core.errors import AgentflowError, InputError, RunHalted
 from agentflow.core.secrets import Secrets
 from agentflow.git import changes, conflicts, crypt, trees
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
@@ -30,6 +30,7 @@ _EMPTY_ROOT_ENV = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in {**_IDENTITY, "date": "2000-01-01T00:00:00Z"}.items()
 }
+_OWN_TRAILERS = re.compile(r"\n(\n[\w-]+: .+)+\Z")
 _CONFLICT_MARKER = "^(<{7}|>{7}) |^<{8,} HEAD"
 
 
@@ -47,7 +48,9 @@ def saved_ref(name: str, commit: str = "") -> str:
 
 
 def task_message(message: str, run: str, task: str) -> str:
-    return f"{message.strip() or task}\n\nAgentflow-Run: {run}\nAgentflow-Task: {task}"
+    """Git takes only the last paragraph for trailers, so ours join any that the message has."""
+    gap = "\n" if _OWN_TRAILERS.search(text := message.strip() or task) else "\n\n"
+    return f"{text}{gap}Agentflow-Run: {run}\nAgentflow-Task: {task}"
 
 
 class Repository:
@@ -89,6 +92,11 @@ class Repository:
     def current_branch(self) -> str:
         """Empty if HEAD is detached."""
         return self.git.run("branch", "--show-current").line
+
+    @property
+    def signs_commits(self) -> bool:
+        wanted = self.git.run("config", "--type=bool", "commit.gpgSign", accept=ANY_STATUS)
+        return wanted.line == "true"
 
     def empty_root(self) -> str:
         """The commit that stands for a repository with none. It is the same every time."""
@@ -179,6 +187,17 @@ class Repository:
         tip = self.rev_parse(saved_ref(branch)) or start
         self.git.run("update-ref", "--", f"refs/heads/{branch}", tip, "")
         return tip
+
+    def create_named_branch(self, branch: str, start: str) -> None:
+        """Raise InputError unless the user's name is one that a new branch can have."""
+        made = self.git.run("check-ref-format", f"refs/heads/{branch}", accept=ANY_STATUS)
+        if not made.ok or re.match(r"-|agentflow($|/|-\d{8}-)", branch):
+            cause = f"{branch!r} cannot be the name of the result's branch."
+            raise InputError(cause, "Choose one such as fix/login.", code="bad_branch")
+        if not (made := self.git.run("branch", "--no-track", branch, start, accept=ANY_STATUS)).ok:
+            reason = made.errors.partition("\n")[0].removeprefix("fatal: ").rstrip(".")
+            cause = f"The branch {branch} cannot be made: {reason}."
+            raise InputError(cause, "Choose another name.", code="bad_branch")
 
     def update_branch(self, branch: str, new: str, old: str) -> None:
         self.require_not_checked_out(branch)
@@ -304,15 +323,6 @@ class Repository:
             return Merge(onto, merged.tree, {}, [])
         text = task_message(message, run, task)
         return Merge(self.commit_tree(merged.tree, [onto], text), merged.tree, {}, resolved)
-
-    def merged_tasks(self, branch: str, base: str, run: str) -> dict[str, str]:
-        """The commit of each task. Only a message's last lines count: a model wrote the rest."""
-        if not (tip := self.tip(branch)):
-            return {}
-        command = ("rev-list", "--reverse", "--no-commit-header", "--format=%H%n%B%x00")
-        log = self.git.run(*command, "--end-of-options", f"{base}..{tip}", "--").fields
-        trailers = re.compile(rf"\nAgentflow-Run: {re.escape(run)}\nAgentflow-Task: (.+)\s*\Z")
-        return {found[1]: entry.split()[0] for entry in log if (found := trailers.search(entry))}
 
     # Contents
 

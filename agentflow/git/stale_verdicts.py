@@ -1,11 +1,11 @@
 """A verdict belongs to the tree that was judged, so it ends when the run's branch holds another."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
 from agentflow.core.report import Report, Stale
+from agentflow.git.applied import mark_applied
 from agentflow.git.command import Git
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths
@@ -16,7 +16,12 @@ def open_runs(
     paths: Paths, environ: Mapping[str, str], warn: Callable[[str], None] = ignore
 ) -> RunStore:
     """The repository's runs, whose reports are compared with git each time that they are read."""
-    return RunStore(paths.runs, partial(withdraw_stale_verdicts, paths, environ), warn)
+
+    def verify(reports: list[Report]) -> None:
+        withdraw_stale_verdicts(paths, environ, reports)
+        mark_applied(paths, environ, reports)
+
+    return RunStore(paths.runs, verify, warn)
 
 
 def withdraw_stale_verdicts(

@@ -25,6 +25,7 @@ from agentflow.git.repomap import repository_map
 from agentflow.git.repository import Repository
 from agentflow.memory.store import Memories
 from agentflow.models.registry import ModelRegistry
+from agentflow.planner.edited_plan import parse_edited_plan
 from agentflow.planner.external import ExternalPlanner
 from agentflow.planner.plan_parser import (
     parse_check,
@@ -36,6 +37,7 @@ from agentflow.prompts import render, render_sections
 from agentflow.settings.config import Config
 from agentflow.store.spec import RunSpec
 from agentflow.tools.agents_md import project_instructions
+from agentflow.tools.ask import AskQuestion, ask_tool
 from agentflow.tools.commit_reader import commit_tools
 from agentflow.tools.toolbox import Toolbox
 
@@ -90,6 +92,10 @@ class Planner:
     memories: Memories
     middleware: Sequence[Middleware]
     emit: Emit
+    ask: AskQuestion
+    user_said: str = ""  # What the user told an earlier conversation, which a kill has ended.
+    additions: Callable[[], Sequence[str]] = tuple  # What the user has added to the request.
+    additions_read: int = 0
     messages: list[Message] = field(default_factory=list)
 
     async def connect(self, model: Model | ExternalAgent, models: ModelRegistry) -> None:
@@ -119,7 +125,7 @@ class Planner:
     def _as_one_task(self) -> Plan:
         history = clip(self.spec.history, self.window.share(0.1))
         tasks = [Task(id="request", goal=self.spec.goal)]
-        self.messages[OPENING:] = [Message("assistant", outline(tasks))]
+        self.messages[OPENING:], self.additions_read = [Message("assistant", outline(tasks))], 0
         return Plan(tasks, notes=history, unplanned=True)
 
     async def begin(self, check: str | None, memories: str = "") -> None:
@@ -128,9 +134,11 @@ class Planner:
         wanted = LEAST_MAP_TOKENS + 10 * len(self.spec.goal + self.spec.history)
         tokens = min(wanted, MAP_TOKENS, (self.window.tokens or 10 * MAP_TOKENS) // 10)
         layout = await in_thread(repository_map, self.repo, self.tip(), self.spec.goal, tokens)
+        history = clip(self.spec.history, self.window.share(0.2))
         context = render_sections(
             "plan_context",
-            history=clip(self.spec.history, self.window.share(0.2)),
+            history=history and f"{history}\n\n{render('planner.follow_up')}",
+            user_said=self.user_said,
             repository=layout or render("planner.empty_repository"),
             folder=describe_folder(self.spec.subfolder),
             check=check or render("planner.no_check") * (self.config.settings.check is None),
@@ -144,6 +152,12 @@ class Planner:
 
     async def revise(self, words: str, earlier: Mapping[str, TaskState]) -> Plan | str:
         """Another plan in place of the last. Once tasks have run, an answer will do too."""
+        with suppress(PlanError):  # The model can mend a plan that cannot be run.
+            if edited := parse_edited_plan(words):
+                self._accept(decision := _Decision(earlier), edited)
+                self.messages.append(Message("user", render("planner.edited", plan=words)))
+                assert decision.plan
+                return decision.plan
         self.messages.append(Message("user", render("planner.revise", text=words)))
         return await self._decide(_Decision(earlier))
 
@@ -161,6 +175,11 @@ class Planner:
         for call in range(MAX_CALLS):
             if call == HURRY_AT_CALL:
                 self.messages.append(Message("user", render("planner.hurry")))
+            if added := self.additions()[self.additions_read :]:
+                self.additions_read += len(added)
+                self.messages.append(
+                    Message("user", render("planner.addition", text="\n\n".join(added)))
+                )
             text = await loop.step()
             if text is not None and decision.earlier:
                 return text
@@ -213,8 +232,9 @@ class Planner:
 
         spec = submit_plan_spec(list(self.config.settings.agents))
         room = self.window.result_chars
+        reading = commit_tools(self.repo, self.tip, room)
         return Toolbox(
-            [*commit_tools(self.repo, self.tip, room), Tool(spec, submit, read_only=True)],
+            [*reading, ask_tool(self.ask), Tool(spec, submit, read_only=True)],
             task=None,
             emit=emit,
             secrets=self.config.secrets,

@@ -33,8 +33,8 @@ class Supervisor:
     run_plan: Callable[[ev.PlanProposed], Awaitable[str | None]]
     describe_outcomes: Callable[[int], Awaitable[str]]  # In about this many characters.
 
-    async def run(self) -> str:
-        """Return the answer. Raise TaskFailed if there is no plan to work on."""
+    async def run(self) -> None:
+        """Work until the journal has the answer. Raise TaskFailed if no plan is made."""
         graph = StateGraph(GraphState)
         graph.add_node("plan", self._plan).add_node("work", self._work)
         graph.add_node("review", self._review)
@@ -43,8 +43,7 @@ class Supervisor:
         for node in ("plan", "review"):
             graph.add_conditional_edges(node, lambda s: "work" if s["answer"] is None else END)
         await restore(self.planner, self.journal)
-        end = await graph.compile().ainvoke(GraphState(plan=self.journal.state.proposal))
-        return str(end["answer"])
+        await graph.compile().ainvoke(GraphState(plan=self.journal.state.proposal))
 
     async def _plan(self, state: GraphState) -> GraphState:
         run, feedback = self.journal.state, state.get("feedback")
@@ -64,12 +63,12 @@ class Supervisor:
 
     async def _review(self, state: GraphState) -> GraphState:
         run = self.journal.state
-        if state["plan"] and state["plan"].unplanned:
+        if state["plan"] and state["plan"].unplanned and not run.additions:
             return self._record("")
 
         async def review() -> Plan | str:
             outcomes = await self.describe_outcomes(self.planner.window.share(0.3, 200_000))
-            may_plan = len(run.plans_run) < MAX_PLANS
+            may_plan = len(run.plans_run) < MAX_PLANS + len(run.additions)
             return await self.planner.review(outcomes, run.tasks, may_plan=may_plan)
 
         return await self._decide(review)
@@ -88,11 +87,11 @@ class Supervisor:
         self.journal.emit(ev.Remark(text=text, level="warning"))
 
     def _record(self, decision: Plan | str) -> GraphState:
-        run = self.journal.state
+        run, read = self.journal.state, self.planner.additions_read
         if isinstance(decision, str):
-            self.journal.emit(ev.ReviewFinished(answer=decision))
+            self.journal.emit(ev.ReviewFinished(answer=decision, additions_read=read))
             return {"answer": decision}
         number = run.proposal.number + 1 if run.proposal else 1
-        plan = ev.PlanProposed(number=number, **vars(decision))
+        plan = ev.PlanProposed(number=number, additions_read=read, **vars(decision))
         save_and_emit(self.planner, self.journal, plan)
         return {"plan": run.proposal, "answer": None}

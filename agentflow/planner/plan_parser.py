@@ -47,7 +47,8 @@ def parse_plan(
     ids = {task.id for task in tasks}
     if not tasks:
         raise PlanError("The plan has no tasks.")
-    if done := [name for name in earlier if name in ids and earlier[name].status in SUCCEEDED]:
+    again = {name: one for name, one in earlier.items() if name in ids}
+    if done := [name for name, one in again.items() if one.status in SUCCEEDED or one.on_branch]:
         cause = f"Already done: {listing(done)}."
         raise PlanError(cause, "Give further work a new id.", code="duplicate_task")
     if len(ids | earlier.keys()) > settings.max_tasks:
@@ -56,6 +57,9 @@ def parse_plan(
     validate(tasks, {name: state.task for name, state in earlier.items()})
     for task in tasks:
         for need in set(task.needs) - ids:
+            if earlier[need].status == "dropped":
+                cause = f"{task.id!r} needs {need!r}, which the user has dropped."
+                raise PlanError(cause, code="need_failed")
             if earlier[need].status == "failed":
                 cause = f"{task.id!r} needs {need!r}, which failed."
                 raise PlanError(cause, "Retry that too.", code="need_failed")

@@ -13,7 +13,7 @@ from mcp.server.stdio import stdio_server
 from pydantic import Field
 
 from agentflow import __version__
-from agentflow.core.commands import Deploy, Resume, RunFlow
+from agentflow.core.commands import Deploy, Drop, Rebase, Resume, Retry, RunFlow, Send
 from agentflow.core.errors import AgentflowError, InputError, ToolError
 from agentflow.core.messages import ToolResult
 from agentflow.core.protocols import Tool
@@ -35,6 +35,9 @@ _Count = Annotated[
     int | None, Field(ge=1, le=256, description=render("mcp_server.count_parameter"))
 ]
 _Follows = Annotated[str | None, Field(description=render("mcp_server.follows_parameter"))]
+_Branch = Annotated[str | None, Field(description=render("mcp_server.branch_parameter"))]
+_ReviewPlan = Annotated[bool | None, Field(description=render("mcp_server.review_parameter"))]
+_Ask = Annotated[bool | None, Field(description=render("mcp_server.ask_parameter"))]
 
 
 @dataclass(frozen=True)
@@ -48,19 +51,41 @@ class _McpTools:
         return vars(await self.service.project().aplan(task, team=path))
 
     def deploy(
-        self, task: str, team: _Team = None, count: _Count = None, follows: _Follows = None
+        self,
+        task: str,
+        team: _Team = None,
+        count: _Count = None,
+        follows: _Follows = None,
+        branch: _Branch = None,
+        review_plan: _ReviewPlan = None,
+        ask: _Ask = None,
     ) -> Report:
-        return self.service.start(Deploy(task, team or None, follows=follows or None), count=count)
+        command = Deploy(task, team or None, (), follows or None, branch or None)
+        return self.service.start(command, count=count, review_plan=review_plan or None, ask=ask)
 
     def run_flow(self, flow: str, inputs: dict[str, Any] | None = None) -> Report:
         return self.service.start(RunFlow(flow, inputs or {}))
 
-    def resume(self, run: _Run) -> Report:
-        return self.service.start(Resume(run))
+    def resume(self, run: _Run) -> dict[str, Any]:
+        return _in_utf8(self.service.go_on(Resume(run)))
+
+    def retry(
+        self, run: _Run, tasks: list[str] | None = None, text: str | None = None
+    ) -> dict[str, Any]:
+        return _in_utf8(self.service.go_on(Retry(run, tuple(tasks or ()), text or None)))
+
+    def drop(self, run: _Run, task: str) -> dict[str, Any]:
+        return _in_utf8(self.service.go_on(Drop(run, task)))
+
+    def rebase(self, run: _Run, onto: str | None = None) -> dict[str, Any]:
+        return _in_utf8(self.service.go_on(Rebase(run, onto or None)))
+
+    def open(self, run: _Run, task: str | None = None) -> dict[str, Any]:
+        return self.service.open(self.service.find(run), task or None)
 
     def runs(self) -> dict[str, Any]:
         reports = self.service.runs.reports(self.service.runs.all()[:20])
-        keys = ("run", "status", "verified", "reason", "code", "goal")
+        keys = ("run", "status", "verified", "reason", "code", "goal", "applied", "pr")
         return _in_utf8({"runs": [{key: report.get(key) for key in keys} for report in reports]})
 
     def watch(self, run: _Run, seconds: Annotated[float, Field(ge=0)] = 30) -> dict[str, Any]:
@@ -69,12 +94,14 @@ class _McpTools:
         doing = {name: task.action for name, task in state.tasks.items() if task.action}
         return _in_utf8({**stored.report(), "doing": doing})
 
-    def diff(self, run: _Run, task: str | None = None) -> dict[str, Any]:
-        return self.service.diff(self.service.find(run), task, _DIFF_CHARS)
+    def diff(
+        self, run: _Run, task: str | None = None, paths: list[str] | None = None
+    ) -> dict[str, Any]:
+        return self.service.diff(self.service.find(run), task, paths or (), _DIFF_CHARS)
 
     def steer(self, run: _Run, task: str, text: str) -> dict[str, Any]:
         self.service.find(run).send(task, text)
-        return {"message": "Sent."}
+        return {"message": Send(task, text).receipt}
 
     def approve(
         self,

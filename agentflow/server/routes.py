@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 from sse_starlette import EventSourceResponse
 
-from agentflow.core.commands import Deploy, Resume, RunFlow
+from agentflow.core.commands import Deploy, Drop, Rebase, Resume, Retry, RunFlow, Send
 from agentflow.core.errors import InputError
 from agentflow.core.threads import in_thread
 from agentflow.server import teams, tool_calls
@@ -48,8 +48,32 @@ class StartBody(StrictBody):
     inputs: dict[str, Any] | None = None
     count: int | None = Field(default=None, ge=1, le=256)
     """Workers at once."""
-    review_plan: bool = False
+    review_plan: bool | None = None
     """Ask for approval before the plan starts."""
+    ask: bool | None = None
+    """Have agents' questions wait for an answer."""
+    branch: str | None = None
+    """The name of the result's branch."""
+
+
+class RetryBody(StrictBody):
+    tasks: list[str] = Field(default_factory=list)
+    """By default, all that have failed or were skipped."""
+    text: str | None = None
+    """A hint, or the correction of a task that has merged."""
+
+
+class DropBody(StrictBody):
+    task: str
+
+
+class RebaseBody(StrictBody):
+    onto: str | None = None
+    """By default, the checkout's HEAD."""
+
+
+class OpenBody(StrictBody):
+    task: str | None = None
 
 
 class AnswerBody(StrictBody):
@@ -121,13 +145,14 @@ def list_runs(service: ServiceDep, limit: Annotated[int, Query(ge=1)] = 100) -> 
 @router.post("/runs")
 def start_run(service: ServiceDep, start: StartBody) -> Json:
     """Start a run in a process of its own, and answer with its report so far."""
-    options = {"count": start.count, "review_plan": start.review_plan}
+    options = {"count": start.count, "review_plan": start.review_plan or None, "ask": start.ask}
     flow = start.flow or start.config_path
     if flow and not (start.team or start.follows or (start.flow and start.config_path)):
-        report = service.start(RunFlow(flow, start.inputs or {}, start.task), **options)
+        run_flow = RunFlow(flow, start.inputs or {}, start.task, branch=start.branch)
+        report = service.start(run_flow, **options)
         return Json(report | {"run_id": report["run"]} if start.config_path else report)
     if start.task is not None and not (flow or start.inputs):
-        command = Deploy(start.task, start.team or None, follows=start.follows or None)
+        command = Deploy(start.task, start.team or None, (), start.follows or None, start.branch)
         return Json(service.start(command, **options))
     cure = "Give `task`, with any `team` or `follows`; or else `flow`, with any `inputs`."
     raise InputError("The request does not name one thing to run.", cure, code="bad_request")
@@ -152,9 +177,14 @@ def stream_state(run: RunDep, last_event_id: Annotated[int, Header()] = 0) -> An
 
 
 @router.get("/runs/{id}/diff")
-def get_diff(service: ServiceDep, run: RunDep, task: str | None = None) -> Json:
+def get_diff(
+    service: ServiceDep,
+    run: RunDep,
+    task: str | None = None,
+    path: Annotated[list[str] | None, Query()] = None,
+) -> Json:
     """What applying the run would add, or what one task has changed, merged or not."""
-    return Json(service.diff(run, task, _DIFF_CHARS))
+    return Json(service.diff(run, task, path or (), _DIFF_CHARS))
 
 
 @router.post("/runs/{id}/cancel")
@@ -167,8 +197,32 @@ def cancel_run(run: RunDep) -> Json:
 @router.post("/runs/{id}/resume")
 def resume_run(service: ServiceDep, run: RunDep) -> Json:
     """Go on with an interrupted run, and answer with its report so far."""
-    report = service.start(Resume(run.id))
-    return Json({"message": f"The status of run {run.id} is {report['status']}.", **report})
+    return Json(service.go_on(Resume(run.id)))
+
+
+@router.post("/runs/{id}/retry")
+def retry_run(service: ServiceDep, run: RunDep, body: RetryBody | None = None) -> Json:
+    """Take up failed and skipped tasks again, or correct a merged one."""
+    body = body or RetryBody()
+    return Json(service.go_on(Retry(run.id, tuple(body.tasks), body.text)))
+
+
+@router.post("/runs/{id}/drop")
+def drop_task(service: ServiceDep, run: RunDep, body: DropBody) -> Json:
+    """Take a task, and those that need it, off the branch."""
+    return Json(service.go_on(Drop(run.id, body.task)))
+
+
+@router.post("/runs/{id}/rebase")
+def rebase_run(service: ServiceDep, run: RunDep, body: RebaseBody | None = None) -> Json:
+    """Move the result onto another commit."""
+    return Json(service.go_on(Rebase(run.id, (body or RebaseBody()).onto)))
+
+
+@router.post("/runs/{id}/open")
+def open_run(service: ServiceDep, run: RunDep, body: OpenBody | None = None) -> Json:
+    """The path of a worktree with the result. It lasts as long as the install does."""
+    return Json(service.open(run, (body or OpenBody()).task))
 
 
 @router.post("/runs/{id}/apply")
@@ -186,9 +240,9 @@ def approve(run: RunDep, body: AnswerBody | None = None) -> Json:
 
 @router.post("/runs/{id}/send")
 def send(run: RunDep, body: SendBody) -> Json:
-    """Tell a running worker something."""
+    """Tell a running worker something, or with the task `supervisor` add to the request."""
     run.send(body.task, body.text)
-    return Json({"message": f"Sent. {body.task} gets it at its next model call."})
+    return Json({"message": Send(body.task, body.text).receipt})
 
 
 @router.post("/runs/{id}/widget")

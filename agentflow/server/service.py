@@ -2,18 +2,29 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from agentflow.api import Project
-from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand
+from agentflow.core.commands import (
+    Deploy,
+    Drop,
+    Rebase,
+    ReopenCommand,
+    Resume,
+    Retry,
+    RunFlow,
+    StartCommand,
+    nothing_to_do,
+)
 from agentflow.core.errors import InputError
-from agentflow.core.report import Report, TaskReport, base_and_branch
-from agentflow.git.apply_plan import preview, run_result
+from agentflow.core.events import Event, Remark
+from agentflow.core.report import Report
 from agentflow.git.repository import Repository
+from agentflow.git.run_diff import RunDiff
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.server import flows
 from agentflow.server.responses import HttpError
@@ -54,8 +65,8 @@ class Service:
             raise HttpError(404, error.cause, error.cure, code=error.code) from None
 
     def start(self, command: StartCommand, **settings: Any) -> Report:
-        """Start a run in a process of its own. A setting that is None or False was not given."""
-        given = {name: value for name, value in settings.items() if value}
+        """Start a run in a process of its own. A setting that is None was not given."""
+        given = {name: value for name, value in settings.items() if value is not None}
         request = RunnerRequest(self._trusted(command), {**self.options, **given})
         with self._slot():
             run = self.find(start_detached(self.paths.root, request))
@@ -63,34 +74,50 @@ class Service:
         run.wait_until(lambda state: state.status == "running", _WAIT_SECONDS)
         return run.report()
 
-    def diff(self, run: StoredRun, task: str | None, limit: int) -> dict[str, Any]:
+    def go_on(self, command: Resume | ReopenCommand, **settings: Any) -> dict[str, Any]:
+        """Like `start`, for a run that exists. The report also has a `message`."""
+        before = self.find(command.run).state().updated
+        report = self.start(command, **settings)
+        message = f"The status of run {report['run']} is {report['status']}."
+        if self.find(report["run"]).state().updated == before:
+            message = nothing_to_do(command, report["run"])
+        return {"message": message, **report}
+
+    def diff(
+        self, run: StoredRun, task: str | None, paths: Sequence[str], limit: int
+    ) -> dict[str, Any]:
         report = run.recorded_report()
-        tasks = {one["id"]: one for one in report["tasks"]}
+        tasks = [one["id"] for one in report["tasks"]]
         if task and task not in tasks:
             cause = f"Run {run.id} has no task {task!r}."
             raise HttpError(404, cause, suggest(task, tasks), code="unknown_task")
         text = note = ""
-        if report["branch"] and task:
-            text = _task_diff(self.repository(), report, tasks[task])
-        elif report["branch"]:
-            repo = self.repository()
-            shown = preview(repo, run_result(self.runs, run))
-            text, note = repo.diff(shown.before, shown.after), shown.note
+        if report["branch"]:
+            found = RunDiff.of(self.repository(), self.runs, run, task)
+            text, note = found.patch(paths=paths).decode(errors="replace"), found.note
         return {"diff": text[:limit], "truncated": len(text) > limit, "note": note}
+
+    def open(self, run: StoredRun, task: str | None) -> dict[str, Any]:
+        events: list[Event] = []
+        path = self.project().open(run.id, task, on_event=events.append)
+        remarks = (one for one in events if isinstance(one, Remark) and one.level == "warning")
+        return {"path": str(path), "warnings": [remark.text for remark in remarks]}
 
     def _trusted(self, command: StartCommand) -> StartCommand:
         """The command with absolute paths, if the user trusts what it would run."""
+        if isinstance(command, Deploy) and command.follows is not None:
+            flows.require_trust_to_resume(self.paths, self.find(command.follows))
         match command:
             case Deploy(team=str(team)):
                 return replace(command, team=flows.trusted_path(self.paths, team))
             case RunFlow():
                 return replace(command, flow=flows.trusted_path(self.paths, command.flow))
-            case Resume():
+            case Resume() | Retry() | Drop() | Rebase():
                 run = self.find(command.run)
                 if run.live:
                     raise RunIsLive(f"Run {run.id} is still running.")
                 flows.require_trust_to_resume(self.paths, run)
-                return Resume(run.id)
+                return replace(command, run=run.id)
         return command
 
     @contextmanager
@@ -127,12 +154,3 @@ def answer(run: StoredRun, granted: bool | None, approval: str | None, text: str
     run.wait_until(lambda state: asked.approval in state.answers, _WAIT_SECONDS)
     verb = "Answered" if text else "Declined" if granted is False else "Approved"
     return f"{verb}: {asked.subject}"
-
-
-def _task_diff(repo: Repository, report: Report, task: TaskReport) -> str:
-    base, branch = base_and_branch(report)
-    tip = repo.tip(branch) or base
-    if commit := repo.merged_tasks(branch, base, report["run"]).get(task["id"]):
-        return repo.diff(f"{commit}^", commit)
-    work = task["branch"] and repo.tip(task["branch"])
-    return repo.diff(repo.merge_base(tip, work) or base, work) if work else ""

@@ -11,7 +11,7 @@ from agentflow.settings.layers import Layer
 from agentflow.settings.schema import ROLE_KINDS
 
 PRESETS = ("codex", "aider", "opencode", "claude", "gemini", "copilot")
-BUILT_IN_TOOLS = ("read", "write", "edit", "grep", "bash", "install", "note")
+BUILT_IN_TOOLS = ("read", "write", "edit", "grep", "bash", "install", "note", "ask")
 _ROLE_NAME = re.compile(r"\w[\w.-]*")
 _SWITCH_WORDS = ("no", "off", "none", "yes", "on")
 

@@ -40,9 +40,15 @@ class RefFiles:
     """Refs that are stored as files. It finds none in a reftable repository."""
 
     def __init__(self, git_dir: Path) -> None:
-        self._folder = git_dir
+        self._git_dir = self._folder = git_dir
         with suppress(OSError):
             self._folder = _target(git_dir / "commondir")
+
+    def head(self) -> str | None:
+        with suppress(OSError):
+            head = os.fsdecode((self._git_dir / "HEAD").read_bytes()).strip()
+            return self.get(head.removeprefix("ref: ")) if head.startswith("ref: ") else head
+        return None
 
     def get(self, ref: str) -> str | None:
         try:

@@ -15,7 +15,7 @@ SETTINGS_FILE = "agentflow.yaml"
 MCP_FILE = "agents_mcp_config.json"
 SHARED_MCP_FILE = ".mcp.json"  # Claude Code and other clients read it too.
 MCP_FILE_KEYS = ("mcpServers", "servers")  # Clients list their servers under either.
-_FLOW_KEYS = ("goal", "inputs", "tasks")
+_FLOW_KEYS = ("goal", "notes", "inputs", "tasks")
 # A stronger layer cannot lift these by listing others.
 _CUMULATIVE = ("protect", "guardrails")
 

@@ -25,12 +25,14 @@ def load_config(
     options: Mapping[str, Any] | None = None,
     flow: Mapping[str, Any] | None = None,
     stored: Mapping[str, Any] | None = None,
+    inherited: Mapping[str, Any] | None = None,
     environ: Mapping[str, str] | None = None,
     keys: KeySource | None = None,
     confirm: trust.Confirm | None = None,
 ) -> Config:
     """`stored`, a resumed run's settings, takes the place of `flow` and `agentflow.yaml`.
 
+    `inherited` are the stored settings that a follow-up keeps. They lie between those two.
     What needs trust is put to `confirm`. Without a yes, or for any fault, this raises InputError.
     """
     environ = dict(os.environ if environ is None else environ)
@@ -42,18 +44,18 @@ def load_config(
     given = _layer("Options", options).resolve(folder)
     project = read_layer(paths.root) if stored is None else _layer("agentflow.yaml", None)
     layers = {"user settings": user, "agentflow.yaml": project}
+    if (kept := inherited if stored is None else stored) is not None:
+        values = restore(kept, lambda: (env, given, flow or {}, read_layer(paths.root), user))
+        layers["stored"] = _layer("The run's settings", values)
     if stored is None:
         layers["flow"] = _layer("The flow", flow)
-    else:
-        values = restore(stored, lambda: (env, given, flow or {}, read_layer(paths.root), user))
-        layers["stored"] = _layer("The run's settings", values)
     layers[".env"] = variable_layer(dotenv)
     layers["environment"] = variable_layer(Document("The environment", environ))
     layers["option"] = given
     check_layers(list(layers.values()))
 
     requests = trust.repository_requests(paths.root, project, dotenv, environ)
-    trust.require(paths, requests + trust.resume_requests(paths, stored or {}), confirm)
+    trust.require(paths, requests + trust.resume_requests(paths, kept or {}), confirm)
     shared_mcp, warnings = trust.shared_mcp_file(paths, confirm)
     project.resolve(paths.root)
 
@@ -61,7 +63,7 @@ def load_config(
     if stored is None:
         check_in_place(layers["flow"], project, merged)
     secrets = find_secrets(paths.root, environ, merged)
-    if stored is not None:
+    if kept is not None:
         merged = unsealed(merged, secrets)
     sources = {key: source for source, layer in layers.items() for key in layer}
     settings, warnings = Settings.model_validate(merged), warnings + unread_dotenv(paths.root)

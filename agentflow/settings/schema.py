@@ -204,8 +204,10 @@ class Settings(Section):
     review: str | None = None
     """The role that approves each change before it merges."""
     review_plan: bool = False
+    ask: bool | None = None
+    """Whether an agent's question waits for the user. By default, if somebody watches the run."""
     approval_timeout: float = Field(default=300, gt=0)
-    """Seconds of silence that count as a decline."""
+    """Seconds that a plan, an approval or a question waits for the user."""
 
     tools: dict[str, ToolSettings] = {}
     tool_folders: list[str] = []

@@ -4,12 +4,20 @@ import json
 import os
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from agentflow.core.checkpoints import CheckpointRecord
+from agentflow.core.checkpoints import (
+    CheckpointRecord,
+    FilesRecord,
+    RejectionRecord,
+    Saved,
+    last_position,
+)
 from agentflow.core.secrets import Secrets
+from agentflow.core.state import TaskState
 from agentflow.store.codec import FORMAT, decode_record, require_format, to_json
 from agentflow.store.lines import append_line, read_lines
 from agentflow.store.migrations import is_format_1_record, migrate_record
@@ -29,6 +37,28 @@ class CheckpointFile:
         line = to_json({**fields, "checksum": _checksum(fields)})
         self._size = append_line(self._path, line, self._size)
         self.records.append(decode_record(fields))
+
+    def copy_from(self, other: "CheckpointFile") -> None:
+        self._path.unlink(missing_ok=True)
+        self.records, self._size = [], 0
+        for record in other.records:
+            if not isinstance(record, RejectionRecord):  # Those name events of the other run.
+                self.append(record)
+
+
+def record_reopening(checkpoint: CheckpointFile, state: TaskState) -> None:
+    """Add what the journal says of how the task goes on, unless the checkpoint has that."""
+    if not (state.reopening and (rejection := state.reopening.rejection)):
+        return
+    rejections = (one.rejection for one in checkpoint.records if isinstance(one, RejectionRecord))
+    if any(one.reopened == state.reopened for one in rejections):
+        return
+    if commit := state.reopening.commit:
+        # A conversation from an earlier run has read none of this run's notes.
+        notes = 0 if state.added == state.reopened else last_position(checkpoint.records).notes_read
+        base = state.reopening.base
+        checkpoint.append(FilesRecord(commit=commit, base=base, saved=Saved(), notes_read=notes))
+    checkpoint.append(RejectionRecord(replace(rejection, reopened=state.reopened)))
 
 
 def repair_checkpoints(run_folder: Path) -> list[Path]:

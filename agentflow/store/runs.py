@@ -205,7 +205,7 @@ class StoredRun:
             cause = f"Run {self.id} is not running."
             raise InputError(cause, "See `agentflow status`.", code="run_not_live")
         if isinstance(command, Send):
-            self._require_listener(command)
+            command = replace(command, task=self._listener(command))
         self.commands.put(command)
         return None
 
@@ -220,10 +220,8 @@ class StoredRun:
         return self._answer(Answer(granted, approval=approval))
 
     def answer(self, text: str, approval: str | None = None) -> ev.ApprovalAsked:
-        """Like `approve`, but in words. A bare yes or no counts as one."""
+        """Like `approve`, but in words. Where approval is wanted, a bare yes or no is one."""
         _require_text(text)
-        if (word := text.strip().rstrip(".!").lower()) in _YES_OR_NO:
-            return self.approve(_YES_OR_NO[word], approval)
         return self._answer(Answer(text=text, approval=approval))
 
     def stop_if_live(self) -> None:
@@ -243,20 +241,31 @@ class StoredRun:
         answered = {one.approval for one in self.commands.waiting() if isinstance(one, Answer)}
         for question in self.state().open_questions:
             if answer.approval in (None, question.approval) and question.approval not in answered:
+                word = answer.text.strip().rstrip(".!").lower()
+                if word in _YES_OR_NO and question.assumption is None:
+                    answer = Answer(_YES_OR_NO[word])
                 self.commands.put(replace(answer, approval=question.approval))
                 return question
-        wanted = f"approval {answer.approval!r}" if answer.approval else "an approval"
+        wanted = f"approval {answer.approval!r}" if answer.approval else "an answer"
         raise InputError(f"Run {self.id} is not waiting for {wanted}.", code="no_question")
 
-    def _require_listener(self, send: Send) -> None:
-        # A task with `for_each` has no worker of its own.
-        tasks = self.state().tasks
-        listening = [name for name, one in tasks.items() if not (one.settled or one.task.for_each)]
-        if send.task not in listening:
-            cause = f"Run {self.id} has no unfinished task {send.task!r} with a worker."
-            cure = f"Unfinished tasks: {listing(listening) or 'none'}."
-            raise InputError(cause, cure, code="unknown_task")
+    def _listener(self, send: Send) -> str:
         _require_text(send.text)
+        state = self.state()
+        # A task with `for_each` has no worker of its own.
+        names = [
+            name for name, one in state.tasks.items() if not (one.settled or one.task.for_each)
+        ]
+        if send.task in names:
+            return send.task
+        has_supervisor = "flow" not in {*state.origins, *state.questions}
+        if send.task == "supervisor" and has_supervisor:
+            return ev.SUPERVISOR
+        cause = f"Run {self.id} has no unfinished task {send.task!r} with a worker."
+        if send.task == "supervisor":
+            cause = f"Run {self.id} is a flow, which has no supervisor."
+        cure = f"Unfinished tasks: {listing(names) or 'none'}."
+        raise InputError(cause, cure, code="unknown_task")
 
 
 def _require_text(text: str) -> None:

@@ -23,9 +23,11 @@ def subfolder(folder: Path, root: Path) -> str:
 class RunSpec:
     goal: str
     tasks: tuple[Task, ...] = ()  # With none, the supervisor plans.
+    notes: str = ""  # A flow's, for every worker.
     inputs: dict[str, Any] = field(default_factory=dict)
     images: tuple[Image, ...] = ()
     history: str = ""  # What happened in the runs that this one follows.
+    earlier_goals: tuple[str, ...] = ()  # Their requests, oldest first.
     settings: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)  # Where each setting was first given.
     root: str = ""  # The repository's top folder, to which the paths here lead.

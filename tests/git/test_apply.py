@@ -12,7 +12,7 @@ from tests.support.repos import commit_files, git, make_repo, write_program
 
 def apply(repository, base, branch):
     with Checkout.open(repository, ignore) as checkout:
-        return apply_to(checkout, RunResult(branch, base), None, ignore)
+        return apply_to(checkout, RunResult("run", branch, base), None, ignore)
 
 
 def refused(repo, repository, base, code, names=None):

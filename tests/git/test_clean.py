@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from agentflow.git.clean import Cleaned, clean
+from agentflow.git.commits import merged_tasks
 from agentflow.git.worktree import Worktree
 from tests.git.helpers import BRANCH, RUN, commit_edits, merge_task, open_worktree, saved
 from tests.support.repos import git, write_files
@@ -42,7 +43,7 @@ def test_diff_and_resume_work_afterwards(repo, repository, failed):
     clean(repository, RUN, BRANCH, purge=False)
     assert "+a" in repository.diff(base, repository.tip(BRANCH))
     assert repository.ensure_branch(BRANCH, base) == tip
-    assert repository.merged_tasks(BRANCH, base, RUN) == {"api": tip}
+    assert merged_tasks(repository, BRANCH, base, RUN) == {"api": tip}
     assert (open_worktree(repository, "failed", failed.head).path / "b.py").exists()
 
 

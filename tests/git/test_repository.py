@@ -5,6 +5,7 @@ import pytest
 
 from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import REDACTED
+from agentflow.git.commits import merged_tasks
 from agentflow.git.hooks import find_hook
 from tests.git.helpers import (
     BRANCH,
@@ -157,8 +158,8 @@ def test_merges_squash_conflict_or_change_nothing(repository):
     conflict = repository.squash_merge(tip, rival, **details)
     assert (conflict.commit, conflict.conflicts) == (None, {"a.py": "contents"})
     assert repository.squash_merge(tip, twin, **details).commit == tip
-    assert repository.merged_tasks(BRANCH, base, RUN) == {"api": tip}
-    assert repository.merged_tasks(BRANCH, base, "another-run") == {}
+    assert merged_tasks(repository, BRANCH, base, RUN) == {"api": tip}
+    assert merged_tasks(repository, BRANCH, base, "another-run") == {}
     with pytest.raises(RunHalted, match="merge-tree", check=has_code("git_failed")):
         repository.squash_merge(tip, "no-such-commit", **details)
 
@@ -182,7 +183,7 @@ def test_a_message_is_only_text(repo, repository, worktree):
     commit = commit_worktree(worktree, message).commit
     merge = repository.squash_merge(base, commit, message=message, run=RUN, task="api")
     repository.update_branch(BRANCH, merge.commit, base)
-    assert repository.merged_tasks(BRANCH, base, RUN) == {"api": merge.commit}
+    assert merged_tasks(repository, BRANCH, base, RUN) == {"api": merge.commit}
     assert git(repo, "log", "--all", "--format=%s").count(f"--amend {REDACTED}") == 2
 
 

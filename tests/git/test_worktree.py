@@ -9,6 +9,7 @@ import pytest
 from agentflow.core.checkpoints import Saved
 from agentflow.core.errors import RunHalted
 from agentflow.git.authorship import Authorship
+from agentflow.git.commits import merged_tasks
 from agentflow.git.edits import PendingEdits, UserEdits
 from agentflow.git.worktree import Worktree
 from tests.git.helpers import (
@@ -288,5 +289,5 @@ def test_two_processes_share_a_repository(repo, repository, pytestconfig):
         for run in (RUN, "other")
     ]
     assert [run.wait() for run in runs] == [0, 0]
-    assert len(repository.merged_tasks(BRANCH, "main", RUN)) == 8
-    assert len(repository.merged_tasks("agentflow/other", "main", "other")) == 8
+    assert len(merged_tasks(repository, BRANCH, "main", RUN)) == 8
+    assert len(merged_tasks(repository, "agentflow/other", "main", "other")) == 8

@@ -64,6 +64,10 @@ class Ran:
         span = f"{self.report['base']}..{self.report['branch']}"
         return git(self.folder, "rev-list", "--reverse", span).split()
 
+    def log(self, form="%(trailers:key=Agentflow-Task,valueonly,separator=)"):
+        """One entry for each commit of the result. By default it is the commit's task."""
+        return [git(self.folder, "log", "-1", f"--format={form}", one) for one in self.commits()]
+
 
 class Cues:
     """Lets a script hold a reply until something has happened in the run."""
@@ -121,3 +125,19 @@ def run_flow(folder, flow, script=None, inputs=None, **how):
     path = folder.parent / "flow.yaml"
     path.write_text(json.dumps(flow if isinstance(flow, dict) else {"tasks": flow}))
     return run_scripted(folder, script or {}, lambda project: project.run(path, inputs), **how)
+
+
+def retry(folder, script, *tasks, text=None, **how):
+    return run_scripted(folder, script, lambda one: one.retry(None, tasks, text=text), **how)
+
+
+def drop(folder, name, script=None, **how):
+    return run_scripted(folder, script or {}, lambda project: project.drop(None, name), **how)
+
+
+def rebase(folder, script=None, onto=None, **how):
+    return run_scripted(folder, script or {}, lambda project: project.rebase(onto=onto), **how)
+
+
+def follow_up(folder, script, goal="Go on.", **how):
+    return run_scripted(folder, script, lambda project: project.deploy(goal, follows=""), **how)

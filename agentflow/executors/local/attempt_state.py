@@ -27,6 +27,7 @@ class AttemptState(Position):
     seen: list[str] = field(default_factory=list)  # The files read, in order.
     repairs: int = 0  # Those that count towards `max_repairs`.
     rejected_for: set[str] = field(default_factory=set)  # The codes of its rejections so far.
+    has_merged: bool = False  # It was reopened after its work had merged.
     rejection: Rejection | None = None  # Set until the agent is asked to repair it.
     request: str | None = None  # What began this turn.
     # This turn's finished steps. "0.2" is the third role that the turn's first role asked.
@@ -64,7 +65,12 @@ class AttemptState(Position):
         counts = not (lost_race or rejection.code == "need_changed")
         self.rejection, self.repairs = rejection, self.repairs + counts
         self.rejected_for.add(rejection.code)
-        if rejection.of_new_tasks:
+        self.has_merged |= rejection.after_merge
+        if rejection.reopened:
+            self.repairs, self.rejected_for = 0, set()
+            for conversation in self.conversations.values():
+                conversation.open = False
+        if rejection.of_new_tasks or rejection.after_merge:
             for conversation in self.conversations.values():
                 conversation.new_tasks = []
         return RejectionRecord(rejection)

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from agentflow.core.checkpoints import Saved
+from agentflow.core.checkpoints import FilesRecord, Saved
 from agentflow.core.executor import TaskRequest
 from agentflow.core.text import clip, listing
-from agentflow.executors.local.attempt_state import AttemptState
+from agentflow.executors.local.attempt_state import AttemptState, position_of
 from agentflow.executors.local.change_tracker import ChangeTracker
 from agentflow.git.artifacts import Artifacts, Origin
 from agentflow.git.command import os_errors_halt_run
@@ -54,6 +54,13 @@ def open_worktree(
         tracker.mark_written(None)
     worktree.store_authorship()
     return tracker
+
+
+def files_record(tracker: ChangeTracker, state: AttemptState) -> FilesRecord:
+    """What to store of a worktree that `open_worktree` has opened, where no agent works next."""
+    state.commit, state.base = tracker.commit("Add the user's edits"), tracker.base
+    state.saved = tracker.uncommitted.saved
+    return FilesRecord(**position_of(state))
 
 
 def _undo_unfinished(worktree: Worktree, paths: set[str]) -> None:

@@ -12,6 +12,7 @@ from agentflow.core import events as ev
 from agentflow.core.agent import Turn
 from agentflow.core.checkpoints import CheckpointRecord, FilesRecord
 from agentflow.core.commands import Answer
+from agentflow.core.errors import TaskFailed
 from agentflow.core.executor import EngineClient, TaskRequest
 from agentflow.core.outcomes import CommandResult, Outcome
 from agentflow.core.plan import Task
@@ -70,7 +71,12 @@ class LocalSession:
             rounds = conversation.rounds
             self._steps.append(0)
             outer, self._reviewing = self._reviewing, self._reviewing or bool(reviewing)
-            outcome = await agent.take_turn(Turn(self, role, conversation, request, reviewing))
+            try:
+                outcome = await agent.take_turn(Turn(self, role, conversation, request, reviewing))
+            except TaskFailed:  # A retry goes on from these files and this conversation.
+                conversation.open = False
+                await self.checkpoint(role)
+                raise
             outcome = outcome if self._reviewing else conversation.with_earlier_tags(outcome)
             self._reviewing = outer
             self._steps.pop()
@@ -192,8 +198,8 @@ class LocalSession:
     def emit(self, event: ev.Event) -> None:
         self.engine.emit(event)
 
-    async def ask_user(self, subject: str) -> Answer:
-        return await self.engine.ask_user(subject)
+    async def ask_user(self, subject: str, assumption: str | None = None) -> Answer:
+        return await self.engine.ask_user(subject, assumption)
 
     async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]:
         return await self.engine.run_parts(parts, name)

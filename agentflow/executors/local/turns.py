@@ -37,7 +37,8 @@ async def run_turns(session: LocalSession, settings: Settings) -> TaskResult:
         rejection = rejection or await _run_own_check(session, settings, suspects)
         rejection = rejection or _uncommittable(session)
         changed = await in_thread(tracker.changed) if tracker else []
-        if tracker and task.files and not changed and not tracker.uncommittable:
+        must_change = task.files and not state.has_merged
+        if tracker and must_change and not changed and not tracker.uncommittable:
             saved = listing(tracker.uncommitted.saved.paths)
             what = f"changed only {saved}, which git does not take" if saved else "changed nothing"
             cause = f"It was to change {listing(task.files)}, and {what}."
@@ -70,7 +71,8 @@ async def _begin_repair(session: LocalSession, rejection: Rejection, settings: S
         evidence += "\n\n" + render("git.locks_remade", files=listing(locks))
     evidence = evidence.strip()
     session.emit(ev.TaskSentBack(task=session.task.id, reason=reason, evidence=evidence, code=code))
-    await session.begin_turn(render("repair", reason=reason, evidence=evidence))
+    prompt = code if code in ("retry", "correction") else "repair"
+    await session.begin_turn(render(prompt, reason=reason, evidence=evidence))
 
 
 async def _put_back_lock_files(session: LocalSession) -> Rejection | None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 from secrets import token_hex
@@ -30,6 +31,9 @@ from agentflow.core.executor import (
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.task_groups import in_background
 from agentflow.core.text import listing
+from agentflow.core.threads import in_thread
+from agentflow.executors.local.attempt_state import AttemptState
+from agentflow.executors.local.open_worktree import files_record, open_worktree
 from agentflow.executors.temporal import policy
 from agentflow.executors.temporal.connection import (
     HEARTBEAT_TIMEOUT,
@@ -51,7 +55,9 @@ from agentflow.executors.temporal.messages import (
     JobSpec,
     checks_queue,
 )
+from agentflow.git.edits import PendingEdits
 from agentflow.git.repository import Repository
+from agentflow.git.worktree_paths import WorktreePaths
 from agentflow.models.budget import RunBudget
 from agentflow.settings.config import Config
 from agentflow.settings.stored import storable
@@ -101,6 +107,7 @@ class RemoteExecutor:
         self._watching = asyncio.create_task(self._watch())
 
     async def run_task(self, request: TaskRequest, engine: EngineClient) -> TaskResult:
+        request = await self._with_local_edits(request, engine)
         return await self._dispatch(self._queue, request.key, request, engine, TaskResult)
 
     async def check(self, request: CheckRequest) -> CheckResult:
@@ -120,6 +127,20 @@ class RemoteExecutor:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._server.shutdown(), _WIND_DOWN_SECONDS)
         self._serving.cancel()
+
+    async def _with_local_edits(self, request: TaskRequest, engine: EngineClient) -> TaskRequest:
+        """`open` gives the user a worktree on this machine, in which to mend a task by hand."""
+        repo, run, key = self._repo, self._run, request.key
+        edits = PendingEdits(repo, run, key)
+        if not (WorktreePaths.of(repo, run, key).exist or edits.all()):
+            return request
+        state = AttemptState.replay(request.checkpoint)
+        tracker = await in_thread(open_worktree, repo, run, key, request, state)
+        await engine.save(record := await in_thread(files_record, tracker, state))
+        tracker.uncommitted.report(engine.emit)
+        edits.clear()
+        await in_thread(tracker.worktree.remove)
+        return replace(request, checkpoint=(*request.checkpoint, record))
 
     async def _dispatch(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 from temporalio.exceptions import ApplicationError
 
 from agentflow.core import events as ev
-from agentflow.core.checkpoints import Position
+from agentflow.core.checkpoints import Position, last_position
 from agentflow.core.commands import Answer
 from agentflow.core.executor import (
     CheckRequest,
@@ -152,9 +152,9 @@ class RemoteJob:
     async def _listen(self) -> None:
         """The call only brings events."""
 
-    async def _ask_user(self, subject: str) -> Answer:
+    async def _ask_user(self, subject: str, assumption: str | None) -> Answer:
         assert self._engine
-        return await self._engine.ask_user(subject)
+        return await self._engine.ask_user(subject, assumption)
 
     async def _sync(self, request: object) -> SyncResponse:
         assert self._engine
@@ -216,7 +216,7 @@ class RemoteJob:
 def commits_needed(work: TaskRequest | CheckRequest) -> list[str | None]:
     if isinstance(work, CheckRequest):
         return [work.commit]
-    last = next((one for one in reversed(work.checkpoint) if isinstance(one, Position)), Position())
+    last = last_position(work.checkpoint)
     return [work.tip, last.base, last.commit, last.saved_commit]
 
 

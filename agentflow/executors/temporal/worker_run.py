@@ -45,8 +45,8 @@ class _RemoteEngineClient:
     def emit(self, event: ev.Event) -> None:
         self.channel.emit(event)
 
-    async def ask_user(self, subject: str) -> Answer:
-        return validate(Answer, await self.channel.call("ask_user", subject))
+    async def ask_user(self, subject: str, assumption: str | None = None) -> Answer:
+        return validate(Answer, await self.channel.call("ask_user", subject, assumption))
 
     async def sync(self, request: SyncRequest) -> SyncResponse:
         response = validate(SyncResponse, await self.channel.call("sync", request))

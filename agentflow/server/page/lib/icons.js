@@ -10,6 +10,7 @@ const PATHS = {
   done: `${RING}M5.25 8.25l2 2 3.5-4.25`,
   failed: `${RING}M6 6l4 4M10 6l-4 4`,
   skipped: `${RING}M5.5 8h5`,
+  dropped: `${RING}M3.6 12.4l8.8-8.8`,
   interrupted: `${RING}M6.5 6v4M9.5 6v4`,
   verified: `${SHIELD}M5.75 8l1.6 1.6 3-3.4`,
   unverified: `${SHIELD}M8 5v3.25M8 10.75v.1`,

@@ -112,7 +112,11 @@ function noticeOf(event) {
     case "HistoryCompacted":
       return { title: `Summarised ${count(event.messages, "earlier message")}` };
     case "ApprovalAsked":
-      return { title: "Asked for approval", output: event.subject, tone: "waiting" };
+      return {
+        title: event.assumption ? "Asked you" : "Asked for approval",
+        output: event.subject,
+        tone: "waiting",
+      };
     case "ApprovalAnswered":
       return { title: answerTitle(event), text: event.text || event.reason };
     case "RunResumed":

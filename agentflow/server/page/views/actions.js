@@ -72,6 +72,7 @@ export class Actions {
         const { run } = await this.#api.send("/runs", {
           task: task.value,
           follows: this.#run.run,
+          ask: true,
         });
         go({ run });
       },

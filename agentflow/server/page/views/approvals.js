@@ -19,28 +19,31 @@ export class Approvals {
     for (const [id, card] of this.#cards) {
       if (!run.approvals.some((asked) => asked.id === id) && this.#cards.delete(id)) card.remove();
     }
-    for (const { id, task, subject } of run.approvals) {
-      if (!this.#cards.has(id)) this.#cards.set(id, this.element.appendChild(card(task, subject)));
+    for (const asked of run.approvals) {
+      const { id } = asked;
+      if (!this.#cards.has(id)) this.#cards.set(id, this.element.appendChild(card(asked)));
       // An interrupted run lists a question until it is resumed and reads the answer.
       const answered =
         run.status !== "running" && (this.#sent.has(id) || run.answered.includes(id));
       redraw(this.#cards.get(id).lastChild, answered, () =>
         answered
           ? h("p.muted", "Answered. The run goes on with that when it is resumed.")
-          : !this.#context.readOnly && this.#form(run, id),
+          : !this.#context.readOnly && this.#form(run, asked),
       );
     }
   }
 
-  #form(run, approval) {
+  #form(run, { id: approval, assumption }) {
     const send = async (answer) => {
       await this.#context.api.send(`${runPath(run.run)}/approve`, { approval, ...answer });
       this.#sent.add(approval);
     };
-    const yesOrNo = [
-      actionButton("button", "Decline", () => send({ granted: false })),
-      actionButton("button.primary", "Approve", () => send({ granted: true })),
-    ];
+    const yesOrNo = assumption
+      ? [actionButton("button", "Assume that", () => send({ granted: true }))]
+      : [
+          actionButton("button", "Decline", () => send({ granted: false })),
+          actionButton("button.primary", "Approve", () => send({ granted: true })),
+        ];
     const text = h("input", {
       required: true,
       "aria-label": "Answer in words",
@@ -53,9 +56,11 @@ export class Approvals {
   }
 }
 
-function card(task, subject) {
-  const title = h("strong", `${task ? `Task ${task}` : "The supervisor"} asks for approval`);
-  const question = h("div", title, h("pre", { tabindex: 0 }, subject));
+function card({ task, subject, assumption }) {
+  const who = task ? `Task ${task}` : "The supervisor";
+  const title = h("strong", `${who} ${assumption ? "has a question" : "asks for approval"}`);
+  const otherwise = assumption && h("p.muted", `With no answer: ${assumption}`);
+  const question = h("div", title, h("pre", { tabindex: 0 }, subject), otherwise);
   return h(
     "div.approval",
     { "data-state": "waiting" },

@@ -76,6 +76,7 @@ function requestForm(api, team, task, model) {
       task: flow ? null : task.value,
       count: count.valueAsNumber || null,
       review_plan: review.checked,
+      ask: true,
     };
     const { run } = await api.send("/runs", { ...what, ...how });
     go({ run });

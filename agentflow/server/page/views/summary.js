@@ -173,6 +173,10 @@ function caveatsOf(run) {
       items: flagged[kind] ?? [],
       tests: true,
     })),
+    {
+      label: "Assumed, as nobody answered",
+      items: run.assumptions.map(({ question, assumption }) => `${question} ${assumption}`),
+    },
     { label: "Not shown by the check", items: run.caveats },
     {
       label: "Written, but not committed",

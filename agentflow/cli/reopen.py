@@ -1,0 +1,47 @@
+"""`retry`, `drop` and `rebase`."""
+
+from typing import Annotated
+
+from agentflow.cli.context import run_and_tasks
+from agentflow.cli.inputs import read_given
+from agentflow.cli.options import RunArgument, RunOptions, argument, option, with_run_options
+from agentflow.cli.start import start_and_show
+from agentflow.core.commands import Drop, Rebase, Retry
+
+
+@with_run_options
+def retry(
+    options: RunOptions,
+    names: Annotated[
+        list[str] | None,
+        argument("RUN TASK...", "The run (the newest); tasks (all failed)."),
+    ] = None,
+    text: Annotated[
+        str | None, option("TEXT", "A hint, or a merged task's correction.", "-t", "--text")
+    ] = None,
+) -> None:
+    """Each goes on with its conversation, from its worktree as it now is. So you can first mend it
+    by hand, in the folder that `agentflow open RUN TASK` prints."""
+    run, tasks = run_and_tasks(names or [])
+    start_and_show(Retry(run, tuple(tasks), None if text is None else read_given(text)), options)
+
+
+@with_run_options
+def drop(
+    options: RunOptions,
+    run: Annotated[str, argument("RUN", "An id, its start or last part.")],
+    task: Annotated[str, argument("TASK", "The task to take out.")],
+) -> None:
+    """The tasks that need it go too. What remains is checked again, and the dropped work stays
+    under a ref."""
+    start_and_show(Drop(run, task), options)
+
+
+@with_run_options
+def rebase(
+    options: RunOptions,
+    run: RunArgument = None,
+    onto: Annotated[str | None, option("REF", "The new base (HEAD).")] = None,
+) -> None:
+    """Each commit is merged and checked again. A conflict goes to the worker that wrote it."""
+    start_and_show(Rebase(run, onto), options)
