@@ -1,10 +1,12 @@
 """What `diff` shows: a run's result, or one task's part in it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentflow.core.checkpoints import last_position
+from agentflow.core.errors import InputError
 from agentflow.core.report import Report, base_and_branch, find_task
 from agentflow.git.apply_plan import Preview, preview, run_result
 from agentflow.git.commits import list_commits
@@ -36,7 +38,13 @@ class RunDiff:
         self, form: Sequence[str] = READABLE, paths: Sequence[str] = (), folder: Path | None = None
     ) -> bytes:
         """`paths` are git's pathspecs, from `folder` or else from the repository's top."""
-        git = replace(self.repo.git, folder=folder or self.repo.git.folder)
+        git, root = (
+            replace(self.repo.git, folder=folder or self.repo.git.folder),
+            self.repo.paths.root,
+        )
+        for path in paths:
+            if not path or not Path(os.path.normpath(git.folder / path)).is_relative_to(root):
+                raise InputError(f"{path!r} is not a path in the repository.", code="bad_path")
         command, wanted = ("diff-tree", "-r", "-M", *form), paths or [":/"]
         return b"".join(
             git.run(*command, part.before, part.after, "--", *wanted).data for part in self.parts

@@ -12,7 +12,7 @@ from tests.support import needs
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan
 from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
-from tests.support.runs import Cues, bash, deploy, edit, resume, run_flow, task, write
+from tests.support.runs import Cues, bash, deploy, edit, resume, retry, run_flow, task, write
 from tests.support.waiting import WAIT_SECONDS
 
 PYTEST = "python3 -m pytest"
@@ -138,6 +138,13 @@ def test_each_try_has_a_fresh_worktree_and_the_last_that_ran_is_adopted(shop):
     ran = deploy(shop, {**WORK, "setup": tries})
     assert "Not adopted" in ran.asked("setup")[3].last
     assert ran.report["found_settings"] == {"setup": f"{GENERATE} # again"}
+
+
+def test_a_run_that_found_no_way_is_retried_with_the_users_set_up(shop):
+    failed = deploy(shop, {**WORK, "setup": ["<blocked>It is private.</blocked>"]})
+    assert failed.report["code"] == "setup_failed"
+    ran = retry(shop, WORK, setup=GENERATE)
+    assert (ran.status, ran.report["verified"], ran.log()) == ("succeeded", True, ["a"])
 
 
 def test_its_budget_is_small(shop):

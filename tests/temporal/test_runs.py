@@ -14,10 +14,12 @@ import pytest
 
 from agentflow import Project
 from agentflow.core import events as ev
+from agentflow.core.commands import Answer
+from tests.engine.test_questions import Answering
 from tests.support import cli
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, plan
-from tests.support.repos import git, make_repo
+from tests.support.repos import commit_files, git, make_repo
 from tests.support.runs import Cues, Ran, bash, task, write
 from tests.support.server import serving
 from tests.support.waiting import WAIT_SECONDS, until
@@ -85,6 +87,30 @@ def test_notes_approvals_and_repairs_reach_the_worker(stage, repo):
     assert [answer.granted for answer in ran.of_type(ev.ApprovalAnswered)] == [True]
     assert [event.task for event in ran.of_type(ev.TaskSentBack)] == ["b"]
     assert ran.report["usage"]["requests"] == len(ran.requests)
+
+
+def test_a_question_a_mend_by_hand_a_drop_a_correction_and_a_rebase(stage, repo):
+    ask = call("ask", question="Which title?", assumption="Ours.")
+    titles = [write("README.md", f"{title}\n") for title in ("ours", "corrected", "both")]
+    script = {
+        "a": [ask, titles[0], "Done.", titles[1], "Ok. <commit>Name it</commit>", titles[2], "Ok."],
+        "b": [write("b", "b\n"), "Done."],
+        "c": [write("c", "half\n"), "<blocked>No.</blocked>", "It is whole."],
+    }
+    cues = Answering(Answer(text="Ours will do."))
+    stage.flow(repo, [task("a"), task("b"), task("c")], script, cues=cues, ask=True)
+    assert any("Ours will do." in request.last for request in stage.model.requests)
+    with (Project(repo).open(None, "c") / "c").open("a") as file:
+        file.write("whole\n")
+
+    stage.run_scripted(repo, script, lambda it: it.retry())
+    stage.run_scripted(repo, script, lambda it: it.drop(None, "b"))
+    stage.run_scripted(repo, script, lambda it: it.retry(None, ["a"], text="Correct it."))
+    commit_files(repo, {"README.md": "theirs\n"})
+    ran = stage.run_scripted(repo, script, lambda it: it.rebase())
+
+    assert (ran.status, ran.log("%s")) == ("succeeded", ["Name it", "Task c"])
+    assert [ran.show(name) for name in ran.files()] == ["both", "half\nwhole"]
 
 
 def test_a_failed_tasks_work_is_on_its_local_branch(stage, repo):
