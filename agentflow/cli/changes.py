@@ -117,7 +117,8 @@ def _progress_printer() -> Emit:
     def show(event: Event) -> None:
         if isinstance(event, CheckStarted) and event.command not in named:
             named.add(event.command)
-            say((f"Running `{headline(event.command)}`", "dim"), err=True)
+            running = f"Running `{headline(event.command)}`"
+            say(("Installing dependencies" if event.kind == "setup" else running, "dim"), err=True)
         for line in format_event(event, Level.PROGRESS):
             say((line.text, line.style), err=True)
 

@@ -125,7 +125,9 @@ def _of_plan(event: ev.Event) -> Iterator[LogLine]:
             asked = f"waits for `agentflow approve`: {event.subject}"
             yield LogLine(Level.NOTICE, who, asked, "yellow")
         case ev.ApprovalAnswered() if event.text:
-            yield LogLine(Level.NOTICE, who, f"answered: {event.text}")
+            yield LogLine(
+                Level.NOTICE, who, f"answered: {headline(event.text, _WIDE)}", body=event.text
+            )
         case ev.ApprovalAnswered(withdrawn=False):
             answer = f"{'approved' if event.granted else 'declined'} {event.reason}"
             yield LogLine(Level.NOTICE, who, answer.strip())

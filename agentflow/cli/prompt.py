@@ -6,6 +6,7 @@ import shlex
 import sys
 import tempfile
 import termios
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,12 +44,13 @@ class QuestionPrompt:
             who = asked.task or "The supervisor"
             screen.print(text(f"\n{who} asks: ", (asked.subject, "bold")))
             screen.print(text(("With Enter, or no answer: ", "dim"), asked.assumption))
-        else:
+        elif asked.task:
             say(("\n" + asked.subject, "bold"), err=True)
+            say(("You can also answer in words, which approve nothing.", "dim"), err=True)
+        else:
+            _show_plan(asked.subject)
             if self._plan(asked):
                 say(("To change it, say how in words, or type e to edit it.", "dim"), err=True)
-            elif asked.task:
-                say(("You can also answer in words, which approve nothing.", "dim"), err=True)
         self._show_prompt(asked)
 
     def poll(self, pending: list[ev.ApprovalAsked]) -> bool:
@@ -81,6 +83,16 @@ class QuestionPrompt:
         question = f"Approve {asked.task or 'the plan'}? [y/N] "
         line = question if asked.assumption is None else "Your answer: "
         console(err=True).print(text((line, "bold yellow")), end="")
+
+
+def _show_plan(described: str) -> None:
+    say(err=True)
+    for line in described.split("\n"):
+        is_detail = line.startswith(" ")
+        wrapped = textwrap.fill(
+            line, console(err=True).width, subsequent_indent="    ", break_on_hyphens=False
+        )
+        say((wrapped, "" if is_detail else "bold"), err=True)
 
 
 def _edit(plan: ev.PlanProposed) -> str:

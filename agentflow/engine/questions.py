@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from zlib import crc32
 
 from agentflow.core import events as ev
@@ -80,7 +81,8 @@ class Questions:
         """Return whether it has an answer."""
         answers = self._state.answers
         if asked.approval not in answers:
-            self._journal.emit(asked)
+            # After a resume it keeps its words, to which an answer may be on its way.
+            self._journal.emit(replace(self._state.questions.get(asked.approval, asked)))
             try:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._timeout):

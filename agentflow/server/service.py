@@ -106,7 +106,7 @@ class Service:
     def _trusted(self, command: StartCommand) -> StartCommand:
         """The command with absolute paths, if the user trusts what it would run."""
         if isinstance(command, Deploy) and command.follows is not None:
-            flows.require_trust_to_resume(self.paths, self.find(command.follows))
+            flows.require_trust_to_resume(self.paths, self.runs.find(command.follows))
         match command:
             case Deploy(team=str(team)):
                 return replace(command, team=flows.trusted_path(self.paths, team))

@@ -33,7 +33,7 @@ def test_tasks_become_one_commit_each_and_the_checkout_is_untouched(shop):
     assert ran.statuses == {"a": "merged", "b": "merged"}
     assert ran.files() == ["a.txt", "b.txt", "pytest.ini", "shop.py", "test_shop.py"]
     first, _ = ran.commits()
-    assert git(shop, "log", "-1", "--format=%B", first).startswith("Add a.\n\nWrote a.\n")
+    assert git(shop, "log", "-1", "--format=%B", first).startswith("Add a.\n\nAgentflow-Run: ")
     assert ran.report["usage"]["requests"] == 6
     assert "draft.txt" in ran.report["warnings"][0]
     assert (git(shop, "rev-parse", "HEAD"), (shop / ".git/index").read_bytes()) == before
@@ -194,7 +194,7 @@ def test_the_supervisor_reads_the_commit_and_later_the_result(shop):
     replies = [call("read", path="shop.py"), plan(task("a")), call("read", path="a.txt"), "Done."]
     ran = deploy(shop, {None: replies, "a": [write("a.txt", "merged text"), "Done."]})
     first, second, _, last = ran.asked(None)
-    assert first.tools == ["read", "grep", "submit_plan"]
+    assert first.tools == ["read", "grep", "ask", "submit_plan"]
     assert "total" in first.last  # The map.
     assert "return sum(prices)" in second.last
     assert "merged text" in last.last

@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from agentflow.core import events as ev
+from agentflow.core.commands import Answer
+from tests.engine.test_questions import Answering
 from tests.support.model_server import plan
 from tests.support.runs import Cues, bash, deploy, resume, run_flow, task, write
 
@@ -193,7 +195,7 @@ def test_silence_declines_a_tool_call_and_the_answer_says_so(repo):
 
 
 def test_a_declined_plan_starts_no_work(repo):
-    ran = deploy(repo, {None: [plan(task("a"))]}, review_plan=True, approval_timeout=0.2)
+    ran = deploy(repo, {None: [plan(task("a"))]}, review_plan=True, cues=Answering(Answer()))
     assert (ran.status, ran.tasks, len(ran.requests)) == ("failed", {}, 1)
     assert "- a: Do a." in ran.report["declined"][0]
 

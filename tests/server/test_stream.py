@@ -54,7 +54,7 @@ def test_the_state_is_the_reports_and_then_only_what_changes(server):
     assert (last["run"], last["tasks"][0]["status"]) == ({"status": "interrupted"}, "interrupted")
     report, state = run.report(), first["run"] | second["run"] | last["run"]
     assert report.pop("tasks") and report.items() <= state.items()
-    assert state["approvals"] == [{"id": "1", "task": "a", "subject": "May I?"}]
+    assert state["approvals"] == [{"id": "1", "task": "a", "subject": "May I?", "assumption": None}]
 
 
 def test_the_state_is_json_that_a_browser_reads(server):

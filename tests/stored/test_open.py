@@ -10,6 +10,7 @@ from tests.stored.archives import archive_names, fields_of, restore, stripped
 from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, by_task, call, plan
 from tests.support.needs import DOWNLOADS
+from tests.support.repos import commit_files
 
 WITH_RUNS = [name for name in archive_names("reports") if name != "format1/trust"]
 
@@ -48,6 +49,25 @@ def test_an_ended_run_is_shown_and_applied(name, tmp_path):
     assert ["README.md", *added] == list(stored.record["files"])
     stored.output("apply", stored.run)
     assert stored.files() == stored.files("HEAD") == stripped(stored.record["files"])
+
+
+@pytest.mark.parametrize("name", [f"format{number}/finished" for number in range(1, 5)])
+def test_an_ended_run_is_corrected_rebased_and_has_a_task_dropped(name, tmp_path):
+    stored = restore(name, tmp_path)
+
+    def correct(request):
+        is_told = "Add a line." in request.last
+        return call("bash", command="echo more >> a.log") if is_told else "Corrected."
+
+    with ModelServer(correct) as model:
+        stored.output("retry", "a", "-t", "Add a line.", env=model.env)
+        commit_files(stored.repo, {"moved": ""})
+        stored.output("rebase", env=model.env)
+        stored.output("drop", stored.run, "b", "--apply", env=model.env)
+
+    assert "Wrote a.log." in model.requests[0].text
+    assert stored.files()["a.log"] == stored.record["files"]["a.log"].strip() + "\nmore"
+    assert sorted(stored.files("HEAD")) == ["README.md", "a.log", "moved"]
 
 
 def test_an_ended_agentork_run_is_shown(tmp_path):
