@@ -29,6 +29,9 @@ LOST = 137  # The status of a program whose monitor was killed.
 _CHUNK_BYTES = 2**16
 _LINGER_SECONDS = 0.2
 _STOP_SECONDS = 10
+_POLL_SECONDS = 0.05
+# A socket's path holds 103 bytes on macOS. We add 32 to this, and `multiprocessing` as many again.
+_MAX_TEMPORARY_BYTES = 32
 # Nothing is written to this pipe. It closes once we and all the programs that we ran have exited.
 _ALL_ENDED, STILL_RUNNING = os.pipe()
 
@@ -90,21 +93,28 @@ class Reaper:
     @property
     def alive(self) -> bool:
         """A reaper never writes, so its socket is readable only once it has closed."""
-        with contextlib.suppress(BlockingIOError):
-            with contextlib.suppress(ConnectionError):
-                self.control.recv(1, socket.MSG_DONTWAIT)
-            return False
-        return True
+        try:
+            self.control.recv(1, socket.MSG_DONTWAIT)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def close(self) -> None:
         self.control.close()
         self.far_end.close()
 
 
+def _short_temporary_folder() -> Path:
+    """The user's own, unless that is too long to hold commands' sockets, as on macOS."""
+    usual, short = Path(tempfile.gettempdir()).resolve(), Path("/tmp").resolve()
+    is_long = len(bytes(usual)) > _MAX_TEMPORARY_BYTES
+    return short if is_long and os.access(short, os.W_OK | os.X_OK) else usual
+
+
 class _HostReaper(Reaper):
     def __init__(self) -> None:
         super().__init__()
-        self.folder = Path(tempfile.mkdtemp(prefix="agentflow-")).resolve()
+        self.folder = Path(tempfile.mkdtemp(prefix="agentflow-", dir=_short_temporary_folder()))
         with self.far_end:
             self.process = subprocess.Popen(
                 script("reaper", "serve", self.folder),
@@ -137,7 +147,8 @@ def _host_reaper() -> _HostReaper:
 
 def temporary_folder() -> tempfile.TemporaryDirectory[str]:
     """A private folder that is removed even if we are killed."""
-    return tempfile.TemporaryDirectory(dir=_host_reaper().folder, ignore_cleanup_errors=True)
+    folder = _host_reaper().folder
+    return tempfile.TemporaryDirectory(prefix="", dir=folder, ignore_cleanup_errors=True)
 
 
 class Process:
@@ -151,6 +162,9 @@ class Process:
         self._started = time.monotonic()
         self._report = b""
         self._pipes: dict[int, BoundedOutput] = {}
+        # macOS may shut a socket that is closed while on its way to another process. So what we
+        # send stays open here until the monitor says that it has arrived.
+        self._sent = contextlib.ExitStack()
         self._reported, self._exited = asyncio.Event(), asyncio.Event()
         self._drained, self._gone = asyncio.Event(), asyncio.Event()
         self._gone.set()  # Until it starts, there is nothing to stop.
@@ -166,18 +180,22 @@ class Process:
     ) -> None:
         encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
         request = marshal.dumps((list(map(os.fsencode, argv)), encoded, bytes(cwd)))
-        control = (reaper or _host_reaper()).control
+        reaper = reaper or _host_reaper()
         self._monitor, far_end = socket.socketpair()
         self._gone.clear()
         self._monitor.setblocking(False)
         self._loop.add_reader(self._monitor, self._read_report)
         # If the reaper has died, the socket closes with no report, and the program is `lost`.
         with contextlib.suppress(ConnectionError):
-            with far_end, contextlib.ExitStack() as sent:
-                source = stdin or sent.enter_context(Path(os.devnull).open("rb"))
+            with contextlib.ExitStack() as sent:
+                channel = sent.enter_context(far_end).fileno()
+                source = os.dup(stdin.fileno()) if stdin else os.open(os.devnull, os.O_RDONLY)
+                sent.callback(os.close, source)
                 out = self._pipe(self.output, sent)
                 errors = self._pipe(self.errors, sent) if self.errors else out
-                socket.send_fds(control, [b"!"], [far_end.fileno(), source.fileno(), out, errors])
+                socket.send_fds(reaper.control, [b"!"], [channel, source, out, errors])
+                self._sent = sent.pop_all()
+            self._hold_while_alive(reaper)
             await self._loop.sock_sendall(self._monitor, len(request).to_bytes(4) + request)
 
     async def pid(self) -> int:
@@ -204,6 +222,7 @@ class Process:
         """End the whole process tree, with SIGTERM and then SIGKILL."""
         if self.gone:
             return
+        self._sent.close()
         try:
             with contextlib.suppress(OSError):
                 self._monitor.shutdown(socket.SHUT_WR)
@@ -215,6 +234,13 @@ class Process:
         errors = self.errors.text(secrets) if self.errors else ""
         seconds = time.monotonic() - self._started
         return CommandResult(self.code, self.output.text(secrets), seconds, errors)
+
+    def _hold_while_alive(self, reaper: Reaper) -> None:
+        if reaper.alive:
+            timer = self._loop.call_later(_POLL_SECONDS, self._hold_while_alive, reaper)
+            self._sent.callback(timer.cancel)
+        else:
+            self._sent.close()
 
     def _pipe(self, output: BoundedOutput, sent: contextlib.ExitStack) -> int:
         ours, theirs = os.pipe()
@@ -242,8 +268,10 @@ class Process:
         data = b""
         with contextlib.suppress(ConnectionError):
             data = self._monitor.recv(64)
+        self._sent.close()
         self._report += data
-        self._reported.set()
+        if b"\n" in self._report or not data:
+            self._reported.set()
         if not data:
             self.lost = self.code is None
             self._disconnect()

@@ -1,8 +1,8 @@
 """Starts programs for agentflow, and ends each with all its descendants when agentflow hangs up.
 
 Every program gets a monitor: a fork of this process that adopts the program's orphans and holds a
-socket to agentflow. The kernel closes that socket however agentflow dies. The monitor writes two
-lines to it: the program's process id, then its exit status.
+socket to agentflow. The kernel closes that socket however agentflow dies. The monitor writes a
+space to it on arrival, and then two lines: the program's process id and its exit status.
 
     reaper.py serve [FOLDER]              take requests on standard input; remove FOLDER at the end
     reaper.py watch OWNER PATH ARGV...    run one program while process OWNER and PATH exist
@@ -21,6 +21,7 @@ import time
 GRACE_SECONDS = 1.0
 MONITORS_KEPT = 4
 IDLE = b"."
+ARRIVED = b" "
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
 # A careless `pkill python` must not end the task's sandbox.
 IGNORED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE)
@@ -93,9 +94,15 @@ def launch(request: Request, streams: list[int]) -> int:
     os.putenv(b"PATH", env.get(b"PATH", os.defpath))
     actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
     restored = (*IGNORED, signal.SIGXFSZ)
-    return os.posix_spawnp(
-        argv[0], argv, env, file_actions=actions, setsid=True, setsigdef=restored
-    )
+    try:
+        return os.posix_spawnp(
+            argv[0], argv, env, file_actions=actions, setsigdef=restored, setsid=True
+        )
+    except NotImplementedError:
+        # Builds for old systems, as uv's and conda's are, lack it. Our session has no terminal.
+        return os.posix_spawnp(
+            argv[0], argv, env, file_actions=actions, setsigdef=restored, setpgroup=0
+        )
 
 
 class Monitor:
@@ -126,6 +133,7 @@ class Monitor:
     def serve(self, reaper: socket.socket) -> None:
         while descriptors := receive(reaper):
             with socket.socket(fileno=descriptors[0]) as channel:
+                channel.sendall(ARRIVED)
                 size = int.from_bytes(channel.recv(4, socket.MSG_WAITALL))
                 self.run(
                     channel, marshal.loads(channel.recv(size, socket.MSG_WAITALL)), descriptors[1:]
@@ -202,9 +210,14 @@ def serve(folder: str | None = None) -> None:
     control = socket.socket(fileno=0)
     monitors: list[socket.socket] = []
     while descriptors := receive(control):
-        with contextlib.suppress(OSError):  # With no process to spare, only this request fails.
-            dispatch(descriptors, monitors)
-        close_all(descriptors)
+        with socket.socket(fileno=descriptors[0]) as channel:
+            try:
+                dispatch(descriptors, monitors)
+            except OSError:  # With no process to spare, only this request fails.
+                # To close it would not tell agentflow, which still holds this end too.
+                with contextlib.suppress(OSError):
+                    channel.shutdown(socket.SHUT_RDWR)
+        close_all(descriptors[1:])
     close_all([monitor.detach() for monitor in monitors])
     if ProcessTree().outlasts(0.05):
         ProcessTree().end()
