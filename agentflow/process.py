@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -154,14 +154,17 @@ def temporary_folder() -> tempfile.TemporaryDirectory[str]:
 class Process:
     """A program and its descendants. Those that outlast it go on until `stop`."""
 
-    def __init__(self, *, errors_apart: bool = False) -> None:
+    def __init__(
+        self, *, errors_apart: bool = False, on_output: Callable[[bytes], None] | None = None
+    ) -> None:
         self.output = BoundedOutput(MAX_DATA_BYTES if errors_apart else MAX_OUTPUT_BYTES)
         self.errors = BoundedOutput() if errors_apart else None
         self.lost = False
         self._loop = asyncio.get_running_loop()
         self._started = time.monotonic()
         self._report = b""
-        self._pipes: dict[int, BoundedOutput] = {}
+        self._on_output = on_output or self.output.add
+        self._pipes: dict[int, Callable[[bytes], None]] = {}
         # macOS may shut a socket that is closed while on its way to another process. So what we
         # send stays open here until the monitor says that it has arrived.
         self._sent = contextlib.ExitStack()
@@ -191,8 +194,8 @@ class Process:
                 channel = sent.enter_context(far_end).fileno()
                 source = os.dup(stdin.fileno()) if stdin else os.open(os.devnull, os.O_RDONLY)
                 sent.callback(os.close, source)
-                out = self._pipe(self.output, sent)
-                errors = self._pipe(self.errors, sent) if self.errors else out
+                out = self._pipe(self._on_output, sent)
+                errors = self._pipe(self.errors.add, sent) if self.errors else out
                 socket.send_fds(reaper.control, [b"!"], [channel, source, out, errors])
                 self._sent = sent.pop_all()
             self._hold_while_alive(reaper)
@@ -242,18 +245,18 @@ class Process:
         else:
             self._sent.close()
 
-    def _pipe(self, output: BoundedOutput, sent: contextlib.ExitStack) -> int:
+    def _pipe(self, receive: Callable[[bytes], None], sent: contextlib.ExitStack) -> int:
         ours, theirs = os.pipe()
         sent.callback(os.close, theirs)
         os.set_blocking(ours, False)
-        self._pipes[ours] = output
+        self._pipes[ours] = receive
         self._loop.add_reader(ours, self._read_pipe, ours)
         return theirs
 
     def _read_pipe(self, pipe: int) -> None:
         with contextlib.suppress(BlockingIOError):
             if data := os.read(pipe, _CHUNK_BYTES):
-                self._pipes[pipe].add(data)
+                self._pipes[pipe](data)
             else:
                 self._close_pipe(pipe)
 

@@ -4,16 +4,16 @@ import re
 import shlex
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from glob import escape, glob
 from itertools import filterfalse
 from pathlib import Path
 from posixpath import join
 
-from agentflow.checks.fifo import FifoBuffer, read_fifo
 from agentflow.checks.folders import folder_of
 from agentflow.checks.printed_counts import counts_failures
+from agentflow.checks.report_files import MAX_BYTES, ReportFiles
 from agentflow.checks.setup_errors import commonest_errors
 from agentflow.core.outcomes import CheckResult, CommandResult, TestResult
 from agentflow.core.protocols import Shell
@@ -27,6 +27,7 @@ from agentflow.ecosystems.registry import any_of, ecosystems
 from agentflow.prompts import render
 
 MAX_OUTPUT_CHARS = 12_000
+_END_BYTES = 2**16
 _REPORT_OPTION = re.compile(r"""--junit-?xml[= ]["']?([^\s"';&|]+)""")
 _XML_FILE = re.compile(r"[\w./*-]+\.xml\b")
 _UNBOUNDED = re.compile(r"^/|\.\.|\*\*")  # Such a glob could walk the whole disk, or round a link.
@@ -35,6 +36,20 @@ _NONE_FOUND = any_of(one.tests.none_found for one in ecosystems())
 _STOPPED_EARLY = any_of((one.tests.stopped_early for one in ecosystems()), re.M)
 _ADDED = any_of(one.tests.added_lines for one in ecosystems())
 _ADDED_LINE = re.compile(rf"^(?:{_ADDED.pattern})\n", re.M)
+
+
+@dataclass
+class _Log:
+    """Some runners print their results, so this keeps more output than a shell would."""
+
+    data: bytearray = field(default_factory=bytearray)
+    truncated: bool = False  # The middle was dropped.
+
+    def add(self, data: bytes) -> None:
+        self.data += data
+        if len(self.data) > MAX_BYTES:
+            del self.data[_END_BYTES:-_END_BYTES]
+            self.truncated = True
 
 
 async def run_check(
@@ -90,16 +105,14 @@ def _prepare(check: CheckScript) -> None:
         ecosystem.tests.prepare(check)
 
 
-async def _execute(
-    shell: Shell, check: CheckScript, timeout: float
-) -> tuple[CommandResult, FifoBuffer]:
-    redirect = f"exec >{shlex.quote(f'{check.scratch}/log')} 2>&1"
-    script = "\n".join([*check.lines, redirect, f"eval {shlex.quote(check.command)}"])
-    with read_fifo(check.scratch / "log") as log, ExitStack() as stack:
-        pipes = {name: stack.enter_context(read_fifo(check.scratch / name)) for name in check.pipes}
-        done = await shell.run(script, timeout=timeout)
-    check.pipes = {name: bytes(buffer.data) for name, buffer in pipes.items()}
-    return done, log
+async def _execute(shell: Shell, check: CheckScript, timeout: float) -> tuple[CommandResult, _Log]:
+    script, log = "\n".join([*check.lines, f"eval {shlex.quote(check.command)}"]), _Log()
+    with closing(ReportFiles(check.scratch, check.collected)) as reports:
+        done = await shell.run(script, timeout=timeout, on_output=log.add)
+        # What the check left running may go on printing.
+        printed = replace(log, data=log.data.copy())
+        check.collected = await reports.read()
+    return done, printed
 
 
 def _report_times(folder: Path, patterns: list[str]) -> dict[Path, int]:
@@ -113,7 +126,7 @@ def _report_times(folder: Path, patterns: list[str]) -> dict[Path, int]:
     return {path: path.stat().st_ctime_ns for path in paths}
 
 
-def _read_result(check: CheckScript, done: CommandResult, log: FifoBuffer) -> CheckResult:
+def _read_result(check: CheckScript, done: CommandResult, log: _Log) -> CheckResult:
     text = without_colour(log.data.decode(errors="replace")) + done.output
     reports = [read_junit(path.read_bytes(), check) for path in check.reports if path.is_file()]
     for ecosystem in ecosystems():
@@ -144,7 +157,7 @@ def _with_errors_first(result: CheckResult) -> str:
 
 
 async def _redacted(shell: Shell, text: str) -> str:
-    """Only the shell knows the secrets, and the output went around it through a pipe."""
+    """Only the shell knows the secrets, and the output went around it."""
     if not text:
         return ""
     with tempfile.NamedTemporaryFile(dir=shell.scratch) as file:

@@ -88,10 +88,12 @@ class Shell(Protocol):
         network: HostFilter | None = None,
         env: Mapping[str, str] | None = None,
         errors_apart: bool = False,
+        on_output: Callable[[bytes], None] | None = None,
     ) -> CommandResult:
         """Run a shell line or an argv to its end. Our keys are redacted from the result.
 
         In a sandbox, `network` takes the place of `sandbox.allow` for this command.
+        `on_output` gets the output in the result's place, whole and not redacted.
         """
 
     async def start(self, command: str) -> CommandResult:

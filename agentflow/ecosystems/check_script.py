@@ -25,8 +25,8 @@ class CheckScript:
     only: Sequence[str]  # The tests or files to run, or none for all. A runner may run more.
     wants_results: bool  # False if the user has named the command's own reports.
     lines: list[str] = field(default_factory=list)  # Shell lines that run before the command.
-    # Named pipes to make in `scratch`. After the run, each holds what was written to it.
-    pipes: dict[str, bytes] = field(default_factory=dict)
+    # Files in `scratch` that any number of runners may write. After the run, each has all of that.
+    collected: dict[str, bytes] = field(default_factory=dict)
     reports: list[Path] = field(default_factory=list)  # The command's own, after the run.
     exited_ok: bool = False  # After the run.
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -58,11 +58,12 @@ class SandboxedShell(UnsandboxedShell):
         network: HostFilter | None = None,
         env: Mapping[str, str] | None = None,
         errors_apart: bool = False,
+        on_output: Callable[[bytes], None] | None = None,
     ) -> CommandResult:
         hosts = network or self._hosts
         earlier = len(hosts.refused)
         result = await super().run(
-            command, timeout=timeout, network=network, env=env, errors_apart=errors_apart
+            command, timeout=timeout, network=network, env=env, errors_apart=errors_apart, on_output=on_output
         )
         return _with_refusal(result, hosts.refused[earlier:], errors_apart)
 

@@ -64,9 +64,10 @@ class UnsandboxedShell:
         network: HostFilter | None = None,
         env: Mapping[str, str] | None = None,
         errors_apart: bool = False,
+        on_output: Callable[[bytes], None] | None = None,
     ) -> CommandResult:
         argv = shell_line(command) if isinstance(command, str) else command
-        process = Process(errors_apart=errors_apart)
+        process = Process(errors_apart=errors_apart, on_output=on_output)
         finished = False
         try:
             async with self._launched(process, argv, env or {}, network):

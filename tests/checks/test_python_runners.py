@@ -254,3 +254,45 @@ async def test_a_script_may_expect_unittest_to_fail_on_broken_code(project, stat
     result = await project({"test_a.py": test}).check(command)
 
     assert statuses(result) == {"test_a.py::T::test_it": expected}
+
+
+async def test_a_long_report_is_read_whole(project):
+    test = "import pytest\n@pytest.mark.parametrize('n', range(2000))\ndef test_it(n): assert n\n"
+    result = await project({"test_many.py": test}).check(f"{PYTEST} -v")
+    assert result.counts == {"passed": 1999, "failed": 1, "skipped": 0}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{PYTEST} -k one & {PYTEST} -k two & {PYTEST} -k three; wait",
+        # `-I` keeps our plugin out, so each of these writes to the same path.
+        "for k in one two three; do python3 -I -m pytest -o pythonpath=. -k $k; done",
+    ],
+)
+async def test_no_runner_overwrites_the_report_of_another(project, command):
+    result = await project(RED).check(command)
+    assert statuses(result) == {ONE: "passed", TWO: "failed", THREE: "failed"}
+
+
+@pytest.mark.parametrize(
+    ("making", "tests"),
+    [
+        ('echo passed own >"$report"', {"own"}),
+        ('ln -s "$outside/unittest.txt" "$report"', None),
+        ('rm -r "${report%/*}" && ln -s "$outside" "${report%/*}"', None),
+        ('mkfifo "$report"', None),
+        ('mkdir "$report"', None),
+        ("python3 -c \"open('$report', 'w').truncate(2**36)\"", None),
+    ],
+)
+async def test_a_report_counts_only_as_a_plain_file_of_a_sane_size(
+    project, tmp_path, making, tests
+):
+    write_files(tmp_path, {"outside/unittest.txt": "passed private\n"})
+    command = f"report=$AGENTFLOW_UNITTEST_REPORT outside={tmp_path}/outside; {making}"
+
+    result = await project({}).check(command)
+
+    assert (result.passed, result.tests and set(result.tests)) == (True, tests)
+    assert (tmp_path / "outside/unittest.txt").exists()

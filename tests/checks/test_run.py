@@ -102,3 +102,8 @@ async def test_a_check_ends_at_its_limit(project):
 
 async def test_a_child_that_is_left_running_is_not_waited_for(project):
     assert (await project({}).check("sleep 1000 & echo done")).passed
+
+
+async def test_output_survives_a_command_that_opens_its_streams_again(project):
+    result = await project({}).check("echo a; echo b >/dev/stderr; echo c >/dev/stdout")
+    assert result.output == "a\nb\nc\n"

@@ -42,7 +42,7 @@ def _prepare(check: CheckScript) -> None:
     _use_own_code(check)
     options, variables = [], {"STARTUP": str(STARTUP)}
     if check.wants_results:
-        check.pipes |= {_PYTEST_REPORT: b"", _UNITTEST_REPORT: b""}
+        check.collected |= {_PYTEST_REPORT: b"", _UNITTEST_REPORT: b""}
         variables["PYTEST_REPORT"] = report = str(check.scratch / _PYTEST_REPORT)
         variables["UNITTEST_REPORT"] = str(check.scratch / _UNITTEST_REPORT)
         # The first is for a pytest that `startup/agentflow_reporter.py` does not reach.
@@ -94,9 +94,9 @@ def _keywords(names: Sequence[str]) -> list[tuple[str, ...]]:
 
 
 def _read(check: CheckScript, log: str) -> Iterator[Results | None]:
-    for document in re.split(rb"(?=<\?xml )", check.pipes.get(_PYTEST_REPORT, b"")):
+    for document in re.split(rb"(?=<\?xml )", check.collected.get(_PYTEST_REPORT, b"")):
         yield read_junit(document, check)
-    if report := check.pipes.get(_UNITTEST_REPORT):
+    if report := check.collected.get(_UNITTEST_REPORT):
         lines = list(filter(None, report.decode(errors="replace").split("\n")))
         if check.exited_ok:  # A script may run the tests on broken code too, to see them fail.
             passed = {line.partition(" ")[2] for line in lines if line.startswith("passed ")}

@@ -86,11 +86,16 @@ def pytest_load_initial_conftests(args: "list[str]") -> None:
     args[:] = [one for one in args if one != "--junitxml=" + PYTEST_REPORT]
 
 
+def own_file(report: str) -> str:
+    """A check may start several runners, even at once."""
+    return report + "." + os.urandom(8).hex()
+
+
 def pytest_configure(config: "Any") -> None:
     if PYTEST_REPORT and not hasattr(config, "workerinput"):
         from _pytest.junitxml import LogXML
 
-        config.pluginmanager.register(LogXML(PYTEST_REPORT, None))
+        config.pluginmanager.register(LogXML(own_file(PYTEST_REPORT), None))
 
 
 def pytest_collection(session: "Any") -> None:
@@ -134,9 +139,8 @@ def record(result: "Any", method: str, args: "list[Any]") -> None:
 def write_results() -> None:
     """A run that crashes writes none, so that the tests after the crash do not seem removed."""
     if UNITTEST_REPORT and lines:
-        with open(UNITTEST_REPORT, "wb", buffering=0) as pipe:
-            for line in lines:
-                pipe.write(line.encode(errors="replace"))
+        with open(own_file(UNITTEST_REPORT), "wb") as report:
+            report.write("".join(lines).encode(errors="replace"))
 
 
 WAITING = {"unittest.result": watch_unittest, "_pytest.config": join_pytest}
