@@ -56,5 +56,5 @@ async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) ->
     finally:
         await models.close()
         with suppress(OSError):
-            (config.paths.worktrees / run).rmdir()
+            config.paths.worktrees_of(run).rmdir()
         lock.close()

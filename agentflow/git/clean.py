@@ -48,7 +48,7 @@ def clean(
             cleaned.worktrees.append(str(paths.files))
     if cleaned.failures:  # A worktree that stays needs its branch.
         return cleaned
-    delete(repo.paths.worktrees / run)
+    delete(repo.paths.worktrees_of(run))
     _remove_branches(repo, branch, cleaned)
     refs = _refs(repo, f"{SAVED}{run}")
     if purge:

@@ -26,14 +26,14 @@ def find_leftovers(repo: Repository, runs: Iterable[str]) -> Leftovers:
     def after(prefix: str, names: list[str]) -> set[str]:
         return owners(name.removeprefix(prefix) for name in names if name.startswith(prefix))
 
-    def names_in(folder: Path) -> list[str]:
-        return [entry.name for entry in folder.glob("*")]
+    def names_in(*folders: Path) -> list[str]:
+        return [entry.name for folder in folders for entry in folder.glob("*")]
 
     patterns = ("refs/heads/agentflow/", "refs/heads/agentflow-*", SAVED)
     refs = repo.git.run("for-each-ref", "--format=%(refname)", *patterns).line.splitlines()
     registered = after(OUR_WORKTREES, names_in(repo.common_dir / "worktrees"))
     return Leftovers(
-        with_worktrees=registered | owners(names_in(repo.paths.worktrees)),
+        with_worktrees=registered | owners(names_in(*repo.paths.all_worktrees)),
         branches={
             run: prefix + run
             for prefix in ("agentflow-", "agentflow/")

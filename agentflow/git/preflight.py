@@ -26,10 +26,11 @@ def require_usable(git: Git, paths: Paths, environ: Mapping[str, str]) -> Path:
         raise InputError(f"{git.folder} is not a git repository.", cure, code="not_a_repository")
     if not found.ok:
         raise InputError(f"git cannot work in {git.folder}: {found.errors}", code="git_failed")
-    if paths.projects.resolve().is_relative_to(paths.root):
-        cause = f"The state folder {paths.data} is inside the repository {paths.root}."
-        cure = "Set AGENTFLOW_HOME to a folder outside it."
-        raise InputError(cause, cure, code="state_in_repository")
+    for folder in filter(None, [paths.projects, paths.worktree_home]):
+        if folder.resolve().is_relative_to(paths.root):
+            cause = f"The state folder {folder.parent} is inside the repository {paths.root}."
+            cure = "Set AGENTFLOW_HOME to a folder outside it."
+            raise InputError(cause, cure, code="state_in_repository")
     if not shutil.which("git-lfs", path=environ.get("PATH")) and (files := lfs_attributes(git)):
         cause = f"This repository uses Git LFS ({listing(files)}), and git-lfs is not on PATH."
         raise InputError(cause, "Install git-lfs.", code="git_lfs_missing")

@@ -26,7 +26,7 @@ class WorktreePaths:
     @classmethod
     def of(cls, repo: Repository, run: str, name: str) -> "WorktreePaths":
         entry = repo.common_dir / "worktrees" / f"{OUR_WORKTREES}{run}-{name}"
-        top = repo.paths.worktrees / run / name
+        top = repo.paths.worktrees_of(run) / name
         if (place := _record(top, "place")).is_file():
             return cls(repo, top, top / os.fsdecode(place.read_bytes()), entry)
         packages = [] if top.exists() else repo.outside_packages
@@ -96,7 +96,7 @@ def _record(top: Path, kind: str) -> Path:
 
 def worktree_names(repo: Repository, run: str) -> list[str]:
     """Every worktree of which the run has left either folder."""
-    home = repo.paths.worktrees / run
+    home = repo.paths.worktrees_of(run)
     names = {folder.name for folder in home.glob("*") if is_folder(folder)}
     for entry in repo.common_dir.glob(f"worktrees/{OUR_WORKTREES}{run}-*"):
         names.add(entry.name.removeprefix(f"{OUR_WORKTREES}{run}-"))

@@ -55,12 +55,14 @@ class SandboxSpec:
         variables = worker_variables(
             self.config, self._variables, folder, cache, sandboxed=True, launchers=launchers
         )
+        if sys.platform == "darwin":  # Apple's git, python3 and cc look up the real ones in this.
+            variables["xcrun_db"] = str(scratch / "xcrun_db")
         return policy, {**variables, "HOME": str(home), "TMPDIR": str(scratch)}
 
     def beside(self, folder: Path) -> list[Path]:
         """The worktree's copies of packages outside the repository."""
-        worktrees = self.config.paths.worktrees.resolve()
-        ours = [up for up in folder.parents if worktrees in up.parent.parents]
+        worktrees = {place.resolve() for place in self.config.paths.all_worktrees}
+        ours = [up for up in folder.parents if worktrees.intersection(up.parent.parents)]
         return [path for up in ours for path in up.iterdir() if not folder.is_relative_to(path)]
 
     def widen(self, policy: Policy, readable: Sequence[Path]) -> Policy:
@@ -107,6 +109,7 @@ class SandboxSpec:
         named = (path for path in self._root.glob("*") if is_env_file(path.name))
         policy.set("none", (path for path in named if not path.is_dir()))
         policy.set("none", [paths.data, paths.user_settings, paths.cache])
+        policy.set("none", filter(None, [paths.worktree_home]))
         # A service account's home can be `/`, or a system folder.
         if self._home not in policy.rules and self._home != Path("/"):
             policy.set("none", [self._home])
@@ -141,7 +144,7 @@ class SandboxSpec:
         paths, home = self.config.paths, self._home
         shared = [home / ".local/share", home / ".config", home / ".cache"]
         shared += [Path("/tmp"), Path(tempfile.gettempdir())]
-        ours = [self._root, paths.worktrees, paths.user_settings, paths.cache]
+        ours = [self._root, *paths.all_worktrees, paths.user_settings, paths.cache]
         return SoftwareAccess(policy, [path.resolve() for path in (*shared, *ours)])
 
     def _prepare_home(self, home: Path, cache: Path) -> None:

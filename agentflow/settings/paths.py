@@ -17,6 +17,7 @@ class Paths:
     data: Path
     cache: Path
     fixed: Identity | None = None  # For state that is not the checkout's own.
+    worktree_home: Path | None = None  # For worktrees, if the path of `data` would not do.
 
     @cached_property
     def identity(self) -> Identity:
@@ -47,7 +48,19 @@ class Paths:
 
     @property
     def worktrees(self) -> Path:
+        """Where a new run has its worktrees."""
+        if self.worktree_home and not self.fixed:
+            return self.worktree_home / self.identity.project
         return self.project / "worktrees"
+
+    @property
+    def all_worktrees(self) -> list[Path]:
+        """A stored run may have them in its state folder, though a new one would not."""
+        return [self.worktrees, self.project / "worktrees"]
+
+    def worktrees_of(self, run: str) -> Path:
+        used = (folder / run for folder in self.all_worktrees if (folder / run).exists())
+        return next(used, self.worktrees / run)
 
 
 def locate(folder: Path, environ: Mapping[str, str]) -> Paths:
@@ -56,12 +69,22 @@ def locate(folder: Path, environ: Mapping[str, str]) -> Paths:
     root = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
     if home := environ.get("AGENTFLOW_HOME"):
         settings = data = Path(home).expanduser().resolve()
-        cache = data / "cache"
-    else:
-        settings = platformdirs.user_config_path("agentflow")
-        data = platformdirs.user_data_path("agentflow")
-        cache = platformdirs.user_cache_path("agentflow")
-    return Paths(root, settings, data, cache)
+        return Paths(root, settings, data, data / "cache")
+    settings = platformdirs.user_config_path("agentflow")
+    data = platformdirs.user_data_path("agentflow")
+    cache = platformdirs.user_cache_path("agentflow")
+    return Paths(root, settings, data, cache, worktree_home=_worktree_home(data))
+
+
+def _worktree_home(data: Path) -> Path | None:
+    """Many builds break on a space in their path, and macOS has `data` in Application Support.
+
+    The folders for caches and temporary files will not do, since systems empty them.
+    """
+    if " " not in str(data):
+        return None
+    plain = (Path.home() / ".local/share/agentflow/worktrees").resolve()
+    return None if " " in str(plain) else plain
 
 
 def bundled(name: str) -> Path:

@@ -100,7 +100,7 @@ class WorkerRun:
         await self._executor.close()
         await self._dependencies.models.close()
         with suppress(OSError):  # A worktree stays if its files could not be saved.
-            (self._repo.paths.worktrees / self._name).rmdir()
+            self._repo.paths.worktrees_of(self._name).rmdir()
 
     async def _fetch(self, work: TaskRequest | CheckRequest) -> None:
         newest, *others = commits_needed(work)
