@@ -26,6 +26,7 @@ from agentflow.memory.factory import choose_backend, memory_kind
 from agentflow.models.probe import probe
 from agentflow.models.providers import find_endpoint, parse_name
 from agentflow.sandbox.factory import create_sandbox
+from agentflow.sandbox.probe import probe_sandbox
 from agentflow.settings.config import Config
 from agentflow.store.spec import subfolder
 from agentflow.tools.mcp.hub import McpHub
@@ -122,7 +123,9 @@ def _sandbox(config: Config) -> str:
     sandbox = create_sandbox(config)
     if not sandbox.enabled:
         raise _Caveat(sandbox.summary)
-    summary = sandbox.summary.removeprefix("Sandbox: ")
+    asyncio.run(probe_sandbox(config, sandbox))
+    tried = "A command ran in it, and was kept from a file outside."
+    summary = f"{sandbox.summary.removeprefix('Sandbox: ')} {tried}"
     if sandbox.name == "landlock":
         raise _Caveat(summary)
     return summary

@@ -2,10 +2,12 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow
 from tests.support.model_server import ModelServer, call, http_error
-from tests.support.repos import commit_files, git
+from tests.support.repos import commit_files, git, write_program
 
 TEAM = "agents:\n  poet: {description: Writes verse., prompt: Rhyme.}\n"
 
@@ -69,6 +71,30 @@ def test_doctor_reports_every_fault_at_once(tmp_path):
 
     assert done.returncode == 1
     assert "✗ Repository" in done.stdout and "✗ Model" in done.stdout
+
+
+UNCONFINED = 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"'
+
+
+@pytest.mark.parametrize(
+    ("programs", "finding"),
+    [
+        ({}, "A command ran in it"),
+        ({"bwrap": UNCONFINED}, "a command can reach agentflow's state"),
+        ({"bwrap": 'case "$*" in *reaper.py*) echo No room >&2; exit 1; esac'}, "No room"),
+        ({"mktemp": "echo Not permitted >&2; exit 1"}, "fails: Not permitted"),
+    ],
+)
+def test_doctor_tries_the_sandbox_with_real_commands(repo, tmp_path, programs, finding):
+    for name, text in programs.items():
+        write_program(tmp_path / "bin" / name, text)
+
+    with ModelServer(lambda request: "Not asked.") as server:
+        env = {**server.env, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+        done = agentflow(repo, "doctor", "--no-probe", "--no-tests", env=env)
+
+    assert finding in done.stdout
+    assert (done.returncode, "✗ Sandbox" in done.stdout) == (bool(programs), bool(programs))
 
 
 def test_the_demo_runs_the_real_engine_whatever_the_user_has_set(tmp_path):
