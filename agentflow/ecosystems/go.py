@@ -10,6 +10,7 @@ from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import Trait
 from agentflow.ecosystems.modules import Modules
 from agentflow.ecosystems.packages import URL, Download, DownloadRequest, InstallRequest
+from agentflow.ecosystems.user import NATIVE_CONFIG
 
 _STATUS: dict[str, TestStatus] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 _PACKAGE_LINE = re.compile(r"^(ok  |FAIL|\?   )\t(\S+).*$", re.M)
@@ -126,7 +127,7 @@ ECOSYSTEM = Ecosystem(
         passed_variables="GO(ROOT|FLAGS|PROXY|PRIVATE|NOPROXY|NOSUMDB|SUMDB|TOOLCHAIN)",
         index_variables="GOPROXY",
         caches={"GOMODCACHE": "go-modules", "GOCACHE": "go-build"},
-        settings_files=lambda user: [(user.config / "go/env", ".config/go/env")],
+        settings_files=lambda user: [(user.native_config / "go/env", f"{NATIVE_CONFIG}/go/env")],
         installation_markers=["pkg/tool"],
     ),
     syntax=Syntax(

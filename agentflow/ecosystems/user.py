@@ -1,10 +1,14 @@
 """What an ecosystem is given when it is asked for a shell's variables and the user's settings."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentflow.ecosystems.generated import Trait, has_marker
+
+# Where, in a home folder, the tools that follow each system's custom keep their settings.
+NATIVE_CONFIG = "Library/Application Support" if sys.platform == "darwin" else ".config"
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class UserEnvironment:
     @property
     def config(self) -> Path:
         return self.path("XDG_CONFIG_HOME", self.home / ".config")
+
+    @property
+    def native_config(self) -> Path:
+        return self.home / NATIVE_CONFIG if sys.platform == "darwin" else self.config
 
     def path(self, variable: str, usual: Path) -> Path:
         return Path(self.variables.get(variable) or self.variables.get(variable.lower()) or usual)

@@ -134,7 +134,8 @@ need_tool() {
 use_pip_index() {
     [ -n "$pip_index" ] || return 0
     export PIPENV_PYPI_MIRROR="${PIPENV_PYPI_MIRROR:-$pip_index}"
-    grep -qs '^url' pdm.toml ~/.config/pdm/config.toml || export PDM_PYPI_URL="${PDM_PYPI_URL:-$pip_index}"
+    grep -qs '^url' pdm.toml ~/.config/pdm/config.toml ~/Library/*/pdm/config.toml ||
+        export PDM_PYPI_URL="${PDM_PYPI_URL:-$pip_index}"
 }
 
 # When the set-up ends, this lock file is as it was before, or absent if it was absent.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentflow.ecosystems.base import Toolchain
 from agentflow.ecosystems.generated import Trait, has_marker
-from agentflow.ecosystems.user import UserEnvironment, WorktreeEnvironment
+from agentflow.ecosystems.user import NATIVE_CONFIG, UserEnvironment, WorktreeEnvironment
 
 STARTUP = Path(__file__).resolve().with_name("startup")
 SETUP_FUNCTIONS = STARTUP.with_name("setup.sh")
@@ -40,15 +40,17 @@ def _redirect_code(worktree: WorktreeEnvironment) -> dict[str, str]:
 
 def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
     pip = ".config/pip/pip.conf"
-    poetry = user.path("POETRY_CONFIG_DIR", user.config / "pypoetry")
+    poetry = user.path("POETRY_CONFIG_DIR", user.native_config / "pypoetry")
+    pdm = user.path("PDM_CONFIG_FILE", user.native_config / "pdm/config.toml")
     return [
         (Path("/etc/pip.conf"), ".pip/pip.conf"),
+        (Path("/Library/Application Support/pip/pip.conf"), ".pip/pip.conf"),
         (user.home / ".pip/pip.conf", ".pip/pip.conf"),
         (user.home / "Library/Application Support/pip/pip.conf", pip),
         (user.path("PIP_CONFIG_FILE", user.config / "pip/pip.conf"), pip),
         (user.path("UV_CONFIG_FILE", user.config / "uv/uv.toml"), ".config/uv/uv.toml"),
-        (poetry / "config.toml", ".config/pypoetry/config.toml"),
-        (user.path("PDM_CONFIG_FILE", user.config / "pdm/config.toml"), ".config/pdm/config.toml"),
+        (poetry / "config.toml", f"{NATIVE_CONFIG}/pypoetry/config.toml"),
+        (pdm, f"{NATIVE_CONFIG}/pdm/config.toml"),
     ]
 
 
