@@ -54,7 +54,7 @@ class ReportFiles:
 
     def _read(self) -> dict[str, bytes]:
         with suppress(OSError):
-            for file in os.listdir(self._folder):
+            for file in os.listdir(self._folder):  # noqa: PTH208
                 for name in self._taken:
                     if f"{file}.".startswith(f"{name}."):
                         self._take(name, file)

@@ -1,7 +1,6 @@
 """The ways to enforce a policy. Each gives the start of an argv that runs a program in it."""
 
 import contextlib
-import json
 import os
 import platform
 import shutil
@@ -14,6 +13,7 @@ from agentflow.core.text import headline
 from agentflow.process import run_sync, script
 from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.scripts.landlock import SOCKET_CALLS
+from agentflow.sandbox.seatbelt import profile
 
 
 class SandboxBackend(Protocol):
@@ -180,26 +180,6 @@ def _grants(policy: Policy) -> Iterator[str]:
             yield from read(path)
 
 
-_SEATBELT = """(version 1) (deny default)
-(allow process-exec process-fork sysctl-read file-read-metadata pseudo-tty ipc-posix*)
-(allow signal process-info* (target same-sandbox))
-(allow file-read* (literal "/") (subpath "/dev"))
-(allow file-write* file-ioctl (regex #"^/dev/(null|zero|ptmx|fd/.*|dtracehelper)$"))
-(allow mach-lookup (global-name-prefix "com.apple.system.") (global-name "com.apple.FSEvents"))
-(allow network-bind network-inbound (local ip "localhost:*"))
-"""
-_SEATBELT_ONLINE = """(allow system-socket) (allow network* (local ip) (remote ip))
-(allow network-outbound (literal "/private/var/run/mDNSResponder"))
-(allow mach-lookup (global-name-prefix "com.apple.SystemConfiguration.")
-  (global-name "com.apple.trustd.agent" "com.apple.networkd" "com.apple.dnssd.service"))
-"""
-_SEATBELT_RULES = {
-    "read": "(allow file-read* file-map-executable {0}) (deny file-write* {0})",
-    "write": "(allow file-read* file-map-executable file-write* network* {0})",
-    "none": "(deny file-read* file-write* {0}) (allow file-read-metadata {0})",
-}
-
-
 class Seatbelt:
     name = "seatbelt"
     replaces_files = False
@@ -220,14 +200,7 @@ class Seatbelt:
         for_reaper: bool = False,
         network_of: int | None = None,
     ) -> list[str]:
-        rules = [
-            _SEATBELT_RULES[access].format(f"(subpath {json.dumps(str(path), ensure_ascii=False)})")
-            for path, access in policy.outermost_first()
-        ]
-        ports = policy.ports if policy.is_setup else ["*"]
-        rules += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in ports]
-        profile = _SEATBELT + (_SEATBELT_ONLINE if network else "") + "\n".join(rules)
-        return ["/usr/bin/sandbox-exec", "-p", profile]
+        return ["/usr/bin/sandbox-exec", "-p", profile(policy, network=network)]
 
 
 def candidates(choice: str, search_path: str | None) -> list[SandboxBackend]:

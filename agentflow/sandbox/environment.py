@@ -27,6 +27,7 @@ from agentflow.settings.secrets import named_secrets
 _PASSED = any_of(
     [
         r"LANG|LANGUAGE|LC_\w+|TZ|TERM|SHELL|USER|LOGNAME|CI|SOURCE_DATE_EPOCH",
+        "DEVELOPER_DIR|MACOSX_DEPLOYMENT_TARGET",
         r"\w*(SSL_CERT_(FILE|DIR)|CA_BUNDLE|CA_CERTS|CAINFO)",
         *(one.passed_variables for one in TOOLCHAINS),
     ]

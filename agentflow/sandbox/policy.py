@@ -22,6 +22,7 @@ class Policy:
     # For a backend that shares the machine's network and knows only ports: those to leave open.
     ports: list[int] = field(default_factory=list)
     is_setup: bool = False  # A set-up runs no test server, so it needs no other port.
+    has_proxy: bool = False  # One of `ports` leads to other hosts.
 
     def copy(self) -> "Policy":
         return Policy(dict(self.rules), dict(self.links), dict(self.replacements), list(self.ports))

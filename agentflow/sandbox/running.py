@@ -43,7 +43,8 @@ class RunningSandbox:
         if not self._backend.has_own_network:
             listener = socket.create_server(("127.0.0.1", 0))
             ports = [*self.policy.ports, listener.getsockname()[1]]
-            self.policy = replace(self.policy, ports=ports, is_setup=hosts.others is not None)
+            is_setup = hosts.others is not None
+            self.policy = replace(self.policy, ports=ports, is_setup=is_setup, has_proxy=True)
             self.proxy_url = await proxy.serve_http(listener, with_login=True)
             await self.start(online=False)
             return

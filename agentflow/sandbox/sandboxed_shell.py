@@ -63,7 +63,12 @@ class SandboxedShell(UnsandboxedShell):
         hosts = network or self._hosts
         earlier = len(hosts.refused)
         result = await super().run(
-            command, timeout=timeout, network=network, env=env, errors_apart=errors_apart, on_output=on_output
+            command,
+            timeout=timeout,
+            network=network,
+            env=env,
+            errors_apart=errors_apart,
+            on_output=on_output,
         )
         return _with_refusal(result, hosts.refused[earlier:], errors_apart)
 
