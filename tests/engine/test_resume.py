@@ -16,7 +16,7 @@ from agentflow.core import events as ev
 from agentflow.settings.paths import locate
 from agentflow.store.codec import FORMAT
 from agentflow.store.runs import RunStore
-from tests.support import cli
+from tests.support import cli, needs
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, http_error, plan, stalled
 from tests.support.repos import git, make_repo
@@ -209,6 +209,7 @@ def test_after_an_outage(repo):
 
 
 def test_after_a_write_that_the_disk_refuses(repo):
+    needs.linux("prlimit")
     big = call("grep", pattern="x" * 200_000)
     with ModelServer(by_task(with_b_at(6, big))) as server:
         process = cli.start(repo, "deploy", "-t", "Go.", env=server.env)

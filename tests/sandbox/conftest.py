@@ -2,6 +2,7 @@ import pytest
 
 from tests.sandbox.hosts import Hosts
 from tests.sandbox.user import FakeUser
+from tests.support import needs
 
 
 @pytest.fixture
@@ -22,6 +23,7 @@ def hosts(monkeypatch):
 @pytest.fixture(params=["bubblewrap", "kernel"])
 def namespaced(request):
     """The backends that give a sandbox its own network and view of the files."""
+    needs.linux("namespaces")
     return request.param
 
 

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import socket
 import sys
 
 import psutil
@@ -10,8 +12,9 @@ from hypothesis import strategies as st
 from agentflow.core.errors import InputError, TaskFailed
 from agentflow.core.network import HostFilter
 from agentflow.core.secrets import REDACTED, Secrets
-from agentflow.process import MAX_OUTPUT_BYTES, BoundedOutput, run_sync
+from agentflow.process import MAX_OUTPUT_BYTES, BoundedOutput, Process, Reaper, run_sync
 from agentflow.sandbox.factory import create_sandbox
+from agentflow.sandbox.scripts import reaper as reaper_script
 from tests.sandbox.user import KEY, output_of
 from tests.support.repos import write_program
 
@@ -116,6 +119,33 @@ def test_run_sync_feeds_input_and_reports_failures(tmp_path):
     assert (result.code, result.output) == (2, f"text\n{tmp_path}\n")
     assert run_sync(["no-such-program"], cwd=tmp_path).code == 127
     assert run_sync(["sleep", "600"], cwd=tmp_path, timeout=0.2).code is None
+
+
+async def test_sent_descriptors_stay_open_until_they_arrive_or_the_reaper_dies(tmp_path):
+    reaper, process = Reaper(), Process()
+    await process.start(["true"], cwd=tmp_path, env={}, reaper=reaper)
+    for descriptor in socket.recv_fds(reaper.far_end, 1, 4)[1]:
+        os.close(descriptor)
+    assert not await process.wait(0.2)
+    reaper.far_end.close()
+    assert await process.wait(60) and process.lost
+    reaper.close()
+
+
+def test_a_python_that_cannot_spawn_a_session_gives_a_program_its_own_group(monkeypatch, tmp_path):
+    real = os.posix_spawnp
+
+    def spawn(*args, setsid=False, **options):
+        if setsid:
+            raise NotImplementedError("posix_spawnp: setsid unavailable on this platform")
+        return real(*args, **options)
+
+    monkeypatch.setattr(os, "posix_spawnp", spawn)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.defpath)
+    leads = b"import os, sys; sys.exit(os.getpgrp() != os.getpid())"
+    pid = reaper_script.launch(([os.fsencode(sys.executable), b"-c", leads], os.environb, b"."), [])
+    assert os.waitpid(pid, 0)[1] == 0
 
 
 async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(user):

@@ -13,6 +13,7 @@ import pytest
 from agentflow.core.network import HostFilter
 from agentflow.process import with_parent_lifetime
 from tests.sandbox.user import Sleepers, output_of, until
+from tests.support import needs
 
 OWNER = """
 import asyncio, os, signal, subprocess, sys
@@ -120,6 +121,7 @@ async def test_a_tethered_tree_ends_with_its_tether(number):
 
 
 async def test_the_shell_outlives_a_command_that_kills_its_monitor(user, confined):
+    needs.linux("adopting orphans")
     shell, sleepers = user.shell(confined), Sleepers()
     await output_of(shell, "kill $PPID")
     assert not (await shell.run(f"kill -9 $PPID; {sleepers.command}", timeout=60)).ok

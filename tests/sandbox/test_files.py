@@ -9,7 +9,7 @@ from tests.support.repos import commit_files, git, write_files, write_program
 
 
 async def can_read(shell, path, **options):
-    return "private" in (await shell.run(["cat", str(path)], timeout=60, **options)).output
+    return "classified" in (await shell.run(["cat", str(path)], timeout=60, **options)).output
 
 
 async def can_write(shell, path):
@@ -20,9 +20,9 @@ async def test_the_users_files_and_our_state_cannot_be_read(user, confined):
     paths = user.config().paths
     ours = [user.add_worktree("two") / "a", paths.runs / "journal", paths.user_settings / "a.yaml"]
     other = user.shell(confined)
-    write_files("/", dict.fromkeys([*ours, other.scratch / "a"], "private"))
+    write_files("/", dict.fromkeys([*ours, other.scratch / "a"], "classified"))
     (user.worktree / "link").symlink_to(user.root / ".env")
-    (user.worktree / "own").write_text("private")
+    (user.worktree / "own").write_text("classified")
     shell = user.shell(confined)
     for network in (None, HostFilter()):
         assert await can_read(shell, "own", network=network)
@@ -70,7 +70,7 @@ async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(
 
 
 async def test_settings_pass_in_variables_and_paths(user, confined):
-    write_files(user.home, {"data/a": "private", "out/a": ""})
+    write_files(user.home, {"data/a": "classified", "out/a": ""})
     user.env.update(DATABASE_URL="sqlite://", OTHER="other")
     shell = user.shell(confined, env=["DATABASE_URL", "UNSET"], read=["~/data"], write=["../out"])
     assert await output_of(shell, "echo $DATABASE_URL $OTHER") == "sqlite://"
@@ -80,7 +80,7 @@ async def test_settings_pass_in_variables_and_paths(user, confined):
 
 
 async def test_opening_a_folder_above_them_does_not_open_the_checkout_or_our_state(user, confined):
-    write_files(user.config().paths.runs, {"journal": "private"})
+    write_files(user.config().paths.runs, {"journal": "classified"})
     shell = user.shell(confined, read=["~"])
     assert await can_read(shell, user.home / ".ssh/id")
     assert not await can_read(shell, user.root / ".env")
@@ -89,8 +89,8 @@ async def test_opening_a_folder_above_them_does_not_open_the_checkout_or_our_sta
 
 
 async def test_opening_the_checkout_does_not_open_its_secrets(user, confined):
-    write_files(user.root, {"fixtures/a": "private"})
-    git(user.root, "config", "remote.origin.url", "https://private@example.invalid/a")
+    write_files(user.root, {"fixtures/a": "classified"})
+    git(user.root, "config", "remote.origin.url", "https://classified@example.invalid/a")
     shell = user.shell(confined, read=["."])
     assert await can_read(shell, user.root / "fixtures/a")
     assert not await can_read(shell, user.root / ".env")
@@ -98,16 +98,16 @@ async def test_opening_the_checkout_does_not_open_its_secrets(user, confined):
 
 
 async def test_git_reads_the_worktree_and_no_remotes_token(user, confined):
-    git(user.root, "remote", "add", "origin", "https://me:private@example.invalid/a.git")
+    git(user.root, "remote", "add", "origin", "https://me:classified@example.invalid/a.git")
     git(user.root, "pack-refs", "--all")
     shell = user.shell(confined)
     assert await output_of(shell, "git log --format=%s") == "Start"
-    git(user.root, "config", "http.extraheader", "Authorization: private")
+    git(user.root, "config", "http.extraheader", "Authorization: classified")
     commit_files(user.worktree, {"a.txt": "old\n"}, "A snapshot")
     assert await output_of(shell, "echo new >a.txt; cd src; git status --short") == "M ../a.txt"
     assert "+new" in await output_of(shell, "git diff")
     assert await output_of(shell, "git log --format=%s") == "A snapshot\nStart"
-    assert "private" not in await output_of(shell, "git config --list")
+    assert "classified" not in await output_of(shell, "git config --list")
     assert not await can_read(shell, user.root / ".git/config")
     assert not (await shell.run("git add -A", timeout=60)).ok
 
@@ -136,7 +136,7 @@ async def test_programs_in_the_home_folder_run_without_opening_it(user, confined
     (home / "bin/key").symlink_to(home / ".ssh/id")
     secrets = [".cargo/credentials.toml", ".local/share/keyrings/a", "dotfiles/netrc", "bin/.env"]
     secrets += [".nvm/versions/node/v1/etc/npmrc", "app/config/master.key", "app/.git/config"]
-    write_files(home, {"app/lib/a": "", **dict.fromkeys(secrets, "private")})
+    write_files(home, {"app/lib/a": "", **dict.fromkeys(secrets, "classified")})
     for name in ("", "bin", ".local/bin", ".cargo/bin", ".nvm/versions/node/v1/bin", "app/bin"):
         user.put_on_path(home / name)
     shell = user.shell(confined)
@@ -164,18 +164,18 @@ async def test_the_worktrees_programs_come_before_the_checkouts(user, worker):
 
 async def test_registry_settings_arrive_without_credentials_unless_named(user, confined):
     files = {
-        ".npmrc": "registry=http://mirror.invalid/\n//mirror.invalid/:_authToken=private\n",
-        ".config/pip/pip.conf": "[global]\nindex-url = http://me:private@mirror.invalid/simple\n"
+        ".npmrc": "registry=http://mirror.invalid/\n//mirror.invalid/:_authToken=classified\n",
+        ".config/pip/pip.conf": "[global]\nindex-url = http://me:classified@mirror.invalid/simple\n"
         f"cert = {user.home}/company.pem\n",
     }
     write_files(user.home, {**files, "company.pem": "certificate"})
-    user.env.update(UV_INDEX_URL="http://me:private@mirror.invalid/uv", UV_INDEX_A_PASSWORD=KEY)
+    user.env.update(UV_INDEX_URL="http://me:classified@mirror.invalid/uv", UV_INDEX_A_PASSWORD=KEY)
     line = f"cat ~/.npmrc ~/.config/pip/pip.conf {user.home}/company.pem; env"
     seen = await output_of(user.shell(confined), line, network=HostFilter())
     for setting in ("registry=http://mirror.invalid/", "mirror.invalid/simple", "invalid/uv"):
         assert setting in seen
-    assert "certificate" in seen and "private" not in seen and "PASSWORD" not in seen
-    assert "private" in await output_of(user.shell(confined, read=["~/.npmrc"]), "cat ~/.npmrc")
+    assert "certificate" in seen and "classified" not in seen and "PASSWORD" not in seen
+    assert "classified" in await output_of(user.shell(confined, read=["~/.npmrc"]), "cat ~/.npmrc")
 
 
 async def test_git_reads_the_objects_that_a_clone_borrows_and_no_more(user, confined):
@@ -183,7 +183,7 @@ async def test_git_reads_the_objects_that_a_clone_borrows_and_no_more(user, conf
     git(user.home, "clone", "-q", user.root, first)
     git(user.home, "clone", "-q", "--shared", first, second)
     git(user.home, "clone", "-q", "--reference", second, f"file://{first}", "third")
-    write_files(first, {"notes": "private", ".git/description": "private"})
+    write_files(first, {"notes": "classified", ".git/description": "classified"})
     user.root = user.home / "third"
     shell = user.shell(confined, user.add_worktree("two"))
     assert await output_of(shell, "git status --short && git log --format=%s") == "Start"

@@ -25,7 +25,7 @@ class FakeUser:
     def __init__(self, folder):
         self.home = folder / "home"
         self.root = make_repo(self.home / "my project", FILES)
-        write_files(self.home, {".ssh/id": "private-ssh", "my project/.env": "private-env"})
+        write_files(self.home, {".ssh/id": "classified-ssh", "my project/.env": "classified-env"})
         self.env = {
             "HOME": str(self.home),
             "AGENTFLOW_HOME": str(self.home / "state"),
@@ -46,6 +46,8 @@ class FakeUser:
 
     def shell(self, kind, folder=None, **sandbox):
         folder = folder or self.worktree
+        if kind in ("bubblewrap", "landlock"):
+            needs.linux(kind)
         if kind == "open":
             shell = create_unsandboxed_shell(self.config(), folder)
         else:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import platformdirs
@@ -15,6 +16,11 @@ def missing(what):
     if os.environ.get("CI"):
         pytest.fail(f"CI must provide {what}")
     pytest.skip(f"needs {what}")
+
+
+def linux(why):
+    if sys.platform != "linux":
+        pytest.skip(f"needs Linux, for {why}")
 
 
 def program(name):
