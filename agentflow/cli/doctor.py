@@ -22,6 +22,7 @@ from agentflow.core.errors import AgentflowError
 from agentflow.core.events import Event, SetupDecided, ignore
 from agentflow.core.evidence import describe_counts
 from agentflow.core.text import listing
+from agentflow.git.command import os_errors_halt_run
 from agentflow.memory.factory import choose_backend, memory_kind
 from agentflow.models.probe import probe
 from agentflow.models.providers import find_endpoint, parse_name
@@ -123,7 +124,8 @@ def _sandbox(config: Config) -> str:
     sandbox = create_sandbox(config)
     if not sandbox.enabled:
         raise _Caveat(sandbox.summary)
-    asyncio.run(probe_sandbox(config, sandbox))
+    with os_errors_halt_run():
+        asyncio.run(probe_sandbox(config, sandbox))
     tried = "A command ran in it, and was kept from a file outside."
     summary = f"{sandbox.summary.removeprefix('Sandbox: ')} {tried}"
     if sandbox.name == "landlock":
