@@ -143,7 +143,7 @@ class Toolchain:
     user_programs: Callable[[UserEnvironment], list[Path]] = lambda user: []  # To add to PATH.
     # Returns variables from the user's settings files. A sandbox may read the software they name.
     user_variables: Callable[[UserEnvironment], Variables] = lambda user: {}
-    user_libraries: Sequence[str] = ()  # Folders in the user's home that a sandbox may read.
+    user_libraries: Sequence[str] = ()  # Folders that a sandbox may read, from the user's home.
     secret_files: Sequence[str] = ()  # Files in an installation that may hold credentials.
     installation_markers: Sequence[str] = ()  # Beside `bin`, they show that the folder is software.
     package_folders: Sequence[str] = ()  # A program that lies in such a folder needs all of it.

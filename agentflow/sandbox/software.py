@@ -16,8 +16,8 @@ SYSTEM = """
     /var/cache/fontconfig /etc/resolv.conf /run/current-system
     /System/Library /System/Cryptexes /Library/Apple /Library/Developer /Library/Frameworks
     /Library/Java /Applications /private/var/db/timezone /private/var/select
-    /System/Volumes/Preboot/Cryptexes /private/var/db/dyld /Library/Perl /Library/Python
-    /Library/Ruby /private/var/db/xcode_select_link /private/var/db/xcode_select_link/..
+    /System/Volumes/Preboot/Cryptexes /private/var/db/dyld /Library/Perl
+    /private/var/db/xcode_select_link /private/var/db/xcode_select_link/..
     /Library/Preferences/com.apple.dt.Xcode.plist /Library/Preferences/.GlobalPreferences.plist
 """
 TOOLCHAINS = [ecosystem.toolchain for ecosystem in ecosystems()]

@@ -98,7 +98,7 @@ TOOLCHAIN = Toolchain(
     own_files=[STARTUP, SETUP_FUNCTIONS],
     settings_files=_settings_files,
     user_programs=_uv_pythons,
-    user_libraries=[".local/lib"],
+    user_libraries=[".local/lib", "/Library/Python"],
     secret_files=["pip.conf", ".condarc"],
     base_programs=_base_programs,
 )

@@ -216,7 +216,7 @@ ECOSYSTEM = Ecosystem(
         worker_variables=_worker_variables,
         settings_files=_settings_files,
         public_part=_public_part,
-        user_libraries=_USER_GEMS,
+        user_libraries=[*_USER_GEMS, "/Library/Ruby"],
         secret_files=["credentials"],
     ),
     syntax=Syntax(
