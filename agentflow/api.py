@@ -28,6 +28,7 @@ from agentflow.engine.apply_check import ApplyCheck
 from agentflow.engine.context import Extensions, RunContext
 from agentflow.engine.dry_run import plan_only
 from agentflow.engine.open_result import ResultOpener
+from agentflow.engine.reopen.ended_run import require_no_rewrite
 from agentflow.engine.run import execute
 from agentflow.engine.start import create_run, create_spec
 from agentflow.flows.load import load_flow
@@ -166,11 +167,12 @@ class Project:
             return Run.create(config, spec, self._extensions, branch=branch)
         if (earlier := self.runs.find(follows)).live:
             raise RunIsLive(f"Run {earlier.id} is still running.", "Follow it up when it ends.")
+        require_no_rewrite(state := earlier.state())
         before, _ = recovery.load_spec(earlier, self._paths)
         kept = follow_up.inherited_settings(before, new_team=team is not None)
         config = self._team_config(team, inherited=kept, options=before.kept_options)
         spec = create_spec(config, self.folder, task, images)
-        spec = follow_up.following(spec, before, earlier.state(), self._repository())
+        spec = follow_up.following(spec, before, state, self._repository())
         return Run.create(config, spec, self._extensions, earlier, branch)
 
     def run(
@@ -246,7 +248,8 @@ class Project:
         repo, run_config = self._repository(), partial(self._run_config, stored, emit)
         result = run_result(repo, self.runs, stored)
         with Checkout.open(repo, tell) as checkout, stored.lock():
-            checker = ApplyCheck(repo, stored.state(), run_config, emit) if check else None
+            require_no_rewrite(state := stored.state())
+            checker = ApplyCheck(repo, state, run_config, emit) if check else None
             return apply(checkout, result, checker, tell)
 
     def plan(

@@ -68,7 +68,7 @@ def show_next(report: Report, *, applied: bool = False, err: bool = False) -> No
     """The commands that are worth typing now."""
     run, status = report["run"], report["status"]
     is_new = not (applied or report["applied"] or report["stale"] == "gone")
-    changed = has_changes(report) and is_new
+    changed = has_changes(report) and is_new and report["code"] != "rewrite_unfinished"
     waiting = report["approvals"][:1]
     wants_words = waiting and waiting[0]["assumption"] is not None
     failed = [task for task in report["tasks"] if task["status"] in UNSUCCESSFUL]

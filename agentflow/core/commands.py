@@ -96,7 +96,7 @@ class Answer:
     kind: Literal["approve"] = "approve"  # Stored runs have it under this name.
 
 
-ReopenCommand = Retry | Drop | Rebase  # `engine/reopen.py` makes one event of each.
+ReopenCommand = Retry | Drop | Rebase  # `engine/reopen/` makes one event of each.
 StartCommand = Deploy | RunFlow | Resume | ReopenCommand  # `Project.start` takes these.
 ControlCommand = Stop | Send | Answer  # Sent by `StoredRun.submit` to `engine/control.py`.
 

@@ -79,7 +79,7 @@ class RunReopened(Event):
     dropped: dict[str, str] = field(default_factory=dict)  # Each task's new summary.
     rewrite: Rewrite | None = None
     base: str | None = None  # The new one, for a rebase.
-    review: str | None = None  # What takes the place of the supervisor's answer, if anything.
+    skips_review: bool = False  # The tasks' summaries take the place of the supervisor's answer.
 
 
 @dataclass(kw_only=True)

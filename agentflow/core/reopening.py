@@ -11,12 +11,12 @@ class Reopening:
 
     task: str
     rejection: Rejection | None = None  # What its worker is told.
+    attempt: str | None = None  # The key of the attempt that goes on, if one has begun.
     # These are set for a task whose work had merged. It goes on from `commit`, not its own files.
     commit: str | None = None
     base: str | None = None  # Where the changes of `commit` begin.
-    attempt: str | None = None  # The key of the attempt that had merged.
     merged_as: str | None = None  # Its last commit on the run's branch, if it has one there.
-    message: str = ""  # The message that its commit had.
+    original: str | None = None  # The commit that it repairs, whose author and message it keeps.
 
 
 @dataclass(frozen=True)
@@ -35,3 +35,7 @@ class Rewrite:
     waiting: list[Replay] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # Empty for a rebase.
     repairing: str | None = None  # The task whose commit was refused. The rest wait for it.
+
+    @property
+    def command(self) -> str:
+        return "drop" if self.dropped else "rebase"

@@ -103,7 +103,8 @@ class RunState:
     check: ev.CheckChosen | None = None
     setup: ev.SetupDecided | None = None
     proposal: ev.PlanProposed | None = None  # The supervisor's latest plan.
-    review: str | None = None  # The supervisor's answer, until more tasks are added.
+    # The supervisor's answer. It is None while a review is due, and empty if there is to be none.
+    review: str | None = None
     tasks: dict[str, TaskState] = field(default_factory=dict)
     origins: dict[str, list[str]] = field(default_factory=dict)  # The tasks that each step added.
     notes: str = ""
@@ -118,6 +119,7 @@ class RunState:
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     assumptions: dict[tuple[str | None, str], str] = field(default_factory=dict)  # By question.
     additions_read: int = 0  # As of the supervisor's last decision.
+    reopened: int = 0  # The `seq` of the last `retry`, `drop` or `rebase`.
     rewrite: Rewrite | None = None
     pull_request: str | None = None
     updated: float = 0.0
@@ -169,8 +171,12 @@ class RunState:
         parent = self.tasks.get(task.parent or "")
         return parent if parent and parent.task.depth == task.depth else None
 
+    def awaited_by(self, task: Task) -> list[TaskState]:
+        """A commit that is repaired in a drop or a rebase keeps its place, whatever it needs."""
+        return [] if self.rewrite and self.rewrite.repairing == task.id else self.needs_of(task)
+
     def failed_needs(self, task: Task) -> list[str]:
-        return [need.task.id for need in self.needs_of(task) if need.settled and need.blocks_others]
+        return [one.task.id for one in self.awaited_by(task) if one.settled and one.blocks_others]
 
     def is_obsolete(self, task: TaskState) -> bool:
         """Whether the plan has a new task by that name, or it began on a need that then failed."""
@@ -247,7 +253,9 @@ class RunState:
 
     def _reopen(self, event: ev.RunReopened) -> None:
         self.start = replace(self.start, base=event.base or self.start.base)
-        self.review = self.review if event.review is None else event.review
+        self.reopened = event.seq
+        if event.skips_review and not self.additions[self.additions_read :]:
+            self.review = ""
         self.flagged_tests = {k: v for k, v in self.flagged_tests.items() if k == "flaky"}
         for state in self.tasks.values():
             state.reviewed = state.settled

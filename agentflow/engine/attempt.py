@@ -16,6 +16,7 @@ from agentflow.core.plan import MAX_SPAWN_DEPTH, Task
 from agentflow.core.state import TaskState
 from agentflow.core.task_groups import in_background
 from agentflow.core.text import clip, headline, listing
+from agentflow.core.threads import in_thread
 from agentflow.engine import plan_expansion
 from agentflow.engine.commit_messages import commit_message
 from agentflow.engine.context import RunContext
@@ -25,6 +26,7 @@ from agentflow.engine.notifier import Notifier
 from agentflow.engine.questions import said_to_supervisor
 from agentflow.engine.slots import Slot
 from agentflow.engine.stacking import Submission
+from agentflow.git.commits import Commit, read_commits
 from agentflow.planner.plan_parser import parse_new_tasks
 from agentflow.store.checkpoints import CheckpointFile, record_reopening
 
@@ -64,7 +66,6 @@ class Attempt:
         self._base: str | None = None  # What its worktree is on, if it started on a candidate.
         self._early_needs: dict[str, Outcome] = {}  # Of the needs that had not merged at its start.
         self._checkpoint = CheckpointFile(context.journal.run.folder, key, context.config.secrets)
-        self._reopening = context.state.tasks[task.id].reopening
         record_reopening(self._checkpoint, context.state.tasks[task.id])
 
     async def run(self) -> Self:
@@ -116,23 +117,35 @@ class Attempt:
             # An answer that rests on a candidate waits for that to merge, as a change would.
             if not result.changed and self._queue.candidates.has_merged(result.base):
                 return None
+            original = await self._original(self._queue)
             if result.changed:
-                if isinstance(message := await self._message(self._queue, result), Rejection):
+                message = await self._message(self._queue, result, original)
+                if isinstance(message, Rejection):
                     await self._reject(message)
                     continue
                 result = replace(result, outcome=replace(result.outcome, commit_message=message))
                 self.emit(ev.TaskQueued(task=task.id, commit=commit, outcome=result.outcome))
-            submission = self._queue.candidates.submit(task, self._with_earlier_suspects(result))
+            submission = Submission(task, self._with_earlier_suspects(result), original)
+            self._queue.candidates.submit(submission)
             async with in_background(self._make_way(self._queue, submission)):
                 merged = await submission.merged
             if not isinstance(merged, Rejection):
                 return merged if result.changed else None
             await self._reject(merged)
 
-    async def _message(self, queue: MergeQueue, result: TaskResult) -> str | Rejection:
+    async def _original(self, queue: MergeQueue) -> Commit | None:
+        """The commit that a drop or a rebase has given it to repair."""
+        reopening = self._context.state.tasks[self._task.id].reopening
+        if not (reopening and reopening.original):
+            return None
+        return (await in_thread(read_commits, queue.repo, [reopening.original]))[0]
+
+    async def _message(
+        self, queue: MergeQueue, result: TaskResult, original: Commit | None
+    ) -> str | Rejection:
         written = result.outcome.commit_message
-        if not written and self._reopening and self._reopening.message:
-            return self._reopening.message
+        if original and not (written and original.made_by):  # The user's own words stay.
+            return original.text
         settings = self._context.settings
         message = commit_message(self._task, written, pushed=bool(settings.remote))
         can_reword = reads_notices(settings, self._role)

@@ -10,7 +10,7 @@ from agentflow.core.plan import Task
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.engine.reservations import Reservation
-from agentflow.engine.stacking import Candidate, Replayed, Stacker, Submission, conflict_in
+from agentflow.engine.stacking import Candidate, Stacker, Submission, conflict_in
 from agentflow.git.repository import Repository
 
 
@@ -42,16 +42,12 @@ class Candidates:
         self.tip, self.stack = tip, []
         self._history.add(tip)
 
-    def submit(
-        self, task: Task, result: TaskResult, replayed: Replayed | None = None
-    ) -> Submission:
+    def submit(self, submission: Submission) -> None:
         """After a conflict its lines are reserved for it, until it merges or is released."""
-        submission = Submission(task, result, replayed)
         self._waiting.append(submission)
         if not self._can_follow(submission):
             submission.placed.set()
         self.notify()
-        return submission
 
     def release(self, task: str) -> None:
         if self._reservations.pop(task, None):
@@ -70,7 +66,7 @@ class Candidates:
             not need.blocks_others
             if need.settled
             else need.task.id in self._merged or (not merged and self.work_of(need.task.id))
-            for need in self._context.state.needs_of(task)
+            for need in self._context.state.awaited_by(task)
         )
 
     def start_for(self, task: Task) -> str:

@@ -20,7 +20,7 @@ from agentflow.engine.baseline import Baseline, may_find_setup
 from agentflow.engine.context import RunContext
 from agentflow.engine.hook_check import HookCheck
 from agentflow.engine.message_hook import MessageHook
-from agentflow.git.commits import latest_subjects
+from agentflow.git.commits import Commit, latest_subjects
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
 
@@ -136,12 +136,18 @@ class Gate:
             self._context.emit(ev.Remark(text=text))
 
     async def judge(
-        self, tip: str, candidate: str, work: Work, combined: Sequence[str] = ()
+        self,
+        tip: str,
+        candidate: str,
+        work: Work,
+        combined: Sequence[str] = (),
+        originals: Sequence[Commit] = (),
     ) -> str | Rejection:
         """The commit that may follow `tip`, or why none may. Several tasks are then bisected.
 
         It is `candidate`, unless the pre-commit hook has changed a single task's files.
         `combined` are the files in which git found a conflict, and both sides' lines were kept.
+        `originals` had merged before a drop or a rebase, so what they changed is not protected.
         """
         if candidate == tip:
             return candidate
@@ -149,20 +155,28 @@ class Gate:
         tasks = tuple(task.id for task, _ in work)
         for task, result in work:
             self._add_suspects([task.id], result.suspects)
-        rejection = await in_thread(self._forbidden_content, tip, candidate)
-        commit = rejection or await self._hook.judge(tip, candidate, tasks)
+        rejection = await in_thread(self._forbidden_content, tip, candidate, originals)
+        # As in git's own rebase, the hook does not run again on a commit that is only moved.
+        is_moved = {result.commit for _, result in work} <= {one.id for one in originals}
+        commit = rejection or (
+            candidate if is_moved else await self._hook.judge(tip, candidate, tasks)
+        )
         if isinstance(commit, Rejection):
             return commit
         if commit != candidate:
-            rejection = await in_thread(self._forbidden_content, tip, commit)
+            rejection = await in_thread(self._forbidden_content, tip, commit, originals)
         if not (rejection := rejection or await self._run_tests(tip, commit, work, combined)):
             return commit
         self._add_suspects(tasks, rejection.suspects)
         return await self._hook.with_its_changes(rejection, candidate, commit)
 
-    def _forbidden_content(self, tip: str, candidate: str) -> Rejection | None:
+    def _forbidden_content(
+        self, tip: str, candidate: str, originals: Sequence[Commit] = ()
+    ) -> Rejection | None:
         if protect := self._context.settings.protect:
-            changed = self._repo.changed_files(tip, candidate)
+            files = self._repo.changed_files
+            accepted = {path for one in originals for path in files(one.parents[0], one.id)}
+            changed = [path for path in files(tip, candidate) if path not in accepted]
             if protected := [path for path in changed if matches(path, protect)]:
                 evidence = f"Put back exactly as they were: {listing(protected, 50)}"
                 return Rejection("it changes protected files", evidence, code="protected_files")

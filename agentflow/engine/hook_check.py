@@ -18,6 +18,7 @@ from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.git import trees
 from agentflow.git.command import os_errors_halt_run
+from agentflow.git.commits import amend
 from agentflow.git.hooks import find_hook
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
@@ -91,7 +92,7 @@ class HookCheck:
         if not paths:
             return candidate
         self._context.emit(ev.Remark(text=f"The pre-commit hook changed {listing(sorted(paths))}."))
-        return repo.amend(candidate, trees.replace_files(repo.git, candidate, last, paths))
+        return amend(repo, candidate, trees.replace_files(repo.git, candidate, last, paths))
 
     async def _new_faults(self, tip: str, result: CheckResult) -> str:
         """What the change is to blame for. It is empty if the hook fails just so without it."""

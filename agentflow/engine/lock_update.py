@@ -10,6 +10,7 @@ from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.engine.stacking import Candidate
+from agentflow.git.commits import amend
 from agentflow.git.repository import Repository
 from agentflow.git.trees import apply_patch
 
@@ -28,7 +29,7 @@ async def update_lock_files(
         return Rejection(reason, result.setup_error, code="conflict")
     if result.patch:
         tree = await in_thread(apply_patch, repo.git, commit, base64.b64decode(result.patch))
-        commit = await in_thread(repo.amend, commit, tree)
+        commit = await in_thread(amend, repo, commit, tree)
     updated = await in_thread(repo.changed_files, candidate.commit, commit)
     if dropped := sorted({*locks} & {*candidate.merge.resolved} - {*updated}):
         reason = f"it conflicts with merged work in {listing(dropped)}, which no set-up updates"

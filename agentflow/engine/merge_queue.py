@@ -108,7 +108,8 @@ class MergeQueue:
             return top
         work = [(one.submission.task, one.submission.result) for one in batch]
         combined = [path for one in batch for path in one.combined_code]
-        return await self.gate.judge(self.tip, top, work, combined)
+        originals = [one.submission.original for one in batch if one.submission.original]
+        return await self.gate.judge(self.tip, top, work, combined, originals)
 
     async def _merge(self, batch: list[Candidate], top: str) -> None:
         before = self.tip

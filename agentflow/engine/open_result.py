@@ -20,6 +20,7 @@ from agentflow.executors.local.attempt_state import AttemptState
 from agentflow.executors.local.open_worktree import files_record, open_worktree
 from agentflow.git.commits import merged_tasks
 from agentflow.git.edits import PendingEdits
+from agentflow.git.recovery import checkpoint_failed_work
 from agentflow.git.repository import Repository
 from agentflow.git.stops import record_stop
 from agentflow.git.worktree import Worktree
@@ -68,6 +69,7 @@ class ResultOpener:
         """Its own worktree, from which `retry` and `resume` take the user's edits."""
         run, key = self.run.id, self.state.start.attempt_of(branch)
         checkpoint = CheckpointFile(self.run.folder, key, self.config.secrets)
+        checkpoint_failed_work(self.repo, self.state, task, checkpoint)
         state = AttemptState.replay(checkpoint.records)
         request = TaskRequest(
             key=key,

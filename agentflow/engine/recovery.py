@@ -13,7 +13,8 @@ from agentflow.core.events import Event, ModelStarted, Remark, RunResumed, Tasks
 from agentflow.core.state import RunState
 from agentflow.engine.context import Extensions, RunContext
 from agentflow.engine.gate import BY_OPTION
-from agentflow.engine.reopen import Reopener
+from agentflow.engine.reopen import reopening_event
+from agentflow.engine.reopen.ended_run import EndedRun
 from agentflow.settings.config import Config
 from agentflow.settings.document import Where
 from agentflow.settings.paths import Paths
@@ -47,7 +48,7 @@ def resume_run(
         config = stored_config(spec, load_config, whole=whole)
         _require_resumable(run, state, spec, config.settings, whole=whole)
         context = RunContext(config, spec.with_settings(config), extensions, state.usage)
-        reopened = Reopener(context, run, state).event_for(command) if command else None
+        reopened = reopening_event(EndedRun(context, run, state), command) if command else None
         if command and not reopened:
             return None
         repairs = _repair(run, report["warnings"], whole=whole)

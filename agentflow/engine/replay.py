@@ -56,8 +56,9 @@ class Replayer:
             for commit, replay in zip(commits, waiting, strict=True):
                 task, result = await in_thread(self._as_work, commit, replay.task)
                 after = submissions[-1] if submissions else None
-                replayed = Replayed(commit, after, adjacent=bool(self.rewrite.dropped))
-                submissions.append(candidates.submit(task, result, replayed))
+                replayed = Replayed(after, adjacent=bool(self.rewrite.dropped))
+                submissions.append(Submission(task, result, commit, replayed))
+                candidates.submit(submissions[-1])
             for commit, replay, submission in zip(commits, waiting, submissions, strict=True):
                 if isinstance(merged := await submission.merged, Rejection):
                     self._hand_to_worker(commit, replay.task, merged)
@@ -88,7 +89,7 @@ class Replayer:
             commit=commit.id,
             base=commit.parents[0],
             attempt=state.start.attempt_of(branch) if branch else task.id,
-            message=commit.text,
+            original=commit.id,
         )
         self.context.emit(ev.ReplayRefused(task=task.id, reopening=reopening, adopted=adopted))
 

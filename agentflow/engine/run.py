@@ -77,7 +77,7 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
         if failure.code == "setup_failed":
             context.questions.withdraw()
             scheduler.skip_rest("Cancelled, because the tests cannot run.", failure.code)
-    if queue:
+    if queue and queue.gate.ready.is_set():
         await finish_branch(context, queue)
     for text in context.state.additions[context.state.additions_read :]:
         context.warn(f"No supervisor has read this: {headline(text)}")
@@ -126,6 +126,10 @@ async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: Merg
     assert model
 
     async def run_plan(plan: ev.PlanProposed) -> str | None:
+        answer = state.answers.get(plan.origin)
+        if answer and answer.declined and answer.seq < state.reopened:
+            await scheduler.run()  # That refusal has ended the run once, and is history now.
+            return None
         check = gate.chosen.command if gate.chosen else plan.check
         described = describe_plan(plan.tasks, check, plan.notes)
         if words := await _ask_about_plan(context, described, plan.origin):

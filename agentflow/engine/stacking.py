@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agentflow.core.executor import TaskResult
 from agentflow.core.outcomes import Rejection
@@ -11,7 +11,7 @@ from agentflow.core.text import clip, listing
 from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
 from agentflow.git.bulk_merge import Squash, squash_disjoint
-from agentflow.git.commits import Commit, cherry_pick
+from agentflow.git.commits import Commit, cherry_pick, copy_commit
 from agentflow.git.lock_files import locks_with_changed_manifest
 from agentflow.git.repository import Merge, Repository, task_message
 from agentflow.prompts import render
@@ -27,9 +27,8 @@ def conflict_in(paths: Iterable[str]) -> Rejection:
 
 @dataclass(frozen=True)
 class Replayed:
-    """A commit that had merged before a drop or a rebase. It keeps its message and its place."""
+    """A commit that had merged before a drop or a rebase merges as it is, and in its place."""
 
-    commit: Commit
     after: "Submission | None"
     adjacent: bool  # As for `cherry_pick`.
 
@@ -38,6 +37,7 @@ class Replayed:
 class Submission:
     task: Task
     result: TaskResult
+    original: Commit | None = None  # The commit that it replays or repairs.
     replayed: Replayed | None = None
     merged: asyncio.Future[str | Rejection] = field(default_factory=asyncio.Future)
     placed: asyncio.Event = field(default_factory=asyncio.Event)  # It is stacked, or cannot be yet.
@@ -95,7 +95,7 @@ class Stacker:
         squashes = {
             one: Squash(base, commit, task_message(one.message, self.run, one.task.id))
             for one in batch
-            if not one.replayed
+            if not one.original
             if (base := one.result.base) and base in self.history and (commit := one.result.commit)
         }
         merges = squash_disjoint(self.repo, self._top, squashes)
@@ -114,8 +114,8 @@ class Stacker:
         # A candidate whose lock files are made again gets a new commit, so none builds on it.
         if self.stack and (locks or self.stack[0].stale_locks):
             return self.later.append(one)
-        if one.replayed:
-            return self._add_replayed(one, one.replayed, locks)
+        if one.original and one.replayed:
+            return self._add_replayed(one, one.original, one.replayed.adjacent, locks)
         is_known = result.base in self.history or any(c.commit == result.base for c in self.stack)
         merge = self.repo.squash_merge(
             top,
@@ -136,16 +136,19 @@ class Stacker:
         commit = merge.commit or self.repo.commit_tree(merge.tree, [top], "A conflict")
         if task not in self.reservations and self._is_blocked(commit, result):
             return self.blocked.append(one)
+        if merge.commit and one.original and commit != top:
+            message = self.repo.commit_message(task_message(one.message, self.run, task)).decode()
+            commit = copy_commit(self.repo, replace(one.original, message=message), merge.tree, top)
         if merge.commit:
             return self.stack.append(Candidate(one, commit, merge, locks if commit != top else []))
         self.conflicts[one] = Reservation(commit, frozenset(result.changed), merge.conflicts)
         return None
 
-    def _add_replayed(self, one: Submission, replayed: Replayed, locks: list[str]) -> None:
+    def _add_replayed(
+        self, one: Submission, commit: Commit, adjacent: bool, locks: list[str]
+    ) -> None:
         top = self._top
-        merge = cherry_pick(
-            self.repo, replayed.commit, top, adjacent=replayed.adjacent, locks=locks
-        )
+        merge = cherry_pick(self.repo, commit, top, adjacent=adjacent, locks=locks)
         if merge.commit:
             self.stack.append(Candidate(one, merge.commit, merge, locks * (merge.commit != top)))
         else:

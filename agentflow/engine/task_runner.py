@@ -122,6 +122,7 @@ class TaskRunner:
         context.emit(ev.TaskStarted(task=task.id))
         items = plan_expansion.for_each_parts(context, task)
         parts = await plan_expansion.run_parts(context, task, items, f"each:{task.id}")
+        parts = [part for part in parts if part.status != "dropped"]
         results = [part.outcome.value if part.status in SUCCEEDED else None for part in parts]
         if failed := [part.task.id for part in parts if part.status not in SUCCEEDED]:
             cause = f"These parts failed: {listing(failed)}."

@@ -61,6 +61,9 @@ class Verdict:
 async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdict:
     verdict = Verdict()
     state = context.state
+    if rewrite := state.rewrite:
+        stop = f"The {rewrite.command} has stopped at {rewrite.repairing}, and lacks what follows."
+        verdict.fail("rewrite_unfinished", stop)
     # A task that has succeeded in spite of a failed part has dealt with that failure.
     counted = [
         one
@@ -70,9 +73,6 @@ async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdic
     for status in ("failed", "skipped"):
         if names := [one.task.id for one in counted if one.status == status]:
             verdict.fail("tasks_failed", f"{status.capitalize()}: {listing(names)}.")
-    if state.rewrite:
-        what, name = "drop" if state.rewrite.dropped else "rebase", state.rewrite.repairing
-        verdict.fail("tasks_failed", f"The {what} has stopped at {name}, and lacks what follows.")
     if unchanged := [name for name, one in state.tasks.items() if one.unchanged]:
         verdict.caveats.append(f"The correction changed nothing in {listing(unchanged)}.")
     if not queue:

@@ -60,7 +60,7 @@ def keep_both(git: Git, tip: bytes, base: bytes, work: bytes, *, prose: bool) ->
 
 def defined_names(added: bytes) -> set[bytes]:
     """What the least indented of these lines define."""
-    outer = min(_indents(added), default=0)
+    outer = min(indents(added), default=0)
     matches = (_NAME.match(line[outer:]) for line in added.splitlines())
     return {match[1] or match[2] for match in matches if match}
 
@@ -85,12 +85,12 @@ def _combine_code(tip: bytes, old: bytes, work: bytes) -> bytes | None:
     work = b"".join(line for line in work.splitlines(keepends=True) if line not in imports)
     # After a function, a method would become a part of that function.
     for first, second in ((tip, work), (work, tip)):
-        if min(_indents(first), default=inf) >= next(iter(_indents(second)), 0):
+        if min(indents(first), default=inf) >= next(iter(indents(second)), 0):
             return first + second
     return None
 
 
-def _indents(text: bytes) -> list[int]:
+def indents(text: bytes) -> list[int]:
     return [len(line) - len(line.lstrip()) for line in text.splitlines() if line.strip()]
 
 

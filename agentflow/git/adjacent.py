@@ -9,8 +9,9 @@ from dataclasses import replace
 from itertools import pairwise
 
 from agentflow.ecosystems.manifests import is_lock_file
+from agentflow.git.additions import indents
 from agentflow.git.command import Git
-from agentflow.git.hunks import find_hunks
+from agentflow.git.hunks import Hunk, Lines, find_hunks
 from agentflow.git.trees import MARKED, Entry, MergedTree, with_entries
 
 
@@ -40,7 +41,17 @@ def _merge(git: Git, *versions: Entry) -> bytes | None:
     hunks = sorted(found, key=lambda hunk: (hunk.start, hunk.end))
     if any(one.end > other.start or one.start == other.end for one, other in pairwise(hunks)):
         return None
+    if any(_continues(base[one.start : one.end], one, other) for one, other in pairwise(hunks)):
+        return None
     lines = list(base)
     for hunk in reversed(hunks):
         lines[hunk.start : hunk.end] = hunk.added
     return b"".join(lines) if all(line.endswith(b"\n") for line in lines[:-1]) else None
+
+
+def _continues(old: Lines, first: Hunk, second: Hunk) -> bool:
+    """Whether `second` adds to the inside of a block that `first` removes, such as a function."""
+    if first.end != second.start or first.added:
+        return False
+    removed, added = indents(b"".join(old)), indents(b"".join(second.added))
+    return bool(removed and added and added[0] > min(removed))

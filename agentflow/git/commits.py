@@ -72,6 +72,13 @@ def copy_commit(
     return git.run(*arguments, stdin=commit.message.encode(), as_user=sign).line
 
 
+def amend(repo: Repository, commit: str, tree: str) -> str:
+    """The commit with another tree, or its parent if it would then change nothing."""
+    [old] = read_commits(repo, [commit])
+    parent = old.parents[0]
+    return parent if tree == repo.tree(parent) else copy_commit(repo, old, tree, parent)
+
+
 def cherry_pick(
     repo: Repository, commit: Commit, onto: str, *, adjacent: bool, locks: Collection[str] = ()
 ) -> Merge:

@@ -1,6 +1,7 @@
 """Makes a run's commits fit to publish. The files at the tip stay exactly as they were judged."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 from agentflow.git.commits import Commit, cherry_pick, copy_commit, list_commits, read_commits
 from agentflow.git.repository import Repository
@@ -13,17 +14,21 @@ def unpublished_commits(repo: Repository, base: str, tip: str) -> list[Commit]:
     return commits[merges[-1] + 1 :] if merges else commits
 
 
-def fold_corrections(repo: Repository, commits: list[Commit], run: str) -> list[Commit]:
-    """Make each correction a part of its task's first commit, unless it builds on later ones."""
-    index = 0
-    while index < len(commits):
-        tasks = [commit.task_of(run) for commit in commits]
-        first = tasks.index(tasks[index]) if tasks[index] else index
-        if first < index and (folded := _fold(repo, commits[first:], index - first)):
-            commits = [*commits[:first], *folded]
-        else:
-            index += 1
-    return commits
+def fold_correction(repo: Repository, commits: list[Commit], index: int) -> list[Commit] | None:
+    """The commits, with the one at `index` as a part of the first.
+
+    It is None if that correction changes what any commit between them has done.
+    """
+    correction, corrected = commits[index], []
+    for commit in commits[:index]:
+        merge = cherry_pick(repo, correction, commit.id, adjacent=True)
+        if not merge.commit:
+            return None
+        corrected.append(replace(commit, tree=merge.tree))
+    if _changed_lines(repo, corrected) != _changed_lines(repo, commits[:index]):
+        return None
+    corrected[0] = replace(corrected[0], message=correction.message)
+    return _chain(repo, [*corrected, *commits[index + 1 :]])
 
 
 def sign_commits(repo: Repository, commits: list[Commit]) -> list[Commit]:
@@ -32,16 +37,10 @@ def sign_commits(repo: Repository, commits: list[Commit]) -> list[Commit]:
     return [*commits[:first], *_chain(repo, commits[first:], sign=True)]
 
 
-def _fold(repo: Repository, commits: list[Commit], index: int) -> list[Commit] | None:
-    """`commits[index]` corrects `commits[0]`, so every commit between them gets its change."""
-    correction, corrected = commits[index], []
-    for commit in commits[:index]:
-        merge = cherry_pick(repo, correction, commit.id, adjacent=True)
-        if not merge.commit:
-            return None
-        corrected.append(replace(commit, tree=merge.tree))
-    corrected[0] = replace(corrected[0], message=correction.message)
-    return _chain(repo, [*corrected, *commits[index + 1 :]])
+def _changed_lines(repo: Repository, commits: list[Commit]) -> list[bytes]:
+    """For each commit but the first, how many lines it adds and removes in each file."""
+    counts = ("diff-tree", "-r", "--numstat")
+    return [repo.git.run(*counts, one.tree, other.tree).data for one, other in pairwise(commits)]
 
 
 def _chain(repo: Repository, commits: list[Commit], *, sign: bool = False) -> list[Commit]:

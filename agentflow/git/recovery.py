@@ -3,15 +3,19 @@
 import stat
 from dataclasses import dataclass, field
 
+from agentflow.core.checkpoints import FilesRecord, last_position
 from agentflow.core.events import RunResumed
+from agentflow.core.state import RunState, TaskState
 from agentflow.git import changes
 from agentflow.git.authorship import Authorship, journal_events, stop_time
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.copies import copy_in
 from agentflow.git.edits import FoundEdits, PendingEdits, UserEdits, find_edits, is_damaged
 from agentflow.git.files import changed_after, is_file, is_unreadable
+from agentflow.git.repository import Repository
 from agentflow.git.stops import WorkerStop, read_stop
 from agentflow.git.worktree import Worktree
+from agentflow.store.checkpoints import CheckpointFile
 
 
 @dataclass
@@ -68,6 +72,20 @@ def edited_files(worktree: Worktree) -> list[str]:
     head = status.head or worktree.head
     damaged = is_damaged(worktree.git, head, status)
     return find_edits(worktree.selector, stop, head, damaged=damaged).paths
+
+
+def checkpoint_failed_work(
+    repo: Repository, run: RunState, task: TaskState, checkpoint: CheckpointFile
+) -> None:
+    """Before format 5, the last round of a task that failed went only to the task's branch."""
+    if run.start.format >= 5 or task.status != "failed" or task.reopened:
+        return
+    last, tip = last_position(checkpoint.records), repo.tip(str(run.start.branch))
+    work = repo.tip(str(task.branch))
+    if work and tip and work != last.commit and repo.contains(work, last.commit or work):
+        base, saved = repo.merge_base(tip, work), last.saved
+        record = FilesRecord(commit=work, base=base, saved=saved, notes_read=last.notes_read)
+        checkpoint.append(record)
 
 
 def _load_records(worktree: Worktree, *, resuming: bool) -> WorkerStop | None:

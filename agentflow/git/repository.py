@@ -292,12 +292,6 @@ class Repository:
         """The commit's tree on `base`, to merge with. Git before 2.40 cannot be given a base."""
         return self.commit_tree(self.tree(commit), [base], "The run's branch")
 
-    def amend(self, commit: str, tree: str) -> str:
-        """The commit with another tree, or its parent if it would then change nothing."""
-        shown = self.git.run("log", "-1", "--no-show-signature", "--format=%P%n%B", commit).line
-        parent, _, message = shown.partition("\n")
-        return parent if tree == self.tree(parent) else self.commit_tree(tree, [parent], message)
-
     def squash_merge(
         self,
         onto: str,

@@ -30,7 +30,8 @@ def repository_file(root: Path, name: str) -> Path:
     """The YAML or JSON file of that name, if it is in the repository once links are followed."""
     if name.isprintable():
         path = absolute(name, root)
-        inside = path.is_relative_to(root) and ".git" not in path.relative_to(root).parts
+        inside = path.is_relative_to(root)
+        inside = inside and ".git" not in map(str.lower, path.relative_to(root).parts)
         if inside and path.suffix.lower() in _SUFFIXES:
             return path
     cause = f"{name!r} is not a YAML or JSON file of this repository."

@@ -130,7 +130,7 @@ def settings_requests(
         yield request("runs an external agent outside the sandbox:", name)
     for where, _, path in layer.prompt_files(root):
         name = path.relative_to(root) if path.is_relative_to(root) else None
-        if not name or ".git" in name.parts or is_env_file(str(name)):
+        if not name or ".git" in map(str.lower, name.parts) or is_env_file(str(name)):
             does = f"reads {_show(dotted(where))} from outside the project's files:"
             yield request(does, str(path))
     for folder in layer.get("tool_folders", ()):

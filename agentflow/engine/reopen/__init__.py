@@ -1,0 +1,22 @@
+"""Turns `retry`, `drop` and `rebase` into the one event that reopens a run.
+
+Bad input is refused here, before anything has changed.
+"""
+
+from agentflow.core.commands import Drop, Rebase, ReopenCommand, Retry
+from agentflow.core.events import RunReopened
+from agentflow.engine.reopen.drop import drop
+from agentflow.engine.reopen.ended_run import EndedRun
+from agentflow.engine.reopen.rebase import rebase
+from agentflow.engine.reopen.retry import retry
+
+
+def reopening_event(run: EndedRun, command: ReopenCommand) -> RunReopened | None:
+    """None if a rebase has nothing to do."""
+    match command:
+        case Retry():
+            return retry(run, command.tasks, command.text)
+        case Drop():
+            return drop(run, command.task)
+        case Rebase():
+            return rebase(run, command.onto)
