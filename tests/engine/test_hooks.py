@@ -194,6 +194,22 @@ def test_husky_with_lint_staged(repo, version):
 
 
 @pytest.mark.slow
+def test_husky_with_commitlint(repo):
+    rules = {"extends": ["@commitlint/config-conventional"]}
+    write_files(repo, {".commitlintrc.json": json.dumps(rules)})
+    tools = {"husky": "9", "@commitlint/cli": "19", "@commitlint/config-conventional": "19"}
+    node_project(repo, tools, scripts={"prepare": "husky"})
+    write_files(repo, {".husky/commit-msg": 'npx --no -- commitlint --edit "$1"\n'})
+    commit_past_the_hook(repo)
+    script = {"a": [write("a.txt", "a\n"), "Done.", "Done. <commit>feat: add a</commit>"]}
+
+    ran = run_flow(repo, [task("a")], script)
+
+    assert "type may not be empty" in ran.requests[-1].last
+    assert (ran.log("%s"), ran.report["warnings"]) == (["feat: add a"], [])
+
+
+@pytest.mark.slow
 def test_lefthook(repo):
     command = "{glob: '*.txt', run: 'scripts/tidy {staged_files}', stage_fixed: true}"
     write_files(repo, {"lefthook.yml": f"pre-commit:\n  commands:\n    tidy: {command}\n"})

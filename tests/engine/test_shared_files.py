@@ -11,7 +11,7 @@ import pytest
 from agentflow.core import events as ev
 from tests.support import needs
 from tests.support.repos import commit_files, git, make_repo
-from tests.support.runs import Cues, bash, edit, run_flow, task, write
+from tests.support.runs import Cues, bash, drop, edit, run_flow, task, write
 
 
 def news(request):
@@ -202,6 +202,19 @@ def test_a_lock_file_is_made_again_from_the_merged_manifest(locked, tmp_path):
     ran = together(locked, {name: depend_on(name) for name in ("idna", "iniconfig", "inflection")})
     assert (ran.report["verified"], ran.of_type(ev.TaskSentBack)) == (True, [])
     assert locked_names(ran) == {"shop", "six", "idna", "iniconfig", "inflection"}
+    git(tmp_path, "clone", "-qb", ran.report["branch"], locked, "clone")
+    subprocess.run(["uv", "lock", "-q", "--check"], cwd=tmp_path / "clone", check=True)
+
+
+@pytest.mark.slow
+def test_a_drop_takes_its_dependency_out_of_the_lock_file(locked, tmp_path):
+    ran = together(locked, {name: depend_on(name) for name in ("idna", "iniconfig", "inflection")})
+    first, *others = ran.log()
+
+    ran = drop(locked, first)
+
+    assert (ran.report["verified"], ran.requests) == (True, [])
+    assert locked_names(ran) == {"shop", "six", *others}
     git(tmp_path, "clone", "-qb", ran.report["branch"], locked, "clone")
     subprocess.run(["uv", "lock", "-q", "--check"], cwd=tmp_path / "clone", check=True)
 

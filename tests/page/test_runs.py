@@ -195,6 +195,20 @@ def test_an_answer_in_words_is_queued_and_shows_in_the_conversation(serve, repo)
     assert journal.run.commands.waiting() == [Answer(text="Add tests.", approval="2")]
 
 
+def test_an_agents_question_shows_what_it_would_assume(serve, repo):
+    journal = begin(repo)
+    journal.emit(ev.AssumptionMade(question="Tabs?", assumption="Spaces."))
+    journal.emit(ev.ApprovalAsked(approval="1", subject="Which KB?", assumption="1,000 bytes."))
+    site = serve(repo)
+    expect(site.result).to_contain_text(re.compile("nobody answered.*Spaces."))
+    expect(site.region("Approvals")).to_contain_text(re.compile("Which KB.*1,000 bytes."))
+
+    site.button("Assume that").click()
+
+    expect(site.region("Approvals")).to_contain_text("Answered")
+    assert journal.run.commands.waiting() == [Answer(granted=True, approval="1")]
+
+
 def test_a_run_from_a_terminal_that_is_killed_and_resumed_there(serve, repo):
     held = Held("Done.")
     site = serve(repo, {None: ONE_TASK, "a": [held]})
