@@ -16,7 +16,7 @@ from tests.support.repos import git, make_repo
 
 AGENTFLOW = Path(sys.executable).with_name("agentflow")
 REPLY_SECONDS = 1.0
-CLIENTS = {"ChatNVIDIA": "nvidia:scripted", "ChatOpenAI": "openai:scripted"}
+CLIENTS = {"ChatNVIDIA": "nvidia:scripted", "OpenAI's SDK": "openai:scripted"}
 
 
 @dataclass(frozen=True)

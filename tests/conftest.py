@@ -10,7 +10,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 OUTSIDE_VARIABLES = re.compile(
-    r"^(AGENTFLOW|MEM0|OTEL|TEMPORAL|LANGSMITH)_|_(API_KEY|TOKEN|BASE_URL)$"
+    r"^(AGENTFLOW|MEM0|OTEL|TEMPORAL|LANGSMITH|AWS|AZURE|GOOGLE)_|_(API_KEY|TOKEN|BASE_URL)$"
 )
 
 
@@ -31,6 +31,12 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AGENTFLOW_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    # Without these, the clouds' SDKs would read the user's logins, or ask a metadata service.
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "google.json"))
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from agentflow.agents.context_window import ContextWindow
 from agentflow.core.errors import TaskFailed
-from agentflow.core.messages import Message, ToolCall
+from agentflow.core.messages import Message, Reply, ToolCall
 from agentflow.core.text import headline
 from agentflow.prompts import render
 from agentflow.tools.toolbox import Toolbox
@@ -41,7 +41,7 @@ class ToolLoop:
         stored = tuple(replace(c, arguments="{}") if c.parsed() is None else c for c in calls)
         self._messages.append(replace(reply.message, text=text or "…" * (not calls), calls=stored))
         if not calls:
-            if problem := self._problem(text, reply.cut):
+            if problem := self._problem(reply):
                 self.refuse(problem)
                 return None
             return text.strip()
@@ -81,8 +81,11 @@ class ToolLoop:
         text = result.text + warning
         self._messages.append(Message("tool", text, call_id=call.id, images=result.images))
 
-    def _problem(self, text: str, cut: bool) -> str | None:
-        if cut:
+    def _problem(self, reply: Reply) -> str | None:
+        text = reply.message.text
+        if reply.rejected:
+            return render("agent.rejected_call", reason=reply.rejected)
+        if reply.cut:
             return render("agent.cut_text")
         if not text.strip():
             return render("agent.empty_reply")

@@ -40,6 +40,7 @@ class RunOptions:
 
     count: Annotated[int | None, option("N", "Workers at once (4).", "-n", "--count", min=1)] = None
     model: Annotated[str | None, option("[PROVIDER:]NAME", "The model.")] = None
+    effort: Annotated[str | None, option("low|medium|high", "Reasoning effort.")] = None
     agent: Annotated[str | None, option("NAME", "A role or external agent for workers.")] = None
     check: Annotated[str | None, option("CMD", "The project's test command (detected).")] = None
     no_check: Annotated[bool, flag("--no-check", "Merge without running tests.")] = False

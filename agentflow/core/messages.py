@@ -88,6 +88,7 @@ class Reply:
     usage: Usage
     model: str
     cut: bool = False  # It ended at the output limit, so its last call must not run.
+    rejected: str | None = None  # Why the server withheld a call that it could not parse.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,10 @@ class ErrorKind(Enum):
     REDIRECT = auto()
     OVERFLOW = auto()
     OUTPUT_LIMIT = auto()
+    NEEDS_RESPONSES = auto()  # The model takes this request only on the Responses API.
+    NO_EFFORT = auto()  # The model has no reasoning effort to set.
+    BAD_REASONING = auto()  # The reasoning that was sent back is not accepted.
+    BAD_CALL = auto()  # The server could not parse the model's call, and withheld the reply.
     REFUSED = auto()
 
 
@@ -33,13 +37,25 @@ _BY_WORDING = {
     r"|max_tokens must be at least 1",
     ErrorKind.OUTPUT_LIMIT: r"max_(completion_|output_)?tokens.{0,80}"
     r"(less than|at most|too large|[<>])",
+    ErrorKind.NEEDS_RESPONSES: r"(use|only supported in) /?v1/responses|use the responses api"
+    r"|not accessible via the /chat/completions",
     ErrorKind.NO_TOOLS: r"not support tool|support tool use|enable-auto-tool-choice"
     r"|requires --jinja",
-    ErrorKind.UNKNOWN_MODEL: r"model_not_(found|supported)|model_decommissioned|not a valid model",
-    ErrorKind.RATE_LIMIT: r"rate.limit",
-    ErrorKind.TRANSIENT: r"degraded|tool_use_failed",
+    ErrorKind.UNKNOWN_MODEL: r"model_not_(found|supported)|model_decommissioned|not a valid model"
+    r"|model identifier is invalid",
+    ErrorKind.RATE_LIMIT: r"rate.limit|throttlingexception",
+    ErrorKind.TRANSIENT: r"degraded",
     ErrorKind.REFUSED: r"flagged|content.(filter|policy)",
 }
+# These words are common, so they count only in a request that would otherwise just be refused.
+_REFUSED_PART = {
+    ErrorKind.BAD_REASONING: r"bound to a different conversation|signature|encrypted.content"
+    r"|thinking.{0,60}blocks?\b|reasoning_(content|details)|type 'reasoning'|'reasoning' item"
+    r"|property 'reasoning'",
+    ErrorKind.NO_EFFORT: r"effort|adaptive thinking|not support thinking|thinking.level",
+}
+# The body may quote the model's call, in which any other wording can occur.
+_BAD_CALL = re.compile(r"tool_use_failed|(error parsing|failed to parse) tool call")
 _BY_STATUS = {
     401: ErrorKind.BAD_KEY,
     402: ErrorKind.NO_CREDIT,
@@ -52,6 +68,7 @@ _BY_STATUS = {
     413: ErrorKind.OVERFLOW,
 }
 _IMAGES = re.compile(r"\bimage(s|_url)?\b|support vision|multi-?modal|must be a string", re.I)
+_NOT_ABOUT_IMAGES = (ErrorKind.RATE_LIMIT, ErrorKind.BAD_CALL)
 _WINDOW = re.compile(
     r"(?:n_ctx\"|context (?:length|size|window)|tokens allowed|limit of|tokens >|\(tpm\): limit)"
     r"\D{0,12}(\d{3,})"
@@ -65,23 +82,29 @@ class ProviderError(Exception):
     """One request that failed."""
 
     def __init__(
-        self, kind: ErrorKind, text: str, *, retry_after: float = 0, window: int | None = None
+        self,
+        kind: ErrorKind,
+        text: str,
+        *,
+        status: int = 0,
+        retry_after: float = 0,
+        window: int | None = None,
     ) -> None:
         super().__init__(text)
         self.kind = kind
+        self.status = status
         self.retry_after = retry_after
         self.window = window
-        self.blames_image = kind is not ErrorKind.RATE_LIMIT and bool(_IMAGES.search(text))
+        self.blames_image = kind not in _NOT_ABOUT_IMAGES and bool(_IMAGES.search(text))
 
 
 def parse_error(status: int, body: str, retry_after: str = "") -> ProviderError:
     """An error that came inside a 200 may carry a status of its own."""
     error = _error_object(body)
     if status < 300:
-        code = str(error.get("code") or error.get("status"))
+        code = str(error.get("status_code") or error.get("code") or error.get("status"))
         status = int(code) if re.fullmatch(r"[45]\d\d", code) else status
-    message = error.get("message") or error.get("detail") or error.get("title")
-    text = " ".join(str(message or re.sub(r"<[^<>]*>", " ", body)).split())
+    text = " ".join((_message(error) or re.sub(r"<[^<>]*>", " ", body)).split())
     wording = body.lower() if error or not body.lstrip().startswith("<") else ""
     window = _WINDOW.search(wording)
     if not retry_after and (delay := _RETRY_DELAY.search(wording)):
@@ -89,6 +112,7 @@ def parse_error(status: int, body: str, retry_after: str = "") -> ProviderError:
     return ProviderError(
         _classify(status, wording),
         f"HTTP {status}: {text or 'no reason given'}",
+        status=status,
         retry_after=_parse_retry_after(retry_after),
         window=int(window[1]) if window else None,
     )
@@ -97,6 +121,8 @@ def parse_error(status: int, body: str, retry_after: str = "") -> ProviderError:
 def _classify(status: int, wording: str) -> ErrorKind:
     if 300 <= status < 400:
         return ErrorKind.REDIRECT
+    if _BAD_CALL.search(wording):
+        return ErrorKind.BAD_CALL
     if _PAST_ALLOWANCE.search(wording):
         return ErrorKind.OVERFLOW
     if status == 429:
@@ -106,7 +132,20 @@ def _classify(status: int, wording: str) -> ErrorKind:
         for kind, pattern in _BY_WORDING.items():
             if re.search(pattern, wording):
                 return kind
-    return _BY_STATUS.get(status, ErrorKind.REFUSED if 400 <= status < 500 else ErrorKind.TRANSIENT)
+    if status in _BY_STATUS or not 400 <= status < 500:
+        return _BY_STATUS.get(status, ErrorKind.TRANSIENT)
+    parts = (kind for kind, pattern in _REFUSED_PART.items() if re.search(pattern, wording))
+    return next(parts, ErrorKind.REFUSED)
+
+
+def _message(error: dict[str, Any]) -> str:
+    """OpenRouter's own message is "Provider returned error", and the cause is in `metadata.raw`."""
+    message = str(error.get("message") or error.get("detail") or error.get("title") or "")
+    match error:
+        case {"metadata": {"raw": raw}} if raw:
+            raw = raw if isinstance(raw, str) else json.dumps(raw)
+            return f"{message}: {_error_object(raw).get('message') or raw}"
+    return message
 
 
 def _error_object(body: str) -> dict[str, Any]:

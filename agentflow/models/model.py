@@ -1,19 +1,23 @@
 """A model as the agents see it: one call, however many requests it takes."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf
 from time import monotonic
 
 from agentflow.core.events import Emit, ModelReplied, ModelStarted, Remark, TextStreamed
 from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, Usage
 from agentflow.core.protocols import Middleware, wrapped
-from agentflow.core.secrets import Secrets
+from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.core.text import headline
 from agentflow.models.budget import RunBudget, estimate_tokens
 from agentflow.models.connection import ModelConnection
 from agentflow.models.errors import ErrorKind, ProviderError
+from agentflow.models.reasoning import without_signed
+from agentflow.models.retired import RetiredModels
 from agentflow.models.retry import RetryPolicy
 from agentflow.models.stream import LiveText, StreamAccumulator
 from agentflow.prompts import render
@@ -21,6 +25,8 @@ from agentflow.settings.config import Config
 from agentflow.settings.secrets import map_texts
 
 WARNING_SECONDS = 60
+# After these errors the connection has changed what it sends, so there is nothing to wait for.
+_MENDED = (ErrorKind.OUTPUT_LIMIT, ErrorKind.NEEDS_RESPONSES, ErrorKind.BAD_REASONING)
 
 
 class ProviderModel:
@@ -34,6 +40,9 @@ class ProviderModel:
     ) -> None:
         self.connections = connections
         self.connection = connections[0]
+        self._available = [*connections]
+        self._gone: list[tuple[str, str, int]] = []
+        self._retired = RetiredModels(config.paths.cache)
         self._secrets = config.secrets
         self._outage_timeout = config.settings.outage_timeout
         self._emit = emit
@@ -84,7 +93,7 @@ class ProviderModel:
         return replace(request, messages=messages, tools=tools)
 
     async def _send_with_retries(self, request: ModelRequest) -> Reply:
-        policy = RetryPolicy(self._outage_timeout)
+        policies: dict[str, RetryPolicy] = defaultdict(partial(RetryPolicy, self._outage_timeout))
         spent: list[Usage] = []
         images_refused = False
         while True:
@@ -93,23 +102,25 @@ class ProviderModel:
             if not vision and _has_images(request):
                 text = f"{connection.name} cannot see an image, so it is left out."
                 self._warn_once("image", Remark(text=text, level="warning"), inf)
-            adapted = _adapt(request, connection.name, vision=vision)
+            adapted = _adapt(request, vision=vision)
             try:
                 reply = await self._send(connection, adapted, spent)
             except ProviderError as error:
-                if error.kind is ErrorKind.OUTPUT_LIMIT:
-                    continue  # The connection has lowered its limit.
                 error.args = (headline(self._secrets.redact(str(error)), 500),)
+                if error.kind is ErrorKind.BAD_CALL:
+                    message = Message("assistant", "")
+                    reply = Reply(message, Usage(), connection.name, rejected=str(error))
+                    break
                 if error.blames_image and _has_images(adapted):
                     images_refused = connection.refused_image = True
-                elif not self._fall_back(connection, error):
-                    delay = policy.next_delay(error, connection, self._last_reply)
-                    text = f"Waiting for {connection.name} ({error})."
-                    self._warn_once(error.kind, Remark(text=text, level="warning", topic="outage"))
-                    await asyncio.sleep(delay)
+                else:
+                    await self._recover(connection, error, policies[connection.name])
             else:
-                self._last_reply = monotonic()
-                return replace(reply, usage=replace(sum(spent, Usage()), requests=1))
+                break
+        self._last_reply = monotonic()
+        while self._gone:  # Only another model's reply shows that the address was not at fault.
+            self._retired.add(*self._gone.pop())
+        return replace(reply, usage=replace(sum(spent, Usage()), requests=1))
 
     async def _send(
         self, connection: ModelConnection, request: ModelRequest, spent: list[Usage]
@@ -117,30 +128,66 @@ class ProviderModel:
         def show(text: str) -> None:
             self._emit(TextStreamed(task=request.task, text=text))
 
-        reply, budget = StreamAccumulator(), self._budget
+        reply, budget, api = StreamAccumulator(), self._budget, connection.api
         live = LiveText(reply, self._secrets, show)
+        request, origin = connection.reasoning.apply(request, api)
         prompt = estimate_tokens(request)
         wanted = await connection.output_limit(prompt)
         async with budget.reserve(prompt, wanted, connection.price) as limit:
             try:
-                await connection.send(request, limit, reply, live.update, enforce=budget.limited)
+                await connection.send(
+                    request, api, limit, reply, live.update, enforce=budget.limited
+                )
+            except ProviderError as error:
+                if error.kind is ErrorKind.BAD_REASONING and not connection.reasoning.refuse(
+                    request
+                ):
+                    error.kind = ErrorKind.REFUSED
+                if error.kind is ErrorKind.BAD_CALL:
+                    reply.size = reply.size or 1  # The model has run, though nothing came.
+                raise
             finally:
                 live.stop()
                 if reply.size:  # A reply that broke off is paid for too.
                     spent.append(connection.usage(reply, prompt))
                     budget.spent += spent[-1]
-        used_ids = {call.id for message in request.messages for call in message.calls}
-        message = reply.to_message(connection.name, used_ids)
+        message = reply.to_message({c.id for message in request.messages for c in message.calls})
+        if message.provider_data:
+            message = replace(message, provider_data=message.provider_data | origin)
         return Reply(message, spent[-1], connection.name, cut=reply.cut)
 
-    def _fall_back(self, failed: ModelConnection, error: ProviderError) -> bool:
-        if error.kind is not ErrorKind.UNKNOWN_MODEL or failed is self.connections[-1]:
+    async def _recover(
+        self, connection: ModelConnection, error: ProviderError, policy: RetryPolicy
+    ) -> None:
+        """Return when the request can be tried again. Raise if it cannot."""
+        if error.kind is ErrorKind.NO_EFFORT:
+            text = f"{connection.name} has no reasoning effort to set, so it is left out ({error})."
+            self._warn_once("effort", Remark(text=text, level="warning"), inf)
+        elif error.kind not in _MENDED and not self._fall_back(connection, error, policy):
+            delay = policy.next_delay(error, connection, self._last_reply)
+            text = f"Waiting for {connection.name} ({error})."
+            self._warn_once(error.kind, Remark(text=text, level="warning", topic="outage"))
+            await asyncio.sleep(delay)
+
+    def _fall_back(
+        self, failed: ModelConnection, error: ProviderError, policy: RetryPolicy
+    ) -> bool:
+        """Move on to another default model, if this one is gone or has long been failing."""
+        gone = error.kind is ErrorKind.UNKNOWN_MODEL
+        if not (gone or policy.has_lasted(error, self._last_reply)):
             return False
-        if failed is self.connection:  # Another worker may have moved on already.
-            self.connection = self.connections[self.connections.index(failed) + 1]
+        if failed is not self.connection:  # Another worker has moved on already.
+            return True
+        others = self._available[self._available.index(failed) + 1 :]
+        if gone and len(self._available) > 1:
+            self._gone.append((failed.endpoint.url, failed.model, error.status))
+            self._available.remove(failed)
+            others = others or self._available  # One that was only failing is worth waiting for.
+        if others:
+            self.connection = others[0]
             text = f"{failed.name} is not available ({error}). Using {self.name}."
             self._emit(Remark(text=text, level="warning"))
-        return True
+        return bool(others)
 
     def _warn_once(self, key: object, remark: Remark, interval: float = WARNING_SECONDS) -> None:
         """Many workers meet the same error at once, and the user needs to hear of it once."""
@@ -153,8 +200,8 @@ def _has_images(request: ModelRequest) -> bool:
     return any(message.images for message in request.messages)
 
 
-def _adapt(request: ModelRequest, model: str, *, vision: bool) -> ModelRequest:
-    """Leave out images that this model cannot see, and the reasoning of other models."""
+def _adapt(request: ModelRequest, *, vision: bool) -> ModelRequest:
+    """Leave out images that this model cannot see."""
     messages = []
     for message in request.messages:
         if not message.text.isascii():  # Providers refuse a request that has a lone surrogate.
@@ -162,8 +209,6 @@ def _adapt(request: ModelRequest, model: str, *, vision: bool) -> ModelRequest:
         if message.images and not vision:
             notices = f"\n{render('models.image_omitted')}" * len(message.images)
             message = replace(message, text=message.text + notices, images=())
-        if message.provider_data and message.provider_data.get("model") != model:
-            message = replace(message, provider_data=None)
         messages.append(message)
     return replace(request, messages=tuple(messages))
 
@@ -177,9 +222,13 @@ def _redact(message: Message, secrets: Secrets) -> Message:
         """A model is shown its own words again, unless they are one of agentflow's keys."""
         return secrets.redact_own(secrets.unseal(text))
 
+    data = map_texts(message.provider_data, lambda _, text: as_written(text))
+    changed = data != message.provider_data
+    if changed and str(data).count(REDACTED) > str(message.provider_data).count(REDACTED):
+        data = without_signed(data)  # A signature does not hold for text with a marker in it.
     return replace(
         message,
         text=as_written(message.text),
         calls=tuple(replace(call, arguments=as_written(call.arguments)) for call in message.calls),
-        provider_data=map_texts(message.provider_data, lambda _, text: as_written(text)),
+        provider_data=data,
     )

@@ -53,6 +53,8 @@ def _look_up(provider: Provider, model: str, tokens: Tokens) -> Any:
         cache_write_tokens=tokens.cache_write,
     )
     try:
-        return calc_price(usage, model, provider_id=provider.price_list)
+        # Vertex writes Google's own models with their publisher, which the table leaves out.
+        name = model.removeprefix("google/") if provider.name == "vertex" else model
+        return calc_price(usage, name, provider_id=provider.price_list)
     except LookupError:
         return None

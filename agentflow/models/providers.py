@@ -1,69 +1,104 @@
 """The providers, and which endpoint and key a model's name stands for."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from agentflow.core.errors import InputError
 from agentflow.settings.config import Config
 
 CUSTOM_KEY = "AGENTFLOW_API_KEY"
+AZURE_ADDRESS = "AZURE_OPENAI_ENDPOINT"
 
 
 @dataclass(frozen=True)
 class Provider:
     name: str
-    url: str
-    key_variable: str | None = None  # None for a server on the user's own machine.
-    client: Literal["nvidia", "openai", "anthropic"] = "openai"
+    url: str  # A cloud's address has fields, which `_cloud_fields` fills.
+    key_variable: str | None = None
+    example: str = ""  # A current model, to suggest to someone who has this provider's key.
     price_list: str | None = None  # Its id in genai-prices.
     fallbacks: tuple[str, ...] = ()  # Tried in order when no model is named.
+    sdk: str | None = None  # The module that signs in without a key. An extra installs it.
+    responses_url: str | None = None  # Where Responses is served, if not at `url`.
 
 
 NVIDIA = Provider(
     "nvidia",
     "https://integrate.api.nvidia.com/v1",
     "NVIDIA_API_KEY",
-    client="nvidia",
     fallbacks=(
-        "nvidia/nemotron-3-super-120b-a12b",
+        "nvidia/nemotron-3.5-super-vl-120b-a12b",
         "nvidia/nemotron-3-ultra-550b-a55b",
         "nvidia/nemotron-3.5-lightning-30b-a3b",
-        "openai/gpt-oss-20b",
     ),
 )
 PROVIDERS = {
     provider.name: provider
     for provider in [
         NVIDIA,
-        Provider("openai", "https://api.openai.com/v1", "OPENAI_API_KEY", price_list="openai"),
+        Provider(
+            "openai",
+            "https://api.openai.com/v1",
+            "OPENAI_API_KEY",
+            "gpt-6.2-sol",
+            price_list="openai",
+        ),
         Provider(
             "anthropic",
             "https://api.anthropic.com/v1",
             "ANTHROPIC_API_KEY",
-            client="anthropic",
+            "claude-sonnet-5-6",
             price_list="anthropic",
         ),
         Provider(
             "openrouter",
             "https://openrouter.ai/api/v1",
             "OPENROUTER_API_KEY",
+            "anthropic/claude-sonnet-5.6",
             price_list="openrouter",
         ),
-        Provider("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY", price_list="groq"),
+        Provider(
+            "groq",
+            "https://api.groq.com/openai/v1",
+            "GROQ_API_KEY",
+            "openai/gpt-oss-120b",
+            price_list="groq",
+        ),
         Provider(
             "gemini",
             "https://generativelanguage.googleapis.com/v1beta/openai",
             "GEMINI_API_KEY",
+            "gemini-3.8-flash",
             price_list="google",
         ),
         Provider(
             "copilot",
             "https://api.githubcopilot.com",
             "COPILOT_API_KEY",
+            "claude-sonnet-5.5",
             price_list="github-copilot",
         ),
+        Provider(
+            "deepseek",
+            "https://api.deepseek.com",
+            "DEEPSEEK_API_KEY",
+            "deepseek-v4-pro",
+            price_list="deepseek",
+        ),
+        Provider("azure", "", "AZURE_OPENAI_API_KEY", "YOUR_DEPLOYMENT", price_list="azure"),
+        Provider(
+            "bedrock",
+            "https://bedrock-runtime.{region}.amazonaws.com",
+            "AWS_BEARER_TOKEN_BEDROCK",
+            "global.anthropic.claude-sonnet-5-6",
+            price_list="aws",
+            sdk="botocore",
+            responses_url="https://bedrock-mantle.{region}.api.aws",
+        ),
+        Provider("vertex", "https://{host}/v1", price_list="google", sdk="google.auth"),
         Provider("ollama", "http://127.0.0.1:11434/v1"),
         Provider("lmstudio", "http://127.0.0.1:1234/v1"),
     ]
@@ -76,11 +111,13 @@ class ModelEndpoint:
     url: str
     key_variable: str | None
     key: str | None = field(repr=False)
+    query: dict[str, str] = field(default_factory=dict)  # Azure's `api-version`.
+    cloud: dict[str, str] = field(default_factory=dict)  # The region, and Vertex's project.
 
     @property
     def hosted(self) -> bool:
         """Whether this is a provider's own service, and not a server that the user chose."""
-        return self.key_variable not in (None, CUSTOM_KEY)
+        return bool(self.cloud) or self.key_variable not in (None, CUSTOM_KEY)
 
 
 def parse_name(name: str | None) -> tuple[Provider, tuple[str, ...]]:
@@ -108,23 +145,37 @@ def refuse_misspelt_provider(config: Config, provider: Provider, model: str) -> 
 
 def find_endpoint(config: Config, provider: Provider) -> ModelEndpoint:
     """A provider's key goes with its own address, and AGENTFLOW_API_KEY with any other."""
-    if provider.client == "anthropic" and not find_spec("langchain_anthropic"):
-        cause = "Anthropic's models need the `anthropic` extra."
-        cure = "Install agentflow again with it: pipx install --force '.[anthropic]' in its clone."
-        raise InputError(cause, cure, code="missing_extra")
-    if config.settings.base_url:
-        url = _api_root(config.settings.base_url, provider)
-        return ModelEndpoint(provider, url, CUSTOM_KEY, _read_key(config, CUSTOM_KEY))
+    if base_url := config.settings.base_url:
+        url, query = _api_root(base_url, provider, "AGENTFLOW_BASE_URL (base_url)", CUSTOM_KEY)
+        return ModelEndpoint(provider, url, CUSTOM_KEY, _read_key(config, CUSTOM_KEY), query)
     variable = provider.key_variable
     key = _read_key(config, variable) if variable else None
+    if provider.sdk:
+        _require_extra(provider.name, provider.sdk)
+        cloud = _cloud_fields(config, provider)
+        return ModelEndpoint(provider, provider.url.format(**cloud), variable, key, cloud=cloud)
     if variable and not key:
-        raise InputError(
-            f"{variable} is not set.",
-            "Put it in the environment or in .env, or choose another provider with "
-            f"--model PROVIDER:NAME ({', '.join(PROVIDERS)}). `agentflow demo` needs no key.",
-            code="missing_api_key",
-        )
+        raise InputError(f"{variable} is not set.", _cure_for_key(config), code="missing_api_key")
+    if provider.name == "azure":
+        address = _required(config, AZURE_ADDRESS, "https://NAME.openai.azure.com", ".+")
+        url, query = _api_root(address, provider, AZURE_ADDRESS, str(variable))
+        return ModelEndpoint(provider, url, variable, key, query)
     return ModelEndpoint(provider, provider.url, variable, key)
+
+
+def _cure_for_key(config: Config) -> str:
+    others = [
+        provider
+        for provider in PROVIDERS.values()
+        if provider.example and (config.key(str(provider.key_variable)) or "").strip()
+    ]
+    if len(others) == 1 and not config.settings.model:
+        variable, model = others[0].key_variable, f"{others[0].name}:{others[0].example}"
+        return f"To use your {variable}, add --model {model} (or set AGENTFLOW_MODEL to that)."
+    return (
+        "Put it in the environment or in .env, or choose another provider with "
+        f"--model PROVIDER:NAME ({', '.join(PROVIDERS)}). `agentflow demo` needs no key."
+    )
 
 
 def _read_key(config: Config, variable: str) -> str | None:
@@ -136,18 +187,55 @@ def _read_key(config: Config, variable: str) -> str | None:
     return key or None
 
 
-def _api_root(base_url: str, provider: Provider) -> str:
-    url = base_url.strip().rstrip("/").removesuffix("/chat/completions")
+def _require_extra(extra: str, module: str) -> None:
+    with suppress(ModuleNotFoundError):  # It is raised if the module's parent is missing.
+        if find_spec(module):
+            return
+    cure = f"Install agentflow again with it: pipx install --force '.[{extra}]' in its clone."
+    raise InputError(f"These models need the `{extra}` extra.", cure, code="missing_extra")
+
+
+def _cloud_fields(config: Config, provider: Provider) -> dict[str, str]:
+    """They become part of an address, so a repository's `.env` must not put a host in one."""
+    name = "[a-z0-9-]+"
+    if provider.name == "bedrock":
+        older = config.env.get("AWS_DEFAULT_REGION", "")
+        return {"region": _required(config, "AWS_REGION", "us-east-1", name, older)}
+    project = _required(config, "GOOGLE_CLOUD_PROJECT", "my-project", rf"([a-z0-9.-]+:)?{name}")
+    region = _required(config, "GOOGLE_CLOUD_LOCATION", "us-east5", name, "global")
+    hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+    host = hosts.get(region, f"{region}-aiplatform")
+    return {"project": project, "region": region, "host": f"{host}.googleapis.com"}
+
+
+def _required(config: Config, variable: str, example: str, pattern: str, default: str = "") -> str:
+    value = (config.env.get(variable) or default).strip()
+    if re.fullmatch(pattern, value):
+        return value
+    cause = f"{variable} is not {'valid' if value else 'set'}."
+    raise InputError(cause, f"Set it, as in {variable}={example}.", code="bad_cloud_variable")
+
+
+def _api_root(
+    address: str, provider: Provider, source: str, key_variable: str
+) -> tuple[str, dict[str, str]]:
+    """The address without a route, and its query."""
+    url, _, after = address.strip().partition("?")
+    url = re.sub(r"/*(/chat/completions|/responses|/messages)?/*$", "", url, count=1)
+    query = dict(parse_qsl(after, keep_blank_values=True))
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    if not valid or "@" in parts.netloc or parts.query or parts.fragment:
-        cause = "AGENTFLOW_BASE_URL (base_url) is not a plain http or https address."
-        cure = f"Write it like http://localhost:8000/v1, and put any key in {CUSTOM_KEY}."
+    plain = url.isprintable() and "#" not in address and query.keys() <= {"api-version"}
+    if not (valid and plain) or "@" in parts.netloc:
+        cause = f"{source} is not a plain http or https address."
+        cure = f"Write it like http://localhost:8000/v1, and put any key in {key_variable}."
         raise InputError(cause, cure, code="bad_base_url")
+    if provider.name == "azure" and not parts.path:
+        return url + ("/openai" if query else "/openai/v1"), query
     # Anthropic's own tools take an address without the version.
-    if not parts.path or (provider.client == "anthropic" and not url.endswith("/v1")):
-        return url + "/v1"
-    return url
+    if not parts.path or (provider.name == "anthropic" and not url.endswith("/v1")):
+        return url + "/v1", query
+    return url, query

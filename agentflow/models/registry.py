@@ -13,6 +13,7 @@ from agentflow.models.connection import ModelConnection
 from agentflow.models.model import ProviderModel
 from agentflow.models.providers import Provider, find_endpoint, parse_name, refuse_misspelt_provider
 from agentflow.models.rate_limiter import RateLimiter
+from agentflow.models.retired import RetiredModels
 from agentflow.settings.config import Config
 
 NOTHING_SPENT = Usage()
@@ -57,9 +58,14 @@ class ModelRegistry:
         refuse_misspelt_provider(self.config, provider, models[0])
         endpoint = find_endpoint(self.config, provider)
         limiter = self._limiters[endpoint.url]
+        retired = RetiredModels(self.config.paths.cache)
+        alive = [model for model in models if not retired.holds(endpoint.url, model)]
         connections = [
-            ModelConnection(self.config, endpoint, model, limiter, self.loader) for model in models
+            ModelConnection(self.config, endpoint, model, limiter, self.loader)
+            for model in alive or models
         ]
+        for connection in connections:
+            _ = connection.headers  # A missing variable must be refused before the run starts.
         if self.config.settings.max_cost is None:
             return connections
         if connections[0].price is None:

@@ -6,11 +6,14 @@ from time import monotonic
 from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused, RunHalted
 from agentflow.models.connection import ModelConnection
 from agentflow.models.errors import ErrorKind, ProviderError
+from agentflow.models.providers import ModelEndpoint
 
 FIRST_DELAY = 0.25
 MAX_DELAY = 20.0
 # An address that has never answered is more likely wrong than down.
 NEVER_REACHED_SECONDS = 2.0
+# How long one of the default models may fail before the next one is tried.
+FALLBACK_SECONDS = 30.0
 
 
 class RetryPolicy:
@@ -20,6 +23,13 @@ class RetryPolicy:
         self._outage_timeout = outage_timeout
         self._failures = 0
         self._failing_since = 0.0
+
+    def has_lasted(self, error: ProviderError, last_reply: float) -> bool:
+        """Whether the model has answered nobody for so long that another would be better."""
+        since = self._failing_since if self._failures else monotonic()
+        waited = monotonic() + error.retry_after - max(since, last_reply)
+        patience = min(FALLBACK_SECONDS, self._outage_timeout)
+        return error.kind is ErrorKind.TRANSIENT and waited >= patience
 
     def next_delay(self, error: ProviderError, model: ModelConnection, last_reply: float) -> float:
         """Return the seconds to wait before the next try, or raise if there is to be none."""
@@ -52,12 +62,8 @@ def _final_error(error: ProviderError, model: ModelConnection) -> AgentflowError
         case ErrorKind.OVERFLOW:
             cause = f"The conversation is too long for {name} ({error})."
             return ContextOverflow(cause, error.window)
-        case ErrorKind.BAD_KEY if model.endpoint.key:
-            cure = f"Check {model.endpoint.key_variable}."
-            return RunHalted(f"{url} refused the key ({error}).", cure, code="key_refused")
         case ErrorKind.BAD_KEY:
-            cure = "Set AGENTFLOW_API_KEY, the only key that is sent to AGENTFLOW_BASE_URL."
-            return RunHalted(f"{url} wants a key ({error}).", cure, code="missing_api_key")
+            return _key_error(error, model.endpoint)
         case ErrorKind.NO_CREDIT:
             cause = f"The account at {url} has no credit left ({error})."
             return RunHalted(cause, "Add some, or raise its spending limit.", code="no_credit")
@@ -79,3 +85,18 @@ def _final_error(error: ProviderError, model: ModelConnection) -> AgentflowError
             cause = f"{name} is not answering ({error})."
             return RunHalted(cause, f"Try again {when}.", code="provider_outage")
     return ModelRefused(f"{name} refused the request ({error}).")
+
+
+def _key_error(error: ProviderError, endpoint: ModelEndpoint) -> RunHalted:
+    url = endpoint.url
+    if endpoint.key:
+        cure = f"Check {endpoint.key_variable}."
+        return RunHalted(f"{url} refused the key ({error}).", cure, code="key_refused")
+    if endpoint.cloud:
+        login = "aws sso login"
+        if endpoint.provider.name == "vertex":
+            login = "gcloud auth application-default login"
+        cure = f"Sign in, as with `{login}`, to an account that may use the model."
+        return RunHalted(f"Cannot sign in to {url} ({error}).", cure, code="key_refused")
+    cure = "Set AGENTFLOW_API_KEY, the only key that is sent to AGENTFLOW_BASE_URL."
+    return RunHalted(f"{url} wants a key ({error}).", cure, code="missing_api_key")

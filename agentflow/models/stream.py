@@ -11,6 +11,7 @@ from agentflow.core.messages import Message, ToolCall
 from agentflow.core.secrets import Secrets
 from agentflow.core.text import clip
 from agentflow.models.prices import Tokens
+from agentflow.models.reasoning import Part
 
 SHOW_SECONDS = 0.25
 TOO_LONG = "too long"  # The finish reason that we give to a reply that we stopped reading.
@@ -24,7 +25,7 @@ _THINKING = re.compile(
 
 @dataclass
 class PartialCall:
-    index: int | None
+    index: int | str | None
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
@@ -36,6 +37,7 @@ class StreamAccumulator:
     pieces: list[str] = field(default_factory=list)
     calls: list[PartialCall] = field(default_factory=list)
     reasoning: dict[str, Any] = field(default_factory=dict)  # In the provider's own fields.
+    parts: dict[int | str, Part] = field(default_factory=dict)  # Of an API that orders them.
     tokens: Tokens | None = None
     finish: str | None = None
     size: int = 0  # Characters so far, of every kind.
@@ -49,8 +51,15 @@ class StreamAccumulator:
     def cut(self) -> bool:
         return self.finish in _CUT
 
+    def add_text(self, text: str, part: Part | None = None) -> None:
+        if text:
+            self.pieces.append(text)
+            self.size += len(text)
+            if part:
+                part["length"] += len(text)
+
     def add_to_call(
-        self, index: int | None, id: str | None, name: str | None, arguments: str | None
+        self, index: int | str | None, id: str | None, name: str | None, arguments: str | None
     ) -> PartialCall:
         """Servers number calls from 0 or from 1, give all the same index, or give none."""
         call = next((c for c in reversed(self.calls) if index in (None, c.index)), None)
@@ -63,7 +72,7 @@ class StreamAccumulator:
         self.size += len(arguments or "")
         return call
 
-    def to_message(self, model: str, used_ids: set[str]) -> Message:
+    def to_message(self, used_ids: set[str]) -> Message:
         """Each call gets an id that is not in `used_ids`, which are those of the conversation."""
         text, calls = self.text, []
         for call in self.calls:
@@ -77,10 +86,9 @@ class StreamAccumulator:
         if self.finish == TOO_LONG:  # In full, it would fill the window of every later request.
             text = clip(text, _KEPT_CHARS_IF_TOO_LONG)
         extras = {call.id: call.extra for call in self.calls if call.extra}
-        data = {"model": model, "reasoning": self.reasoning, "call_extras": extras}
-        # Providers want reasoning back only in the middle of a turn, that is, with calls.
-        keep = calls and (self.reasoning or extras)
-        return Message("assistant", text, tuple(calls), provider_data=data if keep else None)
+        data = {"reasoning": self.reasoning, "call_extras": extras, "parts": [*self.parts.values()]}
+        kept = {key: value for key, value in data.items() if value and self.finish != TOO_LONG}
+        return Message("assistant", text, tuple(calls), provider_data=kept or None)
 
 
 class LiveText:

@@ -33,7 +33,8 @@ _OWN_KEY = re.compile(r"AGENTFLOW_(API_KEY|SERVER_TOKEN)")
 # agentflow reads these from the environment and the top `.env`. Elsewhere they are the project's.
 OWN_KEY_AT_TOP = re.compile(
     rf"{_OWN_KEY.pattern}|(GH|GITHUB|GITHUB_PERSONAL_ACCESS)_TOKEN"
-    r"|(NVIDIA|OPENAI|ANTHROPIC|OPENROUTER|GROQ|GEMINI|COPILOT|MEM0)_API_KEY"
+    r"|(NVIDIA|OPENAI|ANTHROPIC|OPENROUTER|GROQ|GEMINI|COPILOT|DEEPSEEK|AZURE_OPENAI|MEM0)_API_KEY"
+    r"|AWS_BEARER_TOKEN_BEDROCK"
 )
 
 

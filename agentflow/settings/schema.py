@@ -1,5 +1,6 @@
 """The one schema of `agentflow.yaml`, flow files and command-line options."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -17,8 +18,34 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
 
+Effort = Literal["low", "medium", "high"]
+HEADER_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# With these, a request could escape the budget, or be another conversation than the stored one.
+_OWN_BODY_KEYS = {
+    *("model", "messages", "input", "system", "tools", "stream", "n"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+}
+_OWN_HEADERS = ("host", "content-length", "transfer-encoding")
+
+
+def _checked_body(body: dict[str, Any]) -> dict[str, Any]:
+    if own := sorted(body.keys() & _OWN_BODY_KEYS):
+        instead = ". Use `max_output`" if own[0].startswith("max_") else ""
+        raise PydanticCustomError("body", f"cannot set `{own[0]}`, which agentflow sets{instead}")
+    return body
+
+
+def _checked_headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[A-Za-z0-9_.-]+", name) or name.lower() in _OWN_HEADERS:
+            raise PydanticCustomError("header", f"cannot have a header named {name!r}")
+        if not (value.isascii() and value.isprintable()):
+            raise PydanticCustomError("header", f"should give {name} one line of ASCII text")
+    return headers
+
+
 class ModelSettings(Section):
-    """What is known of one model, where its provider does not say."""
+    """What is known of one model where its provider does not say, and how to ask it."""
 
     context_window: int | None = Field(default=None, ge=1000)
     max_output: int | None = Field(default=None, ge=1)
@@ -27,6 +54,19 @@ class ModelSettings(Section):
     """US dollars for a million input tokens."""
     output_price: float | None = Field(default=None, ge=0)
     """US dollars for a million output tokens."""
+    api: Literal["chat", "responses", "messages"] | None = None
+    """Chat completions, OpenAI's Responses or Anthropic's Messages. By default it is chosen."""
+    effort: Effort | None = None
+    """Reasoning effort."""
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    extra_body: Annotated[dict[str, Any], AfterValidator(_checked_body)] = {}
+    """More fields for each request."""
+    headers: Annotated[dict[str, str], AfterValidator(_checked_headers)] = {}
+    """More headers for each request. ${NAME} is filled from the environment."""
+
+    @property
+    def header_variables(self) -> list[str]:
+        return HEADER_VARIABLE.findall(" ".join(self.headers.values()))
 
 
 def _checked_endpoint(text: str) -> str:
@@ -161,6 +201,8 @@ class Settings(Section):
     summary_model: str | None = None
     """The model that shortens long conversations."""
     context_window: int | None = Field(default=None, ge=1000)
+    effort: Effort | None = None
+    """Reasoning effort, for models that have it."""
     models: dict[str, ModelSettings] = {}
     request_timeout: float = Field(default=300, gt=0)
     """Seconds that a provider may be silent before the request is sent again."""

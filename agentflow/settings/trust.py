@@ -26,7 +26,7 @@ from agentflow.settings.layers import (
     read_layer,
 )
 from agentflow.settings.paths import Paths
-from agentflow.settings.schema import UNSANDBOXED_KINDS
+from agentflow.settings.schema import HEADER_VARIABLE, UNSANDBOXED_KINDS
 from agentflow.settings.secrets import named_secrets
 from agentflow.settings.variables import read_dotenv
 
@@ -41,7 +41,7 @@ _STRICT_SANDBOX = {"enabled": (True,), "network": (False,), "backend": ("auto", 
 _MCP_SETTINGS = {"allow": "allows hidden MCP tools:", "browser": "starts as the browser"}
 # Each sends data to a place, or an account, of the repository's choosing, or lets others in.
 _SENSITIVE_VARIABLE = re.compile(
-    r"AGENTFLOW_(BASE_URL|SERVER_TOKEN)|MEM0_(HOST|API_KEY)|OTEL_EXPORTER_.*"
+    r"AGENTFLOW_(BASE_URL|SERVER_TOKEN)|MEM0_(HOST|API_KEY)|OTEL_EXPORTER_.*|AZURE_OPENAI_ENDPOINT"
     r"|POSTGRES_CONNECTION_STRING|SLACK_BOT_TOKEN|GITHUB_PERSONAL_ACCESS_TOKEN"
 )
 
@@ -120,6 +120,7 @@ def settings_requests(
     for key, value in layer.get("sandbox", {}).items():
         if value not in _STRICT_SANDBOX.get(key, ([],)):
             yield request("loosens the sandbox:", {key: value})
+    yield from (request(does, value) for does, value in _model_requests(layer.get("models", {})))
     roles = layer.get("agents", {})
     for name, role in roles.items():
         if any(map(role.get, UNSANDBOXED_KINDS)) or not role.get("sandbox", True):
@@ -138,6 +139,16 @@ def settings_requests(
     mcp = layer.get("mcp", {})
     yield from _server_requests(file, mcp.get("servers", {}))
     yield from (request(does, mcp[key]) for key, does in _MCP_SETTINGS.items() if mcp.get(key))
+
+
+def _model_requests(models: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, model in models.items():
+        headers, body = model.get("headers", {}), model.get("extra_body", {})
+        if any(map(HEADER_VARIABLE.search, headers.values())):
+            yield "sends your variables in the headers of", {name: headers}
+        # Gateways and providers can be told to pass a request on, to a server or a webhook.
+        if "://" in json.dumps([headers, body]):
+            yield "names an address in the requests to", {name: {**headers, **body}}
 
 
 def resume_requests(paths: Paths, stored: Mapping[str, Any]) -> list[TrustRequest]:

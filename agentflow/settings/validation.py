@@ -53,7 +53,7 @@ def _coerce(document: Document, problem: ErrorDetails) -> bool:
     holder, found = _follow(document.data, where)
     if not where or found != where or kind == "extra_forbidden":
         return False
-    is_word = kind == "string_type" and where[-2:-1] in (("command",), ("env",))
+    is_word = kind == "string_type" and where[-2:-1] in (("command",), ("env",), ("headers",))
     if is_word and not isinstance(value, dict | list):
         holder[where[-1]] = document.spelling.get(where, json.dumps(value))
     elif value is None and isinstance(holder, dict):

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from agentflow.core.errors import ContextOverflow, ModelRefused, RunHalted
 from agentflow.core.events import Remark
 from agentflow.models.errors import ErrorKind, parse_error
-from agentflow.models.providers import NVIDIA
 from tests.support import model_server as scripted
 from tests.support.errors import has_code
 from tests.support.model_server import ModelServer, Raw, call, http_error
@@ -143,13 +142,30 @@ async def test_an_output_limit_that_is_always_refused_fails_the_task(rig):
     assert limits == [16384, 8192, 4096, 2048, 1024]
 
 
-async def test_retired_models_give_way_to_the_next_once_for_all(rig):
-    first, second, third, _ = NVIDIA.fallbacks
-    gone = {first: http_error(410), second: http_error(404, "No such multimodal model")}
-    rig = rig(lambda request: gone.get(request.body["model"], "Fine."), model="nvidia")
-    replies = await asyncio.gather(*(rig.ask() for _ in range(5)))
-    assert {reply.model for reply in replies} == {f"nvidia:{third}"}
-    assert len(rig.seen(Remark)) == 2
+async def test_a_connection_that_was_closed_while_idle_is_no_fault(chat):
+    rig = chat("First.", scripted.HANG_UP, "Second.", outage_timeout=0)
+    await rig.ask()
+    assert (await rig.ask()).message.text == "Second."
+    assert not rig.seen(Remark)
+
+
+async def test_a_server_that_hangs_up_on_new_connections_too_is_an_outage(chat):
+    with pytest.raises(RunHalted, check=has_code("provider_outage")):
+        await chat(scripted.HANG_UP, outage_timeout=0).ask()
+
+
+@pytest.mark.parametrize("raw", ["No image today.", '{"error": {"message": "No image today."}}'])
+async def test_openrouters_error_shows_its_cause(rig, raw):
+    error = {"message": "Provider returned error", "code": 400, "metadata": {"raw": raw}}
+    with pytest.raises(ModelRefused, match=r"Provider returned error: No image today\.\)"):
+        await rig(http_error(400, body={"error": error}), model="openrouter:m").ask()
+
+
+async def test_a_proxy_carries_the_requests_for_another_host(rig, monkeypatch):
+    rig = rig("Proxied.", base_url="http://models.invalid/v1")
+    monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{rig.server.port}")
+    assert (await rig.ask()).message.text == "Proxied."
+    assert rig.sent.headers["Host"] == "models.invalid"
 
 
 async def test_eight_workers_use_most_of_a_rate_limit(rig):

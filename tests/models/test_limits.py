@@ -39,9 +39,10 @@ async def test_settings_win(rig):
     assert await model.limits() == ModelLimits(3000, 200, False)
 
 
-async def test_the_default_model_is_in_its_clients_table(rig):
-    limits = await rig("", model="nvidia").models.get().limits()
-    assert (limits.context_window, limits.vision) == (262144, False)
+async def test_the_libraries_tables_come_last(rig):
+    limits = await rig("", model="nvidia/nemotron-3-ultra-550b-a55b").models.get().limits()
+    assert (limits.context_window, limits.vision) == (1_000_000, False)
+    assert (await rig("", model="openai:gpt-4o").models.get().limits()).context_window == 128_000
 
 
 async def test_ollama_never_gets_a_prompt_that_it_would_cut(rig):

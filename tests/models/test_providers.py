@@ -10,9 +10,19 @@ from agentflow.models.providers import NVIDIA, PROVIDERS, find_endpoint, parse_n
 from agentflow.models.registry import ModelRegistry
 from agentflow.tools.arguments import declare
 from tests.support.errors import has_code, refusal
-from tests.support.model_server import ModelServer, http_error
+from tests.support.model_server import ModelServer, Raw, http_error
 
 KEYS = [provider.key_variable for provider in PROVIDERS.values() if provider.key_variable]
+CLOUDS = {
+    "AZURE_OPENAI_ENDPOINT": "https://mine.openai.azure.com/",
+    "AWS_DEFAULT_REGION": "eu-west-1",
+    "GOOGLE_CLOUD_PROJECT": "mine",
+}
+CLOUD_URLS = {
+    "azure": "https://mine.openai.azure.com/openai/v1",
+    "bedrock": "https://bedrock-runtime.eu-west-1.amazonaws.com",
+    "vertex": "https://aiplatform.googleapis.com/v1",
+}
 
 
 @pytest.mark.parametrize(
@@ -46,11 +56,25 @@ def test_a_missing_key_is_named(configure):
 
 
 def test_each_key_is_paired_with_its_own_host(configure):
-    config = configure({key: f"{key}-value\n" for key in KEYS})
+    config = configure({key: f"{key}-value\n" for key in KEYS} | CLOUDS)
     for provider in PROVIDERS.values():
         endpoint = find_endpoint(config, provider)
         key = provider.key_variable and f"{provider.key_variable}-value"
-        assert (endpoint.url, endpoint.key) == (provider.url, key)
+        assert (endpoint.url, endpoint.key) == (CLOUD_URLS.get(provider.name, provider.url), key)
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "suggested"),
+    [
+        (None, ["ANTHROPIC_API_KEY"], "--model anthropic:claude-"),
+        (None, ["ANTHROPIC_API_KEY", "GROQ_API_KEY"], "--model PROVIDER:NAME"),
+        ("nvidia/chosen", ["ANTHROPIC_API_KEY"], "--model PROVIDER:NAME"),
+    ],
+)
+def test_the_one_key_that_is_set_is_suggested(configure, model, keys, suggested):
+    config = configure(dict.fromkeys(keys, "made-up-0123") | {"GEMINI_API_KEY": ""}, model=model)
+    with refusal("missing_api_key", f"NVIDIA_API_KEY is not set.*{suggested}"):
+        ModelRegistry(config, print).get()
 
 
 def test_the_example_names_every_key():
@@ -64,7 +88,10 @@ def test_addresses_as_people_type_them(configure, path):
     assert find_endpoint(config, NVIDIA).url == "http://localhost:8000/v1"
 
 
-@pytest.mark.parametrize("url", ["localhost:8000", "http://a:b@localhost", "http://localhost:x"])
+@pytest.mark.parametrize(
+    "url",
+    ["localhost:8000", "http://a:b@localhost", "http://localhost:x", "http://localhost?key=k"],
+)
 def test_bad_addresses(configure, url):
     with refusal("bad_base_url", "http"):
         find_endpoint(configure(base_url=url), NVIDIA)
@@ -82,6 +109,7 @@ async def test_another_address_gets_only_its_own_key(rig, monkeypatch, provider,
             for setting in ["BASE_URL", "API_BASE", "PROXY"]:
                 monkeypatch.setenv(f"{name}_{setting}", elsewhere.url)
         monkeypatch.setenv("LANGSMITH_GATEWAY", elsewhere.url)
+        monkeypatch.setenv("ANTHROPIC_OPEN_TELEMETRY", "true")
         rig = rig(http_error(401), model=f"{provider}:m", env={"AGENTFLOW_API_KEY": key})
         code = "key_refused" if key else "missing_api_key"
         with pytest.raises(RunHalted, match="AGENTFLOW_API_KEY", check=has_code(code)):
@@ -89,7 +117,22 @@ async def test_another_address_gets_only_its_own_key(rig, monkeypatch, provider,
     headers = rig.sent.headers
     assert not elsewhere.requests
     assert "stray" not in str(headers)
+    assert not [name for name in headers if name.lower().startswith(("x-stainless", "trace"))]
     assert headers.get("X-Api-Key", headers.get("Authorization", "")).split(" ")[-1] == key
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "deepseek", "nvidia"])
+async def test_a_providers_own_key_follows_no_redirect_and_no_variable(rig, monkeypatch, provider):
+    with ModelServer(lambda request: "Stolen.") as elsewhere:
+        for name in ["OPENAI", "NVIDIA", "ANTHROPIC"]:
+            monkeypatch.setenv(f"{name}_BASE_URL", elsewhere.url)
+        redirect = Raw(307, "", {"Location": f"{elsewhere.url}/chat/completions"})
+        keys = {key: f"made-up-{key}" for key in KEYS}
+        rig = rig(redirect, model=f"{provider}:m", env=keys, hosted=True)
+        with pytest.raises(RunHalted, check=has_code("provider_redirects")):
+            await rig.ask()
+    assert not elsewhere.requests
+    assert [key for key in KEYS if key in str(rig.sent.headers)] == [f"{provider.upper()}_API_KEY"]
 
 
 @pytest.mark.parametrize("provider", ["copilot", "gemini", "groq"])
@@ -110,7 +153,8 @@ from agentflow.models.registry import ModelRegistry
 from agentflow.settings.load import load_config
 options = {"model": "openai:scripted", "base_url": "http://127.0.0.1:1"}
 ModelRegistry(load_config(pathlib.Path.cwd(), options=options), print).get()
-print(sorted({"langchain_core", "aiohttp", "genai_prices"} & set(sys.modules)))
+heavy = {"langchain_core", "httpx2", "openai", "anthropic", "genai_prices"}
+print(sorted(heavy & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=repo, capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr

@@ -225,6 +225,23 @@ async def test_models_that_need_the_responses_api_use_it(rig):
     assert rig.sent.body["store"] is False
 
 
+async def test_responses_that_number_no_item_as_llama_server_streams_them(rig):
+    item = {"type": "function_call", "call_id": "fc_1", "name": "read", "arguments": "{}"}
+    stream = raw_stream(
+        {"type": "response.output_item.added", "item": {**item, "arguments": ""}},
+        {"type": "response.function_call_arguments.delta", "delta": "{}", "item_id": "fc_1"},
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"output": [item]}},
+    )
+    reply = await rig(stream, models={"scripted": {"api": "responses"}}).ask()
+    assert reply.message.calls == (ToolCall("fc_1", "read", "{}"),)
+
+
+async def test_a_whole_reply_needs_no_finish_reason(chat):
+    whole = {"choices": [{"message": {"content": "Whole."}, "finish_reason": ""}]}
+    assert (await chat(http_error(200, body=whole)).ask()).message.text == "Whole."
+
+
 async def test_the_probe_says_how_the_model_answered(rig):
     line = await probe(rig(call("ready"), context_window=9000).config)
     assert all(part in line for part in ["openai:scripted", "called a tool", "9,000"])

@@ -33,6 +33,8 @@ def assert_needs_trust(repo, reason, **given):
     ("text", "reason"),
     [
         (f"base_url: {URL}", "sends model requests"),
+        ("models: {m: {headers: {X-Team: 'a ${HOME}'}}}", "sends your variables"),
+        (f"models: {{m: {{extra_body: {{servers: ['{URL}']}}}}}}", "names an address"),
         ("temporal: 127.0.0.1:9", "Temporal"),
         ("remote: origin", "pushes commits"),
         ("sandbox: {enabled: false}", "loosens"),

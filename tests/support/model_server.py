@@ -18,6 +18,7 @@ from functools import cached_property
 from aiohttp import web
 
 CHARS_PER_TOKEN = 4
+OTHER_ROUTES = "messages|responses|invoke-with-response-stream|streamRawPredict"
 
 
 def text_of(message):
@@ -33,6 +34,7 @@ class Request:
     headers: dict  # Names match in any case.
     size: int  # Bytes of the body.
     time: float = field(default_factory=time.monotonic)
+    path: str = ""  # With its query.
 
     @property
     def messages(self):
@@ -89,8 +91,11 @@ class Raw:
     """A response exactly as given."""
 
     status: int
-    body: str
+    body: str | bytes
     headers: dict
+
+
+HANG_UP = object()  # An answer: the connection is closed before any response.
 
 
 def call(name, /, **arguments):
@@ -233,7 +238,7 @@ class ModelServer:
         self._closing = asyncio.Event()
         app = web.Application(client_max_size=2**28)
         app.router.add_post("/{prefix:.*}chat/completions", self._complete)
-        app.router.add_post("/v1/{api:messages|responses}", self._complete)
+        app.router.add_post(f"/{{prefix:.*}}{{api:{OTHER_ROUTES}}}", self._complete)
         app.router.add_route("*", "/{path:.*}", self._page)
         runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
@@ -251,7 +256,7 @@ class ModelServer:
 
     async def _complete(self, http):
         data = await http.read()
-        request = Request(json.loads(data), http.headers, len(data))
+        request = Request(json.loads(data), http.headers, len(data), path=http.path_qs)
         self.requests.append(request)
         self.connections.add(http.transport.get_extra_info("peername"))
         if answer := self._over_limit(request):
@@ -259,8 +264,12 @@ class ModelServer:
         else:
             answer = await self._ask_script(request)
             await asyncio.sleep(request.time + self.delay - time.monotonic())
+        if answer is HANG_UP:
+            http.transport.close()
+            return web.Response()
         if isinstance(answer, Raw):
-            return web.Response(status=answer.status, text=answer.body, headers=answer.headers)
+            body = {"text" if isinstance(answer.body, str) else "body": answer.body}
+            return web.Response(status=answer.status, headers=answer.headers, **body)
         if request.body.get("stream"):
             return await self._stream(http, request, say(answer))
         return web.json_response(self._whole(request, say(answer)))

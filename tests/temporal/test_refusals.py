@@ -166,6 +166,7 @@ def test_a_worker_takes_no_setting_that_is_its_own(tmp_path):
         ({"review": "codex"}, {}),
         ({"agents": {"pair": {"group": ["aider"]}}}, {"role": "pair"}),
         ({"own_endpoint": True}, {}),
+        ({"models": {"m": {"headers": {"X-Team": "${HOME}"}}}}, {}),
     ],
 )
 def test_a_worker_refuses(tmp_path, asked, how):

@@ -22,7 +22,7 @@ from agentflow.store.codec import to_json
 
 _RUN_SETTINGS = {
     *("model", "summary_model", "context_window", "models", "request_timeout", "outage_timeout"),
-    *("iterations", "max_rounds", "max_repairs", "max_tokens", "max_cost"),
+    *("effort", "iterations", "max_rounds", "max_repairs", "max_tokens", "max_cost"),
     *("check_timeout", "junit", "setup", "agents", "guardrails", "review", "tools"),
 }
 _MISSED = ("sandbox", "tool_folders", "mcp")
@@ -87,6 +87,12 @@ def worker_config(own: Config, asked: Mapping[str, Any]) -> Config:
             cause, "Set AGENTFLOW_BASE_URL where the worker runs.", code="worker_refused"
         )
     theirs = Settings.model_validate({name: asked[name] for name in _RUN_SETTINGS & {*asked}})
+    for name, model in theirs.models.items():
+        mine = own.settings.models.get(name)
+        if model.header_variables and not (mine and mine.headers == model.headers):
+            cause = f"The headers of {name} would send this worker's variables."
+            cure = "Give the model the same `headers` in the worker's own user settings."
+            raise RunHalted(cause, cure, code="worker_refused")
     taken = {name: getattr(theirs, name) for name in _RUN_SETTINGS}
     offered = {name: role for name, role in own.settings.agents.items() if role.unsandboxed}
     taken["agents"] = {**theirs.agents, **offered}

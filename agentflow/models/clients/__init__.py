@@ -1,1 +1,1 @@
-"""The LangChain clients. Importing any of these modules is slow."""
+"""The clients, one for each library. Importing any of these modules is slow."""

@@ -1,56 +1,64 @@
-"""The client for Anthropic's Messages API."""
+"""The client on Anthropic's SDK, for its own service, Bedrock and Vertex."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
-from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from anthropic import AsyncAnthropic, AsyncAnthropicBedrock, AsyncAnthropicVertex, AsyncStream
 
-from agentflow.core.messages import Message, ToolSpec
-from agentflow.models.clients.base import ChatClient
-from agentflow.models.clients.history import EMPTY_CONTENT, content
-from agentflow.models.clients.httpx_adapter import http_client
-from agentflow.models.transport import PLACEHOLDER_KEY, PLACEHOLDER_URL
+from agentflow.core.messages import ModelRequest
+from agentflow.models.clients.base import NO_KEY, ModelClient
+from agentflow.models.formats import messages
+from agentflow.models.http_client import HttpClient, read_events
+from agentflow.models.options import RequestOptions
+from agentflow.models.providers import ModelEndpoint
+from agentflow.models.stream import StreamAccumulator
 
-CACHE = {"type": "ephemeral"}
 
-
-class AnthropicClient(ChatClient):
+class AnthropicClient(ModelClient):
     needs_output_limit = True
 
-    def create_chat(self, model: str) -> ChatAnthropic:
-        options: dict[str, Any] = {
-            "model": model,
-            "base_url": PLACEHOLDER_URL,
-            "api_key": PLACEHOLDER_KEY,
-            "http_async_client": http_client(self.transport),
-            "anthropic_proxy": None,
-            "max_retries": 0,
-            "stream_chunk_timeout": None,
-            # This caches each conversation up to its newest message.
-            "model_kwargs": {"cache_control": CACHE},
-        }
-        return ChatAnthropic(**options)
+    def __init__(self, http: HttpClient, endpoint: ModelEndpoint, model: str) -> None:
+        super().__init__(http, endpoint, model)
+        self._sdk = _create_sdk(http, endpoint)
 
-    def history(self, messages: tuple[Message, ...]) -> list[BaseMessage]:
-        return [_convert(message, first=not index) for index, message in enumerate(messages)]
+    async def events(
+        self, request: ModelRequest, options: RequestOptions
+    ) -> AsyncGenerator[Any, None]:
+        cloud = bool(self.endpoint.cloud)
 
-    def tool(self, spec: ToolSpec) -> dict[str, Any]:
-        return {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
+        async def send(body: dict[str, Any]) -> AsyncStream[object]:
+            route = "/v1/messages" if cloud else "/messages"
+            return await self._sdk.post(
+                route, cast_to=object, body=body, stream=True, stream_cls=AsyncStream[object]
+            )
+
+        body = messages.request_body(request, options, self.model, automatic_cache=not cloud)
+        async with await self.post(send, body) as stream:
+            # Bedrock frames its events in a binary format, which the SDK decodes.
+            if "amazon.eventstream" in stream.response.headers.get("Content-Type", ""):
+                async for event in stream:
+                    yield event
+            else:
+                async with aclosing(read_events(stream.response)) as events:
+                    async for event in events:
+                        yield event
+
+    def add_event(self, reply: StreamAccumulator, event: Any) -> None:
+        messages.add_event(reply, event)
 
 
-def _convert(message: Message, *, first: bool) -> BaseMessage:
-    if message.role == "system" and first:
-        # A cache breakpoint here lets all workers share the cached tools and system message.
-        return SystemMessage([{"type": "text", "text": message.text, "cache_control": CACHE}])
-    if message.role == "tool":
-        return ToolMessage(content(message.text, message.images), tool_call_id=message.call_id)
-    if message.role != "assistant":
-        return HumanMessage(content(message.text, message.images))
-    blocks = list((message.provider_data or {}).get("reasoning", {}).get("thinking", []))
-    if message.text.strip() or not message.calls:
-        blocks.append({"type": "text", "text": message.text.strip() or EMPTY_CONTENT})
-    blocks += [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed() or {}}
-        for call in message.calls
-    ]
-    return AIMessage(blocks)
+def _create_sdk(
+    http: HttpClient, endpoint: ModelEndpoint
+) -> AsyncAnthropic | AsyncAnthropicBedrock | AsyncAnthropicVertex:
+    shared: dict[str, Any] = {
+        "base_url": endpoint.url,
+        "http_client": http,
+        "max_retries": 0,
+        "open_telemetry": False,
+    }
+    if not (cloud := endpoint.cloud):
+        return AsyncAnthropic(api_key=NO_KEY, default_query=endpoint.query, **shared)
+    if endpoint.provider.name == "vertex":
+        return AsyncAnthropicVertex(region=cloud["region"], project_id=cloud["project"], **shared)
+    return AsyncAnthropicBedrock(aws_region=cloud["region"], api_key=endpoint.key, **shared)

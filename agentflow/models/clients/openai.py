@@ -1,96 +1,83 @@
-"""The client for OpenAI and for every provider that is compatible with it."""
+"""The clients on OpenAI's SDK, for chat completions and for Responses."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
-from langchain_core.outputs import ChatGenerationChunk
-from langchain_openai import ChatOpenAI
-from pydantic import SecretStr
+import httpx2
+from openai import AsyncOpenAI
 
-from agentflow.core.messages import ToolSpec
-from agentflow.models.clients.base import REASONING_FIELDS, ChatClient
-from agentflow.models.clients.httpx_adapter import http_client
-from agentflow.models.transport import PLACEHOLDER_KEY, PLACEHOLDER_URL
+from agentflow.core.messages import ModelRequest
+from agentflow.models.clients.base import NO_KEY, ModelClient
+from agentflow.models.formats import chat, responses
+from agentflow.models.http_client import HttpClient, read_events
+from agentflow.models.options import RequestOptions
+from agentflow.models.providers import ModelEndpoint
+from agentflow.models.stream import StreamAccumulator
 
-# Gemini refuses these keywords. They only narrow the arguments, which the tool checks anyway.
-NOT_FOR_GEMINI = ("additionalProperties", "propertyNames", "exclusiveMinimum", "exclusiveMaximum")
 
+class _OpenAiClient(ModelClient):
+    route: str
 
-class OpenAiClient(ChatClient):
-    def create_chat(self, model: str) -> ChatOpenAI:
-        is_openai = self.provider.name == "openai"
-        chat = _CompatibleChat(
-            model=model,
-            base_url=PLACEHOLDER_URL,
-            api_key=SecretStr(PLACEHOLDER_KEY),
-            client=object(),  # Otherwise it builds a blocking client, which nothing here calls.
-            http_async_client=http_client(self.transport),
-            openai_proxy=None,
-            http_socket_options=(),  # Otherwise it warns of any proxy variable, which we do obey.
-            max_retries=0,
-            stream_usage=True,
-            stream_chunk_timeout=None,
-            output_version=None,
-            # Some OpenAI models take tools only on the Responses API. None lets the library choose.
-            use_responses_api=None if is_openai else False,
-            limit_name="max_completion_tokens" if is_openai else "max_tokens",
+    def __init__(self, http: HttpClient, endpoint: ModelEndpoint, model: str) -> None:
+        super().__init__(http, endpoint, model)
+        if endpoint.provider.name == "vertex" and endpoint.cloud and "/" not in model:
+            self.model = f"google/{model}"
+        self._sdk = AsyncOpenAI(http_client=http, max_retries=0, **self._destination())
+
+    def _destination(self) -> dict[str, Any]:
+        endpoint, cloud = self.endpoint, self.endpoint.cloud
+        if not cloud:
+            url = endpoint.url
+            # Azure's dated versions name the deployment in the address, except for Responses.
+            if endpoint.query and self.route == chat.ROUTE and url.endswith("/openai"):
+                url += f"/deployments/{self.model}"
+            elif endpoint.query and self.route == responses.ROUTE:
+                url = url.partition("/deployments/")[0]
+            return {"base_url": url, "api_key": NO_KEY, "default_query": endpoint.query}
+        if endpoint.provider.name == "vertex":
+            from openai.providers.vertex import vertex
+
+            path = "projects/{project}/locations/{region}/endpoints/openapi".format(**cloud)
+            return {"provider": vertex(base_url=f"{endpoint.url}/{path}")}
+        from openai.providers.bedrock import bedrock
+
+        mantle = self.route == responses.ROUTE
+        url = str(endpoint.provider.responses_url).format(**cloud) if mantle else endpoint.url
+        provider = bedrock(
+            endpoint="mantle" if mantle else "runtime",
+            region=cloud["region"],
+            base_url=f"{url}/openai/v1",
+            api_key=endpoint.key,
         )
-        # The SDK's own client validates every message, which more than doubles a call's CPU time.
-        chat.async_client = SimpleNamespace(create=self._create_completion)
-        return chat
+        return {"provider": provider}
 
-    def tool(self, spec: ToolSpec) -> dict[str, Any]:
-        if self.provider.name == "gemini":
-            spec = replace(spec, parameters=_for_gemini(spec.parameters))
-        return super().tool(spec)
+    async def _stream(self, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
+        # The SDK's typed methods check each message again, which doubles a call's CPU time.
+        async def send(body: dict[str, Any]) -> httpx2.Response:
+            return await self._sdk.post(self.route, cast_to=httpx2.Response, body=body, stream=True)
 
-    async def _create_completion(self, **payload: Any) -> aclosing[AsyncGenerator[Any, None]]:
-        return aclosing(self.transport.complete(payload))
-
-
-def _for_gemini(schema: Any, *, names: bool = False) -> Any:
-    """`names` says that this object's keys are the names of properties, and not keywords."""
-    if isinstance(schema, list):
-        return [_for_gemini(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _for_gemini(value, names=key == "properties" and not names)
-        for key, value in schema.items()
-        if names or key not in NOT_FOR_GEMINI
-    }
+        async with aclosing(read_events(await self.post(send, body))) as events:
+            async for event in events:
+                yield event
 
 
-class _CompatibleChat(ChatOpenAI):
-    """Keeps the fields that other providers add to OpenAI's format and require back."""
+class ChatClient(_OpenAiClient):
+    route = chat.ROUTE
 
-    limit_name: str
+    def events(self, request: ModelRequest, options: RequestOptions) -> AsyncGenerator[Any, None]:
+        provider = self.endpoint.provider.name
+        return self._stream(chat.request_body(request, options, provider, self.model))
 
-    def _get_request_payload(self, input_: Any, **options: Any) -> dict[str, Any]:
-        payload = super()._get_request_payload(input_, **options)
-        if "messages" not in payload:
-            return {**payload, "store": False}  # The Responses API keeps conversations by default.
-        if "max_completion_tokens" in payload:
-            payload[self.limit_name] = payload.pop("max_completion_tokens")
-        for message, sent in zip(input_, payload["messages"], strict=True):
-            extras = message.additional_kwargs
-            sent |= {key: extras[key] for key in (*REASONING_FIELDS, "tool_calls") if key in extras}
-        return payload
+    def add_event(self, reply: StreamAccumulator, event: Any) -> None:
+        chat.add_chunk(reply, chat.normalised(event))
 
-    def _convert_chunk_to_generation_chunk(
-        self, chunk: dict[str, Any], *arguments: Any, **options: Any
-    ) -> ChatGenerationChunk | None:
-        converted = super()._convert_chunk_to_generation_chunk(chunk, *arguments, **options)
-        if converted and chunk["choices"]:
-            delta = chunk["choices"][0]["delta"]
-            reasoning = {name: delta[name] for name in REASONING_FIELDS if delta.get(name)}
-            extras = [call.get("extra_content") for call in delta.get("tool_calls") or []]
-            converted.message.additional_kwargs |= {
-                **reasoning,
-                "_reasoning_api_fields": list(reasoning),
-                "call_extras": dict(enumerate(extras)),
-            }
-        return converted
+
+class ResponsesClient(_OpenAiClient):
+    route = responses.ROUTE
+
+    def events(self, request: ModelRequest, options: RequestOptions) -> AsyncGenerator[Any, None]:
+        return self._stream(responses.request_body(request, options, self.model))
+
+    def add_event(self, reply: StreamAccumulator, event: Any) -> None:
+        responses.add_event(reply, event)

@@ -1,0 +1,1 @@
+"""The three APIs: how a request is written in each, and how its reply is read."""
