@@ -135,11 +135,16 @@ class Notifier:
 
     def _note_notices(self, task: str, notes_read: int) -> list[Notice]:
         notes = [n for n in self._notes[notes_read:] if n.to is None and n.task != task]
+        notes = [n for n in notes if not self._is_dropped(n.task)]
         texts = [render("agent.note", task=n.task, text=n.text) for n in notes[-_MOST_NOTES:]]
         return [Notice("note", text) for text in texts] + [
             Notice("user", render("agent.user_message", text=text))
             for text in self.user_messages(task, notes_read)
         ]
+
+    def _is_dropped(self, task: str | None) -> bool:
+        state = self._context.state.tasks.get(task or "")
+        return state is not None and state.status == "dropped"
 
     def _add_collision(self, collision: Collision) -> None:
         one, other = collision.lines

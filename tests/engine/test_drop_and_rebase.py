@@ -9,7 +9,7 @@ from agentflow.core import events as ev
 from tests.support import cli
 from tests.support.clones import fresh_clone, passes
 from tests.support.errors import refusal
-from tests.support.model_server import http_error, plan
+from tests.support.model_server import call, http_error, plan
 from tests.support.repos import commit_files, git, write_files
 from tests.support.runs import (
     bash,
@@ -91,6 +91,16 @@ def test_a_failed_task_that_is_retried_does_not_bring_dropped_work_back(repo):
     ran = retry(repo, script)
 
     assert (ran.status, ran.files()) == ("succeeded", ["README.md", "b"])
+
+
+def test_no_worker_is_given_a_dropped_tasks_note(repo):
+    script = {
+        "b": ["<blocked>No.</blocked>", "Done."],
+        "a": [[call("note", text="Use my helper."), write("a", "a")], "Done."],
+    }
+    run_flow(repo, [task("b"), task("a")], script, count=1)
+    drop(repo, "a")
+    assert "Use my helper." not in retry(repo, script).requests[0].text
 
 
 def test_the_supervisor_of_an_interrupted_run_is_told_of_a_drop(repo):
