@@ -59,8 +59,9 @@ def _history(state: RunState, repo: Repository) -> str:
 
 
 def _task(state: TaskState, repo: Repository) -> str:
-    summary = clip(state.summary, _SUMMARY_CHARS)
-    line = f"- {state.task.id} ({state.status}): {headline(state.task.goal, 200)} {summary}"
+    is_dropped = state.status == "dropped"
+    summary = render("planner.dropped") if is_dropped else clip(state.summary, _SUMMARY_CHARS)
+    line = f"- {state.task.id} ({state.status}): {headline(state.task.goal, 200)}\n  {summary}"
     if state.status not in ("failed", "interrupted") or not state.branch:
         return line
     refs = (state.branch, saved_ref(state.branch))  # After `clean`, it is the second.
