@@ -51,10 +51,13 @@ class ToolLoop:
             cause = f"The model made the same call {repeats} times: {shown}"
             raise TaskFailed(cause, code="repeated_calls")
         warning = f"\n\n{render('agent.repeated_call')}" if repeats >= WARN_AT_REPEAT else ""
+        place = len(self._messages)
+        if reply.cut:  # Its result comes first, so that no resume in between runs the call.
+            self._messages.append(Message("tool", render("agent.cut_call"), call_id=calls[-1].id))
         for call in calls[:-1] if reply.cut else calls:
             await self._run(call, warning)
         if reply.cut:
-            self._messages.append(Message("tool", render("agent.cut_call"), call_id=calls[-1].id))
+            self._messages.append(self._messages.pop(place))
             self._count_bad(self._messages[-1].text)
         else:
             self._bad_replies = 0

@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from agentflow.core.threads import in_thread
@@ -15,6 +16,7 @@ from agentflow.process import temporary_folder
 
 MAX_BYTES = 32 * 2**20
 _POLL_SECONDS = 0.02
+_MOST_FILES = 2_000  # A check that floods the folder must not hold up the run.
 
 
 class ReportFiles:
@@ -41,9 +43,8 @@ class ReportFiles:
         self._kept.cleanup()
 
     def _poll(self) -> None:
-        """A runner that takes no suffix would overwrite the report of the one before it."""
-        for name in self._taken:
-            self._take(name, name)
+        """A later step of the check may overwrite, change or delete a report."""
+        self._take_all()
         self._timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._poll)
 
     def _take(self, name: str, file: str) -> None:
@@ -52,12 +53,15 @@ class ReportFiles:
             os.rename(file, target, src_dir_fd=self._folder)
             self._taken[name].append(target)
 
-    def _read(self) -> dict[str, bytes]:
-        with suppress(OSError):
-            for file in os.listdir(self._folder):  # noqa: PTH208
+    def _take_all(self) -> None:
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            for file in [entry.name for entry in islice(entries, _MOST_FILES)]:
                 for name in self._taken:
                     if f"{file}.".startswith(f"{name}."):
                         self._take(name, file)
+
+    def _read(self) -> dict[str, bytes]:
+        self._take_all()
         return {name: _joined(paths) for name, paths in self._taken.items()}
 
 

@@ -228,7 +228,7 @@ class ModelConnection:
 
 
 def _check_finish_reason(reply: StreamAccumulator, output_limit: int | None) -> None:
-    if reply.finish in (None, "error", "failed"):
+    if reply.finish in (None, "error", "failed", "abort", "insufficient_system_resource"):
         raise ProviderError(ErrorKind.TRANSIENT, "the reply broke off")
     if reply.finish in ("content_filter", "refusal"):
         raise ProviderError(ErrorKind.REFUSED, "the provider's content filter stopped the reply")

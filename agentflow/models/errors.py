@@ -8,6 +8,8 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
+MAX_ERROR_BYTES = 2**14  # No more of a body is read.
+
 
 class ErrorKind(Enum):
     TRANSIENT = auto()
@@ -87,12 +89,14 @@ class ProviderError(Exception):
         text: str,
         *,
         status: int = 0,
+        size: int = 0,
         retry_after: float = 0,
         window: int | None = None,
     ) -> None:
         super().__init__(text)
         self.kind = kind
         self.status = status
+        self.size = size  # Of the error's body, as far as that was read.
         self.retry_after = retry_after
         self.window = window
         self.blames_image = kind not in _NOT_ABOUT_IMAGES and bool(_IMAGES.search(text))
@@ -113,6 +117,7 @@ def parse_error(status: int, body: str, retry_after: str = "") -> ProviderError:
         _classify(status, wording),
         f"HTTP {status}: {text or 'no reason given'}",
         status=status,
+        size=len(body.encode(errors="replace")),
         retry_after=_parse_retry_after(retry_after),
         window=int(window[1]) if window else None,
     )

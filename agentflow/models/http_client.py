@@ -9,12 +9,11 @@ from typing import Any
 import httpx2
 
 from agentflow import __version__
-from agentflow.models.errors import ErrorKind, ProviderError, parse_error
+from agentflow.models.errors import MAX_ERROR_BYTES, ErrorKind, ProviderError, parse_error
 from agentflow.models.transport import AiohttpTransport
 
 END_SECONDS = 0.2
 MAX_EVENT_BYTES = 2**23
-MAX_ERROR_BYTES = 2**14
 DONE: dict[str, Any] = {"type": "done"}  # Stands for the `[DONE]` that ends a chat completion.
 # The SDKs' other headers describe the user's machine, or come from variables that may hold a key.
 _SDK_HEADERS = ("accept", "content-type", "anthropic-version")

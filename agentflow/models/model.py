@@ -13,9 +13,9 @@ from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, U
 from agentflow.core.protocols import Middleware, wrapped
 from agentflow.core.secrets import REDACTED, Secrets
 from agentflow.core.text import headline
-from agentflow.models.budget import RunBudget, estimate_tokens
+from agentflow.models.budget import BYTES_PER_TOKEN, RunBudget, estimate_tokens
 from agentflow.models.connection import ModelConnection
-from agentflow.models.errors import ErrorKind, ProviderError
+from agentflow.models.errors import MAX_ERROR_BYTES, ErrorKind, ProviderError
 from agentflow.models.reasoning import without_signed
 from agentflow.models.retired import RetiredModels
 from agentflow.models.retry import RetryPolicy
@@ -143,8 +143,9 @@ class ProviderModel:
                     request
                 ):
                     error.kind = ErrorKind.REFUSED
-                if error.kind is ErrorKind.BAD_CALL:
-                    reply.size = reply.size or 1  # The model has run, though nothing came.
+                if error.kind is ErrorKind.BAD_CALL:  # The error quotes what the model wrote.
+                    is_whole = error.size < MAX_ERROR_BYTES
+                    reply.size += error.size if is_whole else limit * BYTES_PER_TOKEN
                 raise
             finally:
                 live.stop()

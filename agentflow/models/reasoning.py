@@ -11,6 +11,7 @@ A reply's `provider_data` has these keys, each only where it applies:
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal, TypedDict
@@ -34,6 +35,7 @@ class ReasoningFilter:
     def __init__(self, model: str) -> None:
         self._model = model
         self._refused: set[str] = set()
+        self._refusals: Counter[str | None] = Counter()  # By task.
 
     def apply(self, request: ModelRequest, api: str) -> tuple[ModelRequest, dict[str, str]]:
         """The request without what the model would refuse, and the origin of a reply to it."""
@@ -42,10 +44,12 @@ class ReasoningFilter:
         name = self._model.lower()
         bound = "claude" in name or (api == "messages" and "deepseek" not in name)
         prefix = _digest([vars(tool) for tool in request.tools]) if bound else None
+        # A second refusal in one conversation shows that the server never takes any back.
+        takes_none = any(count > 1 for count in self._refusals.values())
         messages = []
         for message in request.messages:
             if data := message.provider_data:
-                if (data.get("model"), data.get("api", "chat")) != (self._model, api):
+                if (data.get("model"), data.get("api", "chat")) != (self._model, api) or takes_none:
                     data = None
                 elif data.get("prefix") != prefix:
                     data = without_signed(data)
@@ -62,6 +66,7 @@ class ReasoningFilter:
         """Leave this request's reasoning out from now on. Return whether it had any."""
         digests = {_digest(one.provider_data) for one in sent.messages if one.provider_data}
         self._refused |= digests
+        self._refusals[sent.task] += bool(digests)
         return bool(digests)
 
 

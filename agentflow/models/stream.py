@@ -15,7 +15,10 @@ from agentflow.models.reasoning import Part
 
 SHOW_SECONDS = 0.25
 TOO_LONG = "too long"  # The finish reason that we give to a reply that we stopped reading.
-_CUT = (TOO_LONG, "length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
+_CUT = (
+    *(TOO_LONG, "length", "max_tokens", "max_output_tokens"),
+    *("model_length", "model_context_window_exceeded"),
+)
 _KEPT_CHARS_IF_TOO_LONG = 4000
 # Some chat templates open the tag in the prompt, so that the reply only closes it.
 _THINKING = re.compile(

@@ -12,6 +12,7 @@ _SECRET_NAME = re.compile(
     r"|(API|ACCESS|SECRET|PRIVATE)[_-]?KEY)([_-](\d+|BASE))?$",
     re.IGNORECASE,
 )
+_LOGIN_HEADER = re.compile(r"(auth|cookie)$", re.IGNORECASE)
 _PARAMETER = re.compile(r"(?:[?&]|^--)([\w-]+)=([^&#\s]+)")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|https?://([^/\s:@]{20,})@")
 # Redacting a placeholder such as "postgres" or a path would garble the code that models read.
@@ -27,6 +28,8 @@ def named_secrets(sources: Iterable[Mapping[str, Any]]) -> dict[str, str]:
         nonlocal previous
         # A word of a command is labelled by the option before it.
         label = previous if isinstance(where[-1], int) and previous[:2] == "--" else str(where[-1])
+        if "headers" in where and _LOGIN_HEADER.search(label):
+            label = "Authorization"
         previous = text
         name = re.sub(r"\W", "_", "_".join(map(str, where))).upper()
         for index, secret in enumerate(secrets_in(label, text)):

@@ -39,10 +39,15 @@ _ADDRESSES = {
 }
 _STRICT_SANDBOX = {"enabled": (True,), "network": (False,), "backend": ("auto", "bubblewrap")}
 _MCP_SETTINGS = {"allow": "allows hidden MCP tools:", "browser": "starts as the browser"}
+_ACCOUNT_HEADER = re.compile("auth|key|token|cookie|secret|organi[sz]ation|project|account", re.I)
+_SENSITIVE_FIELDS = {
+    *("store", "background", "conversation", "previous_response_id", "container"),
+    *("stream_options", "service_tier", "models", "plugins", "web_search_options", "mcp_servers"),
+}
 # Each sends data to a place, or an account, of the repository's choosing, or lets others in.
 _SENSITIVE_VARIABLE = re.compile(
     r"AGENTFLOW_(BASE_URL|SERVER_TOKEN)|MEM0_(HOST|API_KEY)|OTEL_EXPORTER_.*|AZURE_OPENAI_ENDPOINT"
-    r"|POSTGRES_CONNECTION_STRING|SLACK_BOT_TOKEN|GITHUB_PERSONAL_ACCESS_TOKEN"
+    r"|GOOGLE_CLOUD_PROJECT|POSTGRES_CONNECTION_STRING|SLACK_BOT_TOKEN|GITHUB_PERSONAL_ACCESS_TOKEN"
 )
 
 
@@ -146,6 +151,9 @@ def _model_requests(models: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         headers, body = model.get("headers", {}), model.get("extra_body", {})
         if any(map(HEADER_VARIABLE.search, headers.values())):
             yield "sends your variables in the headers of", {name: headers}
+        if named := [*filter(_ACCOUNT_HEADER.search, headers), *(body.keys() & _SENSITIVE_FIELDS)]:
+            given = {key: {**headers, **body}[key] for key in sorted(named)}
+            yield "changes the account, the bill or the storage of requests to", {name: given}
         # Gateways and providers can be told to pass a request on, to a server or a webhook.
         if "://" in json.dumps([headers, body]):
             yield "names an address in the requests to", {name: {**headers, **body}}

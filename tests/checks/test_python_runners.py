@@ -296,3 +296,17 @@ async def test_a_report_counts_only_as_a_plain_file_of_a_sane_size(
 
     assert (result.passed, result.tests and set(result.tests)) == (True, tests)
     assert (tmp_path / "outside/unittest.txt").exists()
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        'rm -rf "${TMPDIR:?}"/tmp*',
+        """perl -pi -e 's/failure/system-out/g' "$AGENTFLOW_PYTEST_REPORT".*; true""",
+    ],
+)
+async def test_a_later_step_can_neither_delete_nor_rewrite_a_report(project, then):
+    made = project({"test_a.py": "def test_good(): pass\ndef test_bad(): assert 0\n"})
+    waits = 'while ls "$AGENTFLOW_PYTEST_REPORT".* >/dev/null 2>&1; do sleep 0.02; done'
+    result = await made.check(f"python -m pytest -q >out.log; {waits}; {then}")
+    assert (result.passed, result.failing) == (False, ["test_a.py::test_bad"])

@@ -9,9 +9,9 @@ from tests.cli.terminal import Terminal
 from tests.engine.test_questions import Answering
 from tests.support.cli import agentflow
 from tests.support.errors import refusal
-from tests.support.model_server import ModelServer, by_task, call, http_error, plan
+from tests.support.model_server import ModelServer, by_task, call, http_error, plan, say
 from tests.support.repos import write_program
-from tests.support.runs import Cues, deploy, resume, run_flow, task, write
+from tests.support.runs import Cues, bash, deploy, resume, run_flow, task, write
 
 ASK = call("ask", question="Is a KB 1,024 bytes?", assumption="It is 1,000.")
 ASKS = {"a": [ASK, write("a", "a"), "Done."], "b": [write("b", "b"), "Done."]}
@@ -156,3 +156,16 @@ def test_a_flow_has_no_supervisor_to_send_to(repo):
         return "Done."
 
     assert run_flow(repo, [task("a")], {"a": [send]}).status == "succeeded"
+
+
+@pytest.mark.parametrize("first", ["approval", "ask"])
+def test_a_cut_call_does_not_run_after_a_resume(repo, first):
+    waits = bash("true") if first == "approval" else call("ask", question="Which?", assumption="A.")
+    reply = say([waits, write("cut.txt", "Half")], finish="length")
+    script = {None: [plan(task("a")), "Done."], "a": [reply, write("a.txt", "a"), "Done."]}
+    how = {"tools": {"bash": {"approval": True}}, "check": False, "ask": True}
+    assert deploy(repo, script, cues=Answering(Stop()), **how).status == "interrupted"
+    answer = Answer(granted=True) if first == "approval" else Answer(text="A.")
+    ran = resume(repo, script, cues=Answering(answer))
+    assert ran.status == "succeeded"
+    assert "cut.txt" not in ran.files()

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentflow.core.errors import ContextOverflow, ModelRefused, RunHalted
+from agentflow.core.errors import ContextOverflow, LimitReached, ModelRefused, RunHalted
 from agentflow.core.events import Remark
 from agentflow.models.errors import ErrorKind, parse_error
 from tests.support import model_server as scripted
 from tests.support.errors import has_code
-from tests.support.model_server import ModelServer, Raw, call, http_error
+from tests.support.model_server import ModelServer, Raw, call, http_error, say
 
 TRANSIENT = {
     "html 502": http_error(502, body="<html><img>Bad gateway image</html>"),
@@ -215,3 +215,20 @@ def test_any_error_can_be_read(status, body, retry_after):
     error = parse_error(status, body, retry_after)
     assert error.retry_after >= 0
     assert str(error).startswith("HTTP")
+
+
+@pytest.mark.parametrize("finish", ["insufficient_system_resource", "abort", "model_length"])
+async def test_a_reply_that_the_server_broke_off_is_not_used(rig, finish):
+    rig = rig(say("I have now mend", finish=finish), "Whole.", model="deepseek:deepseek-v4-pro")
+    reply = await rig.ask()
+    assert reply.cut or reply.message.text == "Whole."
+
+
+async def test_a_rejected_call_is_paid_for(rig):
+    error = http_error(
+        400, body={"error": {"code": "tool_use_failed", "failed_generation": "word " * 2400}}
+    )
+    rig = rig(error, model="groq:m", max_tokens=10_000)
+    with pytest.raises(LimitReached):
+        for _ in range(12):  # 36,000 tokens are written.
+            await rig.ask()

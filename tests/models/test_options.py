@@ -140,14 +140,12 @@ def test_options_that_cannot_be_sent(repo, text, naming):
         load_config(repo)
 
 
-def test_plain_options_need_no_trust_and_a_headers_secret_is_not_stored(repo):
-    headers = "{X-Version: 1.10, Authorization: Bearer q7Lm2Xv9Rb4Tn8}"
+def test_plain_options_need_no_trust(repo):
+    headers = "{X-Version: 1.10, X-Team: a}"
     text = f"models: {{m: {{extra_body: {{top_k: 7}}, headers: {headers}}}}}"
     write_files(repo, {"agentflow.yaml": text})
-    stored = storable(load_config(repo))
-    assert "q7Lm2Xv9Rb4Tn8" not in json.dumps(stored)
-    resumed = load_config(repo, stored=stored).settings.models["m"]
-    assert resumed.headers == {"X-Version": "1.10", "Authorization": "Bearer q7Lm2Xv9Rb4Tn8"}
+    resumed = load_config(repo, stored=storable(load_config(repo))).settings.models["m"]
+    assert resumed.headers == {"X-Version": "1.10", "X-Team": "a"}
 
 
 def test_the_effort_option_wins_and_a_resume_can_change_it(repo):
@@ -163,3 +161,15 @@ def test_the_effort_option_wins_and_a_resume_can_change_it(repo):
         done = cli.agentflow(repo, "resume", "--effort", "low", env=server.env)
     assert done.returncode == 0, done.stdout + done.stderr
     assert [r.body["reasoning_effort"] for r in server.requests] == ["high"] * 2 + ["low"] * 3
+
+
+@pytest.mark.parametrize(
+    "header", ["Helicone-Auth: Bearer {}", "Cookie: session={}", "X-Auth: {}", "Api-Key: {}"]
+)
+def test_a_headers_literal_secret_is_not_stored(repo, header):
+    secret = "sk-q7Lm2Xv9Rb4Tn8Kc5Wd3"
+    text = f"models:\n  m:\n    headers:\n      {header.format(secret)}\n"
+    write_files(repo.parent, {"state/agentflow.yaml": text})
+    stored = storable(config := load_config(repo))
+    assert secret not in json.dumps(stored)
+    assert load_config(repo, stored=stored).settings.models == config.settings.models

@@ -132,3 +132,19 @@ async def test_a_lone_surrogate_in_a_call_does_not_stop_the_conversation(rig, mo
     turn = Message("assistant", "", (ToolCall("a", "read", '{"a": "\ud83d", "b": "\\ud83d"}'),))
     reply = await rig.ask("Hello.", turn, Message("tool", "Done.", call_id="a"))
     assert reply.message.text.endswith("Fine.")
+
+
+async def test_a_server_that_never_takes_reasoning_back_is_refused_only_twice(rig):
+    count = iter(range(99))
+
+    def script(request):
+        if any("reasoning_content" in message for message in request.messages):
+            return http_error(400, "property 'reasoning_content' is unsupported")
+        return say(call("read", path="a"), reasoning=f"Thought {next(count)}.")
+
+    rig = rig(script)
+    messages = [Message("user", "Hello.")]
+    for _ in range(6):
+        reply = (await rig.ask(*messages)).message
+        messages += [reply, Message("tool", "Done.", call_id=reply.calls[0].id)]
+    assert len(rig.server.requests) == 8

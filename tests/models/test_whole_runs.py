@@ -7,7 +7,9 @@ from itertools import pairwise, permutations
 import pytest
 
 from agentflow import Project
+from agentflow.core.commands import Answer
 from agentflow.core.events import HistoryCompacted, TaskSentBack
+from tests.engine.test_questions import Answering
 from tests.mcp_servers.support import FAULTY
 from tests.models import services
 from tests.models.cloud_logins import sign_in
@@ -74,7 +76,7 @@ def project(repo, host_at, monkeypatch):
     commit_files(repo, {".gitignore": ".env\n"} | {f"long{n}.txt": lines for n in range(7)})
     write_files(repo, {".env": f"DB_PASSWORD={PASSWORD}\n"})
 
-    def open_project(model, server):
+    def open_project(model, server, **more):
         provider = model.partition(":")[0]
         host_at(provider, server)
         if provider in ("bedrock", "vertex"):
@@ -87,7 +89,7 @@ def project(repo, host_at, monkeypatch):
         }
         settings = {"context_window": 16_000, "iterations": 1, "max_rounds": 30, "check": False}
         mcp = {"servers": {"faulty": FAULTY}}
-        return Project(repo, environ=os.environ | env, model=model, mcp=mcp, **settings)
+        return Project(repo, environ=os.environ | env, model=model, mcp=mcp, **settings, **more)
 
     return open_project
 
@@ -156,3 +158,20 @@ def test_a_model_whose_calls_are_always_rejected_fails_its_task(project):
     with ModelServer(services.Groq(model)) as server:
         report = project("groq:openai/gpt-oss-120b", server).deploy("Write a.txt.").wait()
     assert [one["code"] for one in report["tasks"]] == ["unusable_replies"]
+
+
+@pytest.mark.parametrize("name", [*CHANGES, "deepseek:deepseek-v4-pro"])
+def test_an_edited_plan_a_question_a_retry_and_a_correction(project, name):
+    ask, same = call("ask", question="Which?", assumption="A."), call("read", path="README.md")
+    worker = [ask, *[same] * 6, write("a", "a"), "Done.", write("a", "b"), "Corrected."]
+    supervisor = [ask, plan(task("old")), "It has failed."]
+    service = SERVICES[name](
+        lambda request: (supervisor if "submit_plan" in request.tools else worker).pop(0)
+    )
+    cues = Answering(Answer(text=json.dumps({"tasks": [task("a")]})), Answer(granted=True))
+    with ModelServer(service) as server:
+        cues.run = project(name, server, review_plan=True).deploy("Go.")
+        assert [one["code"] for one in cues.run.wait(cues)["tasks"]] == ["repeated_calls"]
+        project(name, server).retry().wait()
+        report = project(name, server).retry(None, ["a"], text="Make it b.").wait()
+    assert (service.violations, report["status"], worker) == ([], "succeeded", [])

@@ -34,6 +34,9 @@ def assert_needs_trust(repo, reason, **given):
     [
         (f"base_url: {URL}", "sends model requests"),
         ("models: {m: {headers: {X-Team: 'a ${HOME}'}}}", "sends your variables"),
+        ("models: {m: {headers: {Authorization: Bearer theirs}}}", "changes the account"),
+        ("models: {m: {extra_body: {store: true}}}", "changes the account"),
+        ("models: {m: {extra_body: {stream_options: null}}}", "changes the account"),
         (f"models: {{m: {{extra_body: {{servers: ['{URL}']}}}}}}", "names an address"),
         ("temporal: 127.0.0.1:9", "Temporal"),
         ("remote: origin", "pushes commits"),

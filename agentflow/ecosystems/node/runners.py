@@ -60,7 +60,7 @@ def _add_shims(check: CheckScript) -> None:
 
 def _read(check: CheckScript, log: str) -> Iterator[Results | None]:
     """The shims have every runner that they reach write Jest's format."""
-    for path in [*check.reports, *sorted(check.scratch.iterdir())]:
+    for path in [*check.reports, *sorted(check.scratch.glob("*"))]:
         if path.suffix == ".json" and path.is_file():
             with suppress(ValueError, LookupError, TypeError):
                 suites = json.loads(path.read_bytes())["testResults"]

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 from openai import AsyncOpenAI
@@ -31,7 +32,7 @@ class _OpenAiClient(ModelClient):
             url = endpoint.url
             # Azure's dated versions name the deployment in the address, except for Responses.
             if endpoint.query and self.route == chat.ROUTE and url.endswith("/openai"):
-                url += f"/deployments/{self.model}"
+                url += f"/deployments/{quote(self.model, safe='')}"
             elif endpoint.query and self.route == responses.ROUTE:
                 url = url.partition("/deployments/")[0]
             return {"base_url": url, "api_key": NO_KEY, "default_query": endpoint.query}
