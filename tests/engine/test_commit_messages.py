@@ -8,7 +8,7 @@ import pytest
 from agentflow import Project
 from agentflow.core.plan import Task
 from agentflow.engine.commit_messages import commit_message
-from tests.support import cli
+from tests.support import cli, needs
 from tests.support.errors import refusal
 from tests.support.model_server import plan
 from tests.support.repos import commit_files, git, write_program
@@ -93,6 +93,7 @@ def test_a_hook_that_cannot_run_or_a_command_that_cannot_reword_gives_a_warning(
 def signing(repo, tmp_path):
     """The file in which each use of the key leaves a line."""
     key, uses = tmp_path / "key", tmp_path / "uses"
+    needs.program("ssh-keygen")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     (tmp_path / "signers").write_text(f"* {key.with_suffix('.pub').read_text()}")
     counts = f'[ "$2" != sign ] || echo >> {uses}; exec ssh-keygen "$@"'
