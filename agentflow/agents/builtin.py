@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from agentflow.core.agent import TaskSession, Turn
 from agentflow.core.commands import Answer
 from agentflow.core.errors import PlanError, TaskFailed
 from agentflow.core.events import NotePosted
-from agentflow.core.messages import Message, ToolCall, ToolResult, ToolSpec
+from agentflow.core.messages import Message, ToolResult, ToolSpec, unanswered_calls
 from agentflow.core.outcomes import Outcome
 from agentflow.core.protocols import Tool
 from agentflow.core.text import clip
@@ -98,7 +97,8 @@ class BuiltinAgent:
     ) -> list[Message]:
         if turn.conversation.messages:
             request = turn.request or render("agent.go_on")
-            left = _calls_without_result(turn.conversation.messages)
+            # A turn that failed may have left some, and providers refuse such a history.
+            left = unanswered_calls(turn.conversation.messages)
             return [
                 *(Message("tool", render("agent.not_run"), call_id=call.id) for call in left),
                 Message("user", clip(request, window.share(RECENT / 2))),
@@ -185,13 +185,6 @@ class BuiltinAgent:
             middleware=self.dependencies.middleware,
             max_chars=room,
         )
-
-
-def _calls_without_result(messages: Sequence[Message]) -> list[ToolCall]:
-    """A turn that failed may have left some, and providers refuse such a history."""
-    results = list(takewhile(lambda message: message.role == "tool", reversed(messages)))
-    answered = {result.call_id for result in results}
-    return [call for call in messages[-len(results) - 1].calls if call.id not in answered]
 
 
 def _track_writes(tool: Tool, session: TaskSession) -> Tool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from agentflow.agents.context_window import ContextWindow
 from agentflow.core.errors import TaskFailed
-from agentflow.core.messages import Message, Reply, ToolCall
+from agentflow.core.messages import Message, Reply, ToolCall, unanswered_calls
 from agentflow.core.text import headline
 from agentflow.prompts import render
 from agentflow.tools.toolbox import Toolbox
@@ -70,14 +70,8 @@ class ToolLoop:
 
     async def run_unanswered(self) -> None:
         """Run the calls that were waiting for an approval when the run was interrupted."""
-        answered: set[str] = set()
-        for message in reversed(self._messages):
-            if message.role != "tool":
-                for call in message.calls:
-                    if call.id not in answered:
-                        await self._run(call)
-                return
-            answered.add(message.call_id)
+        for call in unanswered_calls(self._messages):
+            await self._run(call)
 
     async def _run(self, call: ToolCall, warning: str = "") -> None:
         result = await self._toolbox.call(call)

@@ -29,8 +29,10 @@ def runs() -> RunStore:
 
 def run_and_tasks(names: list[str]) -> tuple[str | None, list[str]]:
     """The run may be left out before tasks of the newest."""
+    if not names:
+        return None, names
     newest = [task["id"] for run in runs().all()[:1] for task in run.recorded_report()["tasks"]]
-    if not names or names[0] in newest:
+    if names[0] in newest:
         return None, names
     return names[0], names[1:]
 

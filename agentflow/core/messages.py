@@ -1,6 +1,7 @@
 """A conversation with a model, in no provider's format."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -96,3 +97,13 @@ class ModelLimits:
     context_window: int | None = None
     max_output: int | None = None
     vision: bool = False
+
+
+def unanswered_calls(messages: Sequence[Message]) -> list[ToolCall]:
+    """The calls that have no result yet, if the conversation ends in a reply or its results."""
+    answered: set[str] = set()
+    for message in reversed(messages):
+        if message.role != "tool":
+            return [call for call in message.calls if call.id not in answered]
+        answered.add(message.call_id)
+    return []

@@ -159,6 +159,10 @@ class RunState:
         return [note.text for note in self.notes_posted if note.to == ev.SUPERVISOR]
 
     @property
+    def unread_additions(self) -> list[str]:
+        return self.additions[self.additions_read :]
+
+    @property
     def seconds(self) -> float:
         return self.clock(self.updated)
 
@@ -229,7 +233,7 @@ class RunState:
                 self.additions_read = max(self.additions_read, event.additions_read)
             case ev.ReviewFinished():
                 self.additions_read = max(self.additions_read, event.additions_read)
-                self.review = None if self.additions[self.additions_read :] else event.answer
+                self.review = None if self.unread_additions else event.answer
             case ev.TasksAdded():
                 self._add_tasks(event)
             case ev.ModelReplied():
@@ -254,7 +258,7 @@ class RunState:
     def _reopen(self, event: ev.RunReopened) -> None:
         self.start = replace(self.start, base=event.base or self.start.base)
         self.reopened = event.seq
-        if event.skips_review and not self.additions[self.additions_read :]:
+        if event.skips_review and not self.unread_additions:
             self.review = ""
         self.flagged_tests = {k: v for k, v in self.flagged_tests.items() if k == "flaky"}
         for state in self.tasks.values():

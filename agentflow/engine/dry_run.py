@@ -46,6 +46,6 @@ async def plan_only(config: Config, spec: RunSpec, extensions: Extensions, emit:
         return await planner.plan()
     finally:
         with suppress(OSError):  # An external planner's checkout was in it.
-            (config.paths.worktrees / planner.run).rmdir()
+            config.paths.worktrees_of(planner.run).rmdir()
         await planner.memories.close()
         await models.close()

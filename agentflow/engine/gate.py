@@ -171,7 +171,7 @@ class Gate:
         return await self._hook.with_its_changes(rejection, candidate, commit)
 
     def _forbidden_content(
-        self, tip: str, candidate: str, originals: Sequence[Commit] = ()
+        self, tip: str, candidate: str, originals: Sequence[Commit]
     ) -> Rejection | None:
         if protect := self._context.settings.protect:
             files = self._repo.changed_files

@@ -79,7 +79,7 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
             scheduler.skip_rest("Cancelled, because the tests cannot run.", failure.code)
     if queue and queue.gate.ready.is_set():
         await finish_branch(context, queue)
-    for text in context.state.additions[context.state.additions_read :]:
+    for text in context.state.unread_additions:
         context.warn(f"No supervisor has read this: {headline(text)}")
     if declined := [f"- {headline(subject, 200)}" for subject in context.state.declined]:
         answer = "\n".join([answer, "\nDeclined, and so not done:", *declined])
@@ -107,8 +107,7 @@ async def _run_plans(context: RunContext, scheduler: Scheduler, queue: MergeQueu
 
 def _has_unread_additions(context: RunContext) -> bool:
     state = context.state
-    is_unread = len(state.additions) > state.additions_read
-    return is_unread and bool(context.supervisor_model) and not state.rewrite
+    return bool(state.unread_additions and context.supervisor_model) and not state.rewrite
 
 
 async def _run_flow(context: RunContext, scheduler: Scheduler) -> None:

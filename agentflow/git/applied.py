@@ -36,7 +36,7 @@ def _ask_git(git: Git, reports: list[Report]) -> None:
     lacking = set(git.run("rev-list", "--stdin", "^HEAD", "--", stdin=tips).line.split())
     for index, report in enumerate(reports):
         tip = str(report["tip"])
-        report["applied"] = tip in present - lacking
+        report["applied"] = tip in present and tip not in lacking
         if tip in lacking and index < _MOST_MERGES:
             merged = git.run("merge-tree", "--write-tree", "HEAD", tip, accept=ANY_STATUS)
             report["applied"] = merged.ok and merged.line == tree

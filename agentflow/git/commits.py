@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from agentflow.git import conflicts
 from agentflow.git.adjacent import merge_adjacent
@@ -92,12 +93,7 @@ def cherry_pick(
     by_git = merge_trees(repo.git, repo.graft(onto, parent), commit.id)
     merged = merge_adjacent(repo.git, by_git) if adjacent else by_git
     merged = conflicts.resolve(repo.git, merged, keep_both=lambda _: True, locks=locks)
-    resolved = [path for path in by_git.conflicts if path not in merged.conflicts]
-    if merged.conflicts:
-        return Merge(None, merged.tree, merged.conflicts, resolved)
-    if merged.tree == repo.tree(onto) and not resolved:
-        return Merge(onto, merged.tree, {}, [])
-    return Merge(copy_commit(repo, commit, merged.tree, onto), merged.tree, {}, resolved)
+    return repo.commit_merged(onto, by_git, merged, partial(copy_commit, repo, commit, parent=onto))
 
 
 def _parse(name: str, content: bytes) -> Commit:

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -310,13 +310,25 @@ class Repository:
         """
         by_git = trees.merge_trees(self.git, self.graft(onto, base) if base else onto, commit)
         merged = conflicts.resolve(self.git, by_git, keep_both=lambda _: True, locks=locks)
+        text = task_message(message, run, task)
+        return self.commit_merged(
+            onto, by_git, merged, lambda tree: self.commit_tree(tree, [onto], text)
+        )
+
+    def commit_merged(
+        self,
+        onto: str,
+        by_git: trees.MergedTree,
+        merged: trees.MergedTree,
+        commit: Callable[[str], str],
+    ) -> Merge:
+        """`merged` is `by_git` with what we could resolve. `commit` makes a commit of a tree."""
         resolved = [path for path in by_git.conflicts if path not in merged.conflicts]
         if merged.conflicts:
             return Merge(None, merged.tree, merged.conflicts, resolved)
         if merged.tree == self.tree(onto) and not resolved:
             return Merge(onto, merged.tree, {}, [])
-        text = task_message(message, run, task)
-        return Merge(self.commit_tree(merged.tree, [onto], text), merged.tree, {}, resolved)
+        return Merge(commit(merged.tree), merged.tree, {}, resolved)
 
     # Contents
 

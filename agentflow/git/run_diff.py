@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentflow.core.checkpoints import last_position
 from agentflow.core.errors import InputError
+from agentflow.core.plan import SUCCEEDED
 from agentflow.core.report import Report, base_and_branch, find_task
 from agentflow.git.apply_plan import Preview, preview, run_result
 from agentflow.git.commits import list_commits
@@ -38,10 +39,8 @@ class RunDiff:
         self, form: Sequence[str] = READABLE, paths: Sequence[str] = (), folder: Path | None = None
     ) -> bytes:
         """`paths` are git's pathspecs, from `folder` or else from the repository's top."""
-        git, root = (
-            replace(self.repo.git, folder=folder or self.repo.git.folder),
-            self.repo.paths.root,
-        )
+        git = replace(self.repo.git, folder=folder or self.repo.git.folder)
+        root = self.repo.paths.root
         for path in paths:
             if not path or not Path(os.path.normpath(git.folder / path)).is_relative_to(root):
                 raise InputError(f"{path!r} is not a path in the repository.", code="bad_path")
@@ -61,7 +60,7 @@ def _task_parts(repo: Repository, run: StoredRun, name: str) -> list[Preview]:
     if commits:
         return [Preview(f"{commit.id}^", commit.id) for commit in commits]
     work = task["branch"] and repo.tip(task["branch"])
-    if not work or task["status"] in ("merged", "answered"):
+    if not work or task["status"] in SUCCEEDED:
         return [Preview(base, base, f"{name} has no commit.")]
     note = f"{name} is {task['status']}, so this is not in the result."
     return [Preview(_start_of(repo, run, str(task["branch"]), tip, work), work, note)]

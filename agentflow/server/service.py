@@ -74,10 +74,10 @@ class Service:
         run.wait_until(lambda state: state.status == "running", _WAIT_SECONDS)
         return run.report()
 
-    def go_on(self, command: Resume | ReopenCommand, **settings: Any) -> dict[str, Any]:
+    def go_on(self, command: Resume | ReopenCommand) -> dict[str, Any]:
         """Like `start`, for a run that exists. The report also has a `message`."""
         before = self.find(command.run).state().updated
-        report = self.start(command, **settings)
+        report = self.start(command)
         message = f"The status of run {report['run']} is {report['status']}."
         if self.find(report["run"]).state().updated == before:
             message = nothing_to_do(command, report["run"])

@@ -7,7 +7,7 @@ from functools import cached_property
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.reopening import Replay
-from agentflow.core.report import base_and_branch, build_report, find_task
+from agentflow.core.report import Report, base_and_branch, build_report, find_task
 from agentflow.core.state import RunState, TaskState
 from agentflow.engine.context import RunContext
 from agentflow.git.commits import Commit, list_commits
@@ -26,17 +26,21 @@ class EndedRun:
     def id(self) -> str:
         return self.stored.id
 
+    @cached_property
+    def _report(self) -> Report:
+        return build_report(self.state)
+
     @property
     def repo(self) -> Repository:
         """Raise InputError for a run that has no branch."""
-        base_and_branch(build_report(self.state))
+        base_and_branch(self._report)
         assert self.context.repo
         return self.context.repo
 
     @cached_property
     def tip(self) -> str:
         """Raise InputError if the branch cannot be moved."""
-        base, branch = base_and_branch(build_report(self.state))
+        base, branch = base_and_branch(self._report)
         try:
             self.repo.require_not_checked_out(branch)
         except RunHalted as error:
@@ -55,7 +59,7 @@ class EndedRun:
         return self.state.status == "interrupted" and self.state.review is None
 
     def task(self, name: str) -> TaskState:
-        find_task(build_report(self.state), name)
+        find_task(self._report, name)
         return self.state.tasks[name]
 
     def checkpoint(self, task_branch: str) -> CheckpointFile:

@@ -61,6 +61,8 @@ def _require_no_edits(run: EndedRun, commit: Commit) -> None:
 
 def _is_same_base(repo: Repository, old: str, new: str) -> bool:
     """A commit of the user's uncommitted changes gets a new id each time that it is made."""
+    if old == new:
+        return True
     same_parents = repo.rev_parse(f"{old}^") == repo.rev_parse(f"{new}^")
     is_ours = UNCOMMITTED_TRAILER in repo.git.run("cat-file", "commit", new).line
-    return old == new or (is_ours and same_parents and repo.tree(old) == repo.tree(new))
+    return is_ours and same_parents and repo.tree(old) == repo.tree(new)

@@ -24,7 +24,7 @@ def retry(run: EndedRun, names: Sequence[str], text: str | None) -> RunReopened:
     for one in named:
         if one not in corrected and one.status not in UNSUCCESSFUL:
             raise _cannot_retry(run, one)
-    unsuccessful = {name for name, one in state.tasks.items() if one.status in UNSUCCESSFUL}
+    unsuccessful = set(_unsuccessful(state))
     failed = {name for name in unsuccessful if state.tasks[name].status == "failed"}
     hinted = unsuccessful.intersection(names) if named else failed or unsuccessful
     chosen = unsuccessful
