@@ -17,7 +17,7 @@ from agentflow.core.errors import PlanError, TaskFailed
 from agentflow.core.events import NotePosted
 from agentflow.core.messages import Message, ToolResult, ToolSpec, unanswered_calls
 from agentflow.core.outcomes import Outcome
-from agentflow.core.protocols import Tool
+from agentflow.core.protocols import Model, Tool
 from agentflow.core.text import clip
 from agentflow.prompts import render, render_sections
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
@@ -43,12 +43,14 @@ _FOR_REVIEWERS = ["read", "grep", "bash"]
 class BuiltinAgent:
     role: Role
     dependencies: AgentDependencies
+    external: Model | None = None  # An external agent, in the place of the role's model.
 
     async def take_turn(self, turn: Turn) -> Outcome:
         session, conversation = turn.session, turn.conversation
         settings, models = self.dependencies.config.settings, self.dependencies.models
-        model = models.get(self.role.model)
-        summariser = models.get(settings.summary_model) if settings.summary_model else model
+        model = summariser = self.external or models.get(self.role.model)
+        if settings.summary_model and not self.external:
+            summariser = models.get(settings.summary_model)
         window = await ContextWindow.of(model, summariser, session.task.id, session.emit)
         allowed = _FOR_REVIEWERS if turn.reviewing and self.role.tools is None else self.role.tools
         toolbox = self._toolbox(turn, allowed, window)
@@ -60,7 +62,7 @@ class BuiltinAgent:
 
         servers = self.dependencies.mcp.for_worker(session.shell, add, allowed)
         try:
-            if servers.find_tools:
+            if servers.find_tools and not self.external:  # Its tools are fixed when it starts.
                 toolbox.add(servers.find_tools)
             await servers.preload([*settings.mcp.preload, *self.role.preload, *conversation.tools])
             if not conversation.open:

@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 
 from agentflow import __version__
+from agentflow.agents.external import require_external
+from agentflow.agents.registry import planning_role
 from agentflow.checks.detect import find_check
 from agentflow.checks.diagnosis import CURE
 from agentflow.cli.context import config, repository
@@ -29,6 +31,7 @@ from agentflow.models.providers import find_endpoint, parse_name
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.sandbox.probe import probe_sandbox
 from agentflow.settings.config import Config
+from agentflow.settings.schema import Role
 from agentflow.store.spec import subfolder
 from agentflow.tools.mcp.hub import McpHub
 
@@ -78,7 +81,10 @@ def doctor(
         in_repository = findings.examine("Repository", _repository)
         if findings.examine("Settings", lambda: _settings(load())):
             settings = load()
-            has_model = findings.examine("Model", partial(_model, settings, probe))
+            if planner := planning_role(settings.settings):
+                has_model = findings.examine("Agent", partial(_agent, settings, planner))
+            else:
+                has_model = findings.examine("Model", partial(_model, settings, probe))
             has_sandbox = findings.examine("Sandbox", partial(_sandbox, settings))
             if in_repository and has_sandbox and tests and settings.settings.check is not False:
                 status.update("Running the set-up and the tests")
@@ -108,6 +114,8 @@ def _settings(config: Config) -> str:
 
 
 def _may_ask(config: Config, send: bool | None) -> bool:
+    if planning_role(config.settings):
+        return send is not False
     endpoint = find_endpoint(config, parse_name(config.settings.model)[0])
     return bool(endpoint.key or config.settings.base_url) if send is None else send
 
@@ -118,6 +126,10 @@ def _model(config: Config, send: bool | None) -> str:
     if _may_ask(config, send):
         return asyncio.run(probe(config))
     raise _Caveat(f"{names[0]} at {endpoint.url} was not asked.", "--probe sends it a request.")
+
+
+def _agent(config: Config, role: Role) -> str:
+    return f"{require_external(role, config).require()} Its login was not tried."
 
 
 def _sandbox(config: Config) -> str:

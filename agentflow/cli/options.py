@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -46,7 +47,9 @@ class RunOptions:
     no_check: Annotated[bool, flag("--no-check", "Merge without running tests.")] = False
     setup: Annotated[str | None, option("CMD", "Installs dependencies (detected).")] = None
     protect: Annotated[list[str] | None, option("GLOB", "Paths that no task may change.")] = None
-    attempts: Annotated[int | None, option("N", "Try each task N ways; keep the best.")] = None
+    attempts: Annotated[
+        str | None, option("N|AGENT,…", "Try each task N ways, or with each agent; keep the best.")
+    ] = None
     review_plan: Annotated[
         bool | None, flag("--review-plan/--no-review-plan", "Ask before the plan starts.")
     ] = None
@@ -87,6 +90,9 @@ class RunOptions:
             for name, value in vars(self).items()
             if name in Settings.model_fields and value is not getattr(RunOptions, name)
         }
+        if (attempts := self.attempts) is not None:
+            names = [name.strip() for name in attempts.split(",")]
+            given["attempts"] = int(attempts) if re.fullmatch(r"-?\d+", attempts) else names
         if self.no_check:
             if "check" in given:
                 raise UsageError("--check and --no-check contradict each other.", "Drop one.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from agentflow.core.commands import Answer
@@ -60,12 +61,21 @@ class Conversation:
         )
 
 
+class Closable(Protocol):
+    async def close(self) -> None: ...
+
+
 class TaskSession(Protocol):
     """The folder that a task is done in, and the agent's access to the rest of the run."""
 
     task: Task
     run_info: RunInfo
     shell: Shell
+    programs: dict[str, Closable]  # By role. They run on between turns, and end with the attempt.
+
+    @property
+    def state_folder(self) -> Path:
+        """For an agent's own files. It lasts through a resume, and commands cannot read it."""
 
     def emit(self, event: Event) -> None: ...
 

@@ -37,7 +37,7 @@ class Task:
 
     approval: bool = False
     in_place: bool = False
-    attempts: int | None = None
+    attempts: int | list[str] | None = None  # A count, or a role for each.
     on_error: Literal["stop", "continue", "retry"] = "stop"
     retries: int = 2
     input: Any = None

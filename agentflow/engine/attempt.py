@@ -47,6 +47,7 @@ class Attempt:
         notifier: Notifier,
         task: Task,
         key: str,
+        role: str,
         *,
         alone: bool,
     ) -> None:
@@ -58,7 +59,7 @@ class Attempt:
         self._task = task
         self._key = key
         self._alone = alone  # Whether it is its task's only attempt.
-        self._role = task.agent or context.settings.agent or ""
+        self._role = role
         self._branch = None if task.in_place else context.state.start.task_branch(key)
         self._notes_read = 0
         self._slot = Slot(context.slots)

@@ -16,6 +16,7 @@ from agentflow.core.protocols import Middleware, Model
 from agentflow.core.text import clip
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
+from agentflow.models.budget import RunBudget
 from agentflow.planner.setup_conversation import SetupConversation, Trial
 from agentflow.settings.config import Config
 
@@ -52,7 +53,9 @@ class Baseline:
         known = await in_thread(RememberedSetup(self.checks.runner.repo, self.checks.base).unmended)
         return all(problem.some_passed and problem.cause in known for problem in problems)
 
-    async def mend(self, model: Model | ExternalAgent, problems: list[Problem]) -> ev.SetupDecided:
+    async def mend(
+        self, model: Model | ExternalAgent, budget: RunBudget, problems: list[Problem]
+    ) -> ev.SetupDecided:
         """Raise TaskFailed if there is no way to run the tests, and the work is not the cure."""
         checks, runner = self.checks, self.checks.runner
         before = await checks.results(checks.base, "baseline")
@@ -68,6 +71,7 @@ class Baseline:
             before=before,
             middleware=self.middleware,
             emit=self.emit,
+            budget=budget,
         )
         conclusion = await conversation.hold(model, problems, self.goal)
         words, tried = clip(conclusion.words, _WORDS_CHARS), conclusion.adopted

@@ -49,7 +49,9 @@ async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) ->
             baseline = Baseline(config=config, checks=checks, run=run, goal="", emit=emit)
             decided = None
             if (problems := await baseline.problems()) and mend and may_find_setup(config):
-                decided = await baseline.mend(supervisor_model(config, models), problems)
+                decided = await baseline.mend(
+                    supervisor_model(config, models), models.budget, problems
+                )
                 problems = await baseline.problems()
             results = await checks.results(head, "baseline")
             return BaselineFindings(joined(await checks.at(head)), results, problems, decided)

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from agentflow.agents.external import ExternalAgent
+from agentflow.agents.external import ExternalAgent, require_external
 from agentflow.agents.registry import COMMAND_KINDS, roles_in_use
 from agentflow.core import events as ev
 from agentflow.core.errors import InputError
@@ -94,9 +94,8 @@ class RunContext:
             with suppress(InputError):  # With remote workers, this machine may have no key.
                 if role.kind == "builtin":
                     return self.models.get(role.model)
-                if role.preset:
-                    (agent := ExternalAgent(role, self.config)).require()
-                    return agent
+                if role.external:
+                    return require_external(role, self.config)
         return None
 
     def emit(self, event: ev.Event) -> None:

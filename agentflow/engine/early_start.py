@@ -1,13 +1,13 @@
 """Which tasks may start on work that the merge queue is still checking."""
 
-from agentflow.agents.registry import expand_roles, reads_notices
+from agentflow.agents.registry import attempt_roles, expand_roles, reads_notices
 from agentflow.core.plan import Task
 from agentflow.core.templating import references
 from agentflow.engine.context import RunContext
 
 
 def needs_approval(context: RunContext, task: Task) -> bool:
-    roles = expand_roles(context.settings, [task.agent or context.settings.agent or ""])
+    roles = expand_roles(context.settings, attempt_roles(context.settings, task))
     return task.approval or (not task.for_each and any(role.approval for role in roles))
 
 
@@ -31,4 +31,4 @@ def may_start_early(context: RunContext, task: Task) -> bool:
 
 
 def _has_one_attempt(context: RunContext, task: Task) -> bool:
-    return (task.attempts or context.settings.attempts) == 1
+    return len(attempt_roles(context.settings, task)) == 1

@@ -124,7 +124,7 @@ class Gate:
             return
         if model := context.setup_model():
             context.setup_settled.clear()
-            await baseline.mend(model, problems)
+            await baseline.mend(model, context.models.budget, problems)
             context.setup_settled.set()
 
     def _remark_on(self, baseline: CheckResult, tip: str) -> None:

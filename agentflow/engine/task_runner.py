@@ -3,6 +3,7 @@
 import asyncio
 from zlib import crc32
 
+from agentflow.agents.registry import attempt_roles
 from agentflow.core import events as ev
 from agentflow.core.errors import TaskFailed
 from agentflow.core.outcomes import Outcome
@@ -99,15 +100,18 @@ class TaskRunner:
 
     def _create_attempts(self, task: Task, state: TaskState) -> list[Attempt]:
         """There is one, unless `attempts` asks for the task to be done several ways."""
-        count = 1 if task.in_place else task.attempts or self._context.settings.attempts
+        roles = attempt_roles(self._context.settings, task)
         # No task's id has a dot.
         key = task.id if state.tries == 1 else f"{task.id}.try{state.tries}"
+        keys = [f"{key}.{number + 1}" for number in range(len(roles))] if roles[1:] else [key]
         if state.reopening and state.reopening.attempt:
-            key, count = state.reopening.attempt, 1
-        keys = [key] if count == 1 else [f"{key}.{number + 1}" for number in range(count)]
+            keys, roles = (
+                [state.reopening.attempt],
+                [(state.agent or "") if roles[1:] else roles[0]],
+            )
         return [
-            Attempt(self._context, self._queue, self._notifier, task, key, alone=count == 1)
-            for key in keys
+            Attempt(self._context, self._queue, self._notifier, task, key, role, alone=not keys[1:])
+            for key, role in zip(keys, roles, strict=True)
         ]
 
     async def _release(self, attempts: list[Attempt], winner: Attempt | None) -> None:

@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentflow.agents.registry import roles_in_use
+from agentflow.agents.registry import planning_role, roles_in_use
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
 from agentflow.core.task_groups import task_group
@@ -96,11 +96,12 @@ class Harness:
             raise self.suite.document.error(
                 where, cause, "Name a team with `team` or --team.", code="bad_eval"
             )
-        if self.recordings and (settings.attempts > 1 or any(role.preset for role in roles)):
+        external = planning_role(settings) or any(role.external for role in roles)
+        if self.recordings and (settings.attempts != 1 or external):
             cause = "External agents and `attempts` cannot be recorded or replayed."
             raise InputError(cause, code="not_recordable")
         names = [role.model for role in roles if role.kind == "builtin"]
-        if settings.supervisor.model or not roles[0].preset:
+        if not planning_role(settings):
             names.append(settings.supervisor.model)
         priced = settings.model_copy(update={"max_cost": settings.max_cost or case.budget.cost})
         self._require_models(replace(config, settings=priced), names)
@@ -113,7 +114,7 @@ class Harness:
 
 def is_sandboxed(config: Config) -> bool:
     """Whether the sandbox stands between every agent and the eval file."""
-    outside = any(role.unsandboxed for role in roles_in_use(config.settings))
+    outside = any(role.privileged for role in roles_in_use(config.settings))
     return config.settings.sandbox.enabled and not outside
 
 

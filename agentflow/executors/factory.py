@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from agentflow.agents.dependencies import AgentDependencies
-from agentflow.agents.external import ExternalAgent
-from agentflow.agents.registry import create_agent, roles_in_use
+from agentflow.agents.external import external_agent
+from agentflow.agents.registry import roles_in_use
 from agentflow.core.events import Emit, Remark
 from agentflow.core.executor import Executor
 from agentflow.core.protocols import Middleware, Tool
@@ -50,9 +50,10 @@ def create_executor(
 def _require_agents(dependencies: AgentDependencies, spec: RunSpec) -> None:
     """A missing key, skill or program is found now, and not when its task starts."""
     config, confinements = dependencies.config, []
-    for role in roles_in_use(config.settings, spec.tasks):
-        if isinstance(agent := create_agent(role, dependencies), ExternalAgent):
-            confinements.append(agent.require())
+    roles = list(roles_in_use(config.settings, spec.tasks))
+    for role in roles:
+        if role.external:
+            confinements.append(external_agent(role, config, dependencies.sandbox).require())
         elif role.kind == "builtin":
             dependencies.models.get(role.model)
             dependencies.models.get(config.settings.summary_model or role.model)
@@ -60,8 +61,8 @@ def _require_agents(dependencies: AgentDependencies, spec: RunSpec) -> None:
             find_skills(config.paths.root, config.paths.user_settings, role.skills)
     for text in dict.fromkeys(confinements):
         dependencies.emit(Remark(text=text))
-    if confinements and spec.images:
-        dependencies.emit(Remark(text="External agents are not shown the images.", level="warning"))
+    if spec.images and any(role.preset == "aider" for role in roles):
+        dependencies.emit(Remark(text="Aider is not shown the images.", level="warning"))
 
 
 def _raise_open_file_limit(workers: int) -> None:

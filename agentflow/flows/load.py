@@ -72,4 +72,6 @@ def _settings_of(file: FlowFile, document: Document) -> Layer:
             layer.setdefault("agents", {})[command_role(task)] = {"command": task.command}
         elif task.agent is not None:
             layer.task_agents.append((("tasks", index, "agent"), task.agent))
+        for number, role in enumerate(task.attempts if isinstance(task.attempts, list) else ()):
+            layer.task_agents.append((("tasks", index, "attempts", number), role))
     return layer

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from agentflow.settings.schema import Section, Settings
+from agentflow.settings.schema import Attempts, Section, Settings
 
 InputType = Literal["string", "number", "integer", "boolean", "list", "object"]
 
@@ -39,8 +39,8 @@ class TaskSpec(Section):
     """Ask the user before it starts."""
     in_place: bool = False
     """Run in the checkout itself, with no worktree and no sandbox."""
-    attempts: int | None = Field(default=None, ge=1)
-    """Try this many times at once, and keep the best."""
+    attempts: Attempts | None = None
+    """Try this many times at once, or once with each of these roles, and keep the best."""
     on_error: Literal["stop", "continue", "retry"] = "stop"
     retries: int = Field(default=2, ge=0)
     """How many more tries `on_error: retry` gives."""

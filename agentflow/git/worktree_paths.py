@@ -12,7 +12,7 @@ from agentflow.git.files import delete, is_folder
 from agentflow.git.outside_packages import nesting
 from agentflow.git.repository import OUR_WORKTREES, Repository
 
-_REMOVING = "removing"
+_REMOVING, _AGENTS = "removing", "agents"
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
@@ -47,6 +47,11 @@ class WorktreePaths:
     @property
     def stop_file(self) -> Path:
         return _record(self.top, "stop")
+
+    @property
+    def agents_folder(self) -> Path:
+        """For the sessions of the external agents that work here."""
+        return _record(self.top, _AGENTS)
 
     def register(self, head: str) -> None:
         delete(self.git_dir)
@@ -86,7 +91,7 @@ class WorktreePaths:
             self.top.rename(trash)
         (self.git_dir / "gitdir").unlink(missing_ok=True)
         records = self.stop_file, self.authorship_file, _record(self.top, "place")
-        for path in (self.git_dir, trash, *records):
+        for path in (self.git_dir, trash, self.agents_folder, *records):
             delete(path)
 
 
@@ -100,7 +105,7 @@ def worktree_names(repo: Repository, run: str) -> list[str]:
     names = {folder.name for folder in home.glob("*") if is_folder(folder)}
     for entry in repo.common_dir.glob(f"worktrees/{OUR_WORKTREES}{run}-*"):
         names.add(entry.name.removeprefix(f"{OUR_WORKTREES}{run}-"))
-    return sorted(name for name in names if not name.endswith(f".{_REMOVING}"))
+    return sorted(name for name in names if not name.endswith((f".{_REMOVING}", f".{_AGENTS}")))
 
 
 def unfinished_operations(git_dir: Path) -> list[Path]:

@@ -72,9 +72,16 @@ class RunBudget:
             self._reserved.remove(reservation)
             self._released.set()
 
+    def require_room(self, used: Usage) -> None:
+        """For requests that an external agent has made, and that are not in `spent` yet."""
+        if error := self._error_for(self.spent + used):
+            raise error
+
     def _limit_error(self, reservation: Usage) -> LimitReached | None:
         """The error to raise if this reservation would exceed a limit."""
-        total = sum(self._reserved, self.spent + reservation)
+        return self._error_for(sum(self._reserved, self.spent + reservation))
+
+    def _error_for(self, total: Usage) -> LimitReached | None:
         if self._max_tokens is not None and total.tokens > self._max_tokens:
             option, used = "--max-tokens", f"{self.spent.tokens:,} of {self._max_tokens:,} tokens"
         elif self._max_cost is not None and (total.cost or 0) > self._max_cost:

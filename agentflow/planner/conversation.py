@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentflow.agents.context_window import OPENING, ContextWindow
-from agentflow.agents.external import ExternalAgent
+from agentflow.agents.external import ExternalAgent, require_external
 from agentflow.agents.prompting import describe_folder, guardrails
-from agentflow.agents.registry import find_role
+from agentflow.agents.registry import planning_role
 from agentflow.agents.reply_tags import extract_tag, parse_json
 from agentflow.agents.tool_loop import ToolLoop
 from agentflow.core.errors import PlanError, TaskFailed, ToolError
@@ -26,7 +26,7 @@ from agentflow.git.repository import Repository
 from agentflow.memory.store import Memories
 from agentflow.models.registry import ModelRegistry
 from agentflow.planner.edited_plan import parse_edited_plan
-from agentflow.planner.external import ExternalPlanner
+from agentflow.planner.external import ExternalPlanner, ending
 from agentflow.planner.plan_parser import (
     parse_check,
     parse_plan,
@@ -70,13 +70,9 @@ class _Decision:
 
 
 def supervisor_model(config: Config, models: ModelRegistry) -> Model | ExternalAgent:
-    """Where the default agent is a preset it plans too, so that no other key is needed."""
-    default = find_role(config.settings, config.settings.agent or "")
-    if config.settings.supervisor.model or not default.preset:
-        return models.get(config.settings.supervisor.model)
-    agent = ExternalAgent(default, config)
-    agent.require()
-    return agent
+    if role := planning_role(config.settings):
+        return require_external(role, config)
+    return models.get(config.settings.supervisor.model)
 
 
 @dataclass(kw_only=True)
@@ -101,7 +97,7 @@ class Planner:
     async def connect(self, model: Model | ExternalAgent, models: ModelRegistry) -> None:
         summary_model = self.config.settings.summary_model
         if isinstance(model, ExternalAgent):
-            model = ExternalPlanner(model, self.repo, self.run, self.tip, self.emit)
+            model = ExternalPlanner(model, self.repo, self.run, self.tip, self.emit, models.budget)
             summary_model = None
         summariser = models.get(summary_model) if summary_model else model
         self.window = await ContextWindow.of(model, summariser, None, self.emit)
@@ -171,6 +167,10 @@ class Planner:
         return await self._decide(_Decision(earlier, may_plan))
 
     async def _decide(self, decision: _Decision, *, add_baseline: bool = False) -> Plan | str:
+        async with ending(self.window.model):
+            return await self._converse(decision, add_baseline)
+
+    async def _converse(self, decision: _Decision, add_baseline: bool) -> Plan | str:
         loop = ToolLoop(self.window, self._toolbox(decision), self.messages)
         for call in range(MAX_CALLS):
             if call == HURRY_AT_CALL:

@@ -1,39 +1,36 @@
 """An external agent in the place of the supervisor's model."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from secrets import token_hex
 
 from agentflow.agents.external import ExternalAgent
+from agentflow.agents.external_model import TOOL_TAGS, ExternalModel, ModelContext
 from agentflow.agents.reply_tags import extract_tag, parse_json
 from agentflow.core.errors import RunHalted, TaskFailed
 from agentflow.core.events import Emit
-from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolCall, Usage
-from agentflow.core.threads import in_thread
+from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolCall
+from agentflow.core.protocols import Model
+from agentflow.core.threads import in_thread, uninterrupted
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
-from agentflow.prompts import render
-
-_HEADINGS = {
-    "system": "",
-    "user": "# Request\n",
-    "assistant": "# Your reply\n",
-    "tool": "# The result\n",
-}
+from agentflow.models.budget import RunBudget
 
 
-@dataclass(frozen=True)
+@dataclass
 class ExternalPlanner:
-    """It reads a throwaway checkout of the run's tip. It calls one tool, by writing a tag."""
+    """It reads a throwaway checkout of the run's tip, which lasts until `close`."""
 
     agent: ExternalAgent
     repo: Repository
     run: str
     tip: Callable[[], str]
     emit: Emit
-    tool: str = "submit_plan"
-    tag: str = "plan"
+    budget: RunBudget
+    _worktree: Worktree | None = None
+    _model: ExternalModel | None = None
 
     @property
     def name(self) -> str:
@@ -43,35 +40,43 @@ class ExternalPlanner:
         return ModelLimits()
 
     async def reply(self, request: ModelRequest) -> Reply:
-        # No task's id starts with an underscore.
-        worktree = await in_thread(Worktree.add, self.repo, self.run, f"_{self.tag}", self.tip())
+        tool = request.tools[-1].name
+        if not self._model:
+            name = f"_{TOOL_TAGS[tool]}"  # No task's id starts with an underscore.
+            self._worktree = await in_thread(Worktree.add, self.repo, self.run, name, self.tip())
+            folder, state = self._worktree.path, self._worktree.paths.agents_folder
+            context = ModelContext(folder, state / token_hex(4), self.emit, self.budget)
+            self._model = await self.agent.model(context)
         try:
-            prompt = _prompt(request, self.tool, self.tag)
-            said = await self.agent.ask(
-                worktree.path, self.emit, request.task, prompt, read_only=True
-            )
+            reply = await self._model.reply(request)
         except TaskFailed as failure:
-            cure = f"\nSee that `{self.name}` works on its own."
+            cure = failure.cure or f"\nSee that {self.name} works on its own."
             raise RunHalted(failure.cause, cure, code=failure.code) from None
+        written, text = extract_tag(TOOL_TAGS[tool], reply.message.text)
+        if reply.message.calls or not written:
+            return reply
+        call = ToolCall(token_hex(4), tool, _arguments(written[-1]))
+        return replace(reply, message=Message("assistant", text, (call,)))
+
+    async def close(self) -> None:
+        """The next request starts it again, at the tip of that time."""
+        model, worktree, self._model, self._worktree = self._model, self._worktree, None, None
+        try:
+            if model:
+                await model.close()
         finally:
-            await in_thread(worktree.remove)
-        plans, text = extract_tag(self.tag, said)
-        calls = [ToolCall(token_hex(4), self.tool, _arguments(plan)) for plan in plans[-1:]]
-        return Reply(Message("assistant", text, tuple(calls)), Usage(), self.name)
+            if worktree:
+                await in_thread(worktree.remove)
 
 
-def _prompt(request: ModelRequest, tool: str, tag: str) -> str:
-    """It keeps nothing from one run to the next, so it is told the whole conversation."""
-    schema = next(spec.parameters for spec in request.tools if spec.name == tool)
-    parts = []
-    for message in request.messages:
-        text = message.text + "".join(
-            f"\n<{tag}>{call.arguments}</{tag}>" for call in message.calls
-        )
-        parts.append(_HEADINGS[message.role] + text)
-    return "\n\n".join(
-        [*parts, render("external_plan", schema=json.dumps(schema), tool=tool, tag=tag)]
-    )
+@asynccontextmanager
+async def ending(model: Model) -> AsyncIterator[None]:
+    """An external agent would otherwise wait, for the whole run, for its last call's result."""
+    try:
+        yield
+    finally:
+        if isinstance(model, ExternalPlanner):
+            await uninterrupted(model.close())
 
 
 def _arguments(plan: str) -> str:

@@ -27,7 +27,8 @@ from agentflow.core.protocols import Middleware, Model, Tool
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
-from agentflow.planner.external import ExternalPlanner
+from agentflow.models.budget import RunBudget
+from agentflow.planner.external import ExternalPlanner, ending
 from agentflow.prompts import render, render_sections
 from agentflow.settings.config import Config
 from agentflow.tools.arguments import declare
@@ -64,6 +65,7 @@ class SetupConversation:
     before: Mapping[str, CheckResult]  # The results of the checks so far, by command.
     middleware: Sequence[Middleware]
     emit: Emit
+    budget: RunBudget
 
     def __post_init__(self) -> None:
         self._conclusion = Conclusion()
@@ -75,7 +77,7 @@ class SetupConversation:
         repo, conclusion = self.runner.repo, self._conclusion
         if isinstance(model, ExternalAgent):
             commit = partial(str, self.commit)
-            model = ExternalPlanner(model, repo, self.run, commit, self.emit, TRY_SETUP.name, "try")
+            model = ExternalPlanner(model, repo, self.run, commit, self.emit, self.budget)
         window = await ContextWindow.of(model, model, SETUP_TASK, self.emit)
         toolbox = Toolbox(
             [
@@ -93,7 +95,8 @@ class SetupConversation:
             Message("user", self._request(problems, goal, window.share(0.15, 8_000))),
         ]
         try:
-            await self._converse(ToolLoop(window, toolbox, messages), messages)
+            async with ending(model):
+                await self._converse(ToolLoop(window, toolbox, messages), messages)
         except TaskFailed as failure:
             conclusion.words = str(failure)
         return conclusion

@@ -10,6 +10,7 @@ from typing import Protocol
 from agentflow.core.errors import InputError
 from agentflow.core.protocols import Shell
 from agentflow.prompts import render
+from agentflow.sandbox.agent_sandbox import AgentSandbox
 from agentflow.sandbox.backends import SandboxBackend, candidates
 from agentflow.sandbox.environment import unsandboxed_worker_variables, user_variables
 from agentflow.sandbox.sandboxed_shell import SandboxedShell
@@ -38,6 +39,7 @@ class Sandbox:
     shell: ShellFactory
     network_note: str = ""  # What a worker is told of the network. It is empty if that is open.
     isolates: bool = False  # Its shells share no loopback, service or folder of the user's.
+    for_agents: AgentSandbox | None = None
 
     @property
     def offline(self) -> bool:
@@ -60,7 +62,9 @@ def create_sandbox(config: Config) -> Sandbox:
         shared = settings.network or settings.allow or settings.write
         isolates = backend.has_own_loopback and not shared
         note = _network_note(backend, settings)
-        return Sandbox(backend.name, summary, True, shell, note, isolates)
+        return Sandbox(
+            backend.name, summary, True, shell, note, isolates, AgentSandbox(spec, backend)
+        )
     raise InputError(
         f"No sandbox works here ({'; '.join(problems)}).",
         "Install bubblewrap, or pass --no-sandbox to run commands with all your rights.",

@@ -28,12 +28,9 @@ class Program:
     placeholders: Mapping[str, str]
     env: Mapping[str, str]
     timeout: float | None
-    stdin: Path | None = None
 
     async def run(self, shell: Shell, emit: Emit, task: str | None) -> CommandResult:
         argv = [fill_placeholders(word, self.placeholders) for word in self.argv]
-        if self.stdin:
-            argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', str(self.stdin), *argv]
         call, brief = token_hex(4), headline(shlex.join(self.argv))
         emit(ToolStarted(task=task, call=call, name="run", brief=brief, arguments=""))
         result = await shell.run(argv, timeout=self.timeout, env=self.env, errors_apart=True)

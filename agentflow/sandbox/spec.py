@@ -41,19 +41,24 @@ class SandboxSpec:
         home, view = private / HOME_FOLDER, private / "git"
         cache = private / "cache" if empty_cache else package_cache(self.config)
         self._prepare_home(home, cache)
-        policy = self._shared_policy.copy()
+        policy = self.shared_policy.copy()
         policy.set("read", [private])
         policy.set("write", [folder, scratch, home, cache])
         # With an open network, the set-up has no sandbox of its own in which to build them.
         policy.set("write" if self.config.settings.sandbox.network else "read", self.beside(folder))
-        git, launchers = shutil.which("git", path=self._variables["PATH"]), []
+        git, launchers = shutil.which("git", path=self.toolchain_variables["PATH"]), []
         if allow_git(policy, folder, self._root, view) and git and not self._replaces_files:
             write_launcher(private / "bin" / "git", git, folder, view)
             launchers.append(str(private / "bin"))
         if not folder.is_relative_to(self._root):
             _mirror(policy, folder, self._root)
         variables = worker_variables(
-            self.config, self._variables, folder, cache, sandboxed=True, launchers=launchers
+            self.config,
+            self.toolchain_variables,
+            folder,
+            cache,
+            sandboxed=True,
+            launchers=launchers,
         )
         if sys.platform == "darwin":  # Apple's git, python3 and cc look up the real ones in this.
             variables["xcrun_db"] = str(scratch / "xcrun_db")
@@ -84,7 +89,7 @@ class SandboxSpec:
         )
 
     @cached_property
-    def _variables(self) -> dict[str, str]:
+    def toolchain_variables(self) -> dict[str, str]:
         variables = {**passed_variables(self.config), **version_managers(self._user)}
         for toolchain in TOOLCHAINS:
             variables |= toolchain.user_variables(self._user)
@@ -98,7 +103,7 @@ class SandboxSpec:
         return list(settings_files(self._user, whole=readable))
 
     @cached_property
-    def _shared_policy(self) -> Policy:
+    def shared_policy(self) -> Policy:
         paths, settings = self.config.paths, self.config.settings.sandbox
         policy = Policy()
         allow_system(policy)
@@ -124,7 +129,7 @@ class SandboxSpec:
         software.allow(Path(sys.base_prefix) / "lib")
         for name in (name for one in TOOLCHAINS for name in one.user_libraries):
             software.allow(self._home / name)
-        for name, value in self._variables.items():
+        for name, value in self.toolchain_variables.items():
             for path in map(Path, value.split(":")):
                 if not path.is_absolute():
                     continue

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentflow.settings.document import Where, dotted, suggest
 from agentflow.settings.layers import Layer
-from agentflow.settings.schema import ROLE_KINDS
+from agentflow.settings.schema import BUILTIN, EXTERNAL_KINDS, ROLE_KINDS
 
 PRESETS = ("codex", "aider", "opencode", "claude", "gemini", "copilot")
 BUILT_IN_TOOLS = ("read", "write", "edit", "grep", "bash", "install", "note", "ask")
@@ -23,11 +23,13 @@ def check_layers(weakest_first: Sequence[Layer]) -> None:
         for name, role in layer.get("agents", {}).items():
             _check_role(layer, name, role)
         for where, name in named_roles(layer):
-            if name not in owners and name not in PRESETS:
-                cure = suggest(name, [*owners, *PRESETS])
+            if name not in (known := [*owners, *PRESETS, BUILTIN]):
+                cure = suggest(name, known)
                 raise layer.document.error(
                     where, f"There is no role {name!r}.", cure, code="unknown_role"
                 )
+    for layer in weakest_first:
+        _check_planner(layer, owners)
     members = {
         name: [member for _, member in _members(layer["agents"][name])]
         for name, layer in owners.items()
@@ -61,6 +63,10 @@ def check_in_place(flow: Layer, project: Layer, merged: Mapping[str, Any]) -> No
 def named_roles(layer: Layer) -> Iterator[tuple[Where, str]]:
     """Each place where the layer refers to a role or a preset, with the name."""
     yield from (((key,), layer[key]) for key in ("agent", "review") if layer.get(key) is not None)
+    if (planner := layer.get("supervisor", {}).get("agent")) is not None:
+        yield ("supervisor", "agent"), planner
+    if isinstance(attempts := layer.get("attempts"), list):
+        yield from ((("attempts", index), name) for index, name in enumerate(attempts))
     for name, role in layer.get("agents", {}).items():
         yield from ((("agents", name, *where), member) for where, member in _members(role))
     yield from layer.task_agents
@@ -90,6 +96,15 @@ def _check_role(layer: Layer, name: str, role: Mapping[str, Any]) -> None:
     if kinds == ["preset"] and role["preset"] not in PRESETS:
         cause = f"There is no preset {role['preset']!r}."
         raise error((*where, "preset"), cause, suggest(role["preset"], PRESETS))
+
+
+def _check_planner(layer: Layer, owners: Mapping[str, Layer]) -> None:
+    if (name := layer.get("supervisor", {}).get("agent")) is None:
+        return
+    role = owners[name]["agents"][name] if name in owners else {"preset": name in PRESETS}
+    if not any(map(role.get, EXTERNAL_KINDS)):
+        cause, cure = f"{name!r} is not an external agent.", "For a model, set `supervisor.model`."
+        raise layer.document.error(("supervisor", "agent"), cause, cure, code="bad_role")
 
 
 def _check_commands(layer: Layer) -> None:

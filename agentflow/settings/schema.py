@@ -1,17 +1,20 @@
 """The one schema of `agentflow.yaml`, flow files and command-line options."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, WrapValidator
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
 from agentflow.core.network import Endpoint
 
 # Each is a field of `Role`, and has its agent in `agents/registry.py`.
-ROLE_KINDS = ("command", "preset", "agentork", "loop", "handoff", "group")
-UNSANDBOXED_KINDS = ("preset", "agentork")  # These need trust, and a remote worker's consent.
+ROLE_KINDS = ("command", "preset", "acp", "agentork", "loop", "handoff", "group")
+EXTERNAL_KINDS = ("preset", "acp")  # Another coding agent, which has the user's login.
+PRIVILEGED_KINDS = (*EXTERNAL_KINDS, "agentork")  # These need trust, and a remote worker's consent.
+BUILTIN = "builtin"  # The name of the built-in worker, where a role's is wanted.
 
 
 class Section(BaseModel):
@@ -80,11 +83,26 @@ def _checked_endpoint(text: str) -> str:
     return text.strip()
 
 
+def _checked_attempts(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        wanted = "should be a number from 1 up, or a list of two or more roles"
+        raise PydanticCustomError("attempts", wanted) from None
+
+
+Host = Annotated[str, AfterValidator(_checked_endpoint)]
+Attempts = Annotated[
+    Annotated[int, Field(ge=1)] | Annotated[list[str], Field(min_length=2)],
+    WrapValidator(_checked_attempts),
+]
+
+
 class SandboxSettings(Section):
     enabled: bool = True
     backend: Literal["auto", "bubblewrap", "kernel", "landlock"] = "auto"
     network: bool = False
-    allow: list[Annotated[str, AfterValidator(_checked_endpoint)]] = []
+    allow: list[Host] = []
     """Hosts that commands and the set-up may reach, as HOST, HOST:PORT or *.DOMAIN."""
     env: list[str] = []
     """Names of variables to pass in."""
@@ -96,6 +114,26 @@ class SandboxSettings(Section):
     @property
     def endpoints(self) -> list[Endpoint]:
         return [Endpoint.parse(text) for text in self.allow]
+
+
+class Access(Section):
+    """What an external agent's program gets, and the commands of its model do not."""
+
+    allow: list[Host] = []
+    """Its provider's hosts, as HOST, HOST:PORT or *.DOMAIN."""
+    env: list[str] = []
+    """Names of variables to pass in, in which * matches any text."""
+    read: list[str] = []
+    """Its settings, as absolute paths or with ~/."""
+    write: list[str] = []
+    """Its login, which it may renew."""
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return [Endpoint.parse(text) for text in self.allow]
+
+    def __add__(self, other: "Access") -> "Access":
+        return Access(**{name: [*values, *getattr(other, name)] for name, values in self})
 
 
 class McpSettings(Section):
@@ -144,12 +182,15 @@ class Role(Section):
     """An argv to run as the agent. {prompt}, {prompt_file} and {input_file} are filled in."""
     preset: str | None = None
     """An external coding agent, such as codex."""
+    acp: list[str] | None = None
+    """The argv of a program that speaks the Agent Client Protocol."""
+    access: Access = Field(default_factory=Access)
     agentork: SkipJsonSchema[dict[str, Any] | None] = None  # Opaque here. `compat` reads it.
     env: dict[str, str] = {}
     sandbox: bool = True
-    """Whether `command` runs in the sandbox."""
+    """Whether its program runs in a sandbox."""
     timeout: float | None = Field(default=1800, gt=0)
-    """Seconds for one run of the command."""
+    """Seconds for one run of the command, or one turn of the external agent."""
     retries: int = Field(default=0, ge=0)
 
     loop: LoopRoles | None = None
@@ -172,13 +213,19 @@ class Role(Section):
         return next((kind for kind in ROLE_KINDS if getattr(self, kind)), "builtin")
 
     @property
-    def unsandboxed(self) -> bool:
-        """Whether it runs a program outside the sandbox."""
-        return not self.sandbox or self.kind in UNSANDBOXED_KINDS
+    def external(self) -> bool:
+        return self.kind in EXTERNAL_KINDS
+
+    @property
+    def privileged(self) -> bool:
+        """Whether its program gets more than the task's sandbox gives."""
+        return not self.sandbox or self.kind in PRIVILEGED_KINDS
 
 
 class SupervisorSettings(Section):
     model: str | None = None
+    agent: str | None = None
+    """An external agent that plans, in the place of a model."""
     prompt: str = ""
     """Text, or the path of a Markdown file."""
 
@@ -221,7 +268,8 @@ class Settings(Section):
     max_tasks: int = Field(default=50, ge=1)
     max_tokens: int | None = Field(default=None, ge=1)
     max_cost: float | None = Field(default=None, gt=0)
-    attempts: int = Field(default=1, ge=1)
+    attempts: Attempts = 1
+    """How many ways each task is done, or the role for each way."""
     fail_fast: bool = False
     """Cancel the other tasks when one fails."""
 

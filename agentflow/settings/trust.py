@@ -26,7 +26,7 @@ from agentflow.settings.layers import (
     read_layer,
 )
 from agentflow.settings.paths import Paths
-from agentflow.settings.schema import HEADER_VARIABLE, UNSANDBOXED_KINDS
+from agentflow.settings.schema import HEADER_VARIABLE, PRIVILEGED_KINDS
 from agentflow.settings.secrets import named_secrets
 from agentflow.settings.variables import read_dotenv
 
@@ -59,9 +59,10 @@ class TrustRequest(NamedTuple):
 
     reason: str
     detail: Any = None
+    stored_as: str = ""  # The words under which an acceptance is stored, if they are not `reason`.
 
     def key(self, paths: Paths) -> str:
-        return _digest_at_first_root(self.reason, paths)
+        return _digest_at_first_root(self.stored_as or self.reason, paths)
 
     def digest(self, paths: Paths) -> str:
         return _digest_at_first_root(json.dumps(self.detail, sort_keys=True), paths)
@@ -121,6 +122,10 @@ def settings_requests(
     def request(does: str, value: Any) -> TrustRequest:
         return TrustRequest(f"{file} {does} {_show(value)}", value)
 
+    def external(stored_as: str, value: Any) -> TrustRequest:
+        shown = request("runs an external agent with your login:", value)
+        return shown._replace(stored_as=request(stored_as, value).reason)
+
     yield from (request(does, layer[key]) for key, does in _ADDRESSES.items() if layer.get(key))
     for key, value in layer.get("sandbox", {}).items():
         if value not in _STRICT_SANDBOX.get(key, ([],)):
@@ -128,12 +133,16 @@ def settings_requests(
     yield from (request(does, value) for does, value in _model_requests(layer.get("models", {})))
     roles = layer.get("agents", {})
     for name, role in roles.items():
-        if any(map(role.get, UNSANDBOXED_KINDS)) or not role.get("sandbox", True):
-            acting = (*UNSANDBOXED_KINDS, "command", "env")
+        if any(map(role.get, PRIVILEGED_KINDS)) or not role.get("sandbox", True):
+            acting = (*PRIVILEGED_KINDS, "command", "env", "access")
             runs = {key: role[key] for key in acting if key in role}
-            yield request("runs a program outside the sandbox:", {name: runs})
+            confined = role.get("sandbox", True) and _is_acp(role)
+            describe = external if confined else request
+            lifted = {"sandbox": False} if _is_acp(role) and not confined else {}
+            yield describe("runs a program outside the sandbox:", {name: runs | lifted})
     for name in sorted({name for _, name in named_roles(layer)} & {*PRESETS} - roles.keys()):
-        yield request("runs an external agent outside the sandbox:", name)
+        describe = external if _is_acp({"preset": name}) else request
+        yield describe("runs an external agent outside the sandbox:", name)
     for where, _, path in layer.prompt_files(root):
         name = path.relative_to(root) if path.is_relative_to(root) else None
         if not name or ".git" in map(str.lower, name.parts) or is_env_file(str(name)):
@@ -144,6 +153,10 @@ def settings_requests(
     mcp = layer.get("mcp", {})
     yield from _server_requests(file, mcp.get("servers", {}))
     yield from (request(does, mcp[key]) for key, does in _MCP_SETTINGS.items() if mcp.get(key))
+
+
+def _is_acp(role: Mapping[str, Any]) -> bool:
+    return bool(role.get("acp")) or role.get("preset") not in (None, "aider")
 
 
 def _model_requests(models: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -17,6 +17,7 @@ _EXPECTED = {
     "dict_type": "a mapping of keys to values",
     "model_type": "a mapping of keys to values",
 }
+_ARGVS = ("command", "acp")
 # What other tools call our keys.
 _SYNONYMS = {
     "depends_on": "needs",
@@ -53,7 +54,7 @@ def _coerce(document: Document, problem: ErrorDetails) -> bool:
     holder, found = _follow(document.data, where)
     if not where or found != where or kind == "extra_forbidden":
         return False
-    is_word = kind == "string_type" and where[-2:-1] in (("command",), ("env",), ("headers",))
+    is_word = kind == "string_type" and {*where[-2:-1]} & {*_ARGVS, "env", "headers"}
     if is_word and not isinstance(value, dict | list):
         holder[where[-1]] = document.spelling.get(where, json.dumps(value))
     elif value is None and isinstance(holder, dict):
@@ -61,7 +62,7 @@ def _coerce(document: Document, problem: ErrorDetails) -> bool:
             holder[where[-1]] = {}
         else:
             del holder[where[-1]]
-    elif kind == "list_type" and isinstance(value, str) and where[-1] != "command":
+    elif kind == "list_type" and isinstance(value, str) and where[-1] not in _ARGVS:
         holder[where[-1]] = [value]
     else:
         return False
@@ -97,7 +98,7 @@ def _explain(schema: type[BaseModel], document: Document, problem: ErrorDetails)
         cause = f"{name} should be {_EXPECTED[kind]}, not {_kind_of(value)}."
     if kind == "string_type" and value is not None and not isinstance(value, list):
         cure = "If it is meant as text, put it in quotes."
-    elif kind == "list_type" and where[-1] == "command":
+    elif kind == "list_type" and where[-1] in _ARGVS:
         cure = "Give each word apart, as in [ruff, format, .], or a shell line as [sh, -c, LINE]."
     return document.error(where, cause, cure, code="bad_value")
 

@@ -1,7 +1,8 @@
-"""The real Codex, Aider and opencode, each with a home of its own and a loopback endpoint."""
+"""The real external agents, each with a home of its own and a loopback endpoint."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,12 +10,20 @@ from pathlib import Path
 from filelock import FileLock
 
 from tests.support import needs
-from tests.support.model_server import Call, Raw, say
 from tests.support.ports import closed_address
 from tests.support.repos import write_files
 
-VERSIONS = {"codex": "0.177.4", "opencode": "1.19.5", "aider": "0.86.2"}
-_NPM = {"codex": "@openai/codex", "opencode": "opencode-ai"}
+AIDER = "0.86.2"
+# By a name for the tests: the npm package, its version and its program.
+NPM = {
+    "claude": ("@agentclientprotocol/claude-agent-acp", "0.117.1", "claude-agent-acp"),
+    "codex": ("@agentclientprotocol/codex-acp", "2.14.1", "codex-acp"),
+    "gemini": ("@google/gemini-cli", "0.72.0", "gemini"),
+    "opencode": ("@opencode/cli", "2.2.5", "opencode"),
+    "opencode-1": ("opencode-ai", "1.19.5", "opencode"),
+    "copilot": ("@github/copilot", "1.0.102", "copilot"),
+}
+LOGIN = "the-login-0123456789"
 OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     # Whatever else they would fetch fails on this machine.
@@ -25,12 +34,20 @@ OFFLINE = {
 
 def install(name):
     """The program's path."""
-    version = VERSIONS[name]
-    if name not in _NPM:
-        return python_program(name, "aider-chat", version)
-    folder, package = needs.DOWNLOADS / f"{name}-{version}", f"{_NPM[name]}@{version}"
-    npm = [needs.program("npm"), "install", "--prefix", folder, "--no-audit", package]
-    return _once(folder, folder / "node_modules/.bin" / name, [npm])
+    if name == "aider":
+        return python_program(name, "aider-chat", AIDER)
+    package, version, program = NPM[name]
+    folder = needs.DOWNLOADS / f"{name.partition('-')[0]}-{version}"
+    npm = [needs.program("npm"), "install", "--prefix", folder, "--no-audit"]
+    return _once(folder, folder / "node_modules/.bin" / program, [[*npm, f"{package}@{version}"]])
+
+
+def recent_node():
+    """Claude Code's adapter needs version 22."""
+    for node in filter(None, (shutil.which("node", path=one) for one in os.get_exec_path())):
+        if int(subprocess.check_output([node, "--version"])[1:3]) >= 22:
+            return node
+    return needs.missing("Node.js 22 or later")
 
 
 def python_program(name, package, version, python=">=3.11,<3.13"):
@@ -53,7 +70,7 @@ def _once(folder, program, steps):
 def environment(home, url, *names):
     """The whole of it: no variable, login or setting of whoever runs the tests."""
     (home / "bin").mkdir()
-    for program in [*map(install, names), *map(needs.program, ["node", "git"])]:
+    for program in [*map(install, names), recent_node(), needs.program("git")]:
         (home / "bin" / Path(program).name).symlink_to(program)
     write_files(home, settings(home, url))
     return {
@@ -61,17 +78,21 @@ def environment(home, url, *names):
         "PATH": f"{home / 'bin'}:{Path(sys.executable).parent}:{os.defpath}",
         "LANG": "C.UTF-8",
         "AGENTFLOW_HOME": os.environ["AGENTFLOW_HOME"],
+        "ANTHROPIC_BASE_URL": url.removesuffix("/v1"),
+        "GOOGLE_GEMINI_BASE_URL": url.removesuffix("/v1"),
+        "COPILOT_PROVIDER_BASE_URL": url,
+        "COPILOT_PROVIDER_API_KEY": LOGIN,
+        "COPILOT_MODEL": "gpt-4.1",
+        "COPILOT_OFFLINE": "true",
         "OPENCODE_DISABLE_MODELS_FETCH": "1",
         "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
         "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
-        "npm_config_offline": "true",
         **OFFLINE,
     }
 
 
 def settings(home, url):
     codex = f"""
-model = "codex"
 model_provider = "scripted"
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -81,6 +102,7 @@ features.plugins = false
 name = "scripted"
 base_url = "{url}"
 wire_api = "responses"
+requires_openai_auth = true
 """
     aider = {
         "model": "openai/aider",
@@ -94,36 +116,33 @@ wire_api = "responses"
     known = {"litellm_provider": "openai", "mode": "chat", "max_input_tokens": 10**6, **price}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": url, "apiKey": "none"},
-        "models": {"opencode": {}},
+        "options": {"baseURL": url, "apiKey": LOGIN},
+        "models": {
+            name: {"limit": {"context": 10**6, "output": 8000}} for name in ("usual", "big")
+        },
     }
     opencode = {
-        "model": "scripted/opencode",
+        "model": "scripted/usual",
         "provider": {"scripted": provider},
         "enabled_providers": ["scripted"],
         "autoupdate": False,
         "share": "disabled",
     }
+    gemini = {
+        "model": {"name": "gemini-2.5-pro"},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False},
+    }
+    claude = {"accessToken": LOGIN, "expiresAt": 2**42, "scopes": ["user:inference"]}
     return {
+        ".claude/.credentials.json": json.dumps({"claudeAiOauth": claude}),
+        ".claude.json": "{}",
         ".codex/config.toml": codex,
+        ".codex/auth.json": json.dumps({"OPENAI_API_KEY": LOGIN}),
+        ".gemini/settings.json": json.dumps(gemini),
+        ".gemini/.env": f"GEMINI_API_KEY={LOGIN}",
         ".aider.conf.yml": json.dumps(aider),
         "models.json": json.dumps({"openai/aider": known}),
         ".config/opencode/opencode.json": json.dumps(opencode),
     }
-
-
-def responses(answer):
-    """Text or a call, as a stream of the Responses API."""
-    if isinstance(answer, Call):
-        item = {"type": "function_call", "call_id": "call_1", **vars(answer), "id": "fc_1"}
-    else:
-        content = [{"type": "output_text", "text": say(answer).text}]
-        item = {"type": "message", "role": "assistant", "id": "msg_1", "content": content}
-    usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-    events = [
-        {"type": "response.created", "response": {"id": "resp_1"}},
-        {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": "resp_1", "usage": usage}},
-    ]
-    body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    return Raw(200, body, {"Content-Type": "text/event-stream"})

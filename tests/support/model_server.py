@@ -18,7 +18,9 @@ from functools import cached_property
 from aiohttp import web
 
 CHARS_PER_TOKEN = 4
-OTHER_ROUTES = "messages|responses|invoke-with-response-stream|streamRawPredict"
+OTHER_ROUTES = (
+    "messages|responses|invoke-with-response-stream|streamRawPredict|streamGenerateContent"
+)
 
 
 def text_of(message):

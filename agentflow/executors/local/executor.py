@@ -91,7 +91,7 @@ class LocalExecutor:
     async def commit_unfinished(self, key: str) -> tuple[str, Saved] | None:
         """End the attempt's commands, and give the commit and the copies that hold its work."""
         if environment := self._environments.get(key):
-            await environment.shell.close()
+            await environment.close()
             if tracker := environment.tracker:
                 commit = await in_thread(tracker.commit, f"Unfinished work on {key}")
                 tracker.uncommitted.report(self._emit)
@@ -106,7 +106,7 @@ class LocalExecutor:
             environment = self._environments.pop(key, None)
         if not environment:
             return
-        await environment.shell.close()
+        await environment.close()
         if tracker := environment.tracker:
             worktree = tracker.worktree
             self._stops.unwatch(worktree.paths)

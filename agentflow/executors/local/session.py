@@ -1,15 +1,17 @@
 """Where one attempt's agents work: it runs their turns, and stores each so that none repeats."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from agentflow.agents.dependencies import AgentDependencies
 from agentflow.agents.prompting import describe_outcome
 from agentflow.agents.registry import create_agent, find_role, reads_notices
 from agentflow.checks.setup.install import Setup
 from agentflow.core import events as ev
-from agentflow.core.agent import Turn
+from agentflow.core.agent import Closable, Turn
 from agentflow.core.checkpoints import CheckpointRecord, FilesRecord
 from agentflow.core.commands import Answer
 from agentflow.core.errors import TaskFailed
@@ -36,6 +38,13 @@ class TaskEnvironment:
     shell: Shell
     tracker: ChangeTracker | None = None
     setup: Setup | None = None
+    programs: dict[str, Closable] = field(default_factory=dict)
+
+    async def close(self) -> None:
+        try:
+            await asyncio.gather(*(program.close() for program in self.programs.values()))
+        finally:
+            await self.shell.close()
 
 
 class LocalSession:
@@ -51,6 +60,7 @@ class LocalSession:
     ) -> None:
         self.task, self.role, self.run_info = request.task, request.role, request.run_info
         self.shell, self.tracker = environment.shell, environment.tracker
+        self.programs = environment.programs
         self.engine = engine
         self.state = state
         self._setup = environment.setup
@@ -61,12 +71,20 @@ class LocalSession:
         self._reviewing = False  # A reviewer commits nothing, and leaves the notices to the author.
         self._steps = [0]  # The next turn's key in `state.outcomes`. Roles can ask other roles.
 
+    @property
+    def state_folder(self) -> Path:
+        tracker = self.tracker
+        return tracker.worktree.paths.agents_folder if tracker else self.shell.private / "agents"
+
     async def run_turn(
         self, role: str, request: str | None, reviewing: Outcome | None = None
     ) -> Outcome:
         step = ".".join(map(str, self._steps))
         if step not in self.state.outcomes:
-            agent = create_agent(find_role(self._settings, role), self._dependencies)
+            played = find_role(self._settings, role)
+            agent = create_agent(played, self._dependencies)
+            if reviewing and played.external:  # A preset may review what it has written itself.
+                role = f"{role}+review"
             conversation = self.state.conversations[role]
             rounds = conversation.rounds
             self._steps.append(0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from agentflow.agents.external import ExternalAgent
+from agentflow.agents.external import require_external
 from agentflow.agents.registry import expand_roles
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.executor import TaskRequest
@@ -94,7 +94,7 @@ def worker_config(own: Config, asked: Mapping[str, Any]) -> Config:
             cure = "Give the model the same `headers` in the worker's own user settings."
             raise RunHalted(cause, cure, code="worker_refused")
     taken = {name: getattr(theirs, name) for name in _RUN_SETTINGS}
-    offered = {name: role for name, role in own.settings.agents.items() if role.unsandboxed}
+    offered = {name: role for name, role in own.settings.agents.items() if role.privileged}
     taken["agents"] = {**theirs.agents, **offered}
     taken["model"] = theirs.model or own.settings.model
     taken["models"] = {**own.settings.models, **theirs.models}
@@ -106,12 +106,12 @@ def require_allowed(request: TaskRequest, config: Config, own: Settings) -> None
         cause = f"Task {request.task.id} runs in place, which no remote worker does."
         raise RunHalted(cause, code="worker_refused")
     for name in filter(None, (request.role, config.settings.review)):
-        for role in (role for role in expand_roles(config.settings, [name]) if role.unsandboxed):
+        for role in (role for role in expand_roles(config.settings, [name]) if role.privileged):
             if not any(role is offered for offered in own.agents.values()):
                 raise RunHalted(
-                    f"The role {name!r} runs a program outside the sandbox.",
+                    f"The role {name!r} runs a program with more than a task's sandbox gives.",
                     "A worker does that only for a role of its own user settings.",
                     code="worker_refused",
                 )
-            if role.preset:
-                ExternalAgent(role, config).require()
+            if role.external:
+                require_external(role, config)

@@ -1,4 +1,4 @@
-"""What holds for every preset, with a small script in the place of its program."""
+"""Aider as a command, with a small script in the place of its program."""
 
 import json
 import os
@@ -6,14 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from agentflow import Project
 from agentflow.agents.presets import PRESETS
 from agentflow.agents.registry import AGENT_KINDS
 from agentflow.core import events as ev
-from agentflow.core.messages import Usage
 from agentflow.settings import cross_validation
 from agentflow.settings.schema import ROLE_KINDS
 from tests.support.errors import refusal
@@ -30,17 +27,19 @@ class StandIn:
         self.folder = folder
         self.env = {"PATH": f"{folder}:{os.defpath}"}
 
-    def plays(self, name, *replies):
-        (self.folder / name).write_text(f"""#!{sys.executable} -S
+    def plays(self, *replies):
+        (self.folder / "aider").write_text(f"""#!{sys.executable} -S
 import json, os, sys
 log = open({str(self.folder / "calls")!r}, "a+")
-print(json.dumps({{"argv": sys.argv, "prompt": sys.stdin.read(), "cwd": os.getcwd()}}), file=log)
+prompt = open(sys.argv[2]).read()
+print(json.dumps({{"argv": sys.argv, "prompt": prompt, "cwd": os.getcwd()}}), file=log)
 log.seek(0)
 reply = {replies!r}[len(log.readlines()) - 1]
 open("touched", "w")
-print(reply) if reply else sys.exit("Log in first.")
+reply or sys.exit("Log in first.")
+print("LLM RESPONSE now", f"ASSISTANT {{reply}}", sep="\\n", file=open(sys.argv[4], "w"))
 """)
-        (self.folder / name).chmod(0o755)
+        (self.folder / "aider").chmod(0o755)
 
     @property
     def calls(self):
@@ -53,9 +52,8 @@ def program(tmp_path):
     return StandIn(tmp_path / "bin")
 
 
-def test_the_settings_know_each_preset_by_its_programs_name():
-    assert [preset.command.split()[0] for preset in PRESETS.values()] == [*PRESETS]
-    assert set(PRESETS) == set(cross_validation.PRESETS)
+def test_the_settings_know_each_preset():
+    assert {*PRESETS, "aider"} == set(cross_validation.PRESETS)
 
 
 def test_every_kind_of_role_has_its_agent():
@@ -65,7 +63,7 @@ def test_every_kind_of_role_has_its_agent():
 def test_a_missing_program_or_a_budget_is_refused_before_the_run(repo, program):
     with refusal("agent_not_installed", "Aider.*aider-chat"):
         run_flow(repo, [task("a", agent="aider")], env=program.env)
-    program.plays("aider")
+    program.plays()
     with refusal("budget_unsupported", "Aider"):
         deploy(repo, {}, env=program.env, agent="aider", max_tokens=1000)
     assert git(repo, "branch", "--list", "agentflow*") == ""
@@ -79,62 +77,44 @@ def test_a_missing_program_or_a_budget_is_refused_before_the_run(repo, program):
     ],
 )
 def test_it_plans_read_only_and_elsewhere_until_the_plan_can_be_run(repo, program, bad, told):
-    program.plays("copilot", f"<plan>{bad}</plan>", PLAN, "Did a.", "All is done.")
-    role = {"preset": "copilot", "model": "big", "prompt": "Be brief."}
+    program.plays(f"<plan>{bad}</plan>", PLAN, "Did a.", "All is done.")
+    role = {"preset": "aider", "model": "big", "prompt": "Be brief."}
     ran = deploy(repo, {}, "Ship it.", env=program.env, agent="own", agents={"own": role})
     *planning, working, reviewing = program.calls
     assert (ran.status, ran.report["answer"], ran.requests) == ("succeeded", "All is done.", [])
-    assert told in planning[1]["prompt"].rpartition("# The result")[2].split("\n\n")[0]
-    assert all("--deny-tool=write" in call["argv"] for call in [*planning, reviewing])
-    assert {"--allow-tool=write", "--model=big"} <= set(working["argv"])
+    assert told in planning[1]["prompt"].rpartition("## The result")[2].split("\n\n")[0]
+    assert all("--dry-run" in call["argv"] for call in [*planning, reviewing])
+    assert "--model=big" in working["argv"] and "--dry-run" not in working["argv"]
     assert all(words in working["prompt"] for words in ("Ship it.", "- a: Do a.", "Be brief."))
     assert "Did a." in reviewing["prompt"]
     assert git(repo, "status", "--porcelain") == ""
 
 
 def test_a_dry_run_leaves_nothing(repo, program):
-    program.plays("copilot", PLAN)
-    project = Project(repo, environ=os.environ | program.env, agent="copilot")
+    program.plays(PLAN)
+    project = Project(repo, environ=os.environ | program.env, agent="aider")
     assert [one.id for one in project.plan("Ship it.").tasks] == ["a"]
     assert not Path(program.calls[0]["cwd"]).parent.exists()
     assert git(repo, "for-each-ref").count("\n") == git(repo, "worktree", "list").count("\n") == 0
 
 
 def test_a_planner_that_is_not_logged_in_leaves_a_run_to_resume(repo, program):
-    program.plays("copilot", None, PLAN, "Did a.", "All is done.")
-    ran = deploy(repo, {}, env=program.env, agent="copilot")
+    program.plays(None, PLAN, "Did a.", "All is done.")
+    ran = deploy(repo, {}, env=program.env, agent="aider")
     assert (ran.status, "Log in first." in ran.report["reason"]) == ("interrupted", True)
     assert resume(repo, {}, env=program.env).status == "succeeded"
 
 
 @pytest.mark.parametrize(("second", "status"), [("Fine.", "merged"), ("<new_tasks>[", "failed")])
 def test_a_bad_marker_goes_back_once(repo, program, second, status):
-    program.plays("copilot", "<new_tasks>[oops</new_tasks>", second)
-    ran = run_flow(repo, [task("a", agent="copilot")], env=program.env)
+    program.plays("<new_tasks>[oops</new_tasks>", second)
+    ran = run_flow(repo, [task("a", agent="aider")], env=program.env)
     assert (ran.statuses, "not JSON" in program.calls[1]["prompt"]) == ({"a": status}, True)
 
 
 def test_as_a_reviewer_it_answers_with_tags(repo, program):
-    program.plays("copilot", "<revise>Too rough.</revise>", "<approve/>")
+    program.plays("<revise>Too rough.</revise>", "<approve/>")
     tasks = [{"id": "a", "command": ["cp", "{prompt_file}", "a"]}]
-    ran = run_flow(repo, tasks, env=program.env, review="copilot")
+    ran = run_flow(repo, tasks, env=program.env, review="aider")
     assert (ran.files(), "Too rough." in ran.show("a")) == (["README.md", "a"], True)
-    assert any("Copilot CLI has your login" in remark.text for remark in ran.of_type(ev.Remark))
-
-
-def test_claude_and_gemini_are_read_as_their_manuals_describe():
-    used = {"input_tokens": 5, "cache_read_input_tokens": 20, "output_tokens": 3}
-    result = {"type": "result", "result": "Hi.", "num_turns": 2, "total_cost_usd": 0.5}
-    said = PRESETS["claude"].read(json.dumps({**result, "usage": used}))
-    assert (said.text, said.usage, said.error) == ("Hi.", Usage(2, 25, 3, 20, 0.5), None)
-    assert PRESETS["claude"].read(json.dumps({**result, "is_error": True})).error == "Hi."
-    tokens = {"prompt": 25, "candidates": 1, "thoughts": 2, "cached": 20}
-    model = {"api": {"totalRequests": 2}, "tokens": tokens}
-    reply = json.dumps({"response": "Hi.", "stats": {"models": {"m": model}}}, indent=2)
-    said = PRESETS["gemini"].read(f"Loaded your login.\n{reply}")
-    assert (said.text, said.usage, said.error) == ("Hi.", Usage(2, 25, 3, 20), None)
-
-
-@given(st.sampled_from(["aider", "claude", "gemini"]), st.text(), st.sampled_from(["", "{", "[1]"]))
-def test_output_with_no_reply_in_it_is_a_failure(name, noise, start):
-    assert PRESETS[name].read(f"{start}\n> {noise}".replace("\n{", "")).error is not None
+    assert any("Aider has your login" in remark.text for remark in ran.of_type(ev.Remark))

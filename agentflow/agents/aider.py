@@ -1,0 +1,155 @@
+"""Aider, which speaks no ACP, and so is run as a command for each turn."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentflow.agents import prompting
+from agentflow.agents.external_model import (
+    TOOL_TAGS,
+    ExternalModel,
+    ModelContext,
+    conversation_text,
+)
+from agentflow.agents.reply_tags import read_outcome
+from agentflow.core.agent import Turn
+from agentflow.core.errors import InputError, PlanError, TaskFailed
+from agentflow.core.events import Emit, ModelReplied
+from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, Usage
+from agentflow.core.outcomes import Outcome
+from agentflow.prompts import render
+from agentflow.sandbox.factory import unsandboxed_shell
+from agentflow.sandbox.program import Program, scratch_file, with_retries
+from agentflow.settings.config import Config
+from agentflow.settings.schema import Role
+from agentflow.tools.agents_md import local_instructions
+
+_COMMAND = """
+    aider --message-file {prompt_file} --llm-history-file {log_file} --yes-always
+    --chat-history-file /dev/null --input-history-file /dev/null --no-restore-chat-history
+    --no-auto-commits --no-dirty-commits --no-gitignore --no-auto-lint --no-auto-test
+    --no-suggest-shell-commands --no-detect-urls --no-check-update --no-show-release-notes
+    --no-show-model-warnings --no-analytics --no-pretty --no-fancy-input
+"""
+_READ_ONLY = ["--chat-mode", "ask", "--dry-run"]
+_REPLY = re.compile(r"^LLM RESPONSE .*\n((?:ASSISTANT .*\n)*)", re.M)
+_TOKENS = re.compile(r"^Tokens: ([\d.]+k?) sent.*?([\d.]+k?)\s+received", re.M | re.S)
+_COST = re.compile(r"Cost:\s+\$([\d.]+)\s+message")
+# A file's name, and then its new text in a fence.
+_EDIT_BLOCK = re.compile(r"^([\w./-]+)\n(`{3,}).*?^\2$", re.M | re.S)
+
+
+@dataclass(frozen=True)
+class Aider:
+    role: Role
+    config: Config
+    name = "aider"
+
+    def require(self) -> str:
+        """Raise InputError if it cannot work. Return what confines it, for the user."""
+        settings = self.config.settings
+        if not shutil.which("aider", path={**self.config.environ, **self.role.env}.get("PATH")):
+            cure = "Install it with `uv tool install aider-chat`."
+            raise InputError("Aider is not on PATH as `aider`.", cure, code="agent_not_installed")
+        if settings.max_tokens or settings.max_cost:
+            cause = "--max-tokens and --max-cost cannot bound what Aider spends."
+            cure = "Leave them out, and set a limit with its provider."
+            raise InputError(cause, cure, code="budget_unsupported")
+        return (
+            "Aider has your login, variables and network, and no sandbox. It runs no command for "
+            "its model, but writes any path that the model names, and reads the repository's "
+            ".aider.conf.yml."
+        )
+
+    async def model(self, context: ModelContext) -> ExternalModel:
+        return _ReadOnlyModel(self, context)
+
+    async def take_turn(self, turn: Turn) -> Outcome:
+        session, reviewing = turn.session, bool(turn.reviewing)
+        duties = render("reviewer" if reviewing else "external_worker")
+        local = local_instructions(self.config.paths.root, session.shell.folder)
+        prompt = await prompting.program_prompt(
+            turn, self.role, self.config.settings, duties, local
+        )
+
+        async def ask(text: str) -> str:
+            async with session.writing():
+                folder, task = session.shell.folder, session.task.id
+                return await self.ask(folder, session.emit, task, text, read_only=reviewing)
+
+        said = await ask(prompt)
+        try:
+            outcome = read_outcome(said)
+        except PlanError as problem:
+            said = await ask(render("external_again", prompt=prompt, said=said, problem=problem))
+            try:
+                outcome = read_outcome(said)
+            except PlanError as again:
+                raise TaskFailed(str(again), code=again.code) from None
+        prompting.keep_summary(turn, outcome)
+        return outcome
+
+    async def ask(
+        self, folder: Path, emit: Emit, task: str | None, prompt: str, *, read_only: bool
+    ) -> str:
+        """Its final message. Raise TaskFailed if it fails on every try."""
+        model = [f"--model={self.role.model}"] if self.role.model else []
+        argv = [*_COMMAND.split(), *_READ_ONLY * read_only, *model]
+
+        async def attempt() -> str:
+            async with unsandboxed_shell(self.config, folder) as shell:
+                log = scratch_file(shell, "replies.log", "")
+                files = {"prompt_file": scratch_file(shell, "prompt.md", prompt), "log_file": log}
+                program = Program(
+                    argv=argv,
+                    placeholders={name: str(path) for name, path in files.items()},
+                    env=self.role.env,
+                    timeout=self.role.timeout,
+                )
+                result = await program.run(shell, emit, task)
+                logged = self.config.secrets.redact(log.read_text("utf-8", "replace"))
+            replies = re.sub(r"(?m)^ASSISTANT ", "", "".join(_REPLY.findall(logged)))
+            text, usage = _EDIT_BLOCK.sub(r"Edited \1.", replies).strip(), _usage(result.output)
+            seconds = result.seconds
+            emit(ModelReplied(task=task, model=self.name, text=text, usage=usage, seconds=seconds))
+            if not (result.ok and replies):  # It exits with 0 when its model cannot be reached.
+                raise program.failure(result)
+            return text
+
+        return await with_retries(self.role.retries, attempt)
+
+
+@dataclass(frozen=True)
+class _ReadOnlyModel:
+    """It takes no tools, so it calls the request's last one by writing a tag."""
+
+    aider: Aider
+    context: ModelContext
+    name = "aider"
+
+    async def limits(self) -> ModelLimits:
+        return ModelLimits()
+
+    async def reply(self, request: ModelRequest) -> Reply:
+        tool, context = request.tools[-1], self.context
+        tag, schema = TOOL_TAGS[tool.name], json.dumps(tool.parameters)
+        how = render("external_plan", tool=tool.name, tag=tag, schema=schema)
+        prompt = f"{conversation_text(request.messages)}\n\n{how}"
+        said = await self.aider.ask(
+            context.folder, context.emit, request.task, prompt, read_only=True
+        )
+        return Reply(Message("assistant", said), Usage(), self.name)
+
+    async def close(self) -> None:
+        """No program of its outlasts a reply."""
+
+
+def _usage(output: str) -> Usage:
+    """It rounds counts from 1,000 up."""
+    usage = Usage(cost=sum(map(float, _COST.findall(output))) or None)
+    for counts in _TOKENS.findall(output):
+        sent, received = (round(float(count.replace("k", "e3"))) for count in counts)
+        usage += Usage(1, sent, received)
+    return usage

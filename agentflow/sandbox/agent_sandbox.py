@@ -1,0 +1,103 @@
+"""The sandbox of an external agent's program. The commands that its model chooses have another."""
+
+import os
+import re
+import socket
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from agentflow.core.network import Endpoint, HostFilter, Reach, endpoints_in
+from agentflow.core.threads import in_thread
+from agentflow.process import Process, temporary_folder
+from agentflow.sandbox.agent_home import AgentHome
+from agentflow.sandbox.backends import SandboxBackend
+from agentflow.sandbox.environment import command_proxy_variables
+from agentflow.sandbox.policy import Policy
+from agentflow.sandbox.running import RunningSandbox
+from agentflow.sandbox.spec import SandboxSpec
+from agentflow.settings.schema import Access
+
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentLaunch:
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    access: Access
+    folder: Path  # Its working folder.
+    shown: Path  # What it finds there: `folder` itself, or a folder to take its place.
+    may_write: bool
+    home: Path
+    cache: Path
+    port: int  # Of our tools, on the loopback.
+
+
+@dataclass(frozen=True)
+class AgentSandbox:
+    spec: SandboxSpec
+    backend: SandboxBackend
+
+    @asynccontextmanager
+    async def run(
+        self, launch: AgentLaunch, process: Process, stdin: socket.socket
+    ) -> AsyncIterator[HostFilter]:
+        """Start the program. All that it starts ends with the block."""
+        config = self.spec.config
+        environ = {**config.environ, **launch.env}
+        home = AgentHome(launch.home, launch.access, environ)
+        await in_thread(home.link, launch.cache)
+        settings = await in_thread(home.settings_text)
+        patterns = [*launch.access.env, *_VARIABLE.findall(settings), *launch.env]
+        own = {k: v for k, v in environ.items() if any(fnmatchcase(k, one) for one in patterns)}
+        hosts = self._hosts(launch, "\n".join([settings, *own.values()]))
+        with temporary_folder() as private:
+            scratch = Path(private, "tmp")
+            scratch.mkdir()
+            policy = await in_thread(self._policy, launch, home, scratch, hosts)
+            sandbox = RunningSandbox(self.backend, policy, config.secrets)
+            try:
+                await sandbox.start_filtered(hosts, self.spec.user_proxies, Path(private, "names"))
+                env = {**self.spec.toolchain_variables, **own}
+                env |= command_proxy_variables(str(sandbox.proxy_url))
+                env |= {"HOME": str(home.folder), "TMPDIR": str(scratch), "PWD": str(launch.folder)}
+                # A relative folder would find programs that a model has written.
+                env["PATH"] = ":".join(filter(os.path.isabs, env["PATH"].split(":")))
+                await process.start(
+                    launch.argv, cwd=launch.folder, env=env, reaper=sandbox.reaper, stdin=stdin
+                )
+                yield hosts
+            finally:
+                await process.stop()
+                await sandbox.stop()
+                await in_thread(home.keep_renewed_logins)
+
+    def _hosts(self, launch: AgentLaunch, settings: str) -> HostFilter:
+        """An address in the user's settings for the program is taken to be its provider's."""
+        sandbox = self.spec.config.settings.sandbox
+        named = [*launch.access.endpoints, *endpoints_in(settings), *sandbox.endpoints]
+        others = _any_host if sandbox.network else None
+        return HostFilter([Endpoint("127.0.0.1", launch.port), *named], others)
+
+    def _policy(
+        self, launch: AgentLaunch, home: AgentHome, scratch: Path, hosts: HostFilter
+    ) -> Policy:
+        """It has no package cache and no git, through which a command could have it run code."""
+        files = [path for path in map(Path, launch.argv) if path.is_absolute()]
+        policy = self.spec.widen(self.spec.shared_policy, [*filter(os.path.isfile, files)])
+        policy.set("read", home.readable.values())
+        policy.set("write", [home.folder, launch.cache, scratch, *home.writable.values()])
+        policy.set("write" if launch.may_write else "read", [launch.shown])
+        if launch.shown != launch.folder:
+            policy.replacements[launch.folder] = launch.shown
+        if not (git := launch.shown / ".git").is_symlink():
+            policy.set("read", [git])
+        policy.ports = [one.port for one in hosts.allowed if one.is_loopback and one.port]
+        return policy
+
+
+async def _any_host(_: Endpoint) -> Reach:
+    return "any"
