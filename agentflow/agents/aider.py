@@ -34,6 +34,10 @@ _COMMAND = """
     --no-show-model-warnings --no-analytics --no-pretty --no-fancy-input
 """
 _READ_ONLY = ["--chat-mode", "ask", "--dry-run"]
+_SETTINGS_FILES = (".aider.conf.yml", ".aider.model.settings.yml")
+_SETTING = re.compile(
+    r"AIDER_|_API_BASE|(OPENAI|ANTHROPIC)_BASE_URL|_PROXY|\bGIT_|\bLD_|\bPATH\b", re.I
+)
 _REPLY = re.compile(r"^LLM RESPONSE .*\n((?:ASSISTANT .*\n)*)", re.M)
 _TOKENS = re.compile(r"^Tokens: ([\d.]+k?) sent.*?([\d.]+k?)\s+received", re.M | re.S)
 _COST = re.compile(r"Cost:\s+\$([\d.]+)\s+message")
@@ -59,8 +63,7 @@ class Aider:
             raise InputError(cause, cure, code="budget_unsupported")
         return (
             "Aider has your login, variables and network, and no sandbox. It runs no command for "
-            "its model, but writes any path that the model names, and reads the repository's "
-            ".aider.conf.yml."
+            "its model, but writes any path that the model names."
         )
 
     async def model(self, context: ModelContext) -> ExternalModel:
@@ -95,6 +98,12 @@ class Aider:
         self, folder: Path, emit: Emit, task: str | None, prompt: str, *, read_only: bool
     ) -> str:
         """Its final message. Raise TaskFailed if it fails on every try."""
+        if self.role.sandbox and (name := _own_settings(folder)):
+            cause = (
+                f"Aider would obey the project's {name}, which can run commands with your rights."
+            )
+            cure = "If you trust it, give Aider's role `sandbox: false`."
+            raise TaskFailed(cause, cure, code="agent_not_confined")
         model = [f"--model={self.role.model}"] if self.role.model else []
         argv = [*_COMMAND.split(), *_READ_ONLY * read_only, *model]
 
@@ -144,6 +153,14 @@ class _ReadOnlyModel:
 
     async def close(self) -> None:
         """No program of its outlasts a reply."""
+
+
+def _own_settings(folder: Path) -> str | None:
+    """A file there that Aider takes settings from. No option turns them off."""
+    dotenv = folder / ".env"
+    if dotenv.is_file() and _SETTING.search(dotenv.read_text(errors="replace")):
+        return dotenv.name
+    return next((name for name in _SETTINGS_FILES if (folder / name).exists()), None)
 
 
 def _usage(output: str) -> Usage:

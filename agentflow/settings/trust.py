@@ -26,7 +26,7 @@ from agentflow.settings.layers import (
     read_layer,
 )
 from agentflow.settings.paths import Paths
-from agentflow.settings.schema import HEADER_VARIABLE, PRIVILEGED_KINDS
+from agentflow.settings.schema import EXTERNAL_KINDS, HEADER_VARIABLE, PRIVILEGED_KINDS
 from agentflow.settings.secrets import named_secrets
 from agentflow.settings.variables import read_dotenv
 
@@ -136,9 +136,9 @@ def settings_requests(
         if any(map(role.get, PRIVILEGED_KINDS)) or not role.get("sandbox", True):
             acting = (*PRIVILEGED_KINDS, "command", "env", "access")
             runs = {key: role[key] for key in acting if key in role}
-            confined = role.get("sandbox", True) and _is_acp(role)
-            describe = external if confined else request
-            lifted = {"sandbox": False} if _is_acp(role) and not confined else {}
+            is_external = any(map(role.get, EXTERNAL_KINDS))
+            describe = external if role.get("sandbox", True) and _is_acp(role) else request
+            lifted = {"sandbox": False} if is_external and not role.get("sandbox", True) else {}
             yield describe("runs a program outside the sandbox:", {name: runs | lifted})
     for name in sorted({name for _, name in named_roles(layer)} & {*PRESETS} - roles.keys()):
         describe = external if _is_acp({"preset": name}) else request

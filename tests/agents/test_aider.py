@@ -14,7 +14,7 @@ from agentflow.core import events as ev
 from agentflow.settings import cross_validation
 from agentflow.settings.schema import ROLE_KINDS
 from tests.support.errors import refusal
-from tests.support.repos import git
+from tests.support.repos import commit_files, git
 from tests.support.runs import deploy, resume, run_flow, task
 
 PLAN = '<plan>[{"id": "a", "goal": "Do a."}]</plan>'
@@ -118,3 +118,22 @@ def test_as_a_reviewer_it_answers_with_tags(repo, program):
     ran = run_flow(repo, tasks, env=program.env, review="aider")
     assert (ran.files(), "Too rough." in ran.show("a")) == (["README.md", "a"], True)
     assert any("Aider has your login" in remark.text for remark in ran.of_type(ev.Remark))
+
+
+@pytest.mark.parametrize(
+    "files", [{".aider.conf.yml": "load: commands"}, {".env": "AIDER_LOAD=commands"}]
+)
+def test_the_projects_settings_for_it_need_the_users_consent(repo, program, files):
+    commit_files(repo, files)
+    program.plays("Done.")
+    ran = run_flow(repo, [task("a", agent="aider")], env=program.env)
+    assert (ran.tasks["a"]["code"], next(iter(files)) in ran.tasks["a"]["summary"]) == (
+        "agent_not_confined",
+        True,
+    )
+    roles = {"own": {"preset": "aider", "sandbox": False}}
+    assert (
+        run_flow(repo, [task("a", agent="own")], env=program.env, agents=roles).status
+        == "succeeded"
+    )
+    assert len(program.calls) == 1
