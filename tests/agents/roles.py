@@ -1,5 +1,6 @@
 """Roles that the scripted ACP agent plays."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -40,6 +41,16 @@ def sessions(requests):
     return {request.body["session"] for request in requests}
 
 
-def programs_left():
-    children = psutil.Process().children(recursive=True)
-    return [one for one in children if one.status() != "zombie" and PROGRAM[-1] in one.cmdline()]
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def programs_left(naming=PROGRAM[-1]):
+    """Our descendants that have this in their command line."""
+    lines = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            lines.append(" ".join(process.cmdline()))
+    return [line for line in lines if str(naming) in line]

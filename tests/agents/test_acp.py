@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 
 from agentflow import Project
@@ -11,6 +12,7 @@ from agentflow.agents.acp import tool_server
 from agentflow.core import events as ev
 from agentflow.core.commands import Answer, Send, Stop
 from tests.agents.roles import (
+    is_running,
     own_write,
     programs_left,
     python,
@@ -19,7 +21,7 @@ from tests.agents.roles import (
     scripted,
     sessions,
 )
-from tests.support.cli import agentflow
+from tests.support.cli import agentflow, start
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, plan, say
 from tests.support.repos import commit_files, git
@@ -34,6 +36,7 @@ from tests.support.runs import (
     task,
     write,
 )
+from tests.support.waiting import until
 
 PNG = bytes.fromhex("89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489")
 
@@ -262,3 +265,23 @@ def test_attempts_by_different_agents_are_judged_by_the_tests(repo, best):
 def test_bad_settings_are_refused(repo, settings, code, naming):
     with refusal(code, naming):
         deploy(repo, {}, **settings)
+
+
+def test_a_kill_leaves_no_process_and_a_resume_loads_the_session(repo):
+    flow = {"agent": "own", "agents": {"own": scripted()}, "iterations": 1, "tasks": [task("a")]}
+    (repo.parent / "flow.yaml").write_text(json.dumps(flow))
+    turns = [write("kept", "1"), own_write("late"), call("hang")]
+    with ModelServer(by_task({"a": turns})) as server:
+        with start(repo, "run", "../flow.yaml", env=server.env) as process:
+            until(lambda: len(server.requests) == 3)
+            started = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+        until(lambda: not any(map(is_running, started)))
+    ran = resume(repo, lambda _: "Done.")
+    assert (ran.files(), sessions(ran.requests)) == (
+        ["README.md", "kept"],
+        sessions(server.requests),
+    )
+    assert "has been undone" in ran.requests[0].last
+    saved = git(repo, "log", "--all", "--format=%H", "--", "late")
+    assert git(repo, "show", f"{saved.split()[-1]}:late") == "x"

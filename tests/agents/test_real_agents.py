@@ -10,6 +10,7 @@ import re
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,6 +21,7 @@ from agentflow import Project
 from agentflow.core import events as ev
 from tests.agents.installed import LOGIN, NPM, environment, install
 from tests.agents.providers import INPUT, OUTPUT, Own, Provider
+from tests.agents.roles import programs_left
 from tests.support import needs
 from tests.support.model_server import ModelServer, call, http_error, plan
 from tests.support.repos import commit_files, git, write_files
@@ -89,8 +91,7 @@ class Team:
     def run(self, begin, on_event=None, **settings):
         self.started = begin(Project(self.repo, environ=self.environ, **settings))
         report = self.started.wait(on_event)
-        programs = [" ".join(one.cmdline()) for one in _children()]
-        assert not [line for line in programs if str(needs.DOWNLOADS) in line]
+        assert not programs_left(needs.DOWNLOADS)
         return Ran(self.repo, report, self.server.requests, self.started.stored.events())
 
     def flow(self, *tasks, **settings):
@@ -98,8 +99,12 @@ class Team:
         return self.run(lambda project: project.run("../flow.yaml"), **settings)
 
 
-def _children():
-    return [one for one in psutil.Process().children(recursive=True) if one.status() != "zombie"]
+def confined_program():
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if ".agents" in process.environ().get("HOME", ""):
+                return process
+    raise AssertionError("No program runs.")
 
 
 def preset(name):
@@ -181,7 +186,7 @@ def test_its_model_reaches_neither_the_users_home_nor_its_login(repo, home, name
 
     def look_from_outside(_):
         """What the program itself can see, as the kernel shows it."""
-        (program, *_) = [one for one in _children() if ".agents" in one.environ().get("HOME", "")]
+        program = confined_program()
         inside = Path(f"/proc/{program.pid}/root{home}")
         seen.update(diary=(inside / "diary").exists(), programs=(inside / "bin").exists())
         own_home = program.environ()["HOME"]

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from pathlib import Path
@@ -170,3 +171,16 @@ def test_trust_that_the_first_release_stored_still_holds(repo):
     assert len(pending(paths(repo))) == 7
     shutil.copy(Path(__file__).with_name("released_trust.json"), project / "trusted.json")
     assert pending(paths(repo)) == []
+
+
+@pytest.mark.parametrize("more", [{"sandbox": False}, {"access": {"read": ["~/.ssh"]}}])
+def test_an_external_agent_that_asks_for_more_needs_trust_again(repo, more):
+    def ask_for(**fields):
+        settings = {"agents": {"own": {"preset": "codex", **fields}}}
+        (repo / "agentflow.yaml").write_text(json.dumps(settings))
+
+    ask_for()
+    accept(paths(repo))
+    assert pending(paths(repo)) == []
+    ask_for(**more)
+    assert len(pending(paths(repo))) == 1
