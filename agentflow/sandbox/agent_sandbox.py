@@ -78,7 +78,7 @@ class AgentSandbox:
     def _hosts(self, launch: AgentLaunch, settings: str) -> HostFilter:
         """An address in the user's settings for the program is taken to be its provider's."""
         sandbox = self.spec.config.settings.sandbox
-        named = [*launch.access.endpoints, *endpoints_in(settings), *sandbox.endpoints]
+        named = [*map(Endpoint.parse, launch.access.allow + sandbox.allow), *endpoints_in(settings)]
         others = _any_host if sandbox.network else None
         return HostFilter([Endpoint("127.0.0.1", launch.port), *named], others)
 

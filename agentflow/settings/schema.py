@@ -128,10 +128,6 @@ class Access(Section):
     write: list[str] = []
     """Its login, which it may renew."""
 
-    @property
-    def endpoints(self) -> list[Endpoint]:
-        return [Endpoint.parse(text) for text in self.allow]
-
     def __add__(self, other: "Access") -> "Access":
         return Access(**{name: [*values, *getattr(other, name)] for name, values in self})
 
