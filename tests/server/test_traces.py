@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from agentflow.core import events as ev
 from agentflow.core.secrets import REDACTED
+from tests.agents.roles import own_write, run_one
 from tests.support.model_server import plan
 from tests.support.runs import Cues, bash, deploy, edit, run_flow, task, write
 
@@ -77,6 +78,17 @@ def test_a_run_is_one_connected_trace_with_no_text(repo):
     assert {(path, headers["x-team"]) for path, headers, _ in received} == {("/v1/traces", "blue")}
     sent = b"".join(body for _, _, body in received)
     assert b"private" not in sent and KEY.encode() not in sent
+
+
+def test_an_external_agents_calls_and_usage_are_in_the_trace(repo):
+    with receiver() as (env, received):
+        ran = run_one(repo, [own_write("a"), bash("true"), "Done."], env=env)
+    spans = spans_of(received)
+    assert {"execute_tool edit", "execute_tool bash"} <= {span.name for span in spans}
+    chats = [attributes(span) for span in spans if span.name.startswith("chat")]
+    tokens = sum(it["gen_ai.usage.input_tokens"] for it in chats)
+    assert tokens == ran.report["usage"]["input_tokens"] > 0
+    assert ran.report["usage"]["requests"] == 3
 
 
 def test_text_is_sent_on_request_but_never_a_key(repo):

@@ -82,8 +82,9 @@ class AgentClient:
         usage = self.usage.take()
         if not (self._reply or usage.tokens or usage.cost):
             return ""
-        usage = replace(usage, requests=int(bool(self._reply)))
         text = self._secrets.redact(self.begin_reply().text.strip())
+        # One request can lead to several calls, of which only the first has words or tokens.
+        usage = replace(usage, requests=int(bool(text or usage.tokens)))
         self._live.stop()
         self._reply, self.last_words = None, text or self.last_words
         self._spend(usage)
