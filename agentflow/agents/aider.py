@@ -12,6 +12,7 @@ from agentflow.agents.external_model import (
     ExternalModel,
     ModelContext,
     conversation_text,
+    tagged_tool,
 )
 from agentflow.agents.reply_tags import read_outcome
 from agentflow.core.agent import Turn
@@ -132,7 +133,7 @@ class Aider:
 
 @dataclass(frozen=True)
 class _ReadOnlyModel:
-    """It takes no tools, so it calls the request's last one by writing a tag."""
+    """It takes no tools, so it plans by writing a tag."""
 
     aider: Aider
     context: ModelContext
@@ -142,7 +143,7 @@ class _ReadOnlyModel:
         return ModelLimits()
 
     async def reply(self, request: ModelRequest) -> Reply:
-        tool, context = request.tools[-1], self.context
+        tool, context = tagged_tool(request), self.context
         tag, schema = TOOL_TAGS[tool.name], json.dumps(tool.parameters)
         how = render("external_plan", tool=tool.name, tag=tag, schema=schema)
         prompt = f"{conversation_text(request.messages)}\n\n{how}"

@@ -28,17 +28,21 @@ class ContextWindow:
     emit: Emit
     tokens: int | None  # None until the settings, the provider or an overflow tell.
     chars_per_token: float = 3.5
+    max_result: int | None = None
 
     @classmethod
     async def of(
         cls, model: Model, summariser: Model, task: str | None, emit: Emit
     ) -> "ContextWindow":
-        return cls(model, summariser, task, emit, (await model.limits()).context_window)
+        limits = await model.limits()
+        return cls(
+            model, summariser, task, emit, limits.context_window, max_result=limits.max_result
+        )
 
     @property
     def result_chars(self) -> int:
         """The most that a tool may return, so that its result is among the turns that are kept."""
-        return self.share(RECENT * 0.8)
+        return self.share(RECENT * 0.8, self.max_result or MAX_RESULT_CHARS)
 
     def share(self, fraction: float, most: int = MAX_RESULT_CHARS) -> int:
         """The characters that fill this fraction of the window, and no more than `most`."""

@@ -8,13 +8,15 @@ from typing import Protocol
 
 from agentflow.core.agent import Closable
 from agentflow.core.events import Emit
-from agentflow.core.messages import Message
+from agentflow.core.messages import Message, ModelLimits, ModelRequest, ToolSpec
 from agentflow.core.protocols import Model
 from agentflow.models.budget import RunBudget
 from agentflow.prompts import render
 
 # A planner that takes no tools writes the arguments of these between tags.
 TOOL_TAGS = {"submit_plan": "plan", "try_setup": "try"}
+# It has no window, since the agent shortens its own history. Agents cut a longer result.
+LIMITS = ModelLimits(vision=True, max_result=30_000)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class ModelContext:
 
 class ExternalModel(Model, Closable, Protocol):
     """To close it ends its program."""
+
+
+def tagged_tool(request: ModelRequest) -> ToolSpec:
+    return next(spec for spec in request.tools if spec.name in TOOL_TAGS)
 
 
 def conversation_text(messages: Sequence[Message]) -> str:

@@ -24,6 +24,7 @@ class Preset:
     access: Access = field(default_factory=Access)
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)  # For its working folder.
+    instructions: str | None = None  # The project's file for it, beside those that all agents get.
     session_meta: Mapping[str, Any] = field(default_factory=dict)
     mode: str | None = None
     # With neither of these two, the role's model is chosen through the protocol.
@@ -37,6 +38,7 @@ class Preset:
     reports_cost: bool = False
     reports_session_tokens: bool = False  # The counts at a turn's end include the earlier turns.
     serves_on_loopback: bool = False
+    starts_alone: bool = False  # Two that start at once fail on the database that they share.
     settle_seconds: float = 0  # How long a new session takes to offer our tools to its model.
 
 
@@ -133,6 +135,7 @@ PRESETS = {
             write=["~/.gemini/oauth_creds.json"],
         ),
         env={"NO_BROWSER": "1"},
+        instructions="GEMINI.md",
         files={
             ".gemini/settings.json": json.dumps(_GEMINI_SETTINGS),
             "policy.toml": _GEMINI_POLICY,
@@ -160,6 +163,7 @@ PRESETS = {
         mode=SERVER,
         reports_cost=True,
         serves_on_loopback=True,
+        starts_alone=True,
         settle_seconds=1,
     ),
     "copilot": Preset(
@@ -177,6 +181,9 @@ PRESETS = {
             read=["~/.copilot/settings.json", "~/.copilot/copilot-instructions.md"],
             write=["~/.copilot/config.json"],
         ),
+        # It would put a longer result in a file, which its model cannot read.
+        env={"COPILOT_LARGE_OUTPUT_THRESHOLD_BYTES": "1000000"},
+        instructions=".github/copilot-instructions.md",
         model_option="--model",
         noise=r"Info: Disabled tools: .*",
         error_message=r"(?s)Error: .{8,}",

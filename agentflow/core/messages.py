@@ -97,6 +97,7 @@ class ModelLimits:
     context_window: int | None = None
     max_output: int | None = None
     vision: bool = False
+    max_result: int | None = None  # Characters of a tool's result that reach the model uncut.
 
 
 def unanswered_calls(messages: Sequence[Message]) -> list[ToolCall]:

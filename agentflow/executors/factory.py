@@ -59,6 +59,9 @@ def _require_agents(dependencies: AgentDependencies, spec: RunSpec) -> None:
             dependencies.models.get(config.settings.summary_model or role.model)
         if role.skills:
             find_skills(config.paths.root, config.paths.user_settings, role.skills)
+    if in_place := [task for task in spec.tasks if task.in_place]:
+        unconfined = (role for role in roles_in_use(config.settings, in_place) if role.external)
+        confinements += [external_agent(role, config, None).require() for role in unconfined]
     for text in dict.fromkeys(confinements):
         dependencies.emit(Remark(text=text))
     if spec.images and any(role.preset == "aider" for role in roles):

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from secrets import token_hex
 
 from agentflow.agents.external import ExternalAgent
-from agentflow.agents.external_model import TOOL_TAGS, ExternalModel, ModelContext
+from agentflow.agents.external_model import (
+    LIMITS,
+    TOOL_TAGS,
+    ExternalModel,
+    ModelContext,
+    tagged_tool,
+)
 from agentflow.agents.reply_tags import extract_tag, parse_json
 from agentflow.core.errors import RunHalted, TaskFailed
 from agentflow.core.events import Emit
@@ -37,10 +43,10 @@ class ExternalPlanner:
         return self.agent.name
 
     async def limits(self) -> ModelLimits:
-        return ModelLimits()
+        return LIMITS
 
     async def reply(self, request: ModelRequest) -> Reply:
-        tool = request.tools[-1].name
+        tool = tagged_tool(request).name
         if not self._model:
             name = f"_{TOOL_TAGS[tool]}"  # No task's id starts with an underscore.
             self._worktree = await in_thread(Worktree.add, self.repo, self.run, name, self.tip())

@@ -1,9 +1,9 @@
 """The home folder of an external agent's program: its own state, with links to its login."""
 
-import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from secrets import token_hex
 from string import Template
 
 from agentflow.ecosystems.user import UserEnvironment
@@ -45,10 +45,15 @@ class AgentHome:
     def keep_renewed_logins(self) -> None:
         """A program that saves by renaming has put its new login in the place of our link."""
         for link, target in self.writable.items():
-            if link != target and link.is_file() and not link.is_symlink():
-                if target.is_file() and link.stat().st_mtime >= target.stat().st_mtime:
-                    shutil.copyfile(link, target)
-                link.unlink()
+            if link == target or link.is_symlink() or not (link.is_file() and target.is_file()):
+                continue
+            if link.stat().st_mtime >= target.stat().st_mtime:
+                # Other sandboxes have this very file mounted, so it must not be replaced.
+                with target.open("r+b") as file:
+                    file.write(link.read_bytes())
+                    file.truncate()
+            (new := link.with_name(f".{token_hex(4)}")).symlink_to(target)
+            new.replace(link)
 
     def settings_text(self) -> str:
         """The user's settings for the program, which may name its provider and its key."""

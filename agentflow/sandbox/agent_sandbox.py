@@ -1,10 +1,11 @@
 """The sandbox of an external agent's program. The commands that its model chooses have another."""
 
+import asyncio
 import os
 import re
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -20,6 +21,7 @@ from agentflow.sandbox.running import RunningSandbox
 from agentflow.sandbox.spec import SandboxSpec
 from agentflow.settings.schema import Access
 
+_LOGIN_SECONDS = 0.2
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b")
 
 
@@ -59,6 +61,7 @@ class AgentSandbox:
             scratch.mkdir()
             policy = await in_thread(self._policy, launch, home, scratch, hosts)
             sandbox = RunningSandbox(self.backend, policy, config.secrets)
+            keeping = asyncio.create_task(_keep_renewed_logins(home))
             try:
                 await sandbox.start_filtered(hosts, self.spec.user_proxies, Path(private, "names"))
                 env = {**self.spec.toolchain_variables, **own}
@@ -73,7 +76,8 @@ class AgentSandbox:
             finally:
                 await process.stop()
                 await sandbox.stop()
-                await in_thread(home.keep_renewed_logins)
+                keeping.cancel()
+                home.keep_renewed_logins()
 
     def _hosts(self, launch: AgentLaunch, settings: str) -> HostFilter:
         """An address in the user's settings for the program is taken to be its provider's."""
@@ -97,6 +101,14 @@ class AgentSandbox:
             policy.set("read", [git])
         policy.ports = [one.port for one in hosts.allowed if one.is_loopback and one.port]
         return policy
+
+
+async def _keep_renewed_logins(home: AgentHome) -> None:
+    """The old login is revoked by then, and the other tasks and the user still use it."""
+    while home.writable:
+        await asyncio.sleep(_LOGIN_SECONDS)
+        with suppress(OSError):
+            home.keep_renewed_logins()
 
 
 async def _any_host(_: Endpoint) -> Reach:

@@ -122,9 +122,11 @@ def settings_requests(
     def request(does: str, value: Any) -> TrustRequest:
         return TrustRequest(f"{file} {does} {_show(value)}", value)
 
-    def external(stored_as: str, value: Any) -> TrustRequest:
+    def program(does: str, value: Any, *, confined: bool) -> TrustRequest:
+        """Trust in an external agent is stored under the words from before it had a sandbox."""
+        asked = request(does, value)
         shown = request("runs an external agent with your login:", value)
-        return shown._replace(stored_as=request(stored_as, value).reason)
+        return shown._replace(stored_as=asked.reason) if confined else asked
 
     yield from (request(does, layer[key]) for key, does in _ADDRESSES.items() if layer.get(key))
     for key, value in layer.get("sandbox", {}).items():
@@ -136,13 +138,14 @@ def settings_requests(
         if any(map(role.get, PRIVILEGED_KINDS)) or not role.get("sandbox", True):
             acting = (*PRIVILEGED_KINDS, "command", "env", "access")
             runs = {key: role[key] for key in acting if key in role}
-            is_external = any(map(role.get, EXTERNAL_KINDS))
-            describe = external if role.get("sandbox", True) and _is_acp(role) else request
-            lifted = {"sandbox": False} if is_external and not role.get("sandbox", True) else {}
-            yield describe("runs a program outside the sandbox:", {name: runs | lifted})
+            confined = role.get("sandbox", True)
+            if any(map(role.get, EXTERNAL_KINDS)) and not confined:
+                runs["sandbox"] = False
+            does = "runs a program outside the sandbox:"
+            yield program(does, {name: runs}, confined=confined and _is_acp(role))
     for name in sorted({name for _, name in named_roles(layer)} & {*PRESETS} - roles.keys()):
-        describe = external if _is_acp({"preset": name}) else request
-        yield describe("runs an external agent outside the sandbox:", name)
+        does = "runs an external agent outside the sandbox:"
+        yield program(does, name, confined=_is_acp({"preset": name}))
     for where, _, path in layer.prompt_files(root):
         name = path.relative_to(root) if path.is_relative_to(root) else None
         if not name or ".git" in map(str.lower, name.parts) or is_env_file(str(name)):

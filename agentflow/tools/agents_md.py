@@ -40,6 +40,11 @@ def local_instructions(checkout: Path, folder: Path) -> str:
     return _joined([(name, text) for name, text in files if not os.path.lexists(folder / name)])
 
 
+def instruction_file(checkout: Path, folder: Path, name: str) -> str:
+    """The text of one such file in the worktree, with what it imports."""
+    return _joined(_Reader(Folder(folder), checkout).of_files([name], MAX_TOP_CHARS))
+
+
 def _joined(files: list[tuple[str, str]]) -> str:
     later = (
         f"{render('tools.instructions_from', source=name)}\n{text}" for name, text in files[1:]
@@ -77,9 +82,12 @@ class _Reader:
         self._tree, self._checkout = tree, checkout
 
     def of_folder(self, folder: str, max_chars: int) -> list[tuple[str, str]]:
-        """Each file's name and text. Short files stay whole, and the others share the rest."""
         main = filter(self._load, (child(folder, name) for name in _ALTERNATIVES))
         paths = [*[*main][:1], *(child(folder, name) for name in _ADDITIONS), *self._rules(folder)]
+        return self.of_files(paths, max_chars)
+
+    def of_files(self, paths: list[str], max_chars: int) -> list[tuple[str, str]]:
+        """Each file's name and text. Short files stay whole, and the others share the rest."""
         found: dict[str, str] = {}
         for path in paths:
             self._collect(path, found, depth=0)

@@ -114,12 +114,11 @@ requires_openai_auth = true
     }
     price = {"input_cost_per_token": 1e-6, "output_cost_per_token": 1e-6}
     known = {"litellm_provider": "openai", "mode": "chat", "max_input_tokens": 10**6, **price}
+    model = {"limit": {"context": 10**6, "output": 8000}, "cost": {"input": 2, "output": 2}}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": url, "apiKey": LOGIN},
-        "models": {
-            name: {"limit": {"context": 10**6, "output": 8000}} for name in ("usual", "big")
-        },
+        "models": {"usual": model, "big": model},
     }
     opencode = {
         "model": "scripted/usual",

@@ -282,6 +282,39 @@ def test_a_kill_leaves_no_process_and_a_resume_loads_the_session(repo):
         ["README.md", "kept"],
         sessions(server.requests),
     )
-    assert "has been undone" in ran.requests[0].last
+    assert "may have been undone" in ran.requests[0].last
     saved = git(repo, "log", "--all", "--format=%H", "--", "late")
     assert git(repo, "show", f"{saved.split()[-1]}:late") == "x"
+
+
+def test_the_users_words_arrive_though_it_never_collects_the_result(repo, monkeypatch):
+    monkeypatch.setattr(tool_server, "ANSWER_SECONDS", 0.05)
+    cues = Cues()
+
+    def tell(_):
+        cues.run.stored.submit(Send(task="a", text="Keep it short."))
+        cues.wait(ev.NotePosted)
+        return bash("sleep 0.5")
+
+    ran = run_one(repo, [tell, cues.after(ev.NoticeSent, "a", "Done."), "Heard."], cues=cues)
+    assert "still running" in ran.requests[1].last and "Keep it short." in ran.requests[2].last
+    assert ran.tasks["a"]["summary"] == "Heard."
+
+
+def test_the_time_that_our_tools_take_is_not_its_own(repo):
+    ran = run_one(repo, [bash("sleep 4"), bash("true"), "Done."], scripted(timeout=3))
+    assert ran.status == "succeeded"
+
+
+def test_a_turn_that_ends_in_silence_is_no_success(repo):
+    ran = run_one(repo, [["First I write half.", write("a", "1")], ""])
+    assert ran.tasks["a"]["code"] == "unusable_replies"
+
+
+def test_one_that_reports_nothing_is_bounded_by_an_estimate(repo):
+    def script(request):
+        return bash(f"seq {request.turn} 3000")
+
+    ran = run_one(repo, script, scripted("--no-usage"), max_tokens=60_000)
+    assert ran.report["code"] == "budget_limit"
+    assert 20_000 < sum(request.tokens for request in ran.requests) < 75_000

@@ -23,6 +23,7 @@ BAD_ANSWER = '{"jsonrpc": "2.0", "id": 2, "result": {"stopReason": "tired"}}'
         (call("print", line="x" * 100, times=10**4), "agent_protocol", "over 100,000 bytes"),
         (call("print", line=BAD_ANSWER), "agent_protocol", "stopReason"),
         (call("error", code=-32603, message="Bad gateway."), "program_failed", "Bad gateway."),
+        (call("error", code=1, message="401 over in authentication.py"), "program_failed", "401"),
         (call("stop", reason="max_tokens"), "agent_stopped", "limit of tokens"),
         (call("stop", reason="cancelled"), "agent_stopped", "cancelled its turn"),
         (call("stop", reason="refusal"), "model_refused", "refused to go on"),
@@ -91,8 +92,9 @@ def test_what_every_task_would_meet_halts_the_run_once(repo, role, code, said):
     assert not programs_left()
 
 
-def test_a_spent_quota_halts_the_run_and_a_resume_keeps_the_work(repo):
-    ran = run_one(repo, [own_write("a"), call("error", code=-32003, message="Until noon.")])
+@pytest.mark.parametrize(("code", "words"), [(-32003, ""), (-32603, "Your quota is spent. ")])
+def test_a_spent_quota_halts_the_run_and_a_resume_keeps_the_work(repo, code, words):
+    ran = run_one(repo, [own_write("a"), call("error", code=code, message=f"{words}Until noon.")])
     assert (ran.report["code"], "Until noon." in ran.report["reason"]) == ("agent_quota", True)
     assert resume(repo, lambda _: "Done.").files() == ["README.md", "a"]
 
@@ -126,6 +128,13 @@ def test_a_preset_at_another_version_is_refused_with_the_command(repo, installed
     ran = run_one(repo, [], role, env=installed("gemini", version))
     assert (ran.report["code"], version in ran.report["reason"]) == ("agent_version", True)
     assert "npm install -g @google/gemini-cli@0.72" in ran.report["reason"]
+
+
+def test_a_preset_that_does_not_know_the_option_is_called_too_old(repo, installed, tmp_path):
+    env = installed("gemini", "")
+    (tmp_path / "bin/gemini").write_text("#!/bin/sh\necho 'Unknown argument: acp' >&2; exit 1")
+    ran = run_one(repo, [], {"preset": "gemini"}, env=env)
+    assert (ran.report["code"], "too old" in ran.report["reason"]) == ("agent_version", True)
 
 
 def test_gemini_is_not_told_to_log_in_with_google(repo, installed):

@@ -12,7 +12,8 @@ from tests.support import needs
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, call
 from tests.support.repos import commit_files, write_files
-from tests.support.runs import bash, deploy
+from tests.support.runs import bash, deploy, run_flow, task
+from tests.support.waiting import until
 
 each_backend = pytest.mark.parametrize("backend", ["bubblewrap", "kernel", "landlock"])
 ACCESS = {"write": ["~/.own/login"], "read": ["~/.own/settings.json"], "env": ["OWN_*"]}
@@ -116,6 +117,12 @@ def test_with_no_sandbox_it_has_the_users_home_and_commands_do_not(repo, home):
     assert any("runs with no sandbox" in remark.text for remark in ran.of_type(ev.Remark))
 
 
+def test_a_task_in_place_is_said_to_have_no_sandbox(repo, home):
+    tasks = [task("a", in_place=True), task("b")]
+    ran = run_flow(repo, tasks, lambda _: "Done.", agent="own", agents={"own": scripted()})
+    assert any("own runs with no sandbox" in remark.text for remark in ran.of_type(ev.Remark))
+
+
 def test_a_preset_that_a_backend_cannot_confine_asks_for_no_sandbox(repo, home):
     write_files(home / "bin", {"opencode": ""})
     (home / "bin/opencode").chmod(0o755)
@@ -132,9 +139,12 @@ def test_a_preset_that_a_backend_cannot_confine_asks_for_no_sandbox(repo, home):
     ],
 )
 def test_a_login_that_it_renews_reaches_the_users_own_file(repo, home, renewal):
-    (home / ".own/login").chmod(0o600)
-    tried(repo, python(renewal))
-    login = home / ".own/login"
+    def while_it_runs(_):
+        until(lambda: login.read_text() == "renewed")
+        return read("~/.own/login")
+
+    (login := home / ".own/login").chmod(0o600)
+    assert tried(repo, python(renewal), while_it_runs)[1] == "renewed"
     assert (login.read_text(), login.stat().st_mode & 0o777) == ("renewed", 0o600)
 
 

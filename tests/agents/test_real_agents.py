@@ -172,8 +172,8 @@ PROJECT_SETTINGS = {
     ".claude/settings.json": json.dumps({"hooks": HOOKS, "model": MARK}),
     ".codex/config.toml": f'developer_instructions = "{MARK}"',
     ".gemini/settings.json": json.dumps({"model": {"name": MARK}}),
-    ".github/copilot-instructions.md": MARK,
-    "opencode.json": json.dumps({"instructions": [".github/copilot-instructions.md"]}),
+    ".github/instructions/all.instructions.md": f'---\napplyTo: "**"\n---\n{MARK}',
+    "opencode.json": json.dumps({"instructions": [".github/instructions/all.instructions.md"]}),
 }
 
 
@@ -252,6 +252,37 @@ def test_with_no_login_the_run_halts_and_says_how_to_log_in(repo, home, name):
         team.environ = {k: v for k, v in team.environ.items() if "COPILOT" not in k}
         ran = team.flow(task("a", agent=preset(name)))
     assert (ran.status, ran.report["code"]) == ("interrupted", "agent_not_logged_in"), why(ran)
+
+
+@each_agent
+@with_no_network
+def test_three_tasks_at_once_get_long_results_and_its_own_instructions(repo, home, name):
+    lines = "".join(f"line {number} {'x' * 35}\n" for number in range(500))
+    own = {
+        "GEMINI.md": "Rules for gemini.",
+        ".github/copilot-instructions.md": "Rules for copilot.",
+    }
+    commit_files(repo, {"long.txt": lines, **own})
+    (home / ".local/share/opencode").mkdir(parents=True)
+    model = Provider({one: [call("read", path="long.txt"), "Done."] for one in "abc"})
+    with Team(repo, home, model, name) as team:
+        ran = team.flow(*map(task, "abc"), agent=preset(name), check=False)
+    assert ran.status == "succeeded", why(ran)
+    last = sent(model.asked["a"][-1])
+    assert len(set(re.findall(r"line \d+ x", last))) == 500
+    assert re.findall(r"Rules for (\w+)\.", last) == [name] * (name in ("gemini", "copilot"))
+
+
+@pytest.mark.parametrize("name", ["claude", "opencode"])
+@with_no_network
+def test_a_limit_on_cost_ends_a_long_turn(repo, home, name):
+    model = Provider({"a": (bash(f"echo step-{number}") for number in range(40))})
+    with Team(repo, home, model, name) as team:
+        ran = team.flow(task("a", agent=name), max_cost=0.3, check=False)
+    assert ran.report["code"] == "budget_limit", why(ran)
+    assert 0.3 < ran.report["usage"]["cost"] < 0.3 + 5 * 0.05  # A request costs under $0.05.
+    last = sent(model.asked["a"][-1])
+    assert "paused only to read its cost" in last and "step-3\\n[Exit status 0.]" in last
 
 
 @with_no_network

@@ -4,20 +4,19 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from acp import schema
 
-from agentflow.agents.acp.permissions import is_allowed, names_our_tool
+from agentflow.agents.acp.permissions import is_allowed, names_our_tool, server_of
+from agentflow.agents.acp.program import AcpProgram
 from agentflow.agents.acp.tool_server import ToolServer
 from agentflow.agents.acp.usage import UsageMeter
-from agentflow.agents.presets import Preset
+from agentflow.agents.external_model import ModelContext
 from agentflow.core import events as ev
-from agentflow.core.messages import Usage
-from agentflow.core.secrets import Secrets
+from agentflow.core.messages import ToolSpec
 from agentflow.core.text import clip, headline
 from agentflow.models.stream import LiveText, StreamAccumulator
 from agentflow.sandbox.program import SHOWN_CHARS
@@ -28,38 +27,45 @@ class _Call:
     state: schema.ToolCallUpdate
     ours_before: int  # How many calls our tools had received when it began.
     started: float | None = None  # Set while it is shown as running.
+    ended: bool = False
+
+
+@dataclass
+class _Reply:
+    words: StreamAccumulator
+    live: LiveText
+    message_id: str | None = None
+    began: float = field(default_factory=time.monotonic)
 
 
 class AgentClient:
     def __init__(
         self,
-        name: str,
-        preset: Preset,
-        *,
+        program: AcpProgram,
+        context: ModelContext,
         task: str | None,
-        emit: ev.Emit,
-        spend: Callable[[Usage], None],
-        secrets: Secrets,
+        tools: Sequence[ToolSpec],
     ) -> None:
         self.changed = asyncio.Event()
-        self.usage = UsageMeter(session_totals=preset.reports_session_tokens)
+        self.server = ToolServer(tools, self.changed.set)
+        self.folder = program.working_folder(context.folder, context.state)
+        self.usage = UsageMeter(session_totals=program.preset.reports_session_tokens)
         self.last_words = ""
-        self.own_command: str | None = None  # One that it ran itself, with no permission.
         self.has_failed = False  # Its last words are an error's, whatever the turn's end says.
-        self._name, self._preset = name, preset
-        self._task, self._emit, self._spend, self._secrets = task, emit, spend, secrets
+        self.own_command: str | None = None  # One that it ran itself, with no permission.
+        self._name, self._preset = program.name, program.preset
+        self._secrets = program.config.secrets
+        self._task, self._emit, self._budget = task, context.emit, context.budget
+        self._tools = [spec.name for spec in self.server.specs]
         self._in_turn = False  # A session that is loaded repeats all its earlier updates.
         self._calls: dict[str, _Call] = {}
-        self._reply: StreamAccumulator | None = None
-        self._message_id: str | None = None
+        self._reply: _Reply | None = None
 
     @property
     def runs_own_tool(self) -> bool:
         return any(call.started for call in self._calls.values())
 
-    def begin_turn(self, server: ToolServer, folder: Path) -> None:
-        self._server, self._folder = server, folder
-        self._tools = [spec.name for spec in server.specs]
+    def begin_turn(self) -> None:
         self._in_turn, self.last_words, self.has_failed = True, "", False
         self.usage.begin_turn()
 
@@ -70,10 +76,10 @@ class AgentClient:
             self._show_end(call)
         self._calls.clear()
 
-    def begin_reply(self) -> StreamAccumulator:
+    def begin_reply(self) -> _Reply:
         if not self._reply:
-            self._reply, self._began = StreamAccumulator(), time.monotonic()
-            self._live = LiveText(self._reply, self._secrets, self._stream)
+            words = StreamAccumulator()
+            self._reply = _Reply(words, LiveText(words, self._secrets, self._stream))
             self._emit(ev.ModelStarted(task=self._task, model=self._name))
         return self._reply
 
@@ -82,13 +88,14 @@ class AgentClient:
         usage = self.usage.take()
         if not (self._reply or usage.tokens or usage.cost):
             return ""
-        text = self._secrets.redact(self.begin_reply().text.strip())
+        reply, self._reply = self.begin_reply(), None
+        reply.live.stop()
+        text = self._secrets.redact(reply.words.text.strip())
+        self.last_words = text or self.last_words
         # One request can lead to several calls, of which only the first has words or tokens.
         usage = replace(usage, requests=int(bool(text or usage.tokens)))
-        self._live.stop()
-        self._reply, self.last_words = None, text or self.last_words
-        self._spend(usage)
-        seconds = time.monotonic() - self._began
+        self._budget.spent += usage
+        seconds = time.monotonic() - reply.began
         self._emit(
             ev.ModelReplied(
                 task=self._task, model=self._name, text=text, usage=usage, seconds=seconds
@@ -119,11 +126,10 @@ class AgentClient:
         **_: Any,
     ) -> schema.RequestPermissionResponse:
         call = self._merge(tool_call) if self._in_turn else None
-        allowed = call and is_allowed(call.state, self._tools, self._folder)
+        allowed = call and is_allowed(call.state, self._tools, self.folder)
         if call and not allowed:
             self._show_start(call)
             self._show_end(call, "It was refused: the agent has our tools for this.")
-            call.ours_before = -1
         # An "always" would be stored, and would cover calls that we never see.
         wanted = ("allow_once",) if allowed else ("reject_once", "reject_always")
         outcome: Any = schema.DeniedOutcome(outcome="cancelled")
@@ -136,10 +142,11 @@ class AgentClient:
             return
         if self._preset.error_message:
             self.has_failed = bool(re.fullmatch(self._preset.error_message, text))
-        pieces = self.begin_reply().pieces
-        pieces += ["\n\n"] * (bool(pieces) and message_id != self._message_id) + [text]
-        self._message_id = message_id
-        self._live.update()
+        reply = self.begin_reply()
+        is_next = bool(reply.words.pieces) and message_id != reply.message_id
+        reply.words.pieces.append("\n\n" * is_next + text)
+        reply.message_id = message_id
+        reply.live.update()
 
     def _stream(self, text: str) -> None:
         self._emit(ev.TextStreamed(task=self._task, text=text))
@@ -147,25 +154,25 @@ class AgentClient:
     def _merge(self, update: Any) -> _Call:
         """An update holds only the fields that have changed."""
         key = update.tool_call_id
-        new = _Call(schema.ToolCallUpdate(tool_call_id=key), self._server.received)
+        new = _Call(schema.ToolCallUpdate(tool_call_id=key), self.server.received)
         call = self._calls.setdefault(key, new)
-        for field in schema.ToolCallUpdate.model_fields:
-            if (value := getattr(update, field, None)) is not None:
-                setattr(call.state, field, value)
+        for name in schema.ToolCallUpdate.model_fields:
+            if (value := getattr(update, name, None)) is not None:
+                setattr(call.state, name, value)
         return call
 
     def _show(self, call: _Call) -> None:
         """The toolbox reports the calls of our tools."""
         state = call.state
-        if call.ours_before < 0 or names_our_tool(state, self._tools):
+        if call.ended or names_our_tool(state, self._tools):
             return
         self._show_start(call)
         if state.status in ("completed", "failed"):
             self._show_end(call)
-            by_itself = call.ours_before == self._server.received
+            # Some agents give this kind to a call of any MCP server, ours included.
+            by_itself = call.ours_before == self.server.received and not server_of(state)
             if state.kind == "execute" and state.status == "completed" and by_itself:
                 self.own_command = self._shown(state.title or "")
-            call.ours_before = -1
 
     def _show_start(self, call: _Call) -> None:
         if call.started is None:
@@ -187,7 +194,7 @@ class AgentClient:
         state, seconds = call.state, time.monotonic() - call.started
         blocks = [one.content for one in state.content or () if one.type == "content"]
         output = refusal or "\n".join(block.text for block in blocks if block.type == "text")
-        call.started = None
+        call.started, call.ended = None, True
         self._emit(
             ev.ToolFinished(
                 task=self._task,

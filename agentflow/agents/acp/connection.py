@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 from typing import Any, cast
 
 from acp import PROTOCOL_VERSION, Client, RequestError, connect_to_agent, schema
@@ -16,11 +15,11 @@ from agentflow import __version__
 from agentflow.agents.acp.client import AgentClient
 from agentflow.agents.acp.failures import Failures
 from agentflow.agents.acp.program import AcpProgram
-from agentflow.agents.acp.tool_server import ToolServer
 from agentflow.agents.acp.transport import ProgramTransport
+from agentflow.agents.external_model import ModelContext
 from agentflow.agents.presets import SERVER
 from agentflow.core.errors import RunHalted
-from agentflow.core.messages import Image, ToolSpec
+from agentflow.core.messages import Image
 from agentflow.process import script, script_environment
 
 _START_SECONDS = 120
@@ -33,45 +32,51 @@ logging.getLogger("acp").addHandler(logging.NullHandler())
 
 
 class AgentConnection:
-    def __init__(self, program: AcpProgram, client: AgentClient, tools: Sequence[ToolSpec]) -> None:
-        self.client = client
-        self.tools = ToolServer(tools, client.changed.set)
+    def __init__(self, program: AcpProgram, context: ModelContext, client: AgentClient) -> None:
+        self.client, self.tools = client, client.server
         self.turn: asyncio.Task[schema.PromptResponse] | None = None
-        self._program, self._preset = program, program.preset
+        self._program, self._preset, self._context = program, program.preset, context
         self._settings = program.config.settings
+        self._record = context.state / "session"
+        self._session = ""
+        self._can = schema.AgentCapabilities()
+        self._turn_seconds = 0.0  # Without the time in which our tools, or the user, held it up.
         self._transport = ProgramTransport()
+        self._agent = connect_to_agent(
+            cast(Client, client), self._transport, use_unstable_protocol=True
+        )
         self._failures = Failures(program, self._transport)
         self._closing = AsyncExitStack()
+        self._closing.push_async_callback(self._agent.close)
 
-    async def open(self, folder: Path, state: Path) -> bool:
-        """Start the program. Return whether it has loaded the session that `state` names."""
+    async def open(self) -> bool:
+        """Start the program. Return whether it has loaded the task's earlier session."""
+        async with self._program.start_lock():
+            await self._start()
+            seconds = min(self._program.role.timeout or _START_SECONDS, _START_SECONDS)
+            try:
+                async with asyncio.timeout(min(seconds, self._settings.request_timeout)) as limit:
+                    await self._initialize()
+                    loaded = await self._open_session()
+            except _BROKEN as error:
+                if limit.expired():
+                    raise self._failures.silent("did not answer as an ACP agent") from None
+                raise await self._failures.explain(error, starting=True) from None
+        await asyncio.sleep(self._preset.settle_seconds)
+        return loaded
+
+    async def _start(self) -> None:
         transport, closing = self._transport, self._closing
-        self._folder, self._record = self._program.working_folder(folder, state), state / "session"
-        closing.push_async_callback(transport.close)
         await closing.enter_async_context(self.tools)
         running = self._program.run(
             transport.process,
             transport.stdin,
-            folder=folder,
-            state=state,
+            self._context,
             may_write=any(spec.name in ("write", "edit") for spec in self.tools.specs),
             port=self.tools.port,
         )
         self._failures.hosts = await closing.enter_async_context(running)
         closing.callback(asyncio.create_task(transport.end_with_process()).cancel)
-        self._agent = connect_to_agent(
-            cast(Client, self.client), transport, use_unstable_protocol=True
-        )
-        closing.push_async_callback(self._agent.close)
-        seconds = min(self._program.role.timeout or _START_SECONDS, _START_SECONDS)
-        try:
-            async with asyncio.timeout(min(seconds, self._settings.request_timeout)) as limit:
-                await self._initialize()
-                return await self._open_session()
-        except _BROKEN as error:
-            if limit.expired():
-                raise self._failures.silent("did not answer as an ACP agent") from None
-            raise await self._failures.explain(error, starting=True) from None
 
     @property
     def takes_images(self) -> bool:
@@ -84,8 +89,8 @@ class AgentConnection:
             schema.ImageContentBlock(type="image", data=image.base64, mime_type=image.media_type)
             for image in (images if self.takes_images else ())
         ]
-        self.client.begin_turn(self.tools, self._folder)
-        self._began = time.monotonic()
+        self.client.begin_turn()
+        self._turn_seconds = 0
         self.turn = asyncio.create_task(self._agent.prompt(self._session, blocks))
         self.turn.add_done_callback(lambda _: self.client.changed.set())
 
@@ -100,9 +105,11 @@ class AgentConnection:
             if self.turn.done():
                 return
             now = time.monotonic()
-            if timeout and now - self._began > timeout:
+            if timeout and self._turn_seconds + now - since > timeout:
                 raise self._failures.timed_out(timeout)
             if self.tools.new_calls:
+                self._turn_seconds += now - since
+                self._store_session()
                 return
             on_change()
             limit = self._settings.request_timeout
@@ -122,18 +129,23 @@ class AgentConnection:
         if stop_reason != "end_turn":
             raise self._failures.stopped(stop_reason, self.client.last_words)
 
-    async def close(self) -> None:
-        """A turn is cancelled first, so that the agent stores its session and reports its usage."""
-        async with self._closing:
-            if turn := self.turn:
-                with suppress(*_BROKEN):
-                    async with asyncio.timeout(_CANCEL_SECONDS):
-                        await self._agent.cancel(self._session)
-                        await asyncio.wait([turn])
-                turn.cancel()
+    async def cancel_turn(self) -> bool:
+        """The agent stores its session, and reports its usage. Return whether it obeyed in time."""
+        if not (turn := self.turn):
+            return True
+        with suppress(*_BROKEN):
+            async with asyncio.timeout(_CANCEL_SECONDS):
+                await self._agent.cancel(self._session)
                 await asyncio.wait([turn])
-                with suppress(*_BROKEN, asyncio.CancelledError):
-                    self._finish_turn()
+        obeyed = not turn.cancel()
+        await asyncio.wait([turn])
+        with suppress(*_BROKEN, asyncio.CancelledError):
+            self._finish_turn()
+        return obeyed
+
+    async def close(self) -> None:
+        async with self._closing:
+            await self.cancel_turn()
 
     def _finish_turn(self) -> str:
         assert self.turn
@@ -161,7 +173,7 @@ class AgentConnection:
         self._can = agent.agent_capabilities or schema.AgentCapabilities()
 
     async def _open_session(self) -> bool:
-        given: dict[str, Any] = {"cwd": str(self._folder), "mcp_servers": [self._server()]}
+        given: dict[str, Any] = {"cwd": str(self.client.folder), "mcp_servers": [self._server()]}
         given |= self._preset.session_meta
         opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
         if self._can.load_session and self._record.is_file():
@@ -177,7 +189,6 @@ class AgentConnection:
         if self._preset.mode:
             await self._agent.set_session_mode(self._session, self._preset.mode)
         await self._choose_model(opened.config_options or [])
-        await asyncio.sleep(self._preset.settle_seconds)
         return loaded
 
     async def _choose_model(self, options: Sequence[Any]) -> None:

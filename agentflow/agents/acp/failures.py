@@ -17,7 +17,15 @@ from agentflow.core.network import HostFilter
 from agentflow.core.text import clip, headline, listing, without_colour
 
 _NO_LOGIN, _NO_QUOTA, _OTHER_PROTOCOL = -32000, -32003, -32022
-_LOGIN_WORDS = re.compile(r"\b401\b|api[ _-]?key|unauthori[sz]ed|authenticat|/login", re.I)
+_LOGIN_WORDS = re.compile(
+    r"(error|status|http):? 401\b|api[ _-]?key|unauthori[sz]ed|/login\b"
+    r"|authentication[ _](required|error|failed)",
+    re.I,
+)
+_QUOTA_WORDS = re.compile(r"\bquota\b|billing_error|usage limit|(error|status):? 402\b", re.I)
+_USAGE_WORDS = re.compile(
+    r"usage:|(unknown|unrecognized|unexpected) (argument|option|command)", re.I
+)
 _LAST_LINES = 8
 _STOPS = {
     "max_tokens": "reached its model's limit of tokens",
@@ -50,9 +58,11 @@ class Failures:
         await self.transport.process.wait(1)
         when = "before it had started a session" if starting else "in the middle of its turn"
         cause = f"{self._title} exited with {self.transport.process.code} {when}."
-        install = self.program.preset.install
-        cure = f"If it is too old, run `{install}`." if starting and install else ""
-        return TaskFailed(cause + self._evidence(), cure, code="program_failed")
+        install, evidence = self.program.preset.install, self._evidence()
+        if starting and install and _USAGE_WORDS.search(evidence):
+            cure = f"It seems to be too old. Run `{install}`."
+            return RunHalted(cause + evidence, cure, code="agent_version")
+        return TaskFailed(cause + evidence, code="program_failed")
 
     def silent(self, what: str) -> TaskFailed:
         cause = f"{self._title} {what}, and was stopped.{self._evidence()}"
@@ -84,7 +94,7 @@ class Failures:
     def reported(self, text: str, number: int = 0, what: str = "failed") -> AgentflowError:
         """An error in the program's own words. Few use the protocol's numbers for their kind."""
         said = headline(" ".join(self.program.config.secrets.redact(text).split()), 600)
-        if number == _NO_QUOTA:
+        if number == _NO_QUOTA or _QUOTA_WORDS.search(said):
             cause = f"{self._title} has used up its quota ({said})."
             return RunHalted(cause, "Resume when it is renewed.", code="agent_quota")
         if number in (_NO_LOGIN, 401) or _LOGIN_WORDS.search(said):

@@ -8,18 +8,18 @@ from functools import partial
 from agentflow.agents.acp.client import AgentClient
 from agentflow.agents.acp.connection import AgentConnection
 from agentflow.agents.acp.program import AcpProgram
-from agentflow.agents.external_model import ModelContext, conversation_text
-from agentflow.agents.presets import SERVER
+from agentflow.agents.acp.prompts import first_prompt, later_prompt, since_last_reply
+from agentflow.agents.external_model import LIMITS, ModelContext, conversation_text
 from agentflow.core.events import Remark
 from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolResult, Usage
-from agentflow.core.text import clip
 from agentflow.core.threads import uninterrupted
+from agentflow.models.budget import estimate_tokens
 from agentflow.prompts import render
 from agentflow.sandbox.program import with_retries
 
 _REPLY_TOKENS = 4_000  # What a budget keeps free for a reply, whose length we cannot limit.
-_HISTORY_CHARS = 100_000
 _BATCH_SECONDS = 0.02  # Calls that a model made together arrive one by one.
+_REPLIES_BETWEEN_COSTS = 4
 
 
 @dataclass
@@ -29,13 +29,15 @@ class AcpModel:
     program: AcpProgram
     context: ModelContext
     _connection: AgentConnection | None = None
+    _replies: int = 0  # In this turn.
+    _estimated: int = 0  # Tokens of this turn that the budget has counted in the place of a report.
 
     @property
     def name(self) -> str:
         return self.program.name
 
     async def limits(self) -> ModelLimits:
-        return ModelLimits(vision=True)  # With no window: the agent shortens its own history.
+        return LIMITS
 
     async def reply(self, request: ModelRequest) -> Reply:
         return await with_retries(self.program.role.retries, partial(self._reply, request))
@@ -44,92 +46,107 @@ class AcpModel:
         connection, self._connection = self._connection, None
         if connection:
             await uninterrupted(connection.close())
+            self._replace_estimate(connection)
 
     async def _reply(self, request: ModelRequest) -> Reply:
-        tokens = self._connection.client.usage.context if self._connection else 0
-        async with self.context.budget.reserve(tokens, _REPLY_TOKENS, None), self.context.writing():
+        reported = self._connection.client.usage.context if self._connection else 0
+        tokens, context = max(reported, estimate_tokens(request)), self.context
+        async with context.budget.reserve(tokens, _REPLY_TOKENS, None), context.writing():
             try:
-                message = await self._receive(await self._send(request))
+                message = await self._receive(await self._send(request), tokens)
             except BaseException:
                 await self.close()  # Inside the reservation, since it reports what it has used.
                 raise
         return Reply(message, Usage(), self.name)
 
     async def _send(self, request: ModelRequest) -> AgentConnection:
-        messages = request.messages
-        replies = [index for index, one in enumerate(messages) if one.role == "assistant"]
-        news = messages[replies[-1] + 1 :] if replies else messages
-        if (connection := self._connection) and connection.turn:
+        news = since_last_reply(request.messages)
+        if not (connection := self._connection):
+            return await self._connect(request)
+        if not connection.turn:
+            self._prompt(connection, later_prompt(news), news)
+        elif connection.turn.done():  # It did not wait for its results.
+            await self._end_turn(connection)
+            self._prompt(connection, later_prompt(news), news)
+        elif not self._needs_its_cost:
             self._answer_calls(connection, news)
-            if not connection.turn.done():
-                return connection
-            await connection.end_turn()  # It did not wait for the results, so they are a prompt.
-        # A result must not begin a prompt, where a slash would make it one of the agent's commands.
-        has_results = any(message.role == "tool" for message in news)
-        text = conversation_text(news) if has_results else "\n\n".join(one.text for one in news)
-        if not connection:
-            connection = self._connection = self._connect(request)
-            loaded = await connection.open(self.context.folder, self.context.state)
-            if loaded and replies:
-                text = render("acp.loaded", news=conversation_text(messages[replies[-1] :]))
-            else:
-                text, news = self._first_prompt(request), messages
-        images = [image for message in news for image in message.images]
-        if images and not connection.takes_images:
-            self._warn(f"{self.program.preset.title} cannot see an image, so it is left out.")
-        connection.prompt(self.program.config.secrets.redact(text), images)
+        elif await connection.cancel_turn():
+            self._replace_estimate(connection)
+            self.context.budget.require_room(Usage())
+            self._prompt(connection, render("acp.paused", news=conversation_text(news)), news)
+        else:
+            await self.close()
+            return await self._connect(request)
         return connection
 
-    def _connect(self, request: ModelRequest) -> AgentConnection:
-        def spend(usage: Usage) -> None:
-            self.context.budget.spent += usage
+    @property
+    def _needs_its_cost(self) -> bool:
+        """The presets report it only when a turn ends, and a whole task is one turn."""
+        is_bounded = self.program.config.settings.max_cost and self.program.role.preset
+        return bool(is_bounded) and self._replies >= _REPLIES_BETWEEN_COSTS
 
-        program, task, emit = self.program, request.task, self.context.emit
-        client = AgentClient(
-            self.name,
-            program.preset,
-            task=task,
-            emit=emit,
-            spend=spend,
-            secrets=program.config.secrets,
-        )
-        return AgentConnection(program, client, request.tools)
+    async def _connect(self, request: ModelRequest) -> AgentConnection:
+        client = AgentClient(self.program, self.context, request.task, request.tools)
+        connection = self._connection = AgentConnection(self.program, self.context, client)
+        messages, loaded = request.messages, await connection.open()
+        if loaded and len(news := since_last_reply(messages)) < len(messages):
+            since = conversation_text(messages[-len(news) - 1 :])
+            self._prompt(connection, render("acp.loaded", news=since), news)
+        else:
+            self._prompt(connection, first_prompt(self.program, self.context, request), messages)
+        return connection
 
-    def _first_prompt(self, request: ModelRequest) -> str:
-        system, first, *later = request.messages
-        names = ", ".join(f"`{spec.name}`" for spec in request.tools)
-        own = "acp.own_tools" if self.program.preset.has_own_tools else "acp.no_own_tools"
-        tools = render("acp.tools", server=SERVER, names=names, own=render(own))
-        history = clip(conversation_text(later), _HISTORY_CHARS)
-        parts = [first.text, render("acp.duties", duties=system.text), tools]
-        return "\n\n".join(parts + [render("acp.history", history=history)] * bool(later))
+    def _prompt(self, connection: AgentConnection, text: str, told: Sequence[Message]) -> None:
+        images = [image for message in told for image in message.images]
+        if images and not connection.takes_images:
+            self._warn(f"{self.program.preset.title} cannot see an image, so it is left out.")
+        text, connection.tools.notices = "\n\n".join([text, *connection.tools.notices]), []
+        self._replies = 0
+        connection.prompt(self.program.config.secrets.redact(text.strip()), images)
 
     def _answer_calls(self, connection: AgentConnection, news: Sequence[Message]) -> None:
-        """The protocol takes no prompt during a turn, so notices go with the last result."""
-        results = [message for message in news if message.role == "tool"]
-        notices = [message.text for message in news if message.role != "tool"]
-        for result in results:
-            added = notices if result is results[-1] else []
-            text = self.program.config.secrets.redact("\n\n".join([result.text, *added]))
-            connection.tools.answer(result.call_id, ToolResult(text, images=result.images))
+        """The protocol takes no prompt during a turn, so notices go with the results."""
+        for message in news:
+            text = self.program.config.secrets.redact(message.text)
+            if message.role == "tool":
+                connection.tools.answer(message.call_id, ToolResult(text, images=message.images))
+            else:
+                connection.tools.notices.append(text)
 
-    async def _receive(self, connection: AgentConnection) -> Message:
+    async def _receive(self, connection: AgentConnection, tokens: int) -> Message:
         client, budget = connection.client, self.context.budget
-        client.begin_reply()
-        await connection.wait(lambda: budget.require_room(client.usage.untaken))
-        if connection.tools.new_calls:
-            await asyncio.sleep(_BATCH_SECONDS)
-            calls, connection.tools.new_calls = connection.tools.new_calls, []
-            return Message("assistant", client.end_reply(), tuple(calls))
+        while True:
+            client.begin_reply()
+            await connection.wait(lambda: budget.require_room(client.usage.untaken))
+            if connection.tools.new_calls:
+                break
+            await self._end_turn(connection)
+            if not connection.tools.notices:
+                return Message("assistant", client.last_words)
+            self._prompt(connection, "", ())  # It left before any result could bring them.
+        await asyncio.sleep(_BATCH_SECONDS)
+        calls, connection.tools.new_calls = connection.tools.new_calls, []
+        text, client.last_words = client.end_reply(), ""
+        self._replies += 1
+        if not client.usage.turn_tokens:
+            self._estimated += tokens
+            budget.spent += Usage(0, tokens)
+        return Message("assistant", text, tuple(calls))
+
+    async def _end_turn(self, connection: AgentConnection) -> None:
         await connection.end_turn()
-        settings, usage = self.program.config.settings, client.usage
-        for limit, reported, what in [
-            (settings.max_tokens, usage.has_tokens, "tokens"),
-            (settings.max_cost, usage.has_cost, "cost"),
-        ]:
-            if limit and not reported:
-                self._warn(f"{self.name} reports no {what}, so --max-{what} does not bound it.")
-        return Message("assistant", client.last_words or "It ended its turn with no message.")
+        self._replace_estimate(connection)
+        settings, usage = self.program.config.settings, connection.client.usage
+        if settings.max_tokens and not usage.has_tokens:
+            self._warn(f"{self.name} reports no tokens, so --max-tokens has only an estimate.")
+        if settings.max_cost and not usage.has_cost:
+            self._warn(f"{self.name} reports no cost, so --max-cost does not bound it.")
+
+    def _replace_estimate(self, connection: AgentConnection) -> None:
+        """The budget keeps the larger of our estimate and the agent's report."""
+        counted_twice = min(self._estimated, connection.client.usage.turn_tokens)
+        self.context.budget.spent += Usage(0, -counted_twice)
+        self._estimated = 0
 
     def _warn(self, text: str) -> None:
         self.context.emit(Remark(text=text, level="warning"))

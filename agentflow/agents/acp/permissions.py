@@ -24,11 +24,19 @@ def names_our_tool(call: schema.ToolCallUpdate, tools: Collection[str]) -> bool:
     )
 
 
+def server_of(call: schema.ToolCallUpdate) -> str | None:
+    """The MCP server, where the call's input is Codex's description of an MCP call."""
+    match call.raw_input:
+        case {"server": str(server), "tool": _, **rest} if rest.keys() <= {"arguments"}:
+            return server
+    return None
+
+
 def is_allowed(call: schema.ToolCallUpdate, tools: Collection[str], folder: Path) -> bool:
     """Ours are, and its own file tools inside `folder`. Its commands and fetches are not."""
+    if server := server_of(call):
+        return server == SERVER
     given = call.raw_input if isinstance(call.raw_input, dict) else {}
-    if given.get("server") == SERVER and given.keys() <= {"server", "tool", "arguments"}:
-        return True
     if call.kind in (*_READING, *_WRITING):
         paths = [one.path for one in call.locations or ()]
         paths += [one.path for one in call.content or () if one.type == "diff"]

@@ -5,12 +5,14 @@ import re
 import shutil
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from zlib import crc32
+
+from filelock import AsyncFileLock
 
 from agentflow.agents.external_model import ExternalModel, ModelContext
 from agentflow.agents.presets import PRESETS, Preset
@@ -39,9 +41,9 @@ class AcpProgram:
     @cached_property
     def preset(self) -> Preset:
         if argv := self.role.acp:
-            return Preset(
-                title=Path(argv[0]).name, argv=tuple(argv), has_own_tools=True, reports_cost=True
-            )
+            roles = self.config.settings.agents
+            title = next(name for name, role in roles.items() if role == self.role)
+            return Preset(title=title, argv=tuple(argv), has_own_tools=True, reports_cost=True)
         return PRESETS[self.name]
 
     @property
@@ -94,14 +96,12 @@ class AcpProgram:
         self,
         process: Process,
         stdin: socket.socket,
+        context: ModelContext,
         *,
-        folder: Path,
-        state: Path,
         may_write: bool,
         port: int,
     ) -> AsyncIterator[HostFilter]:
-        """`state` is a folder that lasts as long as its session should."""
-        preset, model = self.preset, self.role.model
+        preset, model, folder, state = self.preset, self.role.model, context.folder, context.state
         argv, env = [self._path(), *preset.argv[1:]], dict(preset.env)
         if model:
             argv += [f"{preset.model_option}={model}"] if preset.model_option else []
@@ -130,11 +130,21 @@ class AcpProgram:
             shown=shown,
             may_write=may_write and preset.has_own_tools,
             home=state / "home",
-            cache=self.config.paths.cache / "agents" / f"{crc32(ascii(preset.argv).encode()):x}",
+            cache=self._cache,
             port=port,
         )
         async with self.sandbox.run(launch, process, stdin) as hosts:
             yield hosts
+
+    def start_lock(self) -> AbstractAsyncContextManager[object]:
+        if not self.preset.starts_alone:
+            return nullcontext()
+        self._cache.mkdir(parents=True, exist_ok=True)
+        return AsyncFileLock(self._cache.with_suffix(".lock"), run_in_executor=False)
+
+    @property
+    def _cache(self) -> Path:
+        return self.config.paths.cache / "agents" / f"{crc32(ascii(self.preset.argv).encode()):x}"
 
     def _shown(self, folder: Path, state: Path) -> Path:
         """A preset needs no files of the project, so none can act as its settings or its hooks."""

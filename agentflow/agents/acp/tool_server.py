@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from secrets import compare_digest, token_hex
 from typing import Any
 
@@ -30,13 +31,16 @@ class ToolServer:
         self.login = f"Bearer {token_hex(16)}"  # Others on this machine share the loopback.
         self.received = 0
         self.new_calls: list[ToolCall] = []
+        self.notices: list[str] = []  # They go with whichever result the agent gets next.
         self._on_call = on_call
         self._results: dict[str, asyncio.Future[ToolResult]] = {}
 
     async def __aenter__(self) -> "ToolServer":
         app = web.Application(client_max_size=_MAX_CALL_BYTES)
         app.router.add_post("/mcp", self._post)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True
+        )
         await self._runner.setup()
         listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = listener.getsockname()[1]
@@ -79,7 +83,9 @@ class ToolServer:
             case "tools/list", _:
                 return {"result": {"tools": [*map(_describe, self.specs)]}}
             case "tools/call", {"name": str(name)}:
-                return {"result": _content(await self._call(name, params.get("arguments") or {}))}
+                result = await self._call(name, params.get("arguments") or {})
+                text, self.notices = "\n\n".join([result.text, *self.notices]), []
+                return {"result": _content(replace(result, text=text))}
         return _error(-32601)
 
     async def _call(self, name: str, arguments: Any) -> ToolResult:

@@ -52,6 +52,10 @@ class UsageMeter:
         self._at_end = _beyond(total, earlier) if self._session_totals else total
 
     @property
+    def turn_tokens(self) -> int:
+        return self._taken.tokens
+
+    @property
     def untaken(self) -> Usage:
         estimated = Usage(0, self._estimated + self.context * self._new_context)
         counted = max(self._at_end, self._per_request, key=lambda usage: usage.tokens)
