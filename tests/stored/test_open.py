@@ -51,7 +51,7 @@ def test_an_ended_run_is_shown_and_applied(name, tmp_path):
     assert stored.files() == stored.files("HEAD") == stripped(stored.record["files"])
 
 
-@pytest.mark.parametrize("name", [f"format{number}/finished" for number in range(1, 5)])
+@pytest.mark.parametrize("name", [f"format{number}/finished" for number in range(1, 6)])
 def test_an_ended_run_is_corrected_rebased_and_has_a_task_dropped(name, tmp_path):
     stored = restore(name, tmp_path)
 
