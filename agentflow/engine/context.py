@@ -13,6 +13,7 @@ from agentflow.core.errors import InputError
 from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
 from agentflow.core.protocols import Middleware, Model, Tool
+from agentflow.engine.limits import Limits
 from agentflow.engine.questions import Questions
 from agentflow.engine.slots import Slots
 from agentflow.executors.factory import create_executor
@@ -34,6 +35,7 @@ class Extensions:
     middleware: Sequence[Middleware] = ()
     models: type[ModelRegistry] = ModelRegistry
     attended: bool = False  # Somebody watches, and can answer an agent's question.
+    limits: Limits | None = None  # Set for runs that share them.
 
 
 class RunContext:
@@ -48,13 +50,20 @@ class RunContext:
         self._asks = extensions.attended if self.settings.ask is None else self.settings.ask
         self.first_events: list[ev.Event] = []  # They wait here until the work begins.
         self._emit: ev.Emit = self.first_events.append
-        self.slots = Slots(self.settings.count)
+        self.limits = limits = extensions.limits or Limits(self.settings, spent)
+        self.slots = Slots(limits.workers)
         self.setup_settled = asyncio.Event()  # Workers wait while the `setup` conversation lasts.
         self.setup_settled.set()
         self.repo = (
             None if spec.in_place else Repository.open(config.paths, config.environ, config.secrets)
         )
-        self.models = extensions.models(config, self.emit, spent=spent, middleware=self.middleware)
+        self.models = extensions.models(
+            config,
+            self.emit,
+            middleware=self.middleware,
+            budget=limits.budget,
+            limiters=limits.rates,
+        )
         self.supervisor_model = None if spec.tasks else supervisor_model(config, self.models)
         self.executor = create_executor(
             config, spec, self.repo, self.models, self.emit, extensions.tools, self.middleware

@@ -30,10 +30,11 @@ from agentflow.planner.conversation import Planner
 async def execute(context: RunContext) -> None:
     """A cancellation or a bug is recorded as the run's end too, and then raised."""
     end = ev.RunFinished(status="interrupted", reason="It was cancelled.", code="stopped")
-    watchdog = Watchdog(context.journal, context.settings.timeout)
     try:
-        async with in_background(handle_commands(context), watchdog.run()):
-            end = await _run_to_verdict(context)
+        async with in_background(handle_commands(context)), context.limits.runs:
+            watchdog = Watchdog(context.journal, context.settings.timeout, slots=context.slots)
+            async with in_background(watchdog.run()):
+                end = await _run_to_verdict(context)
     except RunHalted as halt:
         end.reason, end.code = str(halt), halt.code
         end.limit = halt.limit if isinstance(halt, LimitReached) else None

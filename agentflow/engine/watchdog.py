@@ -5,6 +5,7 @@ import time
 
 from agentflow.core import events as ev
 from agentflow.core.errors import LimitReached, RunHalted
+from agentflow.engine.slots import Slots
 from agentflow.store.journal import Journal
 from agentflow.store.runs import POLL_SECONDS
 
@@ -13,8 +14,13 @@ IDLE_MINUTES = 10
 
 class Watchdog:
     def __init__(
-        self, journal: Journal, minutes: float | None, idle_minutes: float = IDLE_MINUTES
+        self,
+        journal: Journal,
+        minutes: float | None,
+        idle_minutes: float = IDLE_MINUTES,
+        slots: Slots | None = None,
     ) -> None:
+        self._slots = slots
         self._minutes = minutes
         self._idle_minutes = idle_minutes
         self._started = self._progressed = time.monotonic()
@@ -26,6 +32,8 @@ class Watchdog:
             now, limit = time.monotonic(), self._minutes
             if limit and now - self._started > limit * 60:
                 raise LimitReached("time", f"It reached its time limit of {limit:g} minutes.")
+            if self._slots and self._slots.taken_by_other_runs:
+                self._progressed = now
             idle = not self._waits and now - self._progressed > self._idle_minutes * 60
             if idle and limit is None:
                 cause = f"It made no progress for {self._idle_minutes:g} minutes."

@@ -16,8 +16,6 @@ from agentflow.models.rate_limiter import RateLimiter
 from agentflow.models.retired import RetiredModels
 from agentflow.settings.config import Config
 
-NOTHING_SPENT = Usage()
-
 
 class ModelRegistry:
     def __init__(
@@ -25,15 +23,15 @@ class ModelRegistry:
         config: Config,
         emit: Emit,
         *,
-        spent: Usage = NOTHING_SPENT,
         middleware: Sequence[Middleware] = (),
         budget: RunBudget | None = None,
+        limiters: defaultdict[str, RateLimiter] | None = None,
     ) -> None:
         self.config = config
         self._emit = emit
         self._middleware = middleware
-        self.budget = budget or RunBudget(config.settings, spent)
-        self._limiters: dict[str, RateLimiter] = defaultdict(RateLimiter)
+        self.budget = budget or RunBudget(config.settings, Usage())
+        self._limiters = defaultdict(RateLimiter) if limiters is None else limiters
         self._models: dict[tuple[Provider, tuple[str, ...]], ProviderModel] = {}
         # Clients are slow to import, so they are loaded off the event loop, one at a time.
         self.loader = ThreadPoolExecutor(1, "agentflow-import")
