@@ -19,19 +19,27 @@ from agentflow.core.commands import (
     Retry,
     RunFlow,
     StartCommand,
+    TakeIn,
 )
-from agentflow.core.errors import InputError
+from agentflow.core.errors import AgentflowError, InputError
+from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Tool
 from agentflow.core.report import Report, base_and_branch, build_report
 from agentflow.engine import follow_up, recovery
 from agentflow.engine.apply_check import ApplyCheck
 from agentflow.engine.context import Extensions, RunContext
 from agentflow.engine.dry_run import plan_only
+from agentflow.engine.limits import Limits
 from agentflow.engine.open_result import ResultOpener
+from agentflow.engine.pull_request.feedback import read_feedback
+from agentflow.engine.pull_request.publish import Publisher
+from agentflow.engine.pull_request.remote import RemoteState
 from agentflow.engine.reopen.ended_run import require_no_rewrite
 from agentflow.engine.run import execute
 from agentflow.engine.start import create_run, create_spec
 from agentflow.flows.load import load_flow
+from agentflow.forges.registry import find_hosting
+from agentflow.forges.requests import ForgeRequest, issue_request
 from agentflow.git.apply import apply
 from agentflow.git.apply_plan import run_result
 from agentflow.git.checkout import Checkout
@@ -43,12 +51,14 @@ from agentflow.planner.plan_parser import refuse_secret_checks
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
+from agentflow.store.journal import Journal
 from agentflow.store.runs import RunIsLive, StoredRun
 from agentflow.store.spec import RunSpec
 from agentflow.tools.functions import function_tool
 from agentflow.tracing.traces import traced
 
 AnyPath = Path | str
+_MOST_TAKE_INS = 3
 
 
 class Run:
@@ -69,8 +79,9 @@ class Run:
         extensions: Extensions,
         follows: StoredRun | None = None,
         branch: str | None = None,
+        request: ForgeRequest | None = None,
     ) -> "Run":
-        context = create_run(config, spec, extensions, follows, branch)
+        context = create_run(config, spec, extensions, follows, branch, request)
         return cls(context.journal.run, context)
 
     def wait(self, on_event: ev.Emit | None = None) -> Report:
@@ -139,11 +150,12 @@ class Project:
         self._paths = locate(self.folder, self._environ)
         self.runs = open_runs(self._paths, self._environ)
 
-    def start(self, command: StartCommand) -> Run:
+    def start(self, command: StartCommand, on_event: ev.Emit | None = None) -> Run:
         """Store the run and return it. No work is done until it is waited for."""
         match command:
-            case Deploy(task, team, images, follows, branch):
-                return self.deploy(task, team=team, images=images, follows=follows, branch=branch)
+            case Deploy():
+                fields = {name: value for name, value in vars(command).items() if name != "kind"}
+                return self.deploy(**fields, on_event=on_event)
             case RunFlow(flow, inputs, flow_task, images, branch):
                 return self.run(flow, inputs, task=flow_task, images=images, branch=branch)
             case Resume(run):
@@ -153,27 +165,64 @@ class Project:
 
     def deploy(
         self,
-        task: str,
+        task: str = "",
         *,
         team: AnyPath | None = None,
         images: Sequence[AnyPath] = (),
         follows: str | None = None,
         branch: str | None = None,
+        issue: int | str | None = None,
+        from_pr: bool = False,
+        on_event: ev.Emit | None = None,
     ) -> Run:
-        """Have the supervisor plan the task. `follows` is a run to go on from, "" the newest."""
+        """Have the supervisor plan the task. `follows` is a run to go on from, "" the newest.
+
+        With `issue` or `from_pr` the forge gives the task, and `task` adds to that. `on_event` is
+        told of a wait for the forge.
+        """
+        if from_pr and (follows is None or issue is not None):
+            cause = "A pull request's feedback is for a follow-up, and cannot go with an issue."
+            raise InputError(cause, "Use --continue --from-pr.")
         if follows is None:
             config = self._team_config(team)
-            spec = create_spec(config, self.folder, task, images)
-            return Run.create(config, spec, self._extensions, branch=branch)
+            request = self._request(config, task, issue, on_event)
+            spec = create_spec(config, self.folder, request.goal, images)
+            return Run.create(config, spec, self._extensions, branch=branch, request=request)
         if (earlier := self.runs.find(follows)).live:
             raise RunIsLive(f"Run {earlier.id} is still running.", "Follow it up when it ends.")
         require_no_rewrite(state := earlier.state())
         before, _ = recovery.load_spec(earlier, self._paths)
         kept = follow_up.inherited_settings(before, new_team=team is not None)
         config = self._team_config(team, inherited=kept, options=before.kept_options)
-        spec = create_spec(config, self.folder, task, images)
-        spec = follow_up.following(spec, before, state, self._repository())
-        return Run.create(config, spec, self._extensions, earlier, branch)
+        repo, request = self._repository(config), self._request(config, task, issue, on_event)
+        if from_pr:
+            remote = RemoteState.read(repo, self.runs, earlier, on_event or ev.ignore)
+            request = read_feedback(repo, remote, task)
+        spec = create_spec(config, self.folder, request.goal, images)
+        spec = follow_up.following(spec, before, state, repo)
+        return Run.create(config, spec, self._extensions, earlier, branch, request)
+
+    def deploy_issues(
+        self,
+        issues: Sequence[int | str],
+        task: str = "",
+        *,
+        team: AnyPath | None = None,
+        images: Sequence[AnyPath] = (),
+        on_event: ev.Emit | None = None,
+    ) -> list[Run]:
+        """A run for each. They share workers, rate limits and budget, so await them on one loop."""
+        config, requests = self._team_config(team), {}
+        repo = self._repository(config)
+        hosting = find_hosting(repo, on_event or ev.ignore, repo.current_branch())
+        for issue in map(hosting.issue, map(str, issues)):
+            requests[issue.link.address] = issue_request(issue, task)
+        specs = [create_spec(config, self.folder, one.goal, images) for one in requests.values()]
+        extensions = replace(self._extensions, limits=Limits(config.settings, Usage()))
+        return [
+            Run.create(config, spec, extensions, request=request)
+            for spec, request in zip(specs, requests.values(), strict=True)
+        ]
 
     def run(
         self,
@@ -229,7 +278,7 @@ class Project:
         stored, emit = self.runs.find(run), on_event or ev.ignore
         with stored.lock():
             config = self._run_config(stored, emit)
-            repo = Repository.open(self._paths, self._environ, config.secrets)
+            repo = self._repository(config)
             return asyncio.run(ResultOpener(config, repo, stored, stored.state(), emit).open(task))
 
     def apply(
@@ -252,28 +301,88 @@ class Project:
             checker = ApplyCheck(repo, state, run_config, emit) if check else None
             return apply(checkout, result, checker, tell)
 
+    def pull_request(
+        self, run: str | None = None, *, draft: bool = False, on_event: ev.Emit | None = None
+    ) -> str:
+        """Push the result, open or update its pull request, and return the address.
+
+        Commits that someone else has pushed there are first merged and checked, as in a rebase.
+        """
+        stored, emit = self.runs.find(run), on_event or ev.ignore
+        base_and_branch(stored.recorded_report())  # A run in place may have no repository.
+        for _ in range(_MOST_TAKE_INS):
+            report = stored.report()
+            with stored.lock():
+                repo = self._repository(self._run_config(stored, emit))
+                journal = Journal(stored, repo.secrets)
+                journal.listeners.append(emit)
+                remote = RemoteState.read(repo, self.runs, stored, emit)
+                outcome = Publisher(repo, remote, journal, report).publish(draft=draft)
+            if not isinstance(outcome, TakeIn):
+                return outcome
+            if (report := self.start(outcome).wait(emit))["status"] == "interrupted":
+                cure = f"Go on with `agentflow resume {stored.id} --pr`."
+                raise AgentflowError(report["reason"], cure, code=report["code"])
+        cause = "Someone else keeps pushing to the pull request."
+        raise AgentflowError(cause, "Try again when they are done.", code="push_failed")
+
+    def check_pull_request(self, command: StartCommand, on_event: ev.Emit | None = None) -> None:
+        """Raise InputError now for what would stop a pull request after the command's work."""
+        repo, emit = self._repository(), on_event or ev.ignore
+        if not repo.rev_parse("HEAD"):
+            cause = "A pull request needs a branch to go into, and there is no commit."
+            raise InputError(cause, "Commit and push something first.", code="no_commit")
+        match command:
+            # A rebase is how work gets a new pull request after the first has been merged.
+            case Deploy(follows=None) | RunFlow() | Rebase():
+                find_hosting(repo, emit, repo.current_branch())
+                return
+            case Deploy():
+                stored, named = self.runs.find(command.follows), command.branch
+            case _:
+                stored, named = self.runs.find(command.run), None
+        start = stored.start()
+        tip = repo.tip(start.branch or "") or ""
+        named = named or (start.own_branch and start.branch)
+        RemoteState.read(repo, self.runs, stored, emit).open_pull_request(repo, tip, named)
+
     def plan(
         self,
-        task: str,
+        task: str = "",
         *,
         team: AnyPath | None = None,
         images: Sequence[AnyPath] = (),
+        issue: int | str | None = None,
         on_event: ev.Emit | None = None,
     ) -> Plan:
         """Only plan. No run, branch or worktree is made."""
-        return asyncio.run(self.aplan(task, team=team, images=images, on_event=on_event))
+        planning = self.aplan(task, team=team, images=images, issue=issue, on_event=on_event)
+        return asyncio.run(planning)
 
     async def aplan(
         self,
-        task: str,
+        task: str = "",
         *,
         team: AnyPath | None = None,
         images: Sequence[AnyPath] = (),
+        issue: int | str | None = None,
         on_event: ev.Emit | None = None,
     ) -> Plan:
         config = self._team_config(team)
-        spec = create_spec(config, self.folder, task, images)
-        return await plan_only(config, spec, self._extensions, on_event or ev.ignore)
+        request, emit = self._request(config, task, issue, on_event), on_event or ev.ignore
+        for text in request.warnings:
+            emit(ev.Remark(text=text, level="warning"))
+        spec = create_spec(config, self.folder, request.goal, images)
+        return await plan_only(config, spec, self._extensions, emit)
+
+    def _request(
+        self, config: Config, task: str, issue: int | str | None, on_event: ev.Emit | None
+    ) -> ForgeRequest:
+        if issue is None:
+            return ForgeRequest(task)
+        repo = self._repository(config)
+        hosting = find_hosting(repo, on_event or ev.ignore, repo.current_branch())
+        return issue_request(hosting.issue(str(issue)), task)
 
     def _go_on(self, run: str | None, command: ReopenCommand | None) -> Run:
         stored, extensions = self.runs.find(run), self._extensions
@@ -281,8 +390,8 @@ class Project:
             stored, recovery.resume_run(stored, self._paths, self._config, extensions, command)
         )
 
-    def _repository(self) -> Repository:
-        return Repository.open(self._paths, self._environ)
+    def _repository(self, config: Config | None = None) -> Repository:
+        return Repository.open(self._paths, self._environ, config.secrets if config else None)
 
     def _run_config(self, stored: StoredRun, emit: ev.Emit) -> Config:
         spec, whole = recovery.load_spec(stored, self._paths)

@@ -338,16 +338,18 @@ def run_sync(
     env: Mapping[str, str] | None = None,
     input: str | None = None,
     timeout: float | None = 60,
+    errors_apart: bool = False,
 ) -> CommandResult:
     """Run a program to its end, with no event loop. `env` is its whole environment."""
     started = time.monotonic()
-    code, output = None, BoundedOutput()
-    with tempfile.TemporaryFile() as printed:
+    code, errors = None, BoundedOutput()
+    output = BoundedOutput(MAX_DATA_BYTES if errors_apart else MAX_OUTPUT_BYTES)
+    with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as apart:
         with subprocess.Popen(
             with_parent_lifetime(argv),
             stdin=subprocess.PIPE,
             stdout=printed,
-            stderr=printed,
+            stderr=apart if errors_apart else printed,
             cwd=cwd,
             env=env,
             start_new_session=True,
@@ -358,7 +360,9 @@ def run_sync(
                     code = child.returncode
             finally:
                 child.terminate()
-        printed.seek(0)
-        while data := printed.read(_CHUNK_BYTES):
-            output.add(data)
-    return CommandResult(code, output.text(Secrets()), time.monotonic() - started)
+        for file, kept in ((printed, output), (apart, errors)):
+            file.seek(0)
+            while data := file.read(_CHUNK_BYTES):
+                kept.add(data)
+    seconds = time.monotonic() - started
+    return CommandResult(code, output.text(Secrets()), seconds, errors.text(Secrets()))

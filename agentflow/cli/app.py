@@ -41,6 +41,7 @@ COMMANDS = {
         "drop": ("reopen:drop", "Take a task out of the result."),
         "rebase": ("reopen:rebase", "Move the result onto your current branch."),
         "apply": ("changes:apply", "Merge a run's result into the current branch."),
+        "pr": ("changes:pull_request", "Open the run's pull request, or update it."),
         "clean": ("clean:clean", "Remove the worktrees and branches of past runs."),
     },
     "Set up": {

@@ -1,4 +1,4 @@
-"""`diff`, `open` and `apply`."""
+"""`diff`, `open`, `apply` and `pr`."""
 
 import os
 import sys
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from agentflow.cli.context import confirm_trust, repository, run_and_tasks, runs
 from agentflow.cli.error_handler import UsageError
-from agentflow.cli.event_format import Level, format_event
-from agentflow.cli.options import NoSandbox, RunArgument, argument, flag, sandbox_settings
-from agentflow.cli.output import page, say, text
-from agentflow.cli.results import caveats
+from agentflow.cli.event_format import Level, describe_published, format_event
+from agentflow.cli.options import AsJson, NoSandbox, RunArgument, argument, flag, sandbox_settings
+from agentflow.cli.output import page, print_json, say, text
+from agentflow.cli.streams import reserve_stdout
 from agentflow.core.events import CheckStarted, Emit, Event, PullRequestOpened
-from agentflow.core.report import Report, base_and_branch
+from agentflow.core.report import base_and_branch
 from agentflow.core.text import headline
 from agentflow.git.command import ANY_STATUS
 from agentflow.git.run_diff import APPLICABLE, READABLE, STAT, RunDiff
@@ -125,20 +125,34 @@ def _progress_printer() -> Emit:
     return show
 
 
-def publish_result(run: StoredRun, report: Report) -> str:
-    """Open a pull request, and return its address."""
-    from agentflow.forges.github import open_pull_request
-    from agentflow.store.journal import Journal
+def pull_request(
+    run: RunArgument = None,
+    draft: Annotated[bool, flag("--draft", "Make it a draft, though it is verified.")] = False,
+    as_json: AsJson = False,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """It pushes the run's branch. Follow-ups, retries and rebases all go to the same pull request.
+    Commits that someone else has pushed there are merged and checked first."""
+    from agentflow.api import Project
 
-    kept = [task for task in report["tasks"] if task["status"] != "dropped"]
-    tasks = [f"- **{task['id']}**: {headline(task['summary'], 200)}" for task in kept]
-    parts = [report["answer"], "\n".join(tasks), *caveats(report)]
-    if report["stale"]:
-        parts.insert(0, f"**Not verified.** {report['reason']} What follows was written before.")
-    body = "\n\n".join(parts)
-    _, branch = base_and_branch(report)
-    repo = repository()
-    address = open_pull_request(repo, branch, headline(report["goal"]), body.strip())
-    with run.lock():
-        Journal(run, repo.secrets).emit(PullRequestOpened(address=address))
-    return address
+    if as_json:
+        reserve_stdout()
+    project = Project(Path.cwd(), confirm=confirm_trust, **sandbox_settings(no_sandbox))
+    stored = project.runs.find(run)
+    say(publish_result(project, stored, draft=draft), err=as_json)
+    if as_json:
+        print_json(stored.report())
+
+
+def publish_result(project: "Project", run: StoredRun, *, draft: bool = False) -> str:
+    """Open or update the pull request, and say which."""
+    progress = _progress_printer()
+
+    def show(event: Event) -> None:
+        if not isinstance(event, PullRequestOpened):
+            progress(event)
+
+    project.pull_request(run.id, draft=draft, on_event=show)
+    published = run.state().published
+    assert published
+    return describe_published(published)

@@ -44,14 +44,25 @@ def format_event(event: ev.Event, level: Level) -> list[LogLine]:
     return [line for line in named if line.level <= level]
 
 
-def print_event(event: ev.Event, started: float, level: Level, *, err: bool = False) -> None:
+def print_event(
+    event: ev.Event, started: float, level: Level, *, err: bool = False, label: str = ""
+) -> None:
     for line in format_event(event, level):
-        lead = f"{clock(event.time - started):>5}  "
+        lead = f"{clock(event.time - started):>5}  {label}"
         body = line.body if level == Level.EVERYTHING else ""
         first, *rest = f"{line.text}\n{body}".strip().split("\n")
         say((lead, "dim"), (f"{line.who:<10}  ", "bold"), (first, line.style), err=err)
         for more in rest:
             say((f"{'':<{len(lead) + 12}}{more}", line.style), err=err)
+
+
+def describe_published(event: ev.PullRequestOpened) -> str:
+    draft = {
+        None: "",
+        "asked": " as a draft",
+        "unverified": " as a draft, since it is not verified",
+    }
+    return f"{'Updated' if event.updated else 'Opened'} {event.address}{draft[event.draft]}"
 
 
 def print_remark(event: ev.Event) -> None:
@@ -91,6 +102,8 @@ def _of_run(event: ev.Event) -> Iterator[LogLine]:
 
 def _of_result(event: ev.Event) -> Iterator[LogLine]:
     match event:
+        case ev.RunReopened(pr_head=str(head)):
+            yield LogLine(Level.NOTICE, "run", f"taking in {head[:12]}, which someone else pushed")
         case ev.RunReopened(base=str(base)):
             yield LogLine(Level.NOTICE, "run", f"rebasing onto {base[:12]}")
         case ev.RunReopened():
@@ -100,7 +113,9 @@ def _of_result(event: ev.Event) -> Iterator[LogLine]:
         case ev.CommitReplayed():
             yield LogLine(Level.PROGRESS, event.task or "commit", "merged again", "green")
         case ev.PullRequestOpened():
-            yield LogLine(Level.NOTICE, "run", f"opened {event.address}")
+            yield LogLine(Level.NOTICE, "run", describe_published(event))
+        case ev.FeedbackAnswered():
+            yield LogLine(Level.NOTICE, "run", f"answered {event.address}")
 
 
 def _of_plan(event: ev.Event) -> Iterator[LogLine]:

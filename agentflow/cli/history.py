@@ -45,6 +45,8 @@ def _show_run(report: Report) -> None:
             rows.append((("Otherwise", "dim"), question["assumption"]))
     if report["applied"]:
         rows.append((("Applied", "dim"), "Your current branch holds the result."))
+    if report["issue"]:
+        rows.append((("Issue", "dim"), report["issue"]))
     if report["pr"]:
         rows.append((("Pull request", "dim"), report["pr"]))
     table(rows)

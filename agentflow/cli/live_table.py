@@ -19,6 +19,7 @@ _URGENCY = (
 )
 _OTHER_LINES = 6
 _WIDEST_NAME = 20
+_WIDEST_TITLE = 28
 _WIDEST_TEXT = 200
 _BAR = 16
 
@@ -54,6 +55,20 @@ class LiveTable:
             lines.append(text())
         lines.append(text((f"{spinner} ", "cyan"), self._totals(now)))
         return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+
+    def brief_frame(self, now: float, height: int, label: str) -> Text:
+        """For one run of several: its totals, and the running tasks that fit under them."""
+        state, spinner = self.state, _SPINNER[int(now * FRAMES_A_SECOND) % len(_SPINNER)]
+        title = f"{label}{headline(state.start.goal, _WIDEST_TITLE):<{_WIDEST_TITLE}}  "
+        if state.status != "running":
+            lines = [text(mark(state.status), " ", title, (state.status, colour(state.status)))]
+        elif state.action or state.usage.requests or state.tasks:
+            lines = [text((f"{spinner} ", "cyan"), (title, "bold"), self._totals(now))]
+        else:
+            lines = [text(mark("pending"), " ", title, ("waits", "dim"))]
+        running = [task for task in state.tasks.values() if task.status == "running"]
+        lines += [text("  ", self._row(task, now, _WIDEST_NAME, spinner)) for task in running]
+        return Text("\n", no_wrap=True, overflow="ellipsis").join(lines[: max(height, 1)])
 
     def _row(self, task: TaskState, now: float, width: int, spinner: str) -> Text:
         running, style = task.status == "running", colour(task.status)

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from agentflow.cli.context import run_and_tasks
+from agentflow.cli.error_handler import UsageError
 from agentflow.cli.inputs import read_given
 from agentflow.cli.options import RunArgument, RunOptions, argument, option, with_run_options
 from agentflow.cli.start import start_and_show
@@ -30,10 +31,13 @@ def retry(
 def drop(
     options: RunOptions,
     run: Annotated[str, argument("RUN", "An id, its start or last part.")],
-    task: Annotated[str, argument("TASK", "The task to take out.")],
+    task: Annotated[str | None, argument("TASK", "The task to take out.")] = None,
 ) -> None:
     """The tasks that need it go too. What remains is checked again, and the dropped work stays
     under a ref."""
+    if task is None:
+        cure = f"For example: agentflow drop RUN {run}. `agentflow status` lists the runs."
+        raise UsageError("drop needs both the run and the task.", cure)
     start_and_show(Drop(run, task), options)
 
 

@@ -64,7 +64,9 @@ def has_changes(report: Report) -> bool:
     )
 
 
-def show_next(report: Report, *, applied: bool = False, err: bool = False) -> None:
+def show_next(
+    report: Report, *, applied: bool = False, pushed: bool = False, err: bool = False
+) -> None:
     """The commands that are worth typing now."""
     run, status = report["run"], report["status"]
     is_new = not (applied or report["applied"] or report["stale"] == "gone")
@@ -74,6 +76,7 @@ def show_next(report: Report, *, applied: bool = False, err: bool = False) -> No
     failed = [task for task in report["tasks"] if task["status"] in UNSUCCESSFUL]
     can_retry = status == "failed" and (failed or report["code"] == "setup_failed")
     mendable = [task["id"] for task in failed if task["status"] == "failed" and task["branch"]]
+    on_forge = status in ("succeeded", "failed") and (report["issue"] or report["pr"])
     steps = [
         (waiting and not wants_words, f"approve {run}", "say yes to what it asks"),
         (waiting, f'answer {run} "TEXT"', "answer in words"),
@@ -84,6 +87,7 @@ def show_next(report: Report, *, applied: bool = False, err: bool = False) -> No
         (can_retry, f"retry {run}", "try again; -t gives a hint"),
         (changed, f"diff {run}", "read the change"),
         (changed and status == "succeeded", f"apply {run}", "merge it into your branch"),
+        (changed and on_forge and not pushed, f"pr {run}", "open or update its pull request"),
         (changed and status == "failed", f"apply {run}", "take the part that merged"),
     ]
     show_commands([(f"agentflow {words}", why) for fits, words, why in steps if fits], err=err)

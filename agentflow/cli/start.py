@@ -1,26 +1,25 @@
 """`deploy`, `run` and `resume`."""
 
 import shlex
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentflow.cli.changes import apply_result, publish_result
-from agentflow.cli.context import confirm_trust, repository
+from agentflow.cli.context import confirm_trust
 from agentflow.cli.error_handler import FAILED, UsageError
 from agentflow.cli.event_format import print_remark
 from agentflow.cli.inputs import FlowArgument, FlowOption, flow_file, read_given, read_inputs
+from agentflow.cli.issues import show_issues
 from agentflow.cli.options import RunArgument, RunOptions, argument, flag, option, with_run_options
 from agentflow.cli.output import console, print_json, say
 from agentflow.cli.plans import plan_as_json, show_plan
 from agentflow.cli.results import has_changes, show_commands, show_next, show_results
 from agentflow.cli.serve import serve_dashboard
 from agentflow.cli.streams import can_ask, reserve_stdout
-from agentflow.cli.watch import watching
+from agentflow.cli.watch import stopped_by_signals, watching
 from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand, nothing_to_do
 from agentflow.core.errors import InputError
 from agentflow.core.report import Report
@@ -41,14 +40,23 @@ def deploy(
     follow_up: Annotated[
         bool, flag("--continue", "Go on from the branch, conversation and options of RUN.")
     ] = False,
+    issues: Annotated[
+        list[str] | None,
+        option("NUMBER|URL", "Take the task from an issue; a run each.", "--issue"),
+    ] = None,
+    from_pr: Annotated[
+        bool, flag("--from-pr", "With --continue: take review comments and failed checks.")
+    ] = False,
     team: Annotated[str | None, option("FILE", "A team's file.", "-c", "--config")] = None,
     images: _Images = None,
     branch: _Branch = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only show the plan.")] = False,
     save: Annotated[Path | None, option("FILE", "With --dry-run: write it as a flow file.")] = None,
 ) -> None:
-    """Give the task with -t. Your checkout stays as it is until you apply the result."""
-    if task is None:
+    """Give the task with -t, --issue or --from-pr. Your checkout stays as it is until you apply
+    the result."""
+    issues = issues or []
+    if task is None and not (issues or from_pr):
         raise UsageError("The task goes after -t.", 'For example: agentflow deploy -t "Add search"')
     if run and not follow_up:
         raise UsageError(f"Unexpected argument {run!r}.", 'Quote the whole task: -t "TASK".')
@@ -56,10 +64,23 @@ def deploy(
         raise UsageError("--save writes the plan of a dry run.", "Add --dry-run.")
     if dry_run and follow_up:
         raise UsageError("--dry-run cannot plan a follow-up.", "Use --review-plan with --continue.")
-    follows = (run or "") if follow_up else None
-    command = Deploy(read_given(task), team, tuple(images or ()), follows, branch)
+    if from_pr and (issues or not follow_up):
+        raise UsageError("--from-pr goes with --continue, and not with --issue.")
+    if len(issues) > 1 and (follow_up or dry_run or branch):
+        raise UsageError("--continue, --dry-run and --branch take one issue at most.")
+    if save and issues:
+        raise UsageError("A flow file cannot hold an issue.", "Use --review-plan with --issue.")
+    follows, words = (run or "") if follow_up else None, "" if task is None else read_given(task)
+    issue = issues[0] if issues else None
+    command = Deploy(words, team, tuple(images or ()), follows, branch, issue, from_pr)
     if dry_run:
         _plan_only(command, options, save)
+    elif len(issues) > 1:
+        project = _project(options, command)
+        runs = project.deploy_issues(
+            issues, words, team=team, images=command.images, on_event=print_remark
+        )
+        show_issues(project, runs, options)
     else:
         start_and_show(command, options)
 
@@ -86,33 +107,36 @@ def resume(options: RunOptions, run: RunArgument = None) -> None:
     start_and_show(Resume(run), options)
 
 
-def _project(options: RunOptions) -> "Project":
+def _project(options: RunOptions, command: StartCommand) -> "Project":
     from agentflow.api import Project
 
     if options.json:
         reserve_stdout()
-    if options.pr:
-        from agentflow.forges.github import preflight
-
-        preflight(repository())
     if options.dashboard:
         from agentflow.server.app import given_token
 
         given_token(Path.cwd())  # A refusal must come before the run exists.
     attended = can_ask() or options.dashboard
-    return Project(Path.cwd(), confirm=confirm_trust, attended=attended, **options.settings())
+    project = Project(Path.cwd(), confirm=confirm_trust, attended=attended, **options.settings())
+    if options.pr:
+        project.check_pull_request(command, print_remark)
+    return project
 
 
 def _plan_only(command: Deploy, options: RunOptions, save: Path | None) -> None:
     from agentflow.flows.save import save_flow
 
-    project = _project(options)
+    project = _project(options, command)
     if save and (save.is_dir() or not save.parent.is_dir()):
         cause = f"The plan cannot be saved as {save}."
         raise InputError(cause, "Name a file in a folder that exists.", code="cannot_write")
     with console(err=True).status("Planning"):
         plan = project.plan(
-            command.task, team=command.team, images=command.images, on_event=print_remark
+            command.task,
+            team=command.team,
+            images=command.images,
+            issue=command.issue,
+            on_event=print_remark,
         )
     if options.json:
         print_json(plan_as_json(plan.tasks))
@@ -126,36 +150,48 @@ def _plan_only(command: Deploy, options: RunOptions, save: Path | None) -> None:
 
 def start_and_show(command: StartCommand, options: RunOptions) -> None:
     """Show the run to its end, and then apply or publish its result if that was asked for."""
-    project, err = _project(options), options.json
-    run = project.start(command)  # The work is done below, while `wait_for` waits.
+    project, err = _project(options, command), options.json
+    run = project.start(command, print_remark)  # The work is done below, while `wait_for` waits.
     if not run.has_work:
         say((nothing_to_do(command, run.id), "yellow"), err=True)
     with serve_dashboard(run.id, err=err) if options.dashboard else nullcontext():
+        # As JSON there is one report, which must hold the pull request's address.
+        holds_back = options.json and options.pr
         try:
-            report = wait_for(run, verbose=options.verbose, as_json=options.json)
+            report = wait_for(
+                run, verbose=options.verbose, as_json=options.json, show=not holds_back
+            )
+            # A follow-up's branch also holds the work of the runs before it.
+            has_work = has_changes(report) or run.state.start.follows
+            if report["status"] == "succeeded" and options.pr and (has_work or report["pr"]):
+                say(publish_result(project, run.stored), err=err)
+                report = run.stored.report()  # Others' commits may have changed the verdict.
         except KeyboardInterrupt:
             show_next(run.stored.report(), err=err)
             raise
+        finally:
+            if holds_back:
+                _show_report(run.stored.report(), as_json=True)
         if report["status"] != "succeeded":
             show_next(report, err=err)
             raise typer.Exit(FAILED)
-        if options.pr and has_changes(report):
-            say("Opened ", publish_result(run.stored, report), err=err)
-        # A follow-up's branch also holds the work of the runs before it.
-        if options.apply and (has_changes(report) or run.state.start.follows):
+        if options.apply and has_work:
             say(apply_result(project, run.id), err=err)
-        show_next(report, applied=options.apply, err=err)
+        show_next(report, applied=options.apply, pushed=options.pr, err=err)
 
 
-def wait_for(run: "Run", *, verbose: bool, as_json: bool) -> Report:
-    """Show the run as it works, and then its report, after Ctrl-C too."""
+def wait_for(run: "Run", *, verbose: bool, as_json: bool, show: bool = True) -> Report:
+    """Show the run as it works, and then with `show` its report, after Ctrl-C too."""
+    stored = [run.stored]
     try:
-        with _stopped_by_signals(run), watching(run.stored, verbose=verbose, err=as_json) as show:
-            report = run.wait(show)
+        with stopped_by_signals(stored), watching(stored, verbose=verbose, err=as_json) as [to]:
+            report = run.wait(to)
     except KeyboardInterrupt:
-        _show_report(run.stored.report(), as_json)
+        if show:
+            _show_report(run.stored.report(), as_json)
         raise
-    _show_report(report, as_json)
+    if show:
+        _show_report(report, as_json)
     return report
 
 
@@ -166,16 +202,3 @@ def _show_report(report: Report, as_json: bool) -> None:
     print_json(report)
     if report["reason"]:
         say(f"Run {report['status']}: {report['reason']}", err=True)
-
-
-@contextmanager
-def _stopped_by_signals(run: "Run") -> Iterator[None]:
-    # A signal that is ignored, as under nohup, stays so.
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
-    for number in numbers:
-        signal.signal(number, lambda *_: run.stored.stop_if_live())
-    try:
-        yield
-    finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)

@@ -13,6 +13,8 @@ class Deploy:
     images: tuple[str, ...] = ()
     follows: str | None = None  # The run to go on from. The empty string means the newest.
     branch: str | None = None  # The name of the result's branch.
+    issue: str | None = None  # Its number or address. `task` then adds to it, and may be empty.
+    from_pr: bool = False  # The same with the feedback on the pull request of `follows`.
     kind: Literal["deploy"] = "deploy"
 
 
@@ -65,6 +67,17 @@ class Rebase:
 
 
 @dataclass(frozen=True)
+class TakeIn:
+    """Join the result with what someone else has pushed to its pull request."""
+
+    run: str | None
+    theirs: str  # The pull request's last commit.
+    known: str  # The last commit of it that the result includes, in this form or another.
+    target: str  # The tip of the branch that it goes into.
+    kind: Literal["take_in"] = "take_in"
+
+
+@dataclass(frozen=True)
 class Stop:
     """Save the run's work, and interrupt it."""
 
@@ -96,7 +109,7 @@ class Answer:
     kind: Literal["approve"] = "approve"  # Stored runs have it under this name.
 
 
-ReopenCommand = Retry | Drop | Rebase  # `engine/reopen/` makes one event of each.
+ReopenCommand = Retry | Drop | Rebase | TakeIn  # `engine/reopen/` makes one event of each.
 StartCommand = Deploy | RunFlow | Resume | ReopenCommand  # `Project.start` takes these.
 ControlCommand = Stop | Send | Answer  # Sent by `StoredRun.submit` to `engine/control.py`.
 

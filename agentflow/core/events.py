@@ -8,6 +8,7 @@ from agentflow.core.errors import Limit
 from agentflow.core.messages import Usage
 from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import Task, TaskStatus
+from agentflow.core.pull_requests import DraftReason, Feedback, IssueLink
 from agentflow.core.reopening import Reopening, Rewrite
 
 RunStatus = Literal["running", "succeeded", "failed", "interrupted"]
@@ -58,6 +59,11 @@ class RunStarted(Event):
     workers: int
     follows: str | None = None
     own_branch: str | None = None  # The name that `branch` would have, if the user has named it.
+    started_on: str | None = None  # The user's branch.
+    issue: IssueLink | None = None
+    feedback: list[Feedback] = field(default_factory=list)
+    pull_request: str | None = None  # That of the run that it follows.
+    pr_head: str | None = None  # Set if `base` is where someone else has moved that pull request.
 
     def task_branch(self, attempt: str) -> str:
         return f"{self.own_branch or self.branch}-{attempt}"
@@ -80,6 +86,7 @@ class RunReopened(Event):
     rewrite: Rewrite | None = None
     base: str | None = None  # The new one, for a rebase.
     skips_review: bool = False  # The tasks' summaries take the place of the supervisor's answer.
+    pr_head: str | None = None  # The pull request's last commit, if the rewrite takes that in.
 
 
 @dataclass(kw_only=True)
@@ -111,7 +118,19 @@ class CommitsReplaced(Event):
 
 @dataclass(kw_only=True)
 class PullRequestOpened(Event):
+    """The pull request is at `commit`. Before format 6 that was the run's tip, and is not given."""
+
     address: str
+    updated: bool = False  # It was there already.
+    commit: str | None = None
+    title: str = ""  # Our own, whatever people have made of it.
+    draft: DraftReason | None = None
+
+
+@dataclass(kw_only=True)
+class FeedbackAnswered(Event):
+    address: str
+    keys: tuple[str, ...]
 
 
 @dataclass(kw_only=True)

@@ -72,6 +72,7 @@ class Report(TypedDict):
     verified: bool | None
     stale: Stale | None
     applied: bool
+    issue: str | None
     pr: str | None
     base: str | None
     branch: str | None
@@ -105,6 +106,7 @@ def build_report(state: RunState) -> Report:
         verified=end.verified,
         stale=None,
         applied=False,
+        issue=start.issue.address if start.issue else None,
         pr=state.pull_request,
         base=start.base,
         branch=start.branch,

@@ -1,5 +1,6 @@
 """The one reducer: a run's state, as its events describe it."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,10 +8,12 @@ from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import SETTLED, SUCCEEDED, Task, TaskStatus
+from agentflow.core.pull_requests import Feedback, Head
 from agentflow.core.reopening import Reopening, Rewrite
 from agentflow.core.text import headline
 
 THINKING = "thinking"  # The action of a task that waits for its model.
+_AFTER_A_PAUSE = (ev.RunResumed, ev.RunReopened, ev.PullRequestOpened, ev.FeedbackAnswered)
 
 
 @dataclass
@@ -121,13 +124,19 @@ class RunState:
     additions_read: int = 0  # As of the supervisor's last decision.
     reopened: int = 0  # The `seq` of the last `retry`, `drop` or `rebase`.
     rewrite: Rewrite | None = None
-    pull_request: str | None = None
+    published: ev.PullRequestOpened | None = None
+    heads: list[Head] = field(default_factory=list)
+    answered: set[str] = field(default_factory=set)  # The keys of feedback.
     updated: float = 0.0
     downtime: float = 0.0  # The seconds between each interruption and its resume.
 
     @property
     def plan(self) -> dict[str, Task]:
         return {name: state.task for name, state in self.tasks.items()}
+
+    @property
+    def pull_request(self) -> str | None:
+        return self.published.address if self.published else self.start.pull_request
 
     @property
     def found_setup(self) -> str:
@@ -170,6 +179,11 @@ class RunState:
         """A damaged journal may have lost some. Those belonged to a plan that has ended."""
         return [self.tasks[name] for name in task.needs if name in self.tasks]
 
+    def tasks_for(self, item: Feedback) -> list[str]:
+        """Those whose id or goal has its label."""
+        label = re.compile(rf"\b{item.label}\b", re.I)
+        return [name for name, task in self.plan.items() if label.search(f"{name} {task.goal}")]
+
     def whole_of(self, task: Task) -> TaskState | None:
         """The task whose `for_each` or fan-out made this one. `<new_tasks>` add to the depth."""
         parent = self.tasks.get(task.parent or "")
@@ -193,13 +207,14 @@ class RunState:
         return max(time - self.start.time - self.downtime, 0)
 
     def apply(self, event: ev.Event) -> None:
-        if isinstance(event, ev.RunResumed | ev.RunReopened | ev.PullRequestOpened):
+        if isinstance(event, _AFTER_A_PAUSE):
             self.downtime += event.time - (self.updated or self.start.time)
         self.updated = event.time
         self._apply_to_run(event)
         self._apply_to_questions(event)
         self._apply_to_rewrite(event)
         self._apply_to_findings(event)
+        self._apply_to_pull_request(event)
         if task := self.tasks.get(event.task or ""):
             task.apply(event, self.seconds)
         if (action := _action(event)) is not None:
@@ -238,8 +253,19 @@ class RunState:
                 self._add_tasks(event)
             case ev.ModelReplied():
                 self.usage += event.usage
+
+    def _apply_to_pull_request(self, event: ev.Event) -> None:
+        match event:
+            case ev.RunFinished(tip=str(tip)) if tip != self.start.base:
+                self.heads.append(Head(tip, event.time, on_forge=False))
+            case ev.RunReopened(pr_head=str(commit)):
+                self.heads.append(Head(commit, event.time, on_forge=True))
             case ev.PullRequestOpened():
-                self.pull_request = event.address
+                self.published = event
+                if pushed := event.commit or (self.end and self.end.tip):
+                    self.heads.append(Head(pushed, event.time, on_forge=True))
+            case ev.FeedbackAnswered():
+                self.answered.update(event.keys)
 
     def _apply_to_questions(self, event: ev.Event) -> None:
         match event:

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from agentflow.agents.registry import roles_in_use
@@ -12,6 +13,7 @@ from agentflow.core.messages import Image, Usage
 from agentflow.core.plan import MAX_GOAL_CHARS
 from agentflow.core.text import listing
 from agentflow.engine.context import Extensions, RunContext
+from agentflow.forges.requests import ForgeRequest
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.settings.config import Config
@@ -42,11 +44,14 @@ def create_run(
     extensions: Extensions,
     follows: StoredRun | None = None,
     branch: str | None = None,
+    request: ForgeRequest | None = None,
 ) -> RunContext:
+    request = request or ForgeRequest()
     context = RunContext(config, spec, extensions, Usage())
     repo, base = context.repo, None
     if repo:
         base = _tip_of(follows, repo) if follows else base_commit(repo, config, context.emit)
+        base = request.pr_head or base
         branch = _named_branch(repo, base, branch, follows)
     elif branch is not None:
         raise InputError("A flow that runs in place has no branch to name.", code="bad_branch")
@@ -55,6 +60,7 @@ def create_run(
         lock.enter_context(stored.lock())
         spec.save(stored, config.secrets)
         own_branch = repo.branch_name(stored.id) if repo else None
+        issue = request.issue
         start = ev.RunStarted(
             format=FORMAT,
             run=stored.id,
@@ -66,12 +72,17 @@ def create_run(
             workers=config.settings.count,
             follows=follows.id if follows else None,
             own_branch=own_branch if branch else None,
+            started_on=repo.current_branch() if repo else None,
+            issue=issue and replace(issue, title=config.secrets.redact(issue.title)),
+            feedback=request.feedback,
+            pull_request=follows.recorded_report()["pr"] if follows else None,
+            pr_head=request.pr_head,
         )
         Journal.begin(stored, start)
         context.attach(stored, lock)
         if kept := [name for name, source in config.sources.items() if source == "stored"]:
             context.emit(ev.Remark(text=f"Kept from the earlier run: {listing(kept, 30)}."))
-        for text in config.warnings:
+        for text in (*config.warnings, *request.warnings):
             context.warn(text)
     return context
 
@@ -103,6 +114,9 @@ def _named_branch(
             cause = f"You have the branch {earlier.branch} checked out, so no run can move it."
             cure = "Switch to another, or name a new one with --branch."
             raise InputError(cause, cure, code="branch_checked_out")
+        if (tip := repo.require_tip(earlier.branch)) != base:  # Its pull request has moved on.
+            repo.save_commit(earlier.run, tip)
+            repo.update_branch(earlier.branch, base, repo.ensure_branch(earlier.branch, tip))
         return earlier.branch
     if name is not None:
         repo.create_named_branch(name, base)

@@ -1,1 +1,1 @@
-"""The services that host pull requests."""
+"""The services that host issues and pull requests."""

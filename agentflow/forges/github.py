@@ -1,84 +1,224 @@
-"""Pushing a run's branch, and opening a pull request for it with `gh`."""
+"""GitHub and GitHub Enterprise, through `gh`."""
 
 import re
-import shutil
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote, urlencode
 
-from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.outcomes import CommandResult
-from agentflow.core.text import clip, headline
-from agentflow.git.command import ANY_STATUS, without_repository
-from agentflow.git.repository import Repository
-from agentflow.process import run_sync
+from agentflow.core.pull_requests import IssueLink
+from agentflow.forges.base import Comment, FailedCheck, Issue, Lines, PullRequest, Thread
+from agentflow.forges.client import ApiClient, Program
 
-_GH_SECONDS = 120
-_MAX_TITLE = 250  # GitHub refuses a title past 256 characters, and a body past 65,536.
-_MAX_BODY = 60_000
-_PULL_REQUEST = re.compile(r"https?://\S+/pull/\d+")
+GH = Program(
+    name="gh",
+    public_hosts=r"github\.com|.+\.ghe\.com",
+    host_variables=("GH_HOST",),
+    print_token=("auth", "token", "--hostname"),
+    missing_code="gh_missing",
+    login_code="gh_not_logged_in",
+)
+
+# Only GraphQL says whether a thread is resolved, and only it can change a draft.
+_PAGE = "pageInfo { hasNextPage endCursor }"
+_WRITTEN = "fullDatabaseId url body state isMinimized author { login }"
+_COMMENTS = f"""{_PAGE} nodes {{
+  {_WRITTEN} diffHunk pullRequestReview {{ authorCanPushToRepository }} }}"""
+_THREADS = f"""query Threads($id: ID!, $after: String) {{ node(id: $id) {{ ... on PullRequest {{
+  page: reviewThreads(first: 50, after: $after) {{ {_PAGE} nodes {{
+    id isResolved path originalStartLine originalLine comments(first: 50) {{ {_COMMENTS} }}
+  }} }} }} }} }}"""
+_MORE_COMMENTS = f"""query Comments($id: ID!, $after: String) {{ node(id: $id) {{
+  ... on PullRequestReviewThread {{
+    page: comments(first: 100, after: $after) {{ {_COMMENTS} }} }} }} }}"""
+_REVIEWS = f"""query Reviews($id: ID!, $after: String) {{ node(id: $id) {{ ... on PullRequest {{
+  page: reviews(first: 100, after: $after) {{
+    {_PAGE} nodes {{ {_WRITTEN} authorCanPushToRepository }} }} }} }} }}"""
+_TO_DRAFT = """mutation ToDraft($id: ID!) {
+  convertPullRequestToDraft(input: {pullRequestId: $id}) { clientMutationId } }"""
+_TO_READY = """mutation ToReady($id: ID!) {
+  markPullRequestReadyForReview(input: {pullRequestId: $id}) { clientMutationId } }"""
+_TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.M)
+_DELETED_USER = "ghost"
 
 
-def preflight(repo: Repository) -> None:
-    """Find out before the run what would stop a pull request after it."""
-    if not repo.rev_parse("HEAD"):
-        cause = "A pull request needs a branch to go into, and there is no commit."
-        raise InputError(cause, "Commit and push something first.", code="no_commit")
-    _remote(repo)
-    login = _gh(repo, "auth", "status")
-    # This fails if any account's login has expired, even when another one works.
-    if not login.ok and "Logged in to" not in login.output:
-        cause = f"gh is not logged in: {headline(login.output)}"
-        raise InputError(cause, "Run `gh auth login`.", code="gh_not_logged_in")
+class GitHub:
+    templates: tuple[str, ...] = (
+        *(rf"{folder}pull_request_template(\.md|\.txt)?" for folder in (r"\.github/", "", "docs/")),
+        r"(\.github/|docs/)?pull_request_template/[^/]+\.md",
+    )
 
+    def __init__(self, api: ApiClient, project: str, fork: str) -> None:
+        """Branches are pushed to `fork`, which may be `project` itself."""
+        self._api = api
+        found = {name: api.repository(f"repos/{quote(name)}", name) for name in {project, fork}}
+        self.project: str = found[project]["full_name"]
+        self.default_branch: str = found[project]["default_branch"]
+        self._fork: str = found[fork]["full_name"]
+        self._path = f"repos/{quote(self.project)}"
+        self._node_ids: dict[int, str] = {}
+        self._writers: dict[tuple[str, str], bool] = {}
 
-def open_pull_request(repo: Repository, branch: str, title: str, body: str) -> str:
-    """Return its address. If the branch already has one, that one gets the new commits."""
-    remote = _remote(repo)
-    tip = repo.require_tip(branch)
-    # The user's hooks run, since the pre-push hook is what uploads LFS files.
-    push = ("push", "--no-follow-tags", "--", remote, f"{tip}:refs/heads/{branch}")
-    pushed = repo.git.run(*push, accept=ANY_STATUS, as_user=True)
-    if not pushed.ok:
-        reason = clip(repo.secrets.redact(pushed.errors), 2000)
-        raise AgentflowError(
-            f"{branch} could not be pushed to {remote}: {reason}", code="push_failed"
+    def issue(self, project: str, number: int) -> Issue | None:
+        found = self._api.get(f"repos/{quote(project)}/issues/{number}", none_for=(404, 410))
+        if not found or "pull_request" in found:
+            return None
+        # An issue that was transferred has another repository and number.
+        project, number = "/".join(found["repository_url"].split("/")[-2:]), found["number"]
+        link = IssueLink(
+            address=found["html_url"],
+            project=project,
+            number=number,
+            title=found["title"],
+            author=_login(found["user"]),
         )
-    title = headline(repo.secrets.redact(title), _MAX_TITLE)
-    arguments = ["pr", "create", "--head", branch, "--title", title, "--body-file", "-"]
-    current = repo.current_branch()
-    if current != branch and repo.rev_parse(f"refs/remotes/{remote}/{current}"):
-        arguments += ["--base", current]
-    created = _gh(repo, *arguments, text=clip(repo.secrets.redact(body), _MAX_BODY))
-    addresses: list[str] = _PULL_REQUEST.findall(created.output)
-    if addresses and (created.ok or "already exists" in created.output):
-        return addresses[-1]
-    reason = clip(repo.secrets.redact(created.output.strip()), 2000)
-    cause = f"{branch} was pushed to {remote}, but gh opened no pull request: {reason}"
-    raise AgentflowError(cause, f"Try `gh pr create --head {branch}`.", code="pull_request_failed")
+        text, comments = found.get("body") or "", list(self._comments(project, number))
+        return Issue(link=link, text=text, is_open=found["state"] == "open", comments=comments)
+
+    def pull_request(self, number: int) -> PullRequest:
+        return self._pull(self._api.get(f"{self._path}/pulls/{number}"))
+
+    def find_pull_request(self, branch: str) -> PullRequest | None:
+        query = urlencode({"state": "open", "head": self._head(branch)})
+        return next(map(self._pull, self._api.get(f"{self._path}/pulls?{query}")), None)
+
+    def create(self, branch: str, base: str, title: str, text: str, draft: bool) -> PullRequest:
+        body = {"title": title, "body": text, "base": base, "draft": draft, "head": branch}
+        if self._fork != self.project:
+            body |= {"head": self._head(branch), "head_repo": self._fork}
+        return self._pull(self._api.send("POST", f"{self._path}/pulls", body))
+
+    def update(self, pull: PullRequest, title: str, text: str, draft: bool) -> None:
+        self._api.send("PATCH", f"{self._path}/pulls/{pull.number}", {"title": title, "body": text})
+        if draft != pull.draft:
+            self._graphql(_TO_DRAFT if draft else _TO_READY, id=self._node_ids[pull.number])
+
+    def open_threads(self, pull: PullRequest) -> Iterator[Thread]:
+        node = self._node_ids[pull.number]
+        for thread in self._nodes(_THREADS, node):
+            if thread["isResolved"]:
+                continue
+            written = list(self._nodes(_MORE_COMMENTS, thread["id"], thread["comments"]))
+            first, last = thread["originalStartLine"], thread["originalLine"]
+            hunk = written[0]["diffHunk"]
+            yield Thread(
+                id=written[0]["fullDatabaseId"],
+                comments=[
+                    self._reviewed(one, one["pullRequestReview"])
+                    for one in written
+                    if one["state"] != "PENDING" and not one["isMinimized"]
+                ],
+                lines=Lines(path=thread["path"], first=first or last, last=last, hunk=hunk),
+            )
+        for review in self._nodes(_REVIEWS, node):
+            if review["state"] in ("CHANGES_REQUESTED", "COMMENTED") and not review["isMinimized"]:
+                yield Thread(id=None, comments=[self._reviewed(review, review)])
+        for comment in self._comments(self.project, pull.number):
+            yield Thread(id=None, comments=[comment])
+
+    def failed_checks(self, pull: PullRequest) -> Iterator[FailedCheck]:
+        commit = f"{self._path}/commits/{pull.head}"
+        for run in self._api.items(f"{commit}/check-runs", "check_runs"):
+            if run["conclusion"] in ("failure", "timed_out"):
+                address, log = run["html_url"] or pull.address, self._log(run)
+                yield FailedCheck(id=str(run["id"]), name=run["name"], address=address, log=log)
+        for status in self._api.items(f"{commit}/status", "statuses"):
+            if status["state"] in ("failure", "error"):
+                yield FailedCheck(
+                    id=f"status-{status['id']}",
+                    name=status["context"],
+                    address=status["target_url"] or pull.address,
+                    log=status["description"] or "",
+                )
+
+    def reply(self, pull: PullRequest, thread: str | None, text: str) -> None:
+        place = f"pulls/{pull.number}/comments/{thread}/replies"
+        place = place if thread else f"issues/{pull.number}/comments"
+        self._api.send("POST", f"{self._path}/{place}", {"body": text})
+
+    def _head(self, branch: str) -> str:
+        return f"{self._fork.partition('/')[0]}:{branch}"
+
+    def _pull(self, found: Any) -> PullRequest:
+        self._node_ids[found["number"]] = found["node_id"]
+        return PullRequest(
+            number=found["number"],
+            address=found["html_url"],
+            state="merged" if found["merged_at"] else found["state"],
+            author=_login(found["user"]),
+            title=found["title"],
+            text=found["body"] or "",
+            draft=found.get("draft", False),
+            branch=found["head"]["ref"],
+            base=found["base"]["ref"],
+            head=found["head"]["sha"],
+            merged_as=found["merge_commit_sha"] if found["merged_at"] else None,
+        )
+
+    def _comments(self, project: str, number: int) -> Iterator[Comment]:
+        for one in self._api.items(f"repos/{quote(project)}/issues/{number}/comments"):
+            author = _login(one["user"])
+            yield Comment(
+                id=f"comment-{one['id']}",
+                author=author,
+                text=one.get("body") or "",
+                address=one["html_url"],
+                by_writer=one["author_association"] == "OWNER" or self._can_write(project, author),
+            )
+
+    def _can_write(self, project: str, login: str) -> bool:
+        """A member or a collaborator may only be able to read. GitHub tells only writers which."""
+        if (project, login) not in self._writers:
+            path = f"repos/{quote(project)}/collaborators/{quote(login)}/permission"
+            found = self._api.get(path, none_for=(403, 404)) or {}
+            self._writers[project, login] = found.get("permission") in ("admin", "write")
+        return self._writers[project, login]
+
+    def _reviewed(self, written: Any, review: Any) -> Comment:
+        return Comment(
+            id=f"review-{written['fullDatabaseId']}",
+            author=_login(written["author"]),
+            text=written["body"],
+            address=written["url"],
+            by_writer=bool(review and review["authorCanPushToRepository"]),
+        )
+
+    def _log(self, run: Any) -> str:
+        is_job = (run["app"] or {}).get("slug") == "github-actions"
+        if is_job and (log := self._api.log(f"{self._path}/actions/jobs/{run['id']}/logs")):
+            return _failed_step(_TIMESTAMP.sub("", log))
+        lines = [run["output"][part] for part in ("title", "summary", "text")]
+        if run["output"]["annotations_count"]:
+            notes = self._api.items(f"{self._path}/check-runs/{run['id']}/annotations")
+            lines += [f"{note['path']}:{note['start_line']}: {note['message']}" for note in notes]
+        return "\n".join(filter(None, lines))
+
+    def _nodes(self, query: str, node: str, page: Any = None) -> Iterator[Any]:
+        """Those of every page. `page` is the first, if another query has given it."""
+        after = None
+        for _ in self._api.page_numbers():
+            page = page or self._graphql(query, id=node, after=after)["node"]["page"]
+            yield from filter(None, page["nodes"])
+            if not page["pageInfo"]["hasNextPage"]:
+                return
+            page, after = None, page["pageInfo"]["endCursor"]
+
+    def _graphql(self, query: str, **variables: object) -> Any:
+        answer = self._api.send("POST", "graphql", {"query": query, "variables": variables})
+        if errors := answer.get("errors"):
+            raise self._api.failure(" ".join(error["message"] for error in errors))
+        return answer["data"]
 
 
-def _remote(repo: Repository) -> str:
-    """Where `git push` would go from the current branch."""
-    remotes = repo.git.run("remote").line.split()
-    section = f"branch.{repo.current_branch()}"
-    keys = (f"{section}.pushRemote", "remote.pushDefault", f"{section}.remote")
-    chosen = [repo.git.run("config", "--get", key, accept=(0, 1)).line for key in keys]
-    for remote in (*chosen, "origin"):
-        if remote in remotes:
-            return remote
-    if len(remotes) == 1:
-        return remotes[0]
-    if remotes:
-        cause = "The repository has several remotes, and none is origin."
-        cure = "Choose one with `git config remote.pushDefault NAME`."
-        raise InputError(cause, cure, code="no_remote")
-    cure = "Add one with `git remote add origin URL`."
-    raise InputError("The repository has no remote to push to.", cure, code="no_remote")
+def _login(user: Any) -> str:
+    return str(user["login"]) if user else _DELETED_USER
 
 
-def _gh(repo: Repository, *arguments: str, text: str | None = None) -> CommandResult:
-    program = shutil.which("gh", path=repo.environ.get("PATH"))
-    if not program:
-        cause = "A pull request needs the GitHub CLI, gh, which is not on PATH."
-        raise InputError(cause, "Install it, then run `gh auth login`.", code="gh_missing")
-    env = {**without_repository(repo.environ), "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1"}
-    command = [program, *arguments]
-    return run_sync(command, cwd=repo.paths.root, env=env, input=text, timeout=_GH_SECONDS)
+def _failed_step(log: str) -> str:
+    """The first step with an error, up to its last one. What follows that is the clean-up."""
+    steps = re.split(r"^(?=##\[group\]Run )", log, flags=re.M)
+    failed = next((step for step in steps if "##[error]" in step), None)
+    if not failed:
+        return log
+    before, _, after = failed.rpartition("##[error]")
+    text = before + "##[error]" + after.partition("\n")[0]
+    return re.sub(r"##\[(end)?group\]", "", text)

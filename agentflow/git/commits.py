@@ -57,6 +57,11 @@ def merged_tasks(repo: Repository, branch: str, base: str, run: str) -> dict[str
     return {task: commit.id for commit in commits if (task := commit.task_of(run))}
 
 
+def is_edited_merge(repo: Repository, commit: Commit) -> bool:
+    is_merge = len(commit.parents) > 1
+    return is_merge and merge_trees(repo.git, *commit.parents[:2]).tree != commit.tree
+
+
 def latest_subjects(repo: Repository, commit: str) -> tuple[str, ...]:
     listing = ("rev-list", f"-{_EXAMPLES}", "--no-merges", "--no-commit-header", "--format=%s")
     subjects = repo.git.run(*listing, commit, "--").data.decode(errors="replace").splitlines()

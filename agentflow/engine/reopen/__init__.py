@@ -1,14 +1,15 @@
-"""Turns `retry`, `drop` and `rebase` into the one event that reopens a run.
+"""Turns `retry`, `drop`, `rebase` and `TakeIn` into the one event that reopens a run.
 
 Bad input is refused here, before anything has changed.
 """
 
-from agentflow.core.commands import Drop, Rebase, ReopenCommand, Retry
+from agentflow.core.commands import Drop, Rebase, ReopenCommand, Retry, TakeIn
 from agentflow.core.events import RunReopened
 from agentflow.engine.reopen.drop import drop
 from agentflow.engine.reopen.ended_run import EndedRun
 from agentflow.engine.reopen.rebase import rebase
 from agentflow.engine.reopen.retry import retry
+from agentflow.engine.reopen.take_in import take_in
 
 
 def reopening_event(run: EndedRun, command: ReopenCommand) -> RunReopened | None:
@@ -20,3 +21,5 @@ def reopening_event(run: EndedRun, command: ReopenCommand) -> RunReopened | None
             return drop(run, command.task)
         case Rebase():
             return rebase(run, command.onto)
+        case TakeIn():
+            return take_in(run, command)

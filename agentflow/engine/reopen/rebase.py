@@ -7,10 +7,9 @@ from agentflow.core.reopening import Rewrite
 from agentflow.engine.reopen.ended_run import EndedRun, require_no_rewrite
 from agentflow.engine.start import base_commit
 from agentflow.git.apply_plan import run_result
-from agentflow.git.commits import Commit, list_commits
+from agentflow.git.commits import Commit, is_edited_merge, list_commits
 from agentflow.git.repository import UNCOMMITTED_TRAILER, Repository
 from agentflow.git.stale_verdicts import open_runs
-from agentflow.git.trees import merge_trees
 
 
 def rebase(run: EndedRun, onto: str | None) -> RunReopened | None:
@@ -51,9 +50,7 @@ def _new_base(run: EndedRun, onto: str | None) -> str:
 
 def _require_no_edits(run: EndedRun, commit: Commit) -> None:
     """A merge commit is left out, and with it anything that the user changed while merging."""
-    if len(commit.parents) < 2:
-        return
-    if merge_trees(run.repo.git, *commit.parents[:2]).tree != commit.tree:
+    if is_edited_merge(run.repo, commit):
         cause = f"The merge commit {commit.id[:10]} has changes of its own, which would be lost."
         cure = "`agentflow apply` takes the branch as it is."
         raise InputError(cause, cure, code="cannot_rebase")

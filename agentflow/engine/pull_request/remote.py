@@ -1,0 +1,54 @@
+"""How a run's pull request stands on the forge."""
+
+from dataclasses import dataclass
+
+from agentflow.core.errors import InputError
+from agentflow.core.events import Emit
+from agentflow.engine.pull_request.related_runs import RelatedRuns
+from agentflow.forges.base import PullRequest
+from agentflow.forges.registry import Hosting, find_hosting, pull_request_number
+from agentflow.git.repository import Repository
+from agentflow.store.runs import RunStore, StoredRun
+
+
+@dataclass(frozen=True)
+class RemoteState:
+    related: RelatedRuns
+    hosting: Hosting
+    user_branch: str  # The one that the work builds on.
+    pull: PullRequest | None  # The last that the work had, open or not.
+
+    @classmethod
+    def read(cls, repo: Repository, store: RunStore, run: StoredRun, emit: Emit) -> "RemoteState":
+        related = RelatedRuns.of(store, run)
+        is_rebased = any(
+            one.start.base != store.find(one.start.run).start().base for one in related.chain
+        )
+        started_on = None if is_rebased else related.chain[0].start.started_on
+        branch = started_on or repo.current_branch()
+        address = related.published.address if related.published else related.chain[-1].pull_request
+        hosting = find_hosting(repo, emit, branch, address)
+        pull = hosting.forge.pull_request(pull_request_number(address)) if address else None
+        return cls(related, hosting, branch, pull)
+
+    def open_pull_request(
+        self, repo: Repository, tip: str, named: str | None
+    ) -> PullRequest | None:
+        """None if the work needs a new one. `named` is the branch that the user gave it, if any."""
+        pull = self.pull
+        if not pull or pull.state == "open":
+            return pull
+        if pull.state == "closed":
+            if named and named != pull.branch:
+                return None
+            cure = "Reopen it. For a new one, give a follow-up a new name with --branch."
+            raise InputError(f"{pull.address} is closed.", cure, code="pull_request_closed")
+        merged = repo.rev_parse(f"{pull.merged_as}^{{commit}}")
+        if merged and merged != tip and repo.contains(tip, merged):
+            return None
+        cause = f"{pull.address} has been merged."
+        cure = (
+            f"Update your {pull.base} and start a new run there. A follow-up that exists already"
+            " gets a new pull request after `agentflow rebase`."
+        )
+        raise InputError(cause, cure, code="pull_request_merged")
