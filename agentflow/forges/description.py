@@ -42,7 +42,7 @@ class Description:
         else:
             text = goal.partition("\n")[0] or first.run
         line = " ".join(self.secrets.redact(text).split())
-        return shorten(CLOSING.sub(r"\1`\2`", line), _TITLE_CHARS)
+        return shorten(CLOSING.sub(r"\1(\2)", line), _TITLE_CHARS)
 
     @property
     def verified(self) -> bool:

@@ -5,24 +5,28 @@ from collections.abc import Iterator
 
 CLOSING = re.compile(
     r"\b((?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?)"
-    r":? +(?:issues? +)?)((?:[\w./-]{,200}#|GH-|https?://\S{,300}/(?:issues|work_items)/)\d+)",
+    r"(?::\s*|\s+)(?:issues? +)?)((?:[\w./-]{,200}#|GH-|https?://\S{,300}/(?:issues|work_items)/)\d+)",
     re.I,
 )
 _FENCE = re.compile(r" {,3}(`{3,}(?!.*`)|~{3,})(.*)")
-_CODE_SPAN = r"(?<![\\`])(?P<ticks>`{1,8})(?!`)[^\n]{1,2000}?(?<!`)(?P=ticks)(?!`)"
-_ACTIVE = re.compile(rf"{_CODE_SPAN}|(?P<mention>(?<![\w/])@\w[\w./-]*(?<!\.))|(?P<tag><|!\[)")
-_HIDDEN = re.compile(rf"{_CODE_SPAN}|(?P<comment><!--.*?(-->|\Z))", re.S)
+_CODE = r"\\.|(?P<ticks>`{1,8})(?!`)[^\n]{1,2000}?(?<!`)(?P=ticks)(?!`)"  # Or an escape.
+_ACTIVE = re.compile(rf"{_CODE}|(?P<mark><|!\[|`+|(?<![\w/])@(?=\w))")
+_HIDDEN = re.compile(rf"{_CODE}|`+|(?P<comment><!--(?s:.*?)(-->|\Z))")
+_ESCAPES = str.maketrans({"<": "&lt;", "[": "\\[", "`": "\\`", "@": "@&#8203;"})
 _INVISIBLE = re.compile("[\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 
 
 def split_code(text: str) -> Iterator[tuple[str, bool]]:
-    """The text in pieces, each with whether it is a fenced block. An open block is closed."""
+    """The text in pieces, each with whether it is a fenced block.
+
+    An open block is closed. Fences move to the margin, where no list can end a block early.
+    """
     piece, fence = "", ""
     for line in text.splitlines():
         found = _FENCE.fullmatch(line)
         if found and not fence:
             yield piece, False
-            piece, fence = f"{line}\n", found[1]
+            piece, fence = f"{line.lstrip()}\n", found[1]
         elif found and found[1].startswith(fence) and not found[2].strip():
             yield f"{piece}{line}\n", True
             piece, fence = "", ""
@@ -49,9 +53,7 @@ def inert(text: str) -> str:
     """
 
     def escape(found: re.Match[str]) -> str:
-        if found["mention"]:
-            return f"`{found[0]}`"
-        return {"<": "&lt;", "![": "!\\["}[found[0]] if found["tag"] else found[0]
+        return found[0].translate(_ESCAPES) if found["mark"] else found[0]
 
     pieces = (
         re.sub(r"^(?=/|<!--)", " ", piece, flags=re.M)
@@ -59,7 +61,7 @@ def inert(text: str) -> str:
         else re.sub(r"^(?=/)", r"\\", _ACTIVE.sub(escape, piece), flags=re.M)
         for piece, is_code in split_code(text.replace("\0", ""))
     )
-    return CLOSING.sub(r"\1`\2`", "".join(pieces)).strip()
+    return CLOSING.sub(r"\1(\2)", "".join(pieces)).strip("\n")
 
 
 def code(text: str) -> str:

@@ -16,7 +16,7 @@ _HEADINGS = {
 }
 _NEVER = re.compile(r"check ?list|\b(type|kind)s? of\b|breaking|changelog", re.I)
 _STRUCTURE = re.compile(
-    r"<!--.*?-->|^```.*?^```"
+    r"<!--.*?(-->|\Z)|^```.*?^```"
     r"|(?P<heading>^#{1,6} [^\n]*|^\*\*[^\n]+\*\*:?[ \t]*$|^\w[^\n]*\n(===+|---+)[ \t]*$)"
     r"|(?P<blank>^(closes|fixes|resolves):? *#(?!\d)[ \t]*([(<\[{][^\n]*[)>\]}]|\w+|\.+)?[ \t]*$)",
     re.S | re.M | re.I,
