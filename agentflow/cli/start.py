@@ -21,7 +21,7 @@ from agentflow.cli.serve import serve_dashboard
 from agentflow.cli.streams import can_ask, reserve_stdout
 from agentflow.cli.watch import stopped_by_signals, watching
 from agentflow.core.commands import Deploy, Resume, RunFlow, StartCommand, nothing_to_do
-from agentflow.core.errors import InputError
+from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.report import Report
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ def start_and_show(command: StartCommand, options: RunOptions) -> None:
             # A follow-up's branch also holds the work of the runs before it.
             has_work = has_changes(report) or run.state.start.follows
             if report["status"] == "succeeded" and options.pr and (has_work or report["pr"]):
-                say(publish_result(project, run.stored), err=err)
+                say(_publish(project, run), err=err)
                 report = run.stored.report()  # Others' commits may have changed the verdict.
         except KeyboardInterrupt:
             show_next(run.stored.report(), err=err)
@@ -178,6 +178,16 @@ def start_and_show(command: StartCommand, options: RunOptions) -> None:
         if options.apply and has_work:
             say(apply_result(project, run.id), err=err)
         show_next(report, applied=options.apply, pushed=options.pr, err=err)
+
+
+def _publish(project: "Project", run: "Run") -> str:
+    try:
+        return publish_result(project, run.stored)
+    except InputError as error:
+        if error.code == "nothing_to_propose":
+            return error.cause
+        # The exit status of bad input would say that nothing was started.
+        raise AgentflowError(error.cause, error.cure, code=error.code) from None
 
 
 def wait_for(run: "Run", *, verbose: bool, as_json: bool, show: bool = True) -> Report:

@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 
 from agentflow.core.pull_requests import IssueLink
 
+DELETED_USER = "ghost"  # Both forges show every deleted account under this one name.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comment:

@@ -6,7 +6,15 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from agentflow.core.pull_requests import IssueLink
-from agentflow.forges.base import Comment, FailedCheck, Issue, Lines, PullRequest, Thread
+from agentflow.forges.base import (
+    DELETED_USER,
+    Comment,
+    FailedCheck,
+    Issue,
+    Lines,
+    PullRequest,
+    Thread,
+)
 from agentflow.forges.client import ApiClient, Program
 
 GH = Program(
@@ -38,7 +46,6 @@ _TO_DRAFT = """mutation ToDraft($id: ID!) {
 _TO_READY = """mutation ToReady($id: ID!) {
   markPullRequestReadyForReview(input: {pullRequestId: $id}) { clientMutationId } }"""
 _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.M)
-_DELETED_USER = "ghost"
 
 
 class GitHub:
@@ -95,7 +102,7 @@ class GitHub:
     def open_threads(self, pull: PullRequest) -> Iterator[Thread]:
         node = self._node_ids[pull.number]
         for thread in self._nodes(_THREADS, node):
-            if thread["isResolved"]:
+            if thread["isResolved"] or not thread["comments"]["nodes"]:
                 continue
             written = list(self._nodes(_MORE_COMMENTS, thread["id"], thread["comments"]))
             first, last = thread["originalStartLine"], thread["originalLine"]
@@ -156,13 +163,13 @@ class GitHub:
 
     def _comments(self, project: str, number: int) -> Iterator[Comment]:
         for one in self._api.items(f"repos/{quote(project)}/issues/{number}/comments"):
-            author = _login(one["user"])
+            author, is_owner = _login(one["user"]), one.get("author_association") == "OWNER"
             yield Comment(
                 id=f"comment-{one['id']}",
                 author=author,
                 text=one.get("body") or "",
                 address=one["html_url"],
-                by_writer=one["author_association"] == "OWNER" or self._can_write(project, author),
+                by_writer=is_owner or self._can_write(project, author),
             )
 
     def _can_write(self, project: str, login: str) -> bool:
@@ -210,7 +217,7 @@ class GitHub:
 
 
 def _login(user: Any) -> str:
-    return str(user["login"]) if user else _DELETED_USER
+    return str(user["login"]) if user else DELETED_USER
 
 
 def _failed_step(log: str) -> str:

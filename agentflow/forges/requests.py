@@ -7,7 +7,16 @@ from zlib import crc32
 
 from agentflow.core.pull_requests import Feedback, IssueLink
 from agentflow.core.text import clip, listing, shorten, without_colour
-from agentflow.forges.base import Comment, FailedCheck, Forge, Issue, Lines, PullRequest, Thread
+from agentflow.forges.base import (
+    DELETED_USER,
+    Comment,
+    FailedCheck,
+    Forge,
+    Issue,
+    Lines,
+    PullRequest,
+    Thread,
+)
 from agentflow.forges.markdown import code, fenced, quoted, visible
 from agentflow.git.repository import Repository
 from agentflow.prompts import render, render_sections
@@ -38,13 +47,13 @@ class ForgeRequest:
         """Those that a model may read. The warnings name the others."""
         said = [one for one in comments if visible(one.text)]
         said = [one for one in said if not one.text.startswith(REPLY_MARKER)]
-        strangers = [one for one in said if not (one.by_writer or one.author in authors)]
-        internal = [one for one in said if one.internal and one not in strangers]
+        known = set(authors) - {DELETED_USER}
+        strangers = [one for one in said if not (one.by_writer or one.author in known)]
+        heard = [one for one in said if one.by_writer or one.author in known]
+        internal = [one for one in heard if one.internal]
         self.leave_out("the author is not known to have write access", _names(strangers))
         self.leave_out("an internal note must not reach a pull request", _names(internal))
-        return [
-            one for one in said if not one.internal and (one.by_writer or one.author in authors)
-        ]
+        return [one for one in heard if not one.internal]
 
 
 def issue_request(issue: Issue, words: str) -> ForgeRequest:

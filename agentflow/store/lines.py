@@ -1,6 +1,7 @@
 """Append-only files of lines that stay readable after a kill or a full disk."""
 
 import os
+import threading
 from pathlib import Path
 
 
@@ -37,6 +38,6 @@ def append_line(path: Path, line: str, size: int) -> int:
 
 def replace_text(path: Path, text: str) -> None:
     """Write a file so that a reader sees all of it or none."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     draft.write_text(text, encoding="utf-8")
     draft.replace(path)

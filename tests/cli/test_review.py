@@ -11,9 +11,11 @@ import pytest
 from agentflow import Project
 from tests.cli.scenarios import gated_task, python_task, run_flow, wait_until, write_flow
 from tests.cli.terminal import Terminal
+from tests.forges.github import GitHub
 from tests.support import needs
 from tests.support.cli import agentflow, start
-from tests.support.repos import commit_files, git, write_files, write_program
+from tests.support.forge import hosted
+from tests.support.repos import commit_files, git, write_files
 
 
 def writes(name, *paths, **fields):
@@ -81,14 +83,12 @@ def state_of(repo, run):
     return next(line for line in agentflow(repo, "status").stdout.split("\n") if run in line)
 
 
-def test_status_says_what_is_applied_and_what_has_a_pull_request(repo, run, tmp_path):
-    git(tmp_path, "init", "-q", "--bare", "remote")
-    git(repo, "remote", "add", "origin", tmp_path / "remote")
-    write_program(tmp_path / "bin/gh", "echo https://example.com/pull/1")
+def test_status_says_what_is_applied_and_what_has_a_pull_request(repo, run, monkeypatch):
     seconds = Project(repo).runs.find().report()["seconds"]
-    agentflow(repo, "resume", "--pr", env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
+    with hosted(GitHub, repo, monkeypatch) as github:
+        agentflow(repo, "resume", "--pr")
     report = Project(repo).runs.find().report()
-    assert (report["pr"], report["seconds"]) == ("https://example.com/pull/1", seconds)
+    assert (report["pr"], report["seconds"]) == (github.address(github.pulls[0]), seconds)
 
     commit_files(repo, {"moved": ""})
     assert "succeeded, PR" in state_of(repo, run)

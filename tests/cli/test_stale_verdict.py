@@ -1,7 +1,6 @@
 """A verdict belongs to the tree that was judged."""
 
 import json
-import os
 
 import httpx
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from agentflow import Project
 from tests.cli.scenarios import python_task, run_flow
 from tests.support.cli import agentflow
-from tests.support.repos import commit_files, git, write_program
+from tests.support.repos import commit_files, git
 from tests.support.server import serving
 from tests.support.waiting import WAIT_SECONDS
 
@@ -71,15 +70,3 @@ def test_the_same_tree_keeps_its_verdict_wherever_it_is(repo, report):
     assert verified()
     agentflow(repo, "clean", "--purge")
     assert verified() is None
-
-
-def test_a_pull_request_says_that_its_branch_is_not_verified(repo, report, tmp_path):
-    git(tmp_path, "init", "-q", "--bare", "remote")
-    git(repo, "remote", "add", "origin", tmp_path / "remote")
-    write_program(tmp_path / "bin/gh", f"cat > {tmp_path}/body; echo https://example.com/pull/1")
-    break_branch(repo, report["branch"])
-
-    done = agentflow(repo, "resume", "--pr", env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
-
-    assert "Opened" in done.stdout and "passes" not in done.stdout
-    assert (tmp_path / "body").read_text().startswith("**Not verified.** The branch")

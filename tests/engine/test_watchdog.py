@@ -8,6 +8,7 @@ import pytest
 from agentflow.core import events as ev
 from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import Secrets
+from agentflow.engine.slots import Slot, Slots
 from agentflow.engine.watchdog import Watchdog
 from agentflow.store.codec import FORMAT
 from agentflow.store.journal import Journal
@@ -20,14 +21,14 @@ STARTED = ev.CheckStarted(**CHECK)
 FINISHED = ev.CheckFinished(**CHECK, passed=True, output="", seconds=1)
 
 
-async def halts(repo, *events, **settings):
+async def halts(repo, *events, slots=None, **settings):
     """Whether a run is halted, in which these happen and then only remarks."""
     config = make_config(repo, **settings)
     run = RunStore(config.paths.runs).create()
     place = {"folder": os.fspath(repo), "base": None, "branch": None, "model": None}
     Journal.begin(run, ev.RunStarted(format=FORMAT, run=run.id, goal="", workers=1, **place))
     journal = Journal(run, Secrets())
-    watchdog = Watchdog(journal, config.settings.timeout, IDLE_SECONDS / 60)
+    watchdog = Watchdog(journal, config.settings.timeout, IDLE_SECONDS / 60, slots)
     for event in events:
         journal.emit(event)
     await asyncio.sleep(2 * IDLE_SECONDS)
@@ -49,6 +50,14 @@ async def test_a_run_that_only_waits_for_its_model_is_halted(repo):
 
 async def test_a_long_check_is_no_stall(repo):
     assert not await halts(repo, STARTED)
+
+
+async def test_a_wait_for_the_worker_of_another_run_is_no_stall(repo):
+    free = asyncio.Semaphore(1)
+    working, waiting = Slots(free), Slots(free)
+    await Slot(working).take()
+    assert not await halts(repo, slots=waiting)
+    assert await halts(repo, slots=working)
 
 
 @pytest.mark.parametrize("minutes", [0, 60])

@@ -14,10 +14,11 @@ from agentflow.core.secrets import REDACTED
 from tests.cli.terminal import Terminal
 from tests.forges.server import HOST, PROJECT, TOKEN
 from tests.forges.work import CHECK, command, publish, work, writes
+from tests.support import needs
 from tests.support.cli import agentflow, start
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, plan, say
-from tests.support.repos import git
+from tests.support.repos import git, write_program
 from tests.support.runs import task, write
 from tests.support.waiting import WAIT_SECONDS, until
 
@@ -137,6 +138,17 @@ def test_each_form_of_a_remotes_address_is_read(repo, github, url):
     git(repo, "remote", "set-url", "origin", url)
     with refusal("unknown_issue", f"{PROJECT} has no issue 5"):
         Project(repo).deploy(issue=5)
+
+
+def test_an_alias_from_the_ssh_settings_is_followed(repo, github, tmp_path):
+    (tmp_path / "ssh_config").write_text(f"Host work\n  HostName {HOST}\n")
+    write_program(
+        tmp_path / "bin/ssh", f'exec {needs.program("ssh")} -F {tmp_path}/ssh_config "$@"'
+    )
+    git(repo, "remote", "set-url", "origin", f"work:{PROJECT}.git")
+    environ = {**os.environ, "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+    with refusal("unknown_issue", f"{PROJECT} has no issue 5"):
+        Project(repo, environ=environ).deploy(issue=github.issue_address(5))
 
 
 def test_the_logins_token_reaches_no_model_and_no_file(repo, forge, tmp_path):
