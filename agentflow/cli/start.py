@@ -12,7 +12,6 @@ from agentflow.cli.context import confirm_trust
 from agentflow.cli.error_handler import FAILED, UsageError
 from agentflow.cli.event_format import print_remark
 from agentflow.cli.inputs import FlowArgument, FlowOption, flow_file, read_given, read_inputs
-from agentflow.cli.issues import show_issues
 from agentflow.cli.options import RunArgument, RunOptions, argument, flag, option, with_run_options
 from agentflow.cli.output import console, print_json, say
 from agentflow.cli.plans import plan_as_json, show_plan
@@ -76,6 +75,8 @@ def deploy(
     if dry_run:
         _plan_only(command, options, save)
     elif len(issues) > 1:
+        from agentflow.cli.issues import show_issues
+
         project = _project(options, command)
         runs = project.deploy_issues(
             issues, words, team=team, images=command.images, on_event=print_remark

@@ -81,7 +81,7 @@ class Description:
                     answer = f"[{item.label}]({item.address})".join(pieces)
                 heading = "**After the review**" if run.start.feedback else "**Follow-up**"
                 yield f"{heading}\n\n{answer}" if index else answer
-        if len(self.commits) > 1:
+        if len(self.commits) > 1 or not self.report["answer"]:
             yield _section("Commits", [headline(commit.text, 200) for commit in self.commits])
 
     def _evidence(self) -> Iterator[str]:
@@ -129,11 +129,15 @@ def answer_to(item: Feedback, run: RunState, changes: list[tuple[Commit, list[st
     start = r"^[-*#`\d. ]*{}[*`]*:[*`]*"
     paragraph = rf"{start.format(item.label)}(.*?)(?={start.format('(comment|check)-[0-9]+')}|\Z)"
     found = re.search(paragraph, answer, re.S | re.M | re.I)
-    said = found[1].strip().partition("\n\n")[0] if found else ""
-    unchanged = (
-        f"{code(item.path)} is unchanged." if item.path and not named else "No file changed."
-    )
-    facts = f"Changed in {listing([one.id[:12] for one in commits])}." if commits else unchanged
+    said = found[1].strip() if found else ""
+    if found and found.end() == len(answer):  # What follows the last item is about them all.
+        said = re.split(r"\n\n(?=[#\w])", said)[0]
+    if commits:
+        facts = f"Changed in {listing([one.id[:12] for one in commits])}."
+    elif item.path and not named:
+        facts = f"{code(item.path)} is unchanged."
+    else:
+        facts = "No commit was made for this."
     return "\n\n".join([said or "\n\n".join(summaries) or answer, facts]).strip()
 
 

@@ -40,7 +40,7 @@ def fill(template: str, parts: Mapping[str, str]) -> str:
     ends = [*(one.start() for one in headings[1:]), len(text)]
     free = {end: one[0] for one, end in zip(headings, ends, strict=False)}
     free = {end: heading for end, heading in free.items() if not _NEVER.search(heading)}
-    places = {"summary": (0, 0), "closes": (len(text),) * 2, "evidence": (len(text),) * 2}
+    places = {"summary": (0, 0), "evidence": (len(text), len(text))}
     for name, patterns in _HEADINGS.items():
         fits = (end for each in patterns for end in free if re.search(each, free[end], re.I))
         if (end := next(fits, None)) is not None:
@@ -49,8 +49,10 @@ def fill(template: str, parts: Mapping[str, str]) -> str:
                 del free[end]
     if parts["closes"] and (blank := next((one for one in found if one["blank"]), None)):
         places["closes"] = blank.span()
+    places.setdefault("closes", places["summary"])
     pieces, done = [], 0
-    for name, (start, end) in sorted(places.items(), key=lambda place: place[1]):
+    for name in sorted(parts, key=places.__getitem__):
+        start, end = places[name]
         pieces += [text[done:start], parts[name] and _marked(name, parts[name])]
         done = end
     return "\n\n".join(filter(None, (piece.strip("\n") for piece in [*pieces, text[done:]])))

@@ -54,7 +54,9 @@ def test_a_question_is_answered_with_no_change_and_comes_back_only_with_a_reply(
     answer = "- **comment-1:** It comes first.\n/merge\n\nNothing else was needed."
     script = {None: [plan(task("why", "Explain\ncomment-1")), answer], "why": ["Looked."]}
     assert command(repo, script, "deploy", "--continue", "--from-pr", "--pr").returncode == 0
-    assert thread.notes[1].text.endswith("\n\nIt comes first.\n\\/merge\n\nNo file changed.")
+    assert thread.notes[1].text.endswith(
+        "\n\nIt comes first.\n\\/merge\n\nNo commit was made for this."
+    )
     assert (forge.tip(pull), pull.draft) == (tip, False)
 
     with refusal("no_feedback"):

@@ -38,7 +38,7 @@ def shown(text):
     ("template", "expected"),
     [
         ("", "SUMMARY CLOSES EVIDENCE"),
-        ("Thank you!", "SUMMARY Thank you! CLOSES EVIDENCE"),
+        ("Thank you!", "SUMMARY CLOSES Thank you! EVIDENCE"),
         (
             "# Type of change\r\n# Describe your tests\r\nSay how.\r\n# Changes\r\n# Related issue",
             "# Type of change # Describe your tests Say how. EVIDENCE # Changes SUMMARY"

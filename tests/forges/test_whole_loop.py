@@ -63,10 +63,10 @@ def test_two_issues_become_two_pull_requests_and_a_review_updates_one(repo, forg
     assert (pull.draft, pull.base) == (False, "main")
     assert "\nCloses #42\n" in other.text and "#41" not in other.text
     in_order = [
-        *("## What does this do?", "The total no longer adds one.", "## How was it tested?"),
-        *("**Verified.**", "passes: 2 passed", "fail without it: `test_new.py::test_empty`"),
-        *("`test_price.py::test_one`", "It expected the fault."),
-        *("Is an empty basket free? Assumed: It is free.", "- [ ] I read it", "\nCloses #41\n"),
+        *("## What does this do?", "The total no longer adds one.", "\nCloses #41\n"),
+        *("## How was it tested?", "**Verified.**", "passes: 2 passed"),
+        *("fail without it: `test_new.py::test_empty`", "`test_price.py::test_one`"),
+        *("It expected the fault.", "basket free? Assumed: It is free.", "- [ ] I read it"),
     ]
     places = [pull.text.rindex(part) for part in in_order]
     assert places == sorted(places), pull.text
