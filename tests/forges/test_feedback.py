@@ -2,10 +2,10 @@
 
 import pytest
 
-from agentflow import Project
+from agentflow import AgentflowError, Project
 from tests.forges.server import Note
 from tests.forges.work import command, files, opened, publish, work, writes
-from tests.support.errors import refusal
+from tests.support.errors import has_code, refusal
 from tests.support.model_server import plan
 from tests.support.repos import git
 from tests.support.runs import task, write
@@ -123,6 +123,30 @@ def test_a_log_that_has_expired_is_said_to_be_missing(repo, forge):
     forge.add_job(opened(repo, forge), "unit", "Gone.")
     forge.fault = lambda call: call.path.endswith(("/logs", "/trace")) and (404, {"message": "No"})
     assert "`unit`\n\nIts log cannot be read." in from_pr(repo, writes(b="b")).report["goal"]
+
+
+def test_graphql_says_in_its_answer_that_it_is_limited_or_has_failed(repo, github):
+    github.comment(opened(repo, github), "maintainer", "Mend it.", "a")
+    limited = {"errors": [{"type": "RATE_LIMITED", "message": "API rate limit exceeded"}]}
+    faults = [(200, limited, {"Retry-After": 0}), (200, {"errors": [{"message": "No scope."}]})]
+    github.fault = lambda call: call.path.endswith("graphql") and faults and faults.pop()
+    with pytest.raises(AgentflowError, match="No scope", check=has_code("forge_failed")):
+        from_pr(repo, {})
+    assert "Mend it." in from_pr(repo, writes(b="b")).report["goal"] and not faults
+
+
+def test_an_answer_that_cannot_be_posted_stops_no_other_and_is_posted_later(repo, forge):
+    pull = opened(repo, forge)
+    threads = [forge.comment(pull, "maintainer", "Mend it.", "a") for _ in range(2)]
+    from_pr(repo, writes(a="new"))
+    faults = [(403, {"message": "Locked"})]
+    forge.fault = lambda call: (
+        "body" in (call.body or ()) and call.method == "POST" and faults and faults.pop()
+    )
+    assert "got no answer" in command(repo, {}, "pr").stderr
+    assert [len(thread.notes) for thread in threads] == [1, 2]
+    publish(repo)
+    assert [len(thread.notes) for thread in threads] == [2, 2]
 
 
 def test_a_run_with_no_pull_request_is_refused(repo, github):

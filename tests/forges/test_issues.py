@@ -81,6 +81,12 @@ def test_an_issue_of_another_repository_is_closed_by_its_full_name(repo, forge):
     assert "\nCloses team/tracker#7\n" in forge.pulls[0].text
 
 
+def test_the_number_of_a_pull_request_is_no_issue(repo, github):
+    github.fault = lambda call: call.path.endswith("/7") and (200, {"pull_request": {}})
+    with refusal("unknown_issue"):
+        Project(repo).deploy(issue=7)
+
+
 def test_a_dry_run_plans_an_issue(repo, github):
     github.add_issue(7, "A wish")
     done = command(repo, writes(a="a"), "deploy", "--issue", "7", "--dry-run", "--json")

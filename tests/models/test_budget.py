@@ -5,6 +5,8 @@ import pytest
 from agentflow.core.errors import RunHalted
 from agentflow.core.events import ModelReplied
 from agentflow.core.messages import Usage
+from agentflow.engine.limits import Limits
+from agentflow.settings.schema import Settings
 from tests.support.errors import has_code, refusal
 from tests.support.model_server import dropped, endless, say
 
@@ -37,7 +39,8 @@ async def test_many_requests_at_once_use_the_money_and_no_more(chat):
 
 
 async def test_what_was_spent_before_a_resume_counts(rig):
-    rig = rig("Fine.", max_tokens=1000, registry={"spent": Usage(3, 900, 50)})
+    limits = Limits(Settings(max_tokens=1000), Usage(3, 900, 50))
+    rig = rig("Fine.", registry={"budget": limits.budget})
     with pytest.raises(RunHalted, match="950 of 1,000", check=has_code("budget_limit")):
         await rig.ask()
     assert not rig.server.requests
