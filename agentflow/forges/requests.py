@@ -44,16 +44,15 @@ class ForgeRequest:
             self.warnings.append(f"Left out, since {why}: {listing(names, 20)}")
 
     def trusted(self, comments: Iterable[Comment], authors: Collection[str]) -> list[Comment]:
-        """Those that a model may read. The warnings name the others."""
+        """Those that a model may read. The warnings name the others, but for our own replies."""
         said = [one for one in comments if visible(one.text)]
-        said = [one for one in said if not one.text.startswith(REPLY_MARKER)]
         known = set(authors) - {DELETED_USER}
         strangers = [one for one in said if not (one.by_writer or one.author in known)]
         heard = [one for one in said if one.by_writer or one.author in known]
         internal = [one for one in heard if one.internal]
         self.leave_out("the author is not known to have write access", _names(strangers))
         self.leave_out("an internal note must not reach a pull request", _names(internal))
-        return [one for one in heard if not one.internal]
+        return [one for one in heard if not (one.internal or one.text.startswith(REPLY_MARKER))]
 
 
 def issue_request(issue: Issue, words: str) -> ForgeRequest:
