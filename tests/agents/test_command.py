@@ -9,6 +9,7 @@ import pytest
 from agentflow import Project
 from agentflow.core import events as ev
 from tests.flows.test_examples import examples, scripted_team, succeed
+from tests.support.cli import agentflow
 from tests.support.model_server import plan
 from tests.support.repos import commit_files
 from tests.support.runs import deploy, run_flow, task
@@ -146,10 +147,16 @@ def test_the_supervisor_can_give_it_a_task(repo):
     assert deploy(repo, script, agents={"maker": shell("echo a > a")}).show("a") == "a"
 
 
-@pytest.mark.parametrize("text", examples("agents.md"), ids=["roles", "command"])
+@pytest.mark.parametrize("text", examples("agents.md")[:2], ids=["roles", "command"])
 def test_the_examples_of_the_manual_run(repo, text):
     commit_files(repo, {"agentflow.yaml": text})
     role = text.split()[1].removesuffix(":")
     with scripted_team(task("a", agent=role)) as server:
         report = succeed(Project(repo, environ=os.environ | server.env).deploy("Do it."))
     assert [(one["agent"], one["status"]) for one in report["tasks"]] == [(role, "merged")]
+
+
+@pytest.mark.parametrize("text", examples("agents.md")[2:], ids=["mixed team", "acp"])
+def test_the_manuals_external_agents_are_valid_settings(repo, text):
+    (repo.parent / "team.yaml").write_text(text)
+    assert agentflow(repo, "validate", "../team.yaml").returncode == 0
