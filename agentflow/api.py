@@ -33,6 +33,7 @@ from agentflow.engine.limits import Limits
 from agentflow.engine.open_result import ResultOpener
 from agentflow.engine.pull_request.feedback import read_feedback
 from agentflow.engine.pull_request.publish import Publisher
+from agentflow.engine.pull_request.related_runs import published_issues
 from agentflow.engine.pull_request.remote import RemoteState
 from agentflow.engine.reopen.ended_run import require_no_rewrite
 from agentflow.engine.run import execute
@@ -212,16 +213,13 @@ class Project:
         on_event: ev.Emit | None = None,
     ) -> list[Run]:
         """A run for each. They share workers, rate limits and budget, so await them on one loop."""
-        config, requests = self._team_config(team), {}
-        repo = self._repository(config)
-        hosting = find_hosting(repo, on_event or ev.ignore, repo.current_branch())
-        for issue in map(hosting.issue, map(str, issues)):
-            requests[issue.link.address] = issue_request(issue, task)
-        specs = [create_spec(config, self.folder, one.goal, images) for one in requests.values()]
+        config = self._team_config(team)
+        requests = self._issue_requests(config, task, issues, on_event)
+        specs = [create_spec(config, self.folder, one.goal, images) for one in requests]
         extensions = replace(self._extensions, limits=Limits(config.settings, Usage()))
         return [
             Run.create(config, spec, extensions, request=request)
-            for spec, request in zip(specs, requests.values(), strict=True)
+            for spec, request in zip(specs, requests, strict=True)
         ]
 
     def run(
@@ -380,9 +378,21 @@ class Project:
     ) -> ForgeRequest:
         if issue is None:
             return ForgeRequest(task)
+        return self._issue_requests(config, task, [issue], on_event)[0]
+
+    def _issue_requests(
+        self, config: Config, task: str, names: Sequence[int | str], on_event: ev.Emit | None
+    ) -> list[ForgeRequest]:
         repo = self._repository(config)
         hosting = find_hosting(repo, on_event or ev.ignore, repo.current_branch())
-        return issue_request(hosting.issue(str(issue)), task)
+        issues = map(hosting.issue, map(str, names))
+        requests = {issue.link.address: issue_request(issue, task) for issue in issues}
+        for address, run, pull in published_issues(self.runs, requests):
+            text = (
+                f"Run {run} has opened {pull} for this issue. `--continue {run}` adds to that one."
+            )
+            requests[address].warnings.append(text)
+        return [*requests.values()]
 
     def _go_on(self, run: str | None, command: ReopenCommand | None) -> Run:
         stored, extensions = self.runs.find(run), self._extensions

@@ -11,6 +11,7 @@ from agentflow.cli.event_format import Level, describe_published, format_event
 from agentflow.cli.options import AsJson, NoSandbox, RunArgument, argument, flag, sandbox_settings
 from agentflow.cli.output import page, print_json, say, text
 from agentflow.cli.streams import reserve_stdout
+from agentflow.core.errors import AgentflowError
 from agentflow.core.events import CheckStarted, Emit, Event, PullRequestOpened
 from agentflow.core.report import base_and_branch
 from agentflow.core.text import headline
@@ -142,6 +143,14 @@ def pull_request(
     say(publish_result(project, stored, draft=draft), err=as_json)
     if as_json:
         print_json(stored.report())
+
+
+def require_not_confidential(run: StoredRun) -> None:
+    """For `--pr`, which publishes what nobody has read."""
+    if (issue := run.start().issue) and issue.confidential and not run.state().published:
+        cause = f"{issue.address} is confidential, and a pull request would not be."
+        cure = f"Read the result, and then open one with `agentflow pr {run.id}`."
+        raise AgentflowError(cause, cure, code="issue_confidential")
 
 
 def publish_result(project: "Project", run: StoredRun, *, draft: bool = False) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from agentflow.cli.changes import apply_result
+from agentflow.cli.changes import apply_result, require_not_confidential
 from agentflow.cli.error_handler import FAILED, print_error
 from agentflow.cli.event_format import describe_published
 from agentflow.cli.options import RunOptions
@@ -32,6 +32,7 @@ def show_issues(project: "Project", runs: list["Run"], options: RunOptions) -> N
         try:
             report = await run.finish(show)
             if options.pr and report["status"] == "succeeded" and has_changes(report):
+                require_not_confidential(run.stored)
                 await in_thread(project.pull_request, run.id, on_event=show)
         except AgentflowError as error:
             errors[run.id] = error

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentflow.cli.changes import apply_result, publish_result
+from agentflow.cli.changes import apply_result, publish_result, require_not_confidential
 from agentflow.cli.context import confirm_trust
 from agentflow.cli.error_handler import FAILED, UsageError
 from agentflow.cli.event_format import print_remark
@@ -182,6 +182,7 @@ def start_and_show(command: StartCommand, options: RunOptions) -> None:
 
 
 def _publish(project: "Project", run: "Run") -> str:
+    require_not_confidential(run.stored)
     try:
         return publish_result(project, run.stored)
     except InputError as error:

@@ -117,6 +117,11 @@ class CommitsReplaced(Event):
 
 
 @dataclass(kw_only=True)
+class BranchPushed(Event):
+    commit: str
+
+
+@dataclass(kw_only=True)
 class PullRequestOpened(Event):
     """The pull request is at `commit`. Before format 6 that was the run's tip, and is not given."""
 

@@ -13,7 +13,13 @@ from agentflow.core.reopening import Reopening, Rewrite
 from agentflow.core.text import headline
 
 THINKING = "thinking"  # The action of a task that waits for its model.
-_AFTER_A_PAUSE = (ev.RunResumed, ev.RunReopened, ev.PullRequestOpened, ev.FeedbackAnswered)
+_AFTER_A_PAUSE = (
+    ev.RunResumed,
+    ev.RunReopened,
+    ev.BranchPushed,
+    ev.PullRequestOpened,
+    ev.FeedbackAnswered,
+)
 
 
 @dataclass
@@ -259,7 +265,9 @@ class RunState:
             case ev.RunFinished(tip=str(tip)) if tip != self.start.base:
                 self.heads.append(Head(tip, event.time, on_forge=False))
             case ev.RunReopened(pr_head=str(commit)):
-                self.heads.append(Head(commit, event.time, on_forge=True))
+                self.heads.append(Head(commit, event.time, on_forge=True, taken_in=True))
+            case ev.BranchPushed():
+                self.heads.append(Head(event.commit, event.time, on_forge=True))
             case ev.PullRequestOpened():
                 self.published = event
                 if pushed := event.commit or (self.end and self.end.tip):

@@ -66,6 +66,7 @@ class PullRequest:
     base: str  # The branch that it goes into.
     head: str  # Its last commit.
     merged_as: str | None
+    node: str = ""  # Its id in GitHub's GraphQL API.
 
 
 class Forge(Protocol):

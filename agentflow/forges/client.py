@@ -27,6 +27,7 @@ _REQUEST_SECONDS = 120
 _LONGEST_WAIT_SECONDS = 120
 _USUAL_WAIT_SECONDS = 60  # GitHub asks for a minute where it names no time.
 _RESPONSE = re.compile(r"HTTP/\S+ (\d{3})[^\n]*\n(.*?)^\r?\n(.*)", re.S | re.M)
+_GRAPHQL_LIMIT = re.compile(r'\s*{.*"errors":.*"type":\s*"RATE_LIMIT', re.S)
 _NO_TERMINAL = {"NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_FORCE_TTY": "", "GH_DEBUG": ""}
 _ALLOW_ESCAPES = "--allow-escape-sequences"  # Later versions of gh print no log without it.
 
@@ -78,7 +79,7 @@ class Response:
     @property
     def wait(self) -> float | None:
         """The seconds until a rate limit ends, or None if this is no such refusal."""
-        in_graphql = self.status == 200 and re.search(r'"type":\s*"RATE_LIMIT', self.text)
+        in_graphql = self.status == 200 and _GRAPHQL_LIMIT.match(self.text)
         says_so = "retry-after" in self.headers or "rate limit" in self.text.lower()
         if not (self.status == 429 or in_graphql or (self.status == 403 and says_so)):
             return None

@@ -12,9 +12,10 @@ from agentflow.core.report import Report, build_report
 from agentflow.core.secrets import Secrets
 from agentflow.core.state import RunState
 from agentflow.core.text import clip, headline, listing, shorten
-from agentflow.forges.markdown import CLOSING, code, inert
+from agentflow.forges.markdown import CLOSING, code, inert, inert_title
 from agentflow.git.commits import Commit
 
+NOT_VERIFIED = "**Not verified.**"
 _TITLE_CHARS = 200  # GitHub takes 256, and 65,536 for the text.
 _PART_CHARS = 20_000
 _MOST_NAMES = 30
@@ -42,7 +43,7 @@ class Description:
         else:
             text = goal.partition("\n")[0] or first.run
         line = " ".join(self.secrets.redact(text).split())
-        return shorten(CLOSING.sub(r"\1(\2)", line), _TITLE_CHARS)
+        return shorten(inert_title(line), _TITLE_CHARS)
 
     @property
     def verified(self) -> bool:
@@ -90,7 +91,7 @@ class Description:
             yield "**Verified.** The check passes on a fresh clone of this branch."
         else:
             why = "The check fails." if report["verified"] is False else "No test is known to pass."
-            yield f"**Not verified.** {report['reason'] or why}"
+            yield f"{NOT_VERIFIED} {report['reason'] or why}"
         checks = [
             f"{code(one['command'])} {'passes' if one['passed'] else 'fails'}:"
             f" {describe_counts(one['tests'])}"
@@ -119,35 +120,30 @@ def postable(text: str, secrets: Secrets) -> str:
 
 def answer_to(item: Feedback, run: RunState, changes: list[tuple[Commit, list[str]]]) -> str:
     """`changes` has the run's commits with their files. What was changed comes from them alone."""
-    named = run.tasks_for(item)
-    commits = [one for one, _ in changes if one.task_of(run.start.run) in named]
-    if not named:
-        commits = [one for one, files in changes if item.path in (None, *files)]
+    named, answer = run.tasks_for(item), run.end.answer if run.end else ""
+    said = item.paragraph_in(answer)
+    if named:
+        commits = [one for one, _ in changes if one.task_of(run.start.run) in named]
+        done, undone = "The task that covered this made", "No commit was made for this."
+    elif item.path:
+        commits = [one for one, files in changes if item.path in files]
+        done, undone = f"{code(item.path)} was changed in", f"{code(item.path)} is unchanged."
+    else:
+        commits = [] if said else [one for one, _ in changes]
+        done, undone = "The run that was given this comment made", ""
     tasks = named or [commit.task_of(run.start.run) or "" for commit in commits]
     summaries = [run.tasks[name].summary for name in dict.fromkeys(tasks) if name in run.tasks]
-    answer = run.end.answer if run.end else ""
-    start = r"^[-*#`\d. ]*{}[*`]*:[*`]*"
-    paragraph = rf"{start.format(item.label)}(.*?)(?={start.format('(comment|check)-[0-9]+')}|\Z)"
-    found = re.search(paragraph, answer, re.S | re.M | re.I)
-    said = found[1].strip() if found else ""
-    if found and found.end() == len(answer):  # What follows the last item is about them all.
-        said = re.split(r"\n\n(?=[#\w])", said)[0]
-    if commits:
-        facts = f"Changed in {listing([one.id[:12] for one in commits])}."
-    elif item.path and not named:
-        facts = f"{code(item.path)} is unchanged."
-    else:
-        facts = "No commit was made for this."
+    facts = f"{done} {listing([one.id[:12] for one in commits])}." if commits else undone
     return "\n\n".join([said or "\n\n".join(summaries) or answer, facts]).strip()
 
 
 def _flagged_tests(reports: list[Report], changed: list[Any]) -> Iterator[str]:
     gone = {test["test"] for test in changed if test["change"] in ("removed", "skipped")}
-    for kind in ("proving", "rewritten", "already_failing", "flaky"):
-        among = reports[-1:] if kind == "already_failing" else reports
-        tests = dict.fromkeys(test for one in among for test in one["tests"].get(kind, ()))
-        if names := [code(test) for test in tests if test not in gone]:
-            yield f"{TEST_FLAGS[kind]}: {listing(names, _MOST_NAMES)}"
+    for report, when in _named(reports):
+        lasting = ("proving", "rewritten", "flaky")
+        for kind in (*lasting, "already_failing") if report is reports[-1] else lasting:
+            if names := [code(test) for test in report["tests"].get(kind, ()) if test not in gone]:
+                yield f"{when}{TEST_FLAGS[kind]}: {listing(names, _MOST_NAMES)}"
 
 
 def _changed_tests(changed: list[Any]) -> list[str]:

@@ -62,7 +62,6 @@ class GitHub:
         self.default_branch: str = found[project]["default_branch"]
         self._fork: str = found[fork]["full_name"]
         self._path = f"repos/{quote(self.project)}"
-        self._node_ids: dict[int, str] = {}
         self._writers: dict[tuple[str, str], bool] = {}
 
     def issue(self, project: str, number: int) -> Issue | None:
@@ -95,12 +94,12 @@ class GitHub:
         return self._pull(self._api.send("POST", f"{self._path}/pulls", body))
 
     def update(self, pull: PullRequest, title: str, text: str, draft: bool) -> None:
-        self._api.send("PATCH", f"{self._path}/pulls/{pull.number}", {"title": title, "body": text})
         if draft != pull.draft:
-            self._graphql(_TO_DRAFT if draft else _TO_READY, id=self._node_ids[pull.number])
+            self._graphql(_TO_DRAFT if draft else _TO_READY, id=pull.node)
+        self._api.send("PATCH", f"{self._path}/pulls/{pull.number}", {"title": title, "body": text})
 
     def open_threads(self, pull: PullRequest) -> Iterator[Thread]:
-        node = self._node_ids[pull.number]
+        node = pull.node
         for thread in self._nodes(_THREADS, node):
             if thread["isResolved"] or not thread["comments"]["nodes"]:
                 continue
@@ -146,9 +145,9 @@ class GitHub:
         return f"{self._fork.partition('/')[0]}:{branch}"
 
     def _pull(self, found: Any) -> PullRequest:
-        self._node_ids[found["number"]] = found["node_id"]
         return PullRequest(
             number=found["number"],
+            node=found["node_id"],
             address=found["html_url"],
             state="merged" if found["merged_at"] else found["state"],
             author=_login(found["user"]),

@@ -51,6 +51,7 @@ class GitLab:
             number=number,
             title=found["title"],
             author=found["author"]["username"],
+            confidential=bool(found.get("confidential")),
         )
         notes = self._api.items(f"{path}/notes?sort=asc")
         return Issue(

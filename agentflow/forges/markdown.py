@@ -5,14 +5,18 @@ from collections.abc import Iterator
 
 CLOSING = re.compile(
     r"\b((?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?)"
-    r"(?::\s*|\s+)(?:issues? +)?)((?:[\w./-]{,200}#|GH-|https?://\S{,300}/(?:issues|work_items)/)\d+)",
+    r"(?::\s*|\s+)(?:issues? +)?\[?)((?:[\w./-]{,200}#|GH-|https?://\S{,300}/(?:issues|work_items)/)\d+)",
     re.I,
 )
 _FENCE = re.compile(r" {,3}(`{3,}(?!.*`)|~{3,})(.*)")
-_CODE = r"\\.|(?P<ticks>`{1,8})(?!`)[^\n]{1,2000}?(?<!`)(?P=ticks)(?!`)"  # Or an escape.
-_ACTIVE = re.compile(rf"{_CODE}|(?P<mark><|!\[|`+|(?<![\w/])@(?=\w))")
-_HIDDEN = re.compile(rf"{_CODE}|`+|(?P<comment><!--(?s:.*?)(-->|\Z))")
-_ESCAPES = str.maketrans({"<": "&lt;", "[": "\\[", "`": "\\`", "@": "@&#8203;"})
+_CODE = r"\\[^@]|(?P<ticks>`{1,8})(?!`)[^\n]{1,2000}?(?<!`)(?P=ticks)(?!`)"  # Or an escape.
+_MENTION = r"(?<![^\W_]|/)@(?=\w)"
+_ACTIVE = re.compile(rf"{_CODE}|(?P<mark><|!\[|`+|{_MENTION}|&(?=#0*64;|#[xX]0*40;|commat;))")
+_BLOCK = r"^ {,3}(?P<fence>`{3,}(?!.*`)|~{3,})(?s:.*?)(^ {,3}(?P=fence)[`~]* *\r?$|\Z)"
+# Inside a line, a comment that is never closed is shown as text.
+_COMMENT = r"<!--(?s:.*?)-->|^ {,3}<!--(?s:.*)|^ {,3}\[[^]\n]+]: *(#|<>).*"
+_HIDDEN = re.compile(rf"{_BLOCK}|{_CODE}|`+|(?P<comment>{_COMMENT})", re.M)
+_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", "[": "\\[", "`": "\\`", "@": "@&#8203;"})
 _INVISIBLE = re.compile("[\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 
 
@@ -37,12 +41,13 @@ def split_code(text: str) -> Iterator[tuple[str, bool]]:
 
 def visible(text: str) -> str:
     """Without what the forge's page hides, and so a maintainer who chose the issue never saw."""
+    plain = _INVISIBLE.sub("", text)
+    return _HIDDEN.sub(lambda found: "" if found["comment"] else found[0], plain).strip()
 
-    def shown(prose: str) -> str:
-        return _HIDDEN.sub(lambda found: "" if found["comment"] else found[0], prose)
 
-    pieces = split_code(_INVISIBLE.sub("", text))
-    return "".join(piece if is_code else shown(piece) for piece, is_code in pieces).strip()
+def inert_title(text: str) -> str:
+    """A title is not Markdown, but it can mention somebody and close an issue."""
+    return CLOSING.sub(r"\1(\2)", re.sub(_MENTION, "@\u200b", text))
 
 
 def inert(text: str) -> str:
@@ -53,7 +58,9 @@ def inert(text: str) -> str:
     """
 
     def escape(found: re.Match[str]) -> str:
-        return found[0].translate(_ESCAPES) if found["mark"] else found[0]
+        # In a table, a bar ends the cell, and with it the code.
+        may_split = found["ticks"] and "|" in found[0] and re.search(r"<\w|!\[|@\w", found[0])
+        return found[0].translate(_ESCAPES) if found["mark"] or may_split else found[0]
 
     pieces = (
         re.sub(r"^(?=/|<!--)", " ", piece, flags=re.M)

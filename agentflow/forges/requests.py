@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from zlib import crc32
 
+from agentflow.core.errors import AgentflowError
 from agentflow.core.pull_requests import Feedback, IssueLink
 from agentflow.core.text import clip, listing, shorten, without_colour
 from agentflow.forges.base import (
@@ -88,7 +89,11 @@ def feedback_request(
     """`done` has the keys of the feedback that earlier runs have dealt with."""
     request, threads = ForgeRequest(), list(forge.open_threads(pull))
     trusted = set(request.trusted((one for each in threads for one in each.comments), authors))
-    checks = [check for check in forge.failed_checks(pull) if f"check-{check.id}" not in done]
+    checks = []
+    try:
+        checks += [check for check in forge.failed_checks(pull) if f"check-{check.id}" not in done]
+    except AgentflowError as error:  # A token may be good for comments, and not for checks.
+        request.warnings.append(f"The checks are left out. {error}")
     items = [
         *_threads(repo, threads, trusted, done),
         *(_check(repo, check, number) for number, check in enumerate(checks, 1)),

@@ -54,6 +54,7 @@ class GitLab(Forge):
             "project_id": IDS[issue.project],
             "web_url": self.issue_address(number, issue.project),
             "title": issue.title,
+            "confidential": "confidential" in issue.title,
             "description": issue.text or None,
             "state": "opened",
             "author": _user("reporter"),

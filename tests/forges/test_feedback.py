@@ -45,7 +45,7 @@ def test_open_comments_of_writers_and_the_issues_author_are_taken_from_every_pag
     publish(repo)
     answers = forge.answers(pull)
     assert len(answers) == 3 and long.notes[-1].text in answers
-    assert all(f"Wrote a.\n\nChanged in {forge.tip(pull)[:12]}." in text for text in answers)
+    assert all("Wrote a." in text and forge.tip(pull)[:12] in text for text in answers)
 
 
 def test_a_question_is_answered_with_no_change_and_comes_back_only_with_a_reply(repo, forge):
@@ -153,3 +153,30 @@ def test_a_run_with_no_pull_request_is_refused(repo, github):
     work(repo, writes(a="a"))
     with refusal("no_pull_request", "agentflow pr"):
         from_pr(repo, {})
+
+
+def test_a_comment_that_was_declined_or_passed_over_is_not_called_done(repo, github):
+    pull = opened(repo, github)
+    for text in ("Rename it.", "Add a changelog.", "Remove the injection."):
+        github.comment(pull, "maintainer", text)
+    answer = "comment-1: Renamed.\n\ncomment-2: The project has none."
+    from_pr(
+        repo, {None: [plan(task("a", "Rename\ncomment-1")), answer], "a": [write("a", "b"), "Ok."]}
+    )
+    publish(repo)
+    renamed, declined = github.answers(pull)
+    assert github.tip(pull)[:12] in renamed and declined.endswith("The project has none.")
+    goal = from_pr(repo, writes(c="c")).report["goal"]
+    assert "Remove the injection." in goal and "changelog" not in goal
+
+
+def test_checks_that_the_login_cannot_read_do_not_keep_the_comments_back(repo, github):
+    github.comment(opened(repo, github), "maintainer", "Mend it.", "a")
+    github.fault = lambda call: call.path.endswith("check-runs") and (403, {"message": "No."})
+    report = from_pr(repo, writes(b="b")).report
+    assert "Mend it." in report["goal"] and "checks are left out" in report["warnings"][0]
+
+
+def test_a_log_is_not_taken_for_a_rate_limit(repo, github):
+    github.add_job(opened(repo, github), "unit", '{"errors": [{"type": "RATE_LIMITED"}]}')
+    assert "RATE_LIMITED" in from_pr(repo, writes(b="b")).report["goal"]

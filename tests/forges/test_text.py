@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from agentflow.forges.markdown import fenced, inert, visible
+from agentflow.forges.markdown import fenced, inert, inert_title, visible
 from agentflow.forges.requests import log_excerpt
 from agentflow.forges.template import fill, refill
 
@@ -83,3 +83,30 @@ def test_a_long_log_keeps_its_errors_with_their_surroundings_and_its_end():
     excerpt = log_excerpt("\n".join(lines))
     assert "in check()\nAssertionError: 1 != 2\ncompiled 0\n" in excerpt
     assert excerpt.endswith("compiled 19999\n100%\nthe end") and len(excerpt) < 6_100
+
+
+@pytest.mark.parametrize(
+    ("text", "seen"),
+    [
+        ("Seen.\n\n<!-- note\n```\nhidden\n```\nhidden\n-->\n\n[//]: # (hidden)", "Seen."),
+        ("Seen. <!-- hidden -->\n<!-- hidden\n\nto the end", "Seen."),
+        ("It hangs on <!-- with no end.\n\nSteps.", "It hangs on <!-- with no end.\n\nSteps."),
+    ],
+)
+def test_a_model_reads_what_the_page_shows(text, seen):
+    assert visible(text) == seen
+
+
+@pytest.mark.parametrize(
+    "text", ["_@all_", "\\@all", "&#64;all", "|a|b|\n|-|-|\n|`x | ![i](y) @all`|", "Fixes [#3](y)"]
+)
+def test_other_ways_to_mention_to_load_and_to_close_do_nothing(text):
+    html = MarkdownIt().enable("table").render(inert(text))
+    assert not re.search(r"@all|<img|Fixes <a[^>]*>#3", html)
+
+
+def test_a_title_mentions_nobody():
+    assert (
+        inert_title("Tell @all, a@b.example: fixes #3")
+        == "Tell @\u200ball, a@b.example: fixes (#3)"
+    )

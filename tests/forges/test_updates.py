@@ -287,7 +287,8 @@ def test_a_models_text_does_nothing_on_the_forge_and_holds_no_secret(repo, forge
     assert text.count("```") == 2 and "\nCloses #9\n" in text
 
 
-def test_one_that_was_opened_but_not_recorded_is_found_again(repo, forge):
+@pytest.mark.parametrize("then", ["pr", "follow-up"])
+def test_one_that_was_opened_but_not_recorded_is_found_again(repo, forge, then):
     def lose_the_answer(call):
         if call.method == "POST":
             forge.fault = lambda _: None
@@ -296,11 +297,14 @@ def test_one_that_was_opened_but_not_recorded_is_found_again(repo, forge):
         return None
 
     forge.fault = lose_the_answer
-    done = command(repo, writes(a="a"), "deploy", "-t", "x", "--check", CHECK, "--pr", "--json")
+    done = command(repo, writes(a="a"), "deploy", "-t", "x", "--no-check", "--pr", "--json")
     assert (done.returncode, done.report["pr"]) == (1, None) and "agentflow pr" in done.stderr
+    if then == "follow-up":
+        work(repo, writes(b="b"), follows="")
     publish(repo)
     [pull] = forge.pulls
     assert Project(repo).runs.find().report()["pr"] == forge.address(pull)
+    assert pull.draft == (then == "pr")
 
 
 def test_a_short_rate_limit_is_waited_for_and_a_long_one_is_named(repo, forge):
@@ -346,3 +350,72 @@ def test_one_that_an_earlier_version_opened_is_updated(tmp_path, monkeypatch):
         drop(repo, "b")
         publish(repo)
         assert (github.pulls, names(github, pull)) == ([pull], ["a.log"])
+
+
+def test_a_commit_of_theirs_that_a_worker_has_emptied_is_not_pushed_away(repo, github):
+    pull = opened(repo, github)
+    theirs = github.push(pull.branch, {"x": "theirs\n"}, "Their x")
+    move_main(repo, x="main\n")
+    rebase(repo)
+    with fails("pull_request_diverged", "'Their x' of Test"):
+        publish(repo, script={"commit-1": [write("x", "main\n"), "Kept main."]})
+    assert github.tip(pull) == theirs
+
+    git(repo, "switch", "-q", pull.branch)
+    git(repo, "merge", "-q", "-Xtheirs", "-m", "By hand", theirs)
+    publish(repo)
+    assert theirs in git(github.bare(), "rev-list", pull.branch)
+
+
+def test_a_commit_that_they_removed_is_not_pushed_again(repo, github):
+    pull = opened(repo, github, writes(a="a", b="b"))
+    git(github.bare(), "update-ref", f"refs/heads/{pull.branch}", f"{pull.branch}^")
+    left = names(github, pull)
+    work(repo, writes(c="c"), follows="")
+    publish(repo)
+    publish(repo)
+    assert len(left) == 1 and names(github, pull) == [*left, "c"]
+
+
+def test_a_push_counts_though_the_text_could_not_be_written(repo, github):
+    pull = opened(repo, github)
+    work(repo, writes(b="b"), follows="")
+    github.fault = lambda call: call.method == "PATCH" and (502, {"message": "Bad gateway"})
+    with fails("pull_request_failed"):
+        publish(repo)
+    github.fault, clone = lambda _: None, github.clone(pull.branch)
+    git(clone, "mv", "b", "renamed")
+    git(clone, "commit", "-q", "--amend", "-m", "Amended")
+    git(clone, "push", "-qf")
+    publish(repo)
+    assert names(github, pull) == ["a", "renamed"]
+
+
+def test_what_is_not_verified_is_never_pushed_under_a_text_that_says_it_is(repo, github):
+    tip = github.tip(pull := opened(repo, github))
+    work(repo, {**writes(b="b", c="c"), "c": ["<blocked>No.</blocked>"]}, follows="")
+    github.fault = lambda call: call.method == "PATCH" and (502, {"message": "Bad gateway"})
+    with fails("pull_request_failed"):
+        publish(repo)
+    assert github.tip(pull) == tip
+
+
+def test_a_draft_that_a_person_has_marked_ready_is_not_called_a_draft(repo, github):
+    pull = opened(repo, github, check=False)
+    pull.draft = False
+    assert "draft" not in agentflow(repo, "pr").stdout and not pull.draft
+
+
+def test_a_second_run_on_an_issue_is_told_of_the_first_ones_pull_request(repo, github):
+    github.add_issue(7, "A wish")
+    pull = opened(repo, github, issue=7)
+    [warning] = work(repo, writes(a="a"), issue=7).report["warnings"]
+    assert github.address(pull) in warning
+
+
+def test_the_work_on_a_confidential_issue_is_published_only_when_you_have_read_it(repo, gitlab):
+    gitlab.add_issue(7, "A confidential hole")
+    done = command(repo, writes(a="a"), "deploy", "--issue", "7", "--check", CHECK, "--pr")
+    assert "[issue_confidential]" in done.stderr and gitlab.branches() == ["main"]
+    publish(repo)
+    assert len(gitlab.pulls) == 1

@@ -98,7 +98,7 @@ def test_two_issues_become_two_pull_requests_and_a_review_updates_one(repo, forg
     assert pull.text.count("Closes #41") == pull.text.count("**Verified.**") == 1
     [_, answer] = thread.notes
     commit = git(clone, "log", "-1", "--format=%H", "--", "price.py")
-    assert answer.text.endswith(f"It is now called `amounts`.\n\nChanged in {commit[:12]}.")
+    assert answer.text.endswith(f"`amounts`.\n\nThe task that covered this made {commit[:12]}.")
 
     again = command(repo, {}, "deploy", "--continue", "--from-pr")
     assert (again.returncode, again.requests) == (2, []) and "[no_feedback]" in again.stderr

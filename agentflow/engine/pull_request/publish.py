@@ -9,9 +9,10 @@ from agentflow.core.pull_requests import DraftReason
 from agentflow.core.report import Report, base_and_branch
 from agentflow.core.state import RunState
 from agentflow.engine.pull_request.remote import RemoteState
+from agentflow.engine.pull_request.remote_branch import RemoteBranch
 from agentflow.engine.reopen.ended_run import require_no_rewrite
 from agentflow.forges.base import PullRequest
-from agentflow.forges.description import Description, answer_to, postable
+from agentflow.forges.description import NOT_VERIFIED, Description, answer_to, postable
 from agentflow.forges.requests import REPLY_MARKER
 from agentflow.forges.template import fill, read_template, refill
 from agentflow.git.commits import Commit, list_commits
@@ -37,33 +38,28 @@ class Publisher:
         tip = repo.require_tip(own)
         pull = self.remote.open_pull_request(repo, tip, own if state.start.own_branch else None)
         branch = pull.branch if pull else own
-        # A kill may have come between opening it and recording that.
-        pull = pull or hosting.forge.find_pull_request(branch)
+        is_ours = bool(pull)
+        pull = pull or hosting.forge.find_pull_request(branch)  # There can be no second one.
         base, target = self._base(pull, branch)
         if not (commits := list_commits(repo, tip, target)) and not pull:
             cause = f"Run {state.start.run} has no change that {base} lacks."
             raise InputError(cause, code="nothing_to_propose")
         theirs = fetch_branch(repo, hosting.push_remote, branch, push=True)
-        if theirs and (known := self._last_known(theirs, tip, branch)) != theirs:
-            return TakeIn(state.start.run, theirs, known, target)
-        if theirs != tip:
-            push_branch(repo, hosting.push_remote, branch, tip, lease=theirs)
+        if theirs and (take_in := self._take_in(theirs, tip, target, is_ours=is_ours)):
+            return take_in
         runs, project = self._runs(commits, pull), hosting.forge.project
         description = Description(runs, self.report, commits, project, repo.secrets)
         reason: DraftReason | None = None if description.verified else "unverified"
         reason = "asked" if draft else reason
         updated, title = bool(pull), description.title
-        try:
-            if pull:
-                reason = self._update(pull, description, reason)
-            else:
-                # The result's own template is a worker's text, and the forge would obey it.
-                text = fill(read_template(repo, target, hosting.forge.templates), description.parts)
-                pull = hosting.forge.create(branch, base, title, text, bool(reason))
-        except AgentflowError as error:
-            cause = f"{branch} is pushed, but its pull request is not written. {error.cause}"
-            cure = f"{error.cure} `agentflow pr {state.start.run}` tries again.".strip()
-            raise AgentflowError(cause, cure, code="pull_request_failed") from None
+        # Commits that are not verified must never stand under a text that says they are.
+        if is_written := bool(pull and not description.verified):
+            pull, reason = self._write(pull, description, reason, branch, base, target)
+        if theirs != tip:
+            push_branch(repo, hosting.push_remote, branch, tip, lease=theirs)
+            self.journal.emit(ev.BranchPushed(commit=tip))
+        if not (pull and is_written):
+            pull, reason = self._write(pull, description, reason, branch, base, target)
         self.journal.emit(
             ev.PullRequestOpened(
                 address=pull.address, updated=updated, commit=tip, title=title, draft=reason
@@ -83,25 +79,45 @@ class Publisher:
         cause = f"A pull request needs a branch to go into, and {hosting.base_remote} has none."
         raise InputError(cause, "Commit and push something first.", code="no_commit")
 
-    def _last_known(self, theirs: str, tip: str, branch: str) -> str:
-        """The last state of the remote branch that the result includes, in any form."""
-        repo, related = self.repo, self.remote.related
-        heads = [head for head in related.heads if repo.rev_parse(f"{head.commit}^{{commit}}")]
-        if repo.contains(tip, theirs) or theirs in (head.commit for head in heads):
-            return theirs
-        held = [head.commit for head in heads if repo.contains(theirs, head.commit)][-1:]
-        pushed = [head.commit for head in heads if head.on_forge][-1:]
-        # If they have rewritten what we last pushed, their version of that stands.
-        if pushed and (not held or repo.contains(pushed[0], held[0])):
-            return pushed[0]
-        if held:
-            return held[0]
-        is_ours = self.remote.pull and self.remote.pull.branch == branch
-        if is_ours and (common := repo.merge_base(tip, theirs)):  # Another follow-up pushed it.
-            return common
-        cause = f"{self.remote.hosting.push_remote} has a branch {branch} with other work."
-        cure = "Give a follow-up another name with --branch."
-        raise AgentflowError(cause, cure, code="pull_request_diverged")
+    def _take_in(self, theirs: str, tip: str, target: str, *, is_ours: bool) -> TakeIn | None:
+        """What must be done before a push can replace `theirs`. Raise if nothing would do."""
+        start = self.journal.state.start
+        remote = RemoteBranch(self.repo, self.remote.related, theirs, tip)
+        known = remote.last_known()
+        if not known and is_ours:  # Another follow-up of the same work has pushed it.
+            known = self.repo.merge_base(tip, theirs)
+        if not known:
+            cause = (
+                f"{self.remote.hosting.push_remote} has a branch {start.branch} with other work."
+            )
+            cure = "Give a follow-up another name with --branch."
+            raise AgentflowError(cause, cure, code="pull_request_diverged")
+        if known != theirs:
+            return TakeIn(start.run, theirs, known, target)
+        remote.require_their_commits(target, str(start.branch))
+        return None
+
+    def _write(
+        self,
+        pull: PullRequest | None,
+        description: Description,
+        reason: DraftReason | None,
+        branch: str,
+        base: str,
+        target: str,
+    ) -> tuple[PullRequest, DraftReason | None]:
+        """Open or update it. Return it, and why it is a draft."""
+        forge = self.remote.hosting.forge
+        try:
+            if pull:
+                return pull, self._update(pull, description, reason)
+            # The result's own template is a worker's text, and the forge would obey it.
+            text = fill(read_template(self.repo, target, forge.templates), description.parts)
+            return forge.create(branch, base, description.title, text, bool(reason)), reason
+        except AgentflowError as error:
+            cause = f"The pull request of {branch} could not be written. {error.cause}"
+            cure = f"{error.cure} `agentflow pr {self.report['run']}` tries again.".strip()
+            raise AgentflowError(cause, cure, code="pull_request_failed") from None
 
     def _runs(self, commits: list[Commit], pull: PullRequest | None) -> list[RunState]:
         """Those to describe. What an earlier pull request has merged is not among them."""
@@ -118,16 +134,17 @@ class Publisher:
     def _update(
         self, pull: PullRequest, description: Description, reason: DraftReason | None
     ) -> DraftReason | None:
-        """What people have changed on the forge stays. Return why it should be a draft."""
+        """What people have changed on the forge stays. Return why it is a draft now."""
         last = self.remote.related.published or ev.PullRequestOpened(address=pull.address)
         title = description.title if pull.title == last.title else pull.title
-        if pull.draft and last.draft != "unverified":  # A person wanted that, so a person ends it.
-            reason = "asked"
-        is_overruled = reason == last.draft == "unverified" and not pull.draft
-        draft = bool(reason) and not is_overruled
+        was_unverified = NOT_VERIFIED in pull.text
+        if pull.draft and (last.draft == "asked" or not was_unverified):
+            reason = "asked"  # A person wanted that, so a person ends it.
+        elif reason == "unverified" and was_unverified and not pull.draft:
+            reason = None  # A person has marked it ready all the same.
         text = refill(pull.text, description.parts)
-        if (title, text, draft) != (pull.title, pull.text, pull.draft):
-            self.remote.hosting.forge.update(pull, title, text, draft)
+        if (title, text, bool(reason)) != (pull.title, pull.text, pull.draft):
+            self.remote.hosting.forge.update(pull, title, text, bool(reason))
         return reason
 
     def _answer(self, pull: PullRequest, commits: list[Commit]) -> None:

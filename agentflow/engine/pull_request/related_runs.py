@@ -1,6 +1,6 @@
 """The runs that share one pull request: a first run, and all that follow it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -44,7 +44,7 @@ class RelatedRuns:
         heads = []
         for run, later in zip(self.chain, [*self.chain[1:], None], strict=True):
             if run.start.pr_head:
-                heads.append(Head(run.start.pr_head, run.start.time, on_forge=True))
+                heads.append(Head(run.start.pr_head, run.start.time, on_forge=True, taken_in=True))
             heads += [head for head in run.heads if not later or head.time < later.start.time]
         return heads
 
@@ -54,10 +54,24 @@ class RelatedRuns:
 
     def feedback_done(self) -> Iterator[tuple[RunState, Feedback]]:
         for run in self.chain:
-            for item in run.start.feedback:
+            answer, items = run.end.answer if run.end else "", run.start.feedback
+            # A model that uses no label at all cannot be asked which items it has passed over.
+            is_whole = not any(run.tasks_for(one) or one.paragraph_in(answer) for one in items)
+            is_whole &= all(task.status != "dropped" for task in run.tasks.values())
+            for item in items:
                 if tasks := run.tasks_for(item):
                     is_done = all(run.tasks[name].status in SUCCEEDED for name in tasks)
                 else:
-                    is_done = run.status == "succeeded"
+                    is_covered = is_whole or bool(item.paragraph_in(answer))
+                    is_done = run.status == "succeeded" and is_covered
                 if is_done:
                     yield run, item
+
+
+def published_issues(store: RunStore, issues: Collection[str]) -> Iterator[tuple[str, str, str]]:
+    """For each of these issues that has a pull request: its address, the run and that address."""
+    for run in store.all():
+        with suppress(InputError):
+            issue = run.start().issue
+            if issue and issue.address in issues and (pull := run.recorded_report()["pr"]):
+                yield issue.address, run.id, pull

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from agentflow.core.errors import InputError
 from agentflow.core.events import Emit
 from agentflow.engine.pull_request.related_runs import RelatedRuns
-from agentflow.forges.base import PullRequest
+from agentflow.forges.base import Forge, PullRequest
 from agentflow.forges.registry import Hosting, find_hosting, pull_request_number
 from agentflow.git.repository import Repository
 from agentflow.store.runs import RunStore, StoredRun
@@ -28,8 +28,10 @@ class RemoteState:
         branch = started_on or repo.current_branch()
         address = related.published.address if related.published else related.chain[-1].pull_request
         hosting = find_hosting(repo, emit, branch, address)
-        pull = hosting.forge.pull_request(pull_request_number(address)) if address else None
-        return cls(related, hosting, branch, pull)
+        if address:
+            pull = hosting.forge.pull_request(pull_request_number(address))
+            return cls(related, hosting, branch, pull)
+        return cls(related, hosting, branch, _unrecorded(related, hosting.forge))
 
     def open_pull_request(
         self, repo: Repository, tip: str, named: str | None
@@ -52,3 +54,15 @@ class RemoteState:
             " gets a new pull request after `agentflow rebase`."
         )
         raise InputError(cause, cure, code="pull_request_merged")
+
+
+def _unrecorded(related: RelatedRuns, forge: Forge) -> PullRequest | None:
+    """One that the user opened by hand, or that we opened just before a kill."""
+    ours = {head.commit for head in related.heads}
+    named = {run.start.branch: run.start.own_branch for run in reversed(related.chain)}
+    for branch, is_named in named.items():
+        pull = forge.find_pull_request(branch) if branch else None
+        # Somebody else may have a branch of the name that the user chose.
+        if pull and (pull.head in ours or not is_named):
+            return pull
+    return None
