@@ -280,9 +280,9 @@ def test_a_limit_on_cost_ends_a_long_turn(repo, home, name):
     with Team(repo, home, model, name) as team:
         ran = team.flow(task("a", agent=name), max_cost=0.3, check=False)
     assert ran.report["code"] == "budget_limit", why(ran)
-    assert 0.3 < ran.report["usage"]["cost"] < 0.3 + 5 * 0.05  # A request costs under $0.05.
+    assert 0.3 < ran.report["usage"]["cost"] < 0.3 + 2 * 0.05  # A request costs under $0.05.
     last = sent(model.asked["a"][-1])
-    assert "paused only to read its cost" in last and "step-3\\n[Exit status 0.]" in last
+    assert "paused your turn to read its cost" in last and "step-3\\n[Exit status 0.]" in last
 
 
 @with_no_network

@@ -9,6 +9,7 @@ from agentflow.agents.acp.client import AgentClient
 from agentflow.agents.acp.connection import AgentConnection
 from agentflow.agents.acp.program import AcpProgram
 from agentflow.agents.acp.prompts import first_prompt, later_prompt, since_last_reply
+from agentflow.agents.acp.usage import UsageMeter
 from agentflow.agents.external_model import LIMITS, ModelContext, conversation_text
 from agentflow.core.events import Remark
 from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolResult, Usage
@@ -19,7 +20,7 @@ from agentflow.sandbox.program import with_retries
 
 _REPLY_TOKENS = 4_000  # What a budget keeps free for a reply, whose length we cannot limit.
 _BATCH_SECONDS = 0.02  # Calls that a model made together arrive one by one.
-_REPLIES_BETWEEN_COSTS = 4
+_HIGHEST_PRICE = 20e-6  # US dollars for a token, until the agent has reported a cost.
 
 
 @dataclass
@@ -29,7 +30,6 @@ class AcpModel:
     program: AcpProgram
     context: ModelContext
     _connection: AgentConnection | None = None
-    _replies: int = 0  # In this turn.
     _estimated: int = 0  # Tokens of this turn that the budget has counted in the place of a report.
 
     @property
@@ -68,22 +68,27 @@ class AcpModel:
         elif connection.turn.done():  # It did not wait for its results.
             await self._end_turn(connection)
             self._prompt(connection, later_prompt(news), news)
-        elif not self._needs_its_cost:
+        elif not self._may_pass_cost_limit(connection.client.usage):
             self._answer_calls(connection, news)
         elif await connection.cancel_turn():
             self._replace_estimate(connection)
             self.context.budget.require_room(Usage())
-            self._prompt(connection, render("acp.paused", news=conversation_text(news)), news)
+            connection.tools.new_calls.clear()  # It is told to send them again.
+            since = conversation_text(request.messages[-len(news) - 1 :])
+            self._prompt(connection, render("acp.paused", news=since), news)
         else:
             await self.close()
             return await self._connect(request)
         return connection
 
-    @property
-    def _needs_its_cost(self) -> bool:
-        """The presets report it only when a turn ends, and a whole task is one turn."""
-        is_bounded = self.program.config.settings.max_cost and self.program.role.preset
-        return bool(is_bounded) and self._replies >= _REPLIES_BETWEEN_COSTS
+    def _may_pass_cost_limit(self, usage: UsageMeter) -> bool:
+        """The presets report a cost only when a turn ends, and a whole task is one turn."""
+        settings = self.program.config.settings
+        if not (settings.max_cost and self.program.role.preset):
+            return False
+        price = 2 * usage.cost / usage.priced_tokens if usage.priced_tokens else _HIGHEST_PRICE
+        share = (settings.max_cost - (self.context.budget.spent.cost or 0)) / settings.count
+        return max(usage.turn_tokens, self._estimated) * price > share
 
     async def _connect(self, request: ModelRequest) -> AgentConnection:
         client = AgentClient(self.program, self.context, request.task, request.tools)
@@ -101,7 +106,6 @@ class AcpModel:
         if images and not connection.takes_images:
             self._warn(f"{self.program.preset.title} cannot see an image, so it is left out.")
         text, connection.tools.notices = "\n\n".join([text, *connection.tools.notices]), []
-        self._replies = 0
         connection.prompt(self.program.config.secrets.redact(text.strip()), images)
 
     def _answer_calls(self, connection: AgentConnection, news: Sequence[Message]) -> None:
@@ -127,7 +131,6 @@ class AcpModel:
         await asyncio.sleep(_BATCH_SECONDS)
         calls, connection.tools.new_calls = connection.tools.new_calls, []
         text, client.last_words = client.end_reply(), ""
-        self._replies += 1
         if not client.usage.turn_tokens:
             self._estimated += tokens
             budget.spent += Usage(0, tokens)

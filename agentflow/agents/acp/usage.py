@@ -16,6 +16,7 @@ class UsageMeter:
     def __init__(self, *, session_totals: bool) -> None:
         self.context = 0
         self.has_tokens = self.has_cost = False
+        self.priced_tokens = 0  # Those of the turns that have ended, which `cost` covers.
         self._session_totals = session_totals
         self._new_context = False
         self._estimated = 0
@@ -30,6 +31,7 @@ class UsageMeter:
         self.cost = self._cost_taken = cost
 
     def begin_turn(self) -> None:
+        self.priced_tokens += self._taken.tokens
         self._estimated, self._new_context = 0, False
         self._per_request = self._at_end = self._taken = Usage()
 
