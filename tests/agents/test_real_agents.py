@@ -282,7 +282,9 @@ def test_a_limit_on_cost_ends_a_long_turn(repo, home, name):
     assert ran.report["code"] == "budget_limit", why(ran)
     assert 0.3 < ran.report["usage"]["cost"] < 0.3 + 2 * 0.05  # A request costs under $0.05.
     last = sent(model.asked["a"][-1])
-    assert "paused your turn to read its cost" in last and "step-3\\n[Exit status 0.]" in last
+    assert "paused your turn to read its cost" in last
+    told = re.findall(r"step-(\d+)\\n\[Exit status 0", last)
+    assert told == [*map(str, range(len(model.asked["a"]) - 1))]  # Each result came once.
 
 
 @with_no_network
