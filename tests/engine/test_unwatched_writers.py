@@ -1,11 +1,11 @@
 """Programs that write files for an agent, and do not say which."""
 
-import os
 import sys
 
+from tests.agents.roles import python, run_one
 from tests.engine.test_saved_work import SQL, ignoring, saved  # noqa: F401
 from tests.support.model_server import call
-from tests.support.repos import commit_files, write_program
+from tests.support.repos import commit_files
 from tests.support.runs import bash, run_flow, task, write
 
 PATCH = "node_modules/x/index.js"
@@ -33,23 +33,19 @@ def test_a_command_runs_once_and_its_files_are_saved(repo):
     assert (ran.show("a.txt"), saved(repo, ran.report)) == ("once", {SQL: "up", PATCH: "patched"})
 
 
-def test_an_external_agent_is_called_back_to_hear_of_them(repo, tmp_path):
-    reply = """echo '{"response": "Done."}'"""
-    write_program(tmp_path / "bin/gemini", f"cat >> {tmp_path}/prompts\n{WRITES}\n{reply}")
-    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    ran = run_flow(repo, [task("a", agent="gemini")], env=env)
+def test_an_external_agent_is_called_back_to_hear_of_them(repo):
+    ran = run_one(repo, [python(f"subprocess.getoutput({WRITES!r})"), "Done."])
     assert saved(repo, ran.report) == {SQL: "up", PATCH: "patched"}
-    assert (tmp_path / "prompts").read_text().count(f"{SQL}. It is ignored by git") == 1
+    assert ran.requests[-1].text.count(f"{SQL}. It is ignored by git") == 1
 
 
-def test_an_external_agent_that_installs_and_builds_is_not_called_back(repo, tmp_path):
+def test_an_external_agent_that_installs_and_builds_is_not_called_back(repo):
     commit_files(repo, {".gitignore": "build/\ndist/\nnode_modules/\n"})
     work = """mkdir -p build dist node_modules/x; echo turn >> a.txt; echo built > dist/a.js
     touch node_modules/x/package.json node_modules/x/index.js $(seq -f build/%g.html 30)"""
-    write_program(tmp_path / "bin/gemini", f"""{work}\necho '{{"response": "Done."}}'""")
-    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
-    ran = run_flow(repo, [task("a", agent="gemini")], env=env)
+    ran = run_one(repo, [python(f"subprocess.getoutput({work!r})"), "Done."])
     assert (ran.show("a.txt"), saved(repo, ran.report)) == ("turn", {"dist/a.js": "built"})
+    assert len(ran.requests) == 2
 
 
 def test_what_an_mcp_server_writes_is_work_and_what_bash_writes_is_not(repo):

@@ -81,7 +81,7 @@ def test_the_settings_of_the_manual_run(repo, text):
 
 
 # These have tests of their own.
-_OWN_TESTS = ("agents.md", "evals.md", "flows.md", "mcp.md", "settings.md")
+_OWN_TESTS = ("agents.md", "evals.md", "flows.md", "mcp.md", "pull-requests.md", "settings.md")
 
 
 @pytest.mark.parametrize(
