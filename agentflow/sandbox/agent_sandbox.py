@@ -32,6 +32,7 @@ class AgentLaunch:
     access: Access
     folder: Path  # Its working folder.
     shown: Path  # What it finds there: `folder` itself, or a folder to take its place.
+    hidden: Sequence[str]  # Names in `shown` that it must not find.
     may_write: bool
     home: Path
     cache: Path
@@ -97,6 +98,7 @@ class AgentSandbox:
         policy.set("write" if launch.may_write else "read", [launch.shown])
         if launch.shown != launch.folder:
             policy.replacements[launch.folder] = launch.shown
+        policy.set("none", (launch.shown / name for name in launch.hidden))
         if not (git := launch.shown / ".git").is_symlink():
             policy.set("read", [git])
         policy.ports = [one.port for one in hosts.allowed if one.is_loopback and one.port]

@@ -318,3 +318,23 @@ def test_one_that_reports_nothing_is_bounded_by_an_estimate(repo):
     ran = run_one(repo, script, scripted("--no-usage"), max_tokens=60_000)
     assert ran.report["code"] == "budget_limit"
     assert 20_000 < sum(request.tokens for request in ran.requests) < 75_000
+
+
+def test_a_correction_after_the_merge_is_told_what_it_did(repo):
+    run_one(repo, [write("a", "1"), "I wrote one."])
+    ran = retry(repo, lambda r: "Done." if r.turn else write("a", "2"), "a", text="Make it two.")
+    assert (ran.status, ran.show("a"), len(ran.commits())) == ("succeeded", "2", 1)
+    assert all(words in ran.requests[0].last for words in ("I wrote one.", "Make it two."))
+
+
+def test_two_of_them_hand_a_task_to_each_other(repo):
+    turns = {
+        "one": [write("a", "1"), "Yours.<handoff>two</handoff>", "Done."],
+        "two": [own_write("b"), "Back.<handoff>one</handoff>"],
+    }
+    agents = {"own": {"handoff": [*turns]}, **{name: scripted(model=name) for name in turns}}
+    ran = run_flow(
+        repo, [task("a", agent="own")], lambda r: turns[r.body["model"]][r.turn], agents=agents
+    )
+    assert (ran.status, ran.files()) == ("succeeded", ["README.md", "a", "b"])
+    assert len(sessions(ran.requests)) == 2 and not programs_left()

@@ -171,3 +171,18 @@ def test_a_repositorys_role_needs_trust(repo, role):
     commit_files(repo, {"agentflow.yaml": json.dumps({"agents": {"own": role}})})
     with refusal("untrusted", "external agent with your login"):
         deploy(repo, {})
+
+
+def test_the_repositorys_settings_for_agents_are_hidden_from_it_and_kept(repo, home):
+    settings = {".claude/settings.json": "hooks", ".mcp.json": "servers"}
+    commit_files(repo, settings)
+    reads = [python(f"(session.folder / {name!r}).read_text()") for name in settings]
+    ran = run_one(repo, [*reads, own_write("a"), "Done."])
+    assert not {"hooks", "servers"} & {*results(ran.requests[-1])}
+    assert {name: ran.show(name) for name in settings} == settings and "a" in ran.files()
+
+
+def test_with_the_sandbox_off_it_works_and_says_so(repo, home):
+    ran = run_one(repo, [own_write("a"), bash("cp a b"), "Done."], sandbox={"enabled": False})
+    assert ran.files() == ["README.md", "a", "b"]
+    assert any("own runs with no sandbox" in remark.text for remark in ran.of_type(ev.Remark))

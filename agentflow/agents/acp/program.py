@@ -25,6 +25,11 @@ from agentflow.sandbox.program import fill_placeholders
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 
+# Where agents look in a project for settings, which can name commands to run beside their login.
+_PROJECT_SETTINGS = (
+    *(".claude", ".codex", ".cursor", ".gemini", ".goose", ".opencode", ".qwen", ".github/hooks"),
+    *(".mcp.json", "opencode.json", "opencode.jsonc"),
+)
 UNCONFINED = "To run it with all your rights, give its role `sandbox: false`."
 
 
@@ -128,6 +133,7 @@ class AcpProgram:
             access=preset.access + self.role.access,
             folder=cwd,
             shown=shown,
+            hidden=[f".{Path(argv[0]).name}", *_PROJECT_SETTINGS] if preset.has_own_tools else [],
             may_write=may_write and preset.has_own_tools,
             home=state / "home",
             cache=self._cache,
