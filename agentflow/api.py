@@ -32,15 +32,15 @@ from agentflow.engine.dry_run import plan_only
 from agentflow.engine.limits import Limits
 from agentflow.engine.open_result import ResultOpener
 from agentflow.engine.pull_request.feedback import read_feedback
+from agentflow.engine.pull_request.issues import read_issues
+from agentflow.engine.pull_request.preflight import require_publishable
 from agentflow.engine.pull_request.publish import Publisher
-from agentflow.engine.pull_request.related_runs import published_issues
 from agentflow.engine.pull_request.remote import RemoteState
 from agentflow.engine.reopen.ended_run import require_no_rewrite
 from agentflow.engine.run import execute
 from agentflow.engine.start import create_run, create_spec
 from agentflow.flows.load import load_flow
-from agentflow.forges.registry import find_hosting
-from agentflow.forges.requests import ForgeRequest, issue_request
+from agentflow.forges.requests import ForgeRequest
 from agentflow.git.apply import apply
 from agentflow.git.apply_plan import run_result
 from agentflow.git.checkout import Checkout
@@ -155,8 +155,16 @@ class Project:
         """Store the run and return it. No work is done until it is waited for."""
         match command:
             case Deploy():
-                fields = {name: value for name, value in vars(command).items() if name != "kind"}
-                return self.deploy(**fields, on_event=on_event)
+                return self.deploy(
+                    command.task,
+                    team=command.team,
+                    images=command.images,
+                    follows=command.follows,
+                    branch=command.branch,
+                    issue=command.issue,
+                    from_pr=command.from_pr,
+                    on_event=on_event,
+                )
             case RunFlow(flow, inputs, flow_task, images, branch):
                 return self.run(flow, inputs, task=flow_task, images=images, branch=branch)
             case Resume(run):
@@ -214,7 +222,8 @@ class Project:
     ) -> list[Run]:
         """A run for each. They share workers, rate limits and budget, so await them on one loop."""
         config = self._team_config(team)
-        requests = self._issue_requests(config, task, issues, on_event)
+        repo = self._repository(config)
+        requests = read_issues(repo, self.runs, issues, task, on_event or ev.ignore)
         specs = [create_spec(config, self.folder, one.goal, images) for one in requests]
         extensions = replace(self._extensions, limits=Limits(config.settings, Usage()))
         return [
@@ -326,23 +335,7 @@ class Project:
 
     def check_pull_request(self, command: StartCommand, on_event: ev.Emit | None = None) -> None:
         """Raise InputError now for what would stop a pull request after the command's work."""
-        repo, emit = self._repository(), on_event or ev.ignore
-        if not repo.rev_parse("HEAD"):
-            cause = "A pull request needs a branch to go into, and there is no commit."
-            raise InputError(cause, "Commit and push something first.", code="no_commit")
-        match command:
-            # A rebase is how work gets a new pull request after the first has been merged.
-            case Deploy(follows=None) | RunFlow() | Rebase():
-                find_hosting(repo, emit, repo.current_branch())
-                return
-            case Deploy():
-                stored, named = self.runs.find(command.follows), command.branch
-            case _:
-                stored, named = self.runs.find(command.run), None
-        start = stored.start()
-        tip = repo.tip(start.branch or "") or ""
-        named = named or (start.own_branch and start.branch)
-        RemoteState.read(repo, self.runs, stored, emit).open_pull_request(repo, tip, named)
+        require_publishable(self._repository(), self.runs, command, on_event or ev.ignore)
 
     def plan(
         self,
@@ -378,21 +371,8 @@ class Project:
     ) -> ForgeRequest:
         if issue is None:
             return ForgeRequest(task)
-        return self._issue_requests(config, task, [issue], on_event)[0]
-
-    def _issue_requests(
-        self, config: Config, task: str, names: Sequence[int | str], on_event: ev.Emit | None
-    ) -> list[ForgeRequest]:
         repo = self._repository(config)
-        hosting = find_hosting(repo, on_event or ev.ignore, repo.current_branch())
-        issues = map(hosting.issue, map(str, names))
-        requests = {issue.link.address: issue_request(issue, task) for issue in issues}
-        for address, run, pull in published_issues(self.runs, requests):
-            text = (
-                f"Run {run} has opened {pull} for this issue. `--continue {run}` adds to that one."
-            )
-            requests[address].warnings.append(text)
-        return [*requests.values()]
+        return read_issues(repo, self.runs, [issue], task, on_event or ev.ignore)[0]
 
     def _go_on(self, run: str | None, command: ReopenCommand | None) -> Run:
         stored, extensions = self.runs.find(run), self._extensions

@@ -10,8 +10,8 @@ from agentflow.cli.changes import apply_result, require_not_confidential
 from agentflow.cli.error_handler import FAILED, print_error
 from agentflow.cli.event_format import describe_published
 from agentflow.cli.options import RunOptions
-from agentflow.cli.output import console, print_json, say
-from agentflow.cli.results import has_changes, show_next, show_results
+from agentflow.cli.output import print_json, say
+from agentflow.cli.results import has_changes, show_next, show_outcome
 from agentflow.cli.serve import serve_dashboard
 from agentflow.cli.watch import label, stopped_by_signals, watching
 from agentflow.core.errors import AgentflowError
@@ -68,10 +68,7 @@ def _show_reports(runs: list["Run"], errors: dict[str, AgentflowError], *, as_js
     for run, report in zip(runs, reports, strict=True):
         say(err=as_json)
         say((f"{label(run.state)} {headline(report['goal'])}", "bold"), err=as_json)
-        if not as_json:
-            show_results(report, brief=console().is_terminal)
-        elif report["reason"]:
-            say(f"Run {report['status']}: {report['reason']}", err=True)
+        show_outcome(report, as_json=as_json)
         if published := run.stored.state().published:
             say(describe_published(published), err=as_json)
         if error := errors.get(run.id):

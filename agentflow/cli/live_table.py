@@ -41,7 +41,7 @@ class LiveTable:
 
     def frame(self, now: float, height: int) -> Text:
         # The columns are padded by hand, since laying out a Rich table is several times slower.
-        spinner = _SPINNER[int(now * FRAMES_A_SECOND) % len(_SPINNER)]
+        spinner = _spinner(now)
         shown, hidden = _choose(list(self.state.tasks.values()), max(height - _OTHER_LINES, 1))
         lines = [text()]
         if shown:
@@ -58,7 +58,7 @@ class LiveTable:
 
     def brief_frame(self, now: float, height: int, label: str) -> Text:
         """For one run of several: its totals, and the running tasks that fit under them."""
-        state, spinner = self.state, _SPINNER[int(now * FRAMES_A_SECOND) % len(_SPINNER)]
+        state, spinner = self.state, _spinner(now)
         title = f"{label}{headline(state.start.goal, _WIDEST_TITLE):<{_WIDEST_TITLE}}  "
         if state.status != "running":
             lines = [text(mark(state.status), " ", title, (state.status, colour(state.status)))]
@@ -123,3 +123,7 @@ def _progress(state: RunState) -> Text:
     filled = _BAR * done // (len(statuses) or 1)
     bar = (("━" * good, "green"), ("━" * (filled - good), "red"), ("─" * (_BAR - filled), "dim"))
     return text(*bar, f" {done}/{len(statuses)}")
+
+
+def _spinner(now: float) -> str:
+    return _SPINNER[int(now * FRAMES_A_SECOND) % len(_SPINNER)]

@@ -17,6 +17,14 @@ _MOST_ROWS = 30
 _LONGEST_FAILURE = 1200
 
 
+def show_outcome(report: Report, *, as_json: bool) -> None:
+    """How a run has just ended. With JSON on stdout, only the reason is left to say."""
+    if not as_json:
+        show_results(report, brief=console().is_terminal)
+    elif report["reason"]:
+        say(f"Run {report['status']}: {report['reason']}", err=True)
+
+
 def show_results(report: Report, *, brief: bool = False) -> None:
     """With `brief`, a large plan gets rows only for its failed tasks, and counts of the rest."""
     if found := caveats(report):

@@ -15,7 +15,7 @@ from agentflow.cli.inputs import FlowArgument, FlowOption, flow_file, read_given
 from agentflow.cli.options import RunArgument, RunOptions, argument, flag, option, with_run_options
 from agentflow.cli.output import console, print_json, say
 from agentflow.cli.plans import plan_as_json, show_plan
-from agentflow.cli.results import has_changes, show_commands, show_next, show_results
+from agentflow.cli.results import has_changes, show_commands, show_next, show_outcome
 from agentflow.cli.serve import serve_dashboard
 from agentflow.cli.streams import can_ask, reserve_stdout
 from agentflow.cli.watch import stopped_by_signals, watching
@@ -208,9 +208,6 @@ def wait_for(run: "Run", *, verbose: bool, as_json: bool, show: bool = True) -> 
 
 
 def _show_report(report: Report, as_json: bool) -> None:
-    if not as_json:
-        show_results(report, brief=console().is_terminal)
-        return
-    print_json(report)
-    if report["reason"]:
-        say(f"Run {report['status']}: {report['reason']}", err=True)
+    if as_json:
+        print_json(report)
+    show_outcome(report, as_json=as_json)

@@ -13,10 +13,10 @@ def needs_approval(context: RunContext, task: Task) -> bool:
 
 def may_build_on_candidates(context: RunContext, task: Task) -> bool:
     """A candidate may be refused, so the task must be one that can be corrected or thrown away."""
-    is_agent = reads_notices(context.settings, task.agent or context.settings.agent or "")
-    if task.in_place or task.for_each or not is_agent or needs_approval(context, task):
+    if task.in_place or task.for_each or needs_approval(context, task):
         return False
-    return _has_one_attempt(context, task)
+    roles = attempt_roles(context.settings, task)
+    return len(roles) == 1 and reads_notices(context.settings, roles[0])
 
 
 def may_start_early(context: RunContext, task: Task) -> bool:

@@ -103,14 +103,13 @@ class TaskRunner:
         roles = attempt_roles(self._context.settings, task)
         # No task's id has a dot.
         key = task.id if state.tries == 1 else f"{task.id}.try{state.tries}"
-        keys = [f"{key}.{number + 1}" for number in range(len(roles))] if roles[1:] else [key]
         if state.reopening and state.reopening.attempt:
-            keys, roles = (
-                [state.reopening.attempt],
-                [(state.agent or "") if roles[1:] else roles[0]],
-            )
+            key = state.reopening.attempt
+            roles = roles if len(roles) == 1 else [state.agent or ""]
+        alone = len(roles) == 1
+        keys = [key] if alone else [f"{key}.{number + 1}" for number in range(len(roles))]
         return [
-            Attempt(self._context, self._queue, self._notifier, task, key, role, alone=not keys[1:])
+            Attempt(self._context, self._queue, self._notifier, task, key, role, alone=alone)
             for key, role in zip(keys, roles, strict=True)
         ]
 

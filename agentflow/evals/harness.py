@@ -96,12 +96,13 @@ class Harness:
             raise self.suite.document.error(
                 where, cause, "Name a team with `team` or --team.", code="bad_eval"
             )
-        external = planning_role(settings) or any(role.external for role in roles)
+        planner = planning_role(settings)
+        external = planner or any(role.external for role in roles)
         if self.recordings and (settings.attempts != 1 or external):
             cause = "External agents and `attempts` cannot be recorded or replayed."
             raise InputError(cause, code="not_recordable")
         names = [role.model for role in roles if role.kind == "builtin"]
-        if not planning_role(settings):
+        if not planner:
             names.append(settings.supervisor.model)
         priced = settings.model_copy(update={"max_cost": settings.max_cost or case.budget.cost})
         self._require_models(replace(config, settings=priced), names)

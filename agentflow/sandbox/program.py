@@ -42,13 +42,13 @@ class Program:
         )
         return result
 
-    def failure(self, result: CommandResult, reason: str = "") -> TaskFailed:
+    def failure(self, result: CommandResult) -> TaskFailed:
         if result.code is None:
             code, ending = "program_timed_out", f"timed out after {self.timeout:g} s"
         else:
             code = "program_failed"
             ending = f"exited with {result.code}" if result.code else "failed"
-        return TaskFailed(f"`{self.argv[0]}` {ending}.\n{reason or printed(result)}", code=code)
+        return TaskFailed(f"`{self.argv[0]}` {ending}.\n{printed(result)}", code=code)
 
 
 async def with_retries(retries: int, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -8,14 +8,18 @@ from functools import partial
 from agentflow.agents.acp.client import AgentClient
 from agentflow.agents.acp.connection import AgentConnection
 from agentflow.agents.acp.program import AcpProgram
-from agentflow.agents.acp.prompts import first_prompt, later_prompt, since_last_reply
+from agentflow.agents.acp.prompts import (
+    first_prompt,
+    later_prompt,
+    resuming_prompt,
+    since_last_reply,
+)
 from agentflow.agents.acp.usage import UsageMeter
-from agentflow.agents.external_model import LIMITS, ModelContext, conversation_text
+from agentflow.agents.external_model import LIMITS, ModelContext
 from agentflow.core.events import Remark
 from agentflow.core.messages import Message, ModelLimits, ModelRequest, Reply, ToolResult, Usage
 from agentflow.core.threads import uninterrupted
 from agentflow.models.budget import estimate_tokens
-from agentflow.prompts import render
 from agentflow.sandbox.program import with_retries
 
 _REPLY_TOKENS = 4_000  # What a budget keeps free for a reply, whose length we cannot limit.
@@ -74,8 +78,7 @@ class AcpModel:
             self._replace_estimate(connection)
             self.context.budget.require_room(Usage())
             connection.tools.new_calls.clear()  # It is told to send them again.
-            since = conversation_text(request.messages[-len(news) - 1 :])
-            self._prompt(connection, render("acp.paused", news=since), news)
+            self._prompt(connection, resuming_prompt("acp.paused", request.messages), news)
         else:
             await self.close()
             return await self._connect(request)
@@ -95,8 +98,7 @@ class AcpModel:
         connection = self._connection = AgentConnection(self.program, self.context, client)
         messages, loaded = request.messages, await connection.open()
         if loaded and len(news := since_last_reply(messages)) < len(messages):
-            since = conversation_text(messages[-len(news) - 1 :])
-            self._prompt(connection, render("acp.loaded", news=since), news)
+            self._prompt(connection, resuming_prompt("acp.loaded", messages), news)
         else:
             self._prompt(connection, first_prompt(self.program, self.context, request), messages)
         return connection

@@ -38,6 +38,12 @@ def later_prompt(news: Sequence[Message]) -> str:
     return "\n\n".join(message.text for message in news)
 
 
+def resuming_prompt(template: str, messages: Sequence[Message]) -> str:
+    """It repeats the last reply, whose calls the results that follow it answer."""
+    news = since_last_reply(messages)
+    return render(template, news=conversation_text(messages[-len(news) - 1 :]))
+
+
 def since_last_reply(messages: Sequence[Message]) -> Sequence[Message]:
     replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
     return messages[replies[-1] + 1 :] if replies else messages

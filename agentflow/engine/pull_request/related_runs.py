@@ -1,6 +1,6 @@
 """The runs that share one pull request: a first run, and all that follow it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -66,12 +66,3 @@ class RelatedRuns:
                     is_done = run.status == "succeeded" and is_covered
                 if is_done:
                     yield run, item
-
-
-def published_issues(store: RunStore, issues: Collection[str]) -> Iterator[tuple[str, str, str]]:
-    """For each of these issues that has a pull request: its address, the run and that address."""
-    for run in store.all():
-        with suppress(InputError):
-            issue = run.start().issue
-            if issue and issue.address in issues and (pull := run.recorded_report()["pr"]):
-                yield issue.address, run.id, pull
