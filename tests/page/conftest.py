@@ -4,6 +4,7 @@ import pytest
 
 from tests.page.chromium import chromium
 from tests.page.dashboard import Dashboard
+from tests.page.screens import SIZES
 from tests.support.model_server import ModelServer, by_task
 from tests.support.server import serving
 from tests.support.waiting import WAIT_SECONDS
@@ -24,13 +25,19 @@ def browser():
 def page(browser):
     """Any uncaught error or breach of the content security policy fails the test."""
     errors = []
-    size = {"width": 1440, "height": 900}
-    with browser.new_context(viewport=size, reduced_motion="reduce") as context:
+    with browser.new_context(viewport=SIZES["laptop"], reduced_motion="reduce") as context:
         context.set_default_timeout(WAIT_SECONDS * 1000)
         context.add_init_script(WATCH_POLICY)
         context.on("weberror", lambda failure: errors.append(failure.error))
         yield context.new_page()
     assert errors == []
+
+
+@pytest.fixture(params=SIZES)
+def each_size(request, page):
+    """Runs the test on a laptop in the light theme, and on a phone in the dark one."""
+    page.set_viewport_size(SIZES[request.param])
+    page.emulate_media(color_scheme="dark" if request.param == "phone" else "light")
 
 
 @pytest.fixture

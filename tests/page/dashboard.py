@@ -4,11 +4,25 @@ import re
 import threading
 from dataclasses import dataclass
 
+import pytest
 from playwright.sync_api import Page, expect
 
+from tests.page import screens
 from tests.support.model_server import ModelServer
 from tests.support.server import RunningServer
 from tests.support.waiting import WAIT_SECONDS, until
+
+MOST_KEYS = 200
+NEXT_KEY = """(target) => {
+  const focused = document.activeElement;
+  if (focused === target) return null;
+  const back = target.compareDocumentPosition(focused) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const group = target.closest("[data-arrow-keys], [role=radiogroup]");
+  const byArrows = target.tabIndex < 0 || (target.type === "radio" && !target.checked);
+  if (byArrows && group?.contains(focused) && focused.matches(group.dataset.arrowKeys ?? "*"))
+    return back ? "ArrowUp" : "ArrowDown";
+  return back ? "Shift+Tab" : "Tab";
+}"""
 
 
 class Held:
@@ -59,6 +73,37 @@ class Dashboard:
     def node(self, name, state=r"\w+"):
         label = re.compile(f"^{state} {name}( |$)")
         return self.region("Task graph").get_by_role("button", name=label)
+
+    def reach(self, target):
+        """Move the focus there by keys alone: Tab, and the arrows within a group."""
+        expect(target).to_be_visible()
+        for _ in range(MOST_KEYS):
+            if not (key := target.evaluate(NEXT_KEY)):
+                return
+            self.page.keyboard.press(key)
+        pytest.fail(f"The keyboard never reaches {target}")
+
+    def press(self, target, key="Enter"):
+        """`target` is a locator, or a button's name."""
+        self.reach(self.button(target) if isinstance(target, str) else target)
+        self.page.keyboard.press(key)
+
+    def type(self, target, text):
+        """Replace the text of a field, as a paste does. `target` is a locator, or a label."""
+        field = self.page.get_by_label(target, exact=True) if isinstance(target, str) else target
+        self.press(field, "ControlOrMeta+a")
+        self.page.keyboard.press("Delete")
+        self.page.keyboard.insert_text(text)
+
+    def go_to(self, name):
+        """Follow a link of the sidebar, which a phone keeps behind its menu."""
+        menu = self.button("Menu")
+        if menu.is_visible() and menu.get_attribute("aria-expanded") == "false":
+            self.press(menu)
+        self.press(self.page.get_by_role("navigation", name="Main").get_by_role("link", name=name))
+
+    def check_screen(self, name):
+        screens.check(self.page, name)
 
     def start(self, task="Improve the project."):
         self.page.get_by_role("textbox", name="Task").fill(task)

@@ -2,9 +2,10 @@
 
 class ApiError extends Error {
   /** `status` is 0 if the server gave no answer. */
-  constructor(status, cause, cure) {
+  constructor(status, cause, cure, code) {
     super([cause, cure].filter(Boolean).join(" "));
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -21,9 +22,10 @@ export class Api {
     return (await this.#request(path, {})).json();
   }
 
-  async send(path, body = {}, method = "POST") {
+  async send(path, body = {}, { method = "POST", signal } = {}) {
     const headers = { "Content-Type": "application/json" };
-    return (await this.#request(path, { method, headers, body: JSON.stringify(body) })).json();
+    const options = { method, headers, signal, body: JSON.stringify(body) };
+    return (await this.#request(path, options)).json();
   }
 
   /** The messages of a stream of server-sent events. EventSource cannot send a token. */
@@ -41,7 +43,8 @@ export class Api {
 
   async #request(path, options) {
     const headers = { ...options.headers, Authorization: `Bearer ${this.#token}` };
-    const response = await fetch(this.#root + path, { ...options, headers }).catch(() => {
+    const response = await fetch(this.#root + path, { ...options, headers }).catch((error) => {
+      if (options.signal?.aborted) throw error;
       throw new ApiError(
         0,
         "The server does not answer.",
@@ -49,8 +52,9 @@ export class Api {
       );
     });
     if (response.ok) return response;
-    const { error, cure } = await response.json().catch(() => ({}));
-    throw new ApiError(response.status, error ?? `The server answered ${response.status}.`, cure);
+    const { error, cure, code } = await response.json().catch(() => ({}));
+    const cause = error ?? `The server answered ${response.status}.`;
+    throw new ApiError(response.status, cause, cure, code);
   }
 }
 

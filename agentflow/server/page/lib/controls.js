@@ -28,7 +28,7 @@ async function busy(control, work, onFailure) {
   try {
     await work();
   } catch (error) {
-    onFailure(error.message);
+    if (error.name !== "AbortError") onFailure(error.message);
   } finally {
     control.ariaBusy = null;
   }
@@ -42,7 +42,7 @@ export function actionButton(selector, label, work) {
   return button;
 }
 
-/** A form that shows why its work failed. Ctrl-Enter or Cmd-Enter submits it. */
+/** A form that shows why its work failed, until it is edited. Ctrl-Enter or Cmd-Enter submits it. */
 export function actionForm(selector, work, ...children) {
   const outcome = h("div.outcome");
   const onsubmit = (event) => {
@@ -55,7 +55,12 @@ export function actionForm(selector, work, ...children) {
     event.preventDefault();
     form.requestSubmit();
   };
-  const form = h(selector, { onsubmit, onkeydown }, children, outcome);
+  const form = h(
+    selector,
+    { onsubmit, onkeydown, oninput: () => setChildren(outcome) },
+    children,
+    outcome,
+  );
   return form;
 }
 

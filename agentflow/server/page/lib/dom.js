@@ -64,6 +64,7 @@ export function disclosure(selector, summary, build, open = false) {
 
 /** Make a group one tab stop, within which the arrow keys, Home and End move. */
 export function useArrowKeys(group, selector, onArrive = () => {}) {
+  group.dataset.arrowKeys = selector;
   const items = () => [...group.querySelectorAll(selector)];
   group.addEventListener("keydown", (event) => {
     const all = items();

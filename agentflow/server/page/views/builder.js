@@ -126,7 +126,7 @@ class Builder {
   async #save() {
     const text = await this.#text();
     const write = async () => {
-      toast((await this.#api.send("/team", { text, overwrite: this.#exists }, "PUT")).message);
+      toast((await this.#api.send("/team", { text, overwrite: this.#exists }, { method: "PUT" })).message);
       this.#exists = true;
     };
     if (!this.#exists) return write();
