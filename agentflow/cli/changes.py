@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from agentflow.cli.context import confirm_trust, repository, run_and_tasks, runs
 from agentflow.cli.error_handler import UsageError
-from agentflow.cli.event_format import Level, describe_published, format_event
+from agentflow.cli.event_format import Level, format_event
 from agentflow.cli.options import AsJson, NoSandbox, RunArgument, argument, flag, sandbox_settings
 from agentflow.cli.output import page, print_json, say, text
 from agentflow.cli.streams import reserve_stdout
@@ -164,4 +164,4 @@ def publish_result(project: "Project", run: StoredRun, *, draft: bool = False) -
     project.pull_request(run.id, draft=draft, on_event=show)
     published = run.state().published
     assert published
-    return describe_published(published)
+    return published.summary

@@ -56,15 +56,6 @@ def print_event(
             say((f"{'':<{len(lead) + 12}}{more}", line.style), err=err)
 
 
-def describe_published(event: ev.PullRequestOpened) -> str:
-    draft = {
-        None: "",
-        "asked": " as a draft",
-        "unverified": " as a draft, since it is not verified",
-    }
-    return f"{'Updated' if event.updated else 'Opened'} {event.address}{draft[event.draft]}"
-
-
 def print_remark(event: ev.Event) -> None:
     """A listener for work that is done outside a run."""
     if isinstance(event, ev.Remark):
@@ -113,7 +104,7 @@ def _of_result(event: ev.Event) -> Iterator[LogLine]:
         case ev.CommitReplayed():
             yield LogLine(Level.PROGRESS, event.task or "commit", "merged again", "green")
         case ev.PullRequestOpened():
-            yield LogLine(Level.NOTICE, "run", describe_published(event))
+            yield LogLine(Level.NOTICE, "run", event.summary)
         case ev.FeedbackAnswered():
             yield LogLine(Level.NOTICE, "run", f"answered {event.address}")
 

@@ -8,7 +8,6 @@ import typer
 
 from agentflow.cli.changes import apply_result, require_not_confidential
 from agentflow.cli.error_handler import FAILED, print_error
-from agentflow.cli.event_format import describe_published
 from agentflow.cli.options import RunOptions
 from agentflow.cli.output import print_json, say
 from agentflow.cli.results import has_changes, show_next, show_outcome
@@ -70,7 +69,7 @@ def _show_reports(runs: list["Run"], errors: dict[str, AgentflowError], *, as_js
         say((f"{label(run.state)} {headline(report['goal'])}", "bold"), err=as_json)
         show_outcome(report, as_json=as_json)
         if published := run.stored.state().published:
-            say(describe_published(published), err=as_json)
+            say(published.summary, err=as_json)
         if error := errors.get(run.id):
             print_error(error.cause, error.cure, error.code)
         show_next(report, pushed=bool(report["pr"]), err=as_json)

@@ -129,7 +129,7 @@ def caveats(report: Report) -> list[str]:
             for one in report["assumptions"]
         ),
         *map(_flagged_files, report["files"]),
-        *(f"Declined: {headline(subject)}" for subject in report["declined"]),
+        *(f"Declined: {headline(' '.join(subject.split()))}" for subject in report["declined"]),
     ]
 
 

@@ -49,6 +49,25 @@ class Retry:
 
 
 @dataclass(frozen=True)
+class LineComment:
+    path: str
+    line: int
+    code: str  # The line itself, since its number may differ in the worker's files.
+    text: str
+    side: Literal["old", "new"] = "new"  # "old" for a line that the change removes.
+    task: str | None = None  # Set if the diff was that of one task.
+
+
+@dataclass(frozen=True)
+class Correct:
+    """One retry, in which each comment goes to the worker that wrote its line."""
+
+    run: str | None
+    comments: tuple[LineComment, ...]
+    kind: Literal["correct"] = "correct"
+
+
+@dataclass(frozen=True)
 class Drop:
     """Take a task, and those that need it, out of the plan and off the branch."""
 
@@ -109,7 +128,7 @@ class Answer:
     kind: Literal["approve"] = "approve"  # Stored runs have it under this name.
 
 
-ReopenCommand = Retry | Drop | Rebase | TakeIn  # `engine/reopen/` makes one event of each.
+ReopenCommand = Retry | Correct | Drop | Rebase | TakeIn  # Each becomes a `RunReopened`.
 StartCommand = Deploy | RunFlow | Resume | ReopenCommand  # `Project.start` takes these.
 ControlCommand = Stop | Send | Answer  # Sent by `StoredRun.submit` to `engine/control.py`.
 

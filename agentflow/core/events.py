@@ -131,6 +131,15 @@ class PullRequestOpened(Event):
     title: str = ""  # Our own, whatever people have made of it.
     draft: DraftReason | None = None
 
+    @property
+    def summary(self) -> str:
+        how = {
+            None: "",
+            "asked": " as a draft",
+            "unverified": " as a draft, since it is not verified",
+        }
+        return f"{'Updated' if self.updated else 'Opened'} {self.address}{how[self.draft]}"
+
 
 @dataclass(kw_only=True)
 class FeedbackAnswered(Event):

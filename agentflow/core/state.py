@@ -119,6 +119,7 @@ class RunState:
     notes: str = ""
     notes_posted: list[ev.NotePosted] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
+    usage_by_model: dict[str, Usage] = field(default_factory=dict)
     action: str = ""  # What the supervisor or the merge queue is doing.
     warnings: list[str] = field(default_factory=list)
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
@@ -158,15 +159,25 @@ class RunState:
         return [asked for name, asked in self.questions.items() if name not in self.answers]
 
     @property
-    def declined(self) -> list[str]:
-        """What the user has refused, and has not since retried or dropped."""
-        subjects = []
+    def refusals(self) -> list[tuple[ev.ApprovalAsked, ev.ApprovalAnswered]]:
+        """What was not approved, and has not since been retried or dropped."""
+        found = []
         for name, answer in self.answers.items():
             question, task = self.questions[name], self.tasks.get(answer.task or "")
             holds = not task or (answer.seq > task.reopened and task.status != "dropped")
             if answer.declined and holds and question.assumption is None:
-                subjects.append(question.subject)
-        return subjects
+                found.append((question, answer))
+        return found
+
+    @property
+    def declined(self) -> list[str]:
+        return [question.subject for question, _ in self.refusals]
+
+    @property
+    def unpriced_models(self) -> list[str]:
+        """Those that `usage.cost` leaves out."""
+        used = self.usage_by_model.items()
+        return [model for model, usage in used if usage.requests and usage.cost is None]
 
     @property
     def additions(self) -> list[str]:
@@ -257,8 +268,9 @@ class RunState:
                 self.review = None if self.unread_additions else event.answer
             case ev.TasksAdded():
                 self._add_tasks(event)
-            case ev.ModelReplied():
-                self.usage += event.usage
+            case ev.ModelReplied(model=model, usage=usage):
+                self.usage += usage
+                self.usage_by_model[model] = self.usage_by_model.get(model, Usage()) + usage
 
     def _apply_to_pull_request(self, event: ev.Event) -> None:
         match event:

@@ -8,7 +8,7 @@ from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError, LimitReached, RunHalted, TaskFailed
 from agentflow.core.plan import describe_plan
 from agentflow.core.task_groups import in_background
-from agentflow.core.text import headline
+from agentflow.core.text import headline, listing
 from agentflow.core.threads import in_thread
 from agentflow.engine import summaries
 from agentflow.engine.branch_recovery import lost_tasks
@@ -82,9 +82,16 @@ async def _run_to_verdict(context: RunContext) -> ev.RunFinished:
         await finish_branch(context, queue)
     for text in context.state.unread_additions:
         context.warn(f"No supervisor has read this: {headline(text)}")
-    if declined := [f"- {headline(subject, 200)}" for subject in context.state.declined]:
-        answer = "\n".join([answer, "\nDeclined, and so not done:", *declined])
+    if context.state.usage.cost is not None and (unpriced := context.state.unpriced_models):
+        context.warn(f"The cost leaves out {listing(unpriced)}, for which no price is known.")
+    if refused := [_describe_refusal(*refusal) for refusal in context.state.refusals]:
+        answer = "\n".join([answer, "\nNot approved, and so not done:", *refused])
     return replace(end, answer=answer.strip(), tip=queue.tip if queue else None)
+
+
+def _describe_refusal(question: ev.ApprovalAsked, answer: ev.ApprovalAnswered) -> str:
+    subject = headline(" ".join(question.subject.split()), 200)
+    return f"- {subject} ({answer.reason or 'You declined.'})"
 
 
 async def _restore_branch(context: RunContext, scheduler: Scheduler, queue: MergeQueue) -> bool:

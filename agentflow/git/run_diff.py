@@ -31,6 +31,16 @@ class RunDiff:
             return cls(repo, [preview(repo, run_result(repo, runs, run))])
         return cls(repo, _task_parts(repo, run, task))
 
+    @classmethod
+    def to_review(
+        cls, repo: Repository, runs: RunStore, run: StoredRun, task: str | None
+    ) -> "RunDiff":
+        """The same, but once the run is applied it shows what the run changed, and not nothing."""
+        if task or not (report := run.report())["applied"] or report["stale"] == "changed":
+            return cls.of(repo, runs, run, task)
+        note = "This is what the run changed. Your branch already has it."
+        return cls(repo, [Preview(run_result(repo, runs, run).base, str(report["tip"]), note)])
+
     @property
     def note(self) -> str:
         return " ".join(part.note for part in self.parts if part.note)
@@ -53,13 +63,15 @@ class RunDiff:
 def _task_parts(repo: Repository, run: StoredRun, name: str) -> list[Preview]:
     report = run.recorded_report()
     task, (base, branch) = find_task(report, name), base_and_branch(report)
-    tip = repo.tip(branch) or base
+    tip = repo.require_tip(branch) if task["commit"] else repo.tip(branch) or base
     # A task with `for_each` has no commit but those of its parts.
     owners = [name] if task["branch"] else _parts_of(report, name)
     commits = [c for c in list_commits(repo, tip, base) if c.task_of(run.id) in owners]
     if commits:
         return [Preview(f"{commit.id}^", commit.id) for commit in commits]
     work = task["branch"] and repo.tip(task["branch"])
+    if task["branch"] and not work and task["status"] not in SUCCEEDED:
+        return [Preview(base, base, f"The branch {task['branch']} is gone, with any work on it.")]
     if not work or task["status"] in SUCCEEDED:
         return [Preview(base, base, f"{name} has no commit.")]
     note = f"{name} is {task['status']}, so this is not in the result."

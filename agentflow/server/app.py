@@ -24,7 +24,7 @@ from agentflow.core.errors import AgentflowError, InputError
 from agentflow.server.auth import MAX_BODY_BYTES, AuthMiddleware
 from agentflow.server.mcp import mcp_server
 from agentflow.server.responses import HttpError, Json, error_body, error_response
-from agentflow.server.routes import project, runs
+from agentflow.server.routes import page, project, runs
 from agentflow.server.runner import TOKEN_VARIABLE
 from agentflow.server.service import Service
 from agentflow.settings.load import load_config
@@ -54,8 +54,8 @@ def create_app(service: Service, token: str) -> AuthMiddleware:
     )
     app.state.service, app.state.token = service, token
     app.state.tool_calls = asyncio.Semaphore(_TOOL_CALLS_AT_ONCE)
-    app.include_router(project.router)
-    app.include_router(runs.router)
+    for routes in (project, runs, page):
+        app.include_router(routes.router)
     app.add_route("/mcp", StreamableHTTPASGIApp(sessions), ["POST"])  # type: ignore[arg-type]
     app.add_route("/", lambda _: FileResponse(_PAGE / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_PAGE, check_dir=False))

@@ -12,7 +12,7 @@ from agentflow.server.responses import error_response
 MAX_BODY_BYTES = 2**20
 # Any port, since a tunnel may give the server another.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_ONE_RUN = re.compile(r"/api/v1/runs/([^/]+)(/stream|/state|/diff)?")
+_ONE_RUN = re.compile(r"/api/v1/runs/([^/]+)(/stream|/state|/version|/diff|/files|/lines)?")
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; font-src 'self'; connect-src 'self'; base-uri 'none'; "

@@ -1,5 +1,6 @@
 """What HTTP and MCP can do with one repository's runs. It all blocks, so call it in a thread."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any
 
 from agentflow.api import Project
 from agentflow.core.commands import (
+    Correct,
     Deploy,
     Drop,
     Rebase,
@@ -22,8 +24,9 @@ from agentflow.core.commands import (
 )
 from agentflow.core.errors import InputError
 from agentflow.core.events import Event, Remark
-from agentflow.core.report import Report
-from agentflow.git.repository import Repository
+from agentflow.core.report import Report, base_and_branch
+from agentflow.git.command import Git
+from agentflow.git.repository import Repository, saved_ref
 from agentflow.git.run_diff import RunDiff
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.server import flows
@@ -33,6 +36,7 @@ from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
+from agentflow.store.report_cache import stamp
 from agentflow.store.runs import RunIsLive, StoredRun
 
 _WAIT_SECONDS = 60
@@ -74,10 +78,10 @@ class Service:
         run.wait_until(lambda state: state.status == "running", _WAIT_SECONDS)
         return run.report()
 
-    def go_on(self, command: Resume | ReopenCommand) -> dict[str, Any]:
+    def go_on(self, command: Resume | ReopenCommand, **settings: Any) -> dict[str, Any]:
         """Like `start`, for a run that exists. The report also has a `message`."""
         before = self.find(command.run).state().updated
-        report = self.start(command)
+        report = self.start(command, **settings)
         message = f"The status of run {report['run']} is {report['status']}."
         if self.find(report["run"]).state().updated == before:
             message = nothing_to_do(command, report["run"])
@@ -86,16 +90,34 @@ class Service:
     def diff(
         self, run: StoredRun, task: str | None, paths: Sequence[str], limit: int
     ) -> dict[str, Any]:
-        report = run.recorded_report()
-        tasks = [one["id"] for one in report["tasks"]]
-        if task and task not in tasks:
-            cause = f"Run {run.id} has no task {task!r}."
-            raise HttpError(404, cause, suggest(task, tasks), code="unknown_task")
         text = note = ""
-        if report["branch"]:
+        _require_task(run, task)
+        if run.start().branch:
             found = RunDiff.of(self.repository(), self.runs, run, task)
             text, note = found.patch(paths=paths).decode(errors="replace"), found.note
         return {"diff": text[:limit], "truncated": len(text) > limit, "note": note}
+
+    def diff_to_review(self, run: StoredRun, task: str | None) -> RunDiff:
+        _require_task(run, task)
+        base_and_branch(run.recorded_report())
+        return RunDiff.to_review(self.repository(), self.runs, run, task)
+
+    def version(self, run: StoredRun) -> str:
+        """It changes with whatever the page shows: the journal, the answers, and git's refs."""
+        facts: list[object] = [stamp(run.journal_file), run.live, sorted(run.queued_answers())]
+        if branch := run.start().branch:
+            git = Git.find(self.paths.root, os.environ)
+            ours = (f"refs/heads/{branch}", saved_ref(branch), f"refs/**/*{run.id}*")
+            facts += [git.rev_parse("HEAD"), git.run("for-each-ref", "--", *ours).data]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+    def pull_request(self, run: StoredRun, *, draft: bool) -> dict[str, Any]:
+        # Commits that someone else has pushed are first merged by the run's workers.
+        flows.require_trust_to_resume(self.paths, run)
+        self.project().pull_request(run.id, draft=draft)
+        opened = run.state().published
+        assert opened
+        return {"pr": opened.address, "draft": bool(opened.draft), "message": opened.summary}
 
     def open(self, run: StoredRun, task: str | None) -> dict[str, Any]:
         events: list[Event] = []
@@ -112,7 +134,7 @@ class Service:
                 return replace(command, team=flows.trusted_path(self.paths, team))
             case RunFlow():
                 return replace(command, flow=flows.trusted_path(self.paths, command.flow))
-            case Resume() | Retry() | Drop() | Rebase():
+            case Resume() | Retry() | Correct() | Drop() | Rebase():
                 run = self.find(command.run)
                 if run.live:
                     raise RunIsLive(f"Run {run.id} is still running.")
@@ -133,6 +155,12 @@ class Service:
         finally:
             with self._lock:
                 self._starting -= 1
+
+
+def _require_task(run: StoredRun, task: str | None) -> None:
+    if task and task not in (tasks := [one["id"] for one in run.recorded_report()["tasks"]]):
+        cause = f"Run {run.id} has no task {task!r}."
+        raise HttpError(404, cause, suggest(task, tasks), code="unknown_task")
 
 
 def cancel(run: StoredRun) -> Report:

@@ -4,15 +4,11 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from copy import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agentflow.core.commands import Answer
-from agentflow.core.events import Event, RunStarted
-from agentflow.core.report import build_report, task_report
-from agentflow.core.state import RunState, TaskState
+from agentflow.core.events import Event
+from agentflow.server.page_state import StateTracker
 from agentflow.store.codec import decode_whole, encode, to_json
 from agentflow.store.lines import read_lines
 from agentflow.store.runs import POLL_SECONDS, StoredRun
@@ -28,9 +24,8 @@ async def journal_events(run: StoredRun, after: int) -> AsyncIterator[bytes]:
             yield frames
 
 
-async def state_updates(run: StoredRun, start: RunStarted, after: int) -> AsyncIterator[bytes]:
+async def state_updates(run: StoredRun, tracker: StateTracker, after: int) -> AsyncIterator[bytes]:
     """Each message has the `events` past `after`, and what has changed of the `run` and `tasks`."""
-    tracker = _StateTracker(run, RunState(start))
     async for events, caught_up, live in _follow(run):
         update: dict[str, Any] = {"events": await asyncio.to_thread(tracker.apply, events, after)}
         # A state from the middle of the journal could show a question that is long answered.
@@ -46,66 +41,6 @@ def _strict_json(value: object) -> str:
     if "NaN" in text or "Infinity" in text:
         return to_json(json.loads(text, parse_constant=lambda _: None))
     return text
-
-
-class _StateTracker:
-    """Folds the journal once for a connection, and remembers what that connection was sent."""
-
-    def __init__(self, run: StoredRun, state: RunState) -> None:
-        self.has_changed = True
-        self._run = run
-        self._state = state
-        self._sent_fields: dict[str, str] = {}
-        self._sent_tasks: dict[str, TaskState] = {}
-
-    def apply(self, events: list[Event], after: int) -> list[dict[str, Any]]:
-        """Return the events past `after`, each with its time on the run's clock as `at`."""
-        self.has_changed |= bool(events)
-        timed = []
-        for event in events:
-            self._state.apply(event)
-            if event.seq > after:
-                at = self._state.seconds
-                timed.append({"type": type(event).__name__, **vars(event), "at": at})
-        return timed
-
-    def changes(self, live: bool) -> dict[str, Any]:
-        state, self.has_changed = self._state, False
-        if not live and state.status == "running":
-            state.interrupt()
-        fields = self._run_fields(live)
-        before, self._sent_fields = self._sent_fields, {k: to_json(v) for k, v in fields.items()}
-        tasks = {name: t for name, t in state.tasks.items() if t != self._sent_tasks.get(name)}
-        self._sent_tasks |= {name: copy(task) for name, task in tasks.items()}
-        return {
-            "run": {k: v for k, v in fields.items() if self._sent_fields[k] != before.get(k)},
-            "tasks": [_task_fields(task, state.seconds) for task in tasks.values()],
-        }
-
-    def _run_fields(self, live: bool) -> dict[str, Any]:
-        state, report = self._state, build_report(replace(self._state, tasks={}))
-        self._run.verify([report])
-        # An interrupted run keeps its answers in the queue until it is resumed.
-        queued = [] if live else self._run.commands.waiting()
-        return {name: value for name, value in report.items() if name != "tasks"} | {
-            "model": state.start.model,
-            "follows": state.start.follows,
-            "action": state.action,
-            "downtime": state.downtime,
-            "answered": [one.approval for one in queued if isinstance(one, Answer)],
-        }
-
-
-def _task_fields(task: TaskState, now: float) -> dict[str, Any]:
-    return {
-        **task_report(task, now),
-        "output": None,  # It may be large, and the page does not show it.
-        "action": task.action,
-        "rounds": task.rounds,
-        "queued": task.queued is not None,
-        "started": task.started,
-        "finished": task.finished,
-    }
 
 
 async def _follow(run: StoredRun) -> AsyncIterator[tuple[list[Event], bool, bool]]:

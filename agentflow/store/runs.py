@@ -224,6 +224,10 @@ class StoredRun:
         _require_text(text)
         return self._answer(Answer(text=text, approval=approval))
 
+    def queued_answers(self) -> set[str]:
+        """The ids of the questions whose answers the run has yet to read."""
+        return {str(one.approval) for one in self.commands.waiting() if isinstance(one, Answer)}
+
     def stop_if_live(self) -> None:
         with suppress(InputError):  # It has just ended.
             self.stop()
@@ -238,7 +242,7 @@ class StoredRun:
             time.sleep(POLL_SECONDS)
 
     def _answer(self, answer: Answer) -> ev.ApprovalAsked:
-        answered = {one.approval for one in self.commands.waiting() if isinstance(one, Answer)}
+        answered = self.queued_answers()
         for question in self.state().open_questions:
             if answer.approval in (None, question.approval) and question.approval not in answered:
                 word = answer.text.strip().rstrip(".!").lower()

@@ -1,10 +1,11 @@
-"""Turns `retry`, `drop`, `rebase` and `TakeIn` into the one event that reopens a run.
+"""Turns each `ReopenCommand` into the one event that reopens a run.
 
 Bad input is refused here, before anything has changed.
 """
 
-from agentflow.core.commands import Drop, Rebase, ReopenCommand, Retry, TakeIn
+from agentflow.core.commands import Correct, Drop, Rebase, ReopenCommand, Retry, TakeIn
 from agentflow.core.events import RunReopened
+from agentflow.engine.reopen.correct import correct
 from agentflow.engine.reopen.drop import drop
 from agentflow.engine.reopen.ended_run import EndedRun
 from agentflow.engine.reopen.rebase import rebase
@@ -17,6 +18,8 @@ def reopening_event(run: EndedRun, command: ReopenCommand) -> RunReopened | None
     match command:
         case Retry():
             return retry(run, command.tasks, command.text)
+        case Correct():
+            return correct(run, command.comments)
         case Drop():
             return drop(run, command.task)
         case Rebase():

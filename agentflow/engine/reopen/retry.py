@@ -1,6 +1,6 @@
 """Which tasks a `retry` takes up, and what their workers are told."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from agentflow.core.errors import InputError
@@ -17,10 +17,13 @@ from agentflow.prompts import render
 _SUMMARY_CHARS = 3_000
 
 
-def retry(run: EndedRun, names: Sequence[str], text: str | None) -> RunReopened:
-    state, words = run.state, _checked(text)
+def retry(run: EndedRun, names: Sequence[str], text: str | Mapping[str, str] | None) -> RunReopened:
+    """`text` is for all of the tasks, or is given by task."""
+    state = run.state
+    given = text if isinstance(text, Mapping) else dict.fromkeys(state.tasks, text)
+    words = {name: _checked(given.get(name)) for name in state.tasks}
     named = [run.task(name) for name in dict.fromkeys(names)]
-    corrected = [one for one in named if one.status in SUCCEEDED and words]
+    corrected = [one for one in named if one.status in SUCCEEDED and words[one.task.id]]
     for one in named:
         if one not in corrected and one.status not in UNSUCCESSFUL:
             raise _cannot_retry(run, one)
@@ -34,10 +37,10 @@ def retry(run: EndedRun, names: Sequence[str], text: str | None) -> RunReopened:
     if not (chosen or corrected or is_set_up_failure):
         cause = f"Run {run.id} has no failed or skipped task."
         raise InputError(cause, _what_else(run), code="nothing_to_retry")
-    tasks = [_correction(run, one, words) for one in corrected]
+    tasks = [_correction(run, one, words[one.task.id]) for one in corrected]
     for name, one in state.tasks.items():
         if name in chosen:
-            tasks.append(_another_try(run, one, words if name in hinted else ""))
+            tasks.append(_another_try(run, one, words[name] if name in hinted else ""))
     return RunReopened(tasks=tasks, skips_review=not (run.awaits_review or is_set_up_failure))
 
 

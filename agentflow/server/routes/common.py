@@ -7,6 +7,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 
 from agentflow.server.service import Service
+from agentflow.store.runs import StoredRun
 
 
 class ErrorBody(BaseModel):
@@ -27,6 +28,13 @@ async def _service(request: Request) -> Service:
 
 
 ServiceDep = Annotated[Service, Depends(_service)]
+
+
+def _run(service: ServiceDep, id: str) -> StoredRun:
+    return service.find(id)
+
+
+RunDep = Annotated[StoredRun, Depends(_run)]
 
 
 def api_router() -> APIRouter:

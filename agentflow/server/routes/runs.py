@@ -2,23 +2,51 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Header, Query, Request
+from fastapi import Header, Query, Request
 from pydantic import Field
 from sse_starlette import EventSourceResponse
 
-from agentflow.core.commands import Deploy, Drop, Rebase, Resume, Retry, RunFlow, Send
+from agentflow.core.commands import (
+    Correct,
+    Deploy,
+    Drop,
+    LineComment,
+    Rebase,
+    Resume,
+    Retry,
+    RunFlow,
+    Send,
+)
 from agentflow.core.errors import InputError
 from agentflow.server.auth import widget_token
 from agentflow.server.responses import Json
-from agentflow.server.routes.common import ServiceDep, StrictBody, api_router
+from agentflow.server.routes.common import RunDep, ServiceDep, StrictBody, api_router
 from agentflow.server.service import answer, cancel
-from agentflow.server.stream import journal_events, state_updates
-from agentflow.store.runs import StoredRun
+from agentflow.server.stream import journal_events
 
 _DIFF_CHARS = 2_000_000
 
 
-class StartBody(StrictBody):
+class RunSettings(StrictBody):
+    """What a request may set, for a run that starts or goes on."""
+
+    count: int | None = Field(default=None, ge=1, le=256)
+    """Workers at once."""
+    model: str | None = None
+    max_cost: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """US dollars, for the whole run."""
+    max_tokens: int | None = Field(default=None, ge=1)
+    timeout: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """Minutes from now."""
+    check: str | None = None
+    setup: str | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(include={*RunSettings.model_fields})
+
+
+class StartBody(RunSettings):
     task: str | None = None
     """What to do. The supervisor plans it."""
     team: str | None = None
@@ -30,8 +58,8 @@ class StartBody(StrictBody):
     config_path: str | None = None
     """Another name for `flow`. With it, the answer also has `run_id`."""
     inputs: dict[str, Any] | None = None
-    count: int | None = Field(default=None, ge=1, le=256)
-    """Workers at once."""
+    from_pr: bool = False
+    """Take the task from the review of the pull request of `follows`."""
     review_plan: bool | None = None
     """Ask for approval before the plan starts."""
     ask: bool | None = None
@@ -40,18 +68,26 @@ class StartBody(StrictBody):
     """The name of the result's branch."""
 
 
-class RetryBody(StrictBody):
+class RetryBody(RunSettings):
     tasks: list[str] = Field(default_factory=list)
     """By default, all that have failed or were skipped."""
     text: str | None = None
     """A hint, or the correction of a task that has merged."""
 
 
-class DropBody(StrictBody):
+class CorrectBody(RunSettings):
+    comments: list[LineComment] = Field(min_length=1, max_length=200)
+
+
+class PullRequestBody(StrictBody):
+    draft: bool = False
+
+
+class DropBody(RunSettings):
     task: str
 
 
-class RebaseBody(StrictBody):
+class RebaseBody(RunSettings):
     onto: str | None = None
     """By default, the checkout's HEAD."""
 
@@ -79,11 +115,6 @@ class SendBody(StrictBody):
     text: str
 
 
-def _run(service: ServiceDep, id: str) -> StoredRun:
-    return service.find(id)
-
-
-RunDep = Annotated[StoredRun, Depends(_run)]
 router = api_router()
 
 
@@ -96,14 +127,17 @@ def list_runs(service: ServiceDep, limit: Annotated[int, Query(ge=1)] = 100) -> 
 @router.post("/runs")
 def start_run(service: ServiceDep, start: StartBody) -> Json:
     """Start a run in a process of its own, and answer with its report so far."""
-    options = {"count": start.count, "review_plan": start.review_plan or None, "ask": start.ask}
+    # Only a follow-up can turn the review off, since it would inherit one.
+    review_plan = start.review_plan if start.follows else start.review_plan or None
+    options = start.settings | {"review_plan": review_plan, "ask": start.ask}
     flow = start.flow or start.config_path
     if flow and not (start.team or start.follows or (start.flow and start.config_path)):
         run_flow = RunFlow(flow, start.inputs or {}, start.task, branch=start.branch)
         report = service.start(run_flow, **options)
         return Json(report | {"run_id": report["run"]} if start.config_path else report)
     if start.task is not None and not (flow or start.inputs):
-        command = Deploy(start.task, start.team or None, (), start.follows or None, start.branch)
+        team, follows = start.team or None, start.follows or None
+        command = Deploy(start.task, team, (), follows, start.branch, from_pr=start.from_pr)
         return Json(service.start(command, **options))
     cure = "Give `task`, with any `team` or `follows`; or else `flow`, with any `inputs`."
     raise InputError("The request does not name one thing to run.", cure, code="bad_request")
@@ -119,12 +153,6 @@ def get_run(run: RunDep) -> Json:
 async def stream_run(run: RunDep, last_event_id: Annotated[int, Header()] = 0) -> Any:
     """The journal as server-sent events, until no process holds the run."""
     return EventSourceResponse(journal_events(run, last_event_id), sep="\n")
-
-
-@router.get("/runs/{id}/state", response_class=EventSourceResponse)
-def stream_state(run: RunDep, last_event_id: Annotated[int, Header()] = 0) -> Any:
-    """What the dashboard shows of a run, as server-sent events. Its form may change."""
-    return EventSourceResponse(state_updates(run, run.start(), last_event_id), sep="\n")
 
 
 @router.get("/runs/{id}/diff")
@@ -146,28 +174,43 @@ def cancel_run(run: RunDep) -> Json:
 
 
 @router.post("/runs/{id}/resume")
-def resume_run(service: ServiceDep, run: RunDep) -> Json:
+def resume_run(service: ServiceDep, run: RunDep, body: RunSettings | None = None) -> Json:
     """Go on with an interrupted run, and answer with its report so far."""
-    return Json(service.go_on(Resume(run.id)))
+    return Json(service.go_on(Resume(run.id), **(body or RunSettings()).settings))
 
 
 @router.post("/runs/{id}/retry")
 def retry_run(service: ServiceDep, run: RunDep, body: RetryBody | None = None) -> Json:
     """Take up failed and skipped tasks again, or correct a merged one."""
     body = body or RetryBody()
-    return Json(service.go_on(Retry(run.id, tuple(body.tasks), body.text)))
+    return Json(service.go_on(Retry(run.id, tuple(body.tasks), body.text), **body.settings))
+
+
+@router.post("/runs/{id}/correct")
+def correct_run(service: ServiceDep, run: RunDep, body: CorrectBody) -> Json:
+    """Give each comment on a line to the worker that wrote that line."""
+    return Json(service.go_on(Correct(run.id, tuple(body.comments)), **body.settings))
 
 
 @router.post("/runs/{id}/drop")
 def drop_task(service: ServiceDep, run: RunDep, body: DropBody) -> Json:
     """Take a task, and those that need it, off the branch."""
-    return Json(service.go_on(Drop(run.id, body.task)))
+    return Json(service.go_on(Drop(run.id, body.task), **body.settings))
 
 
 @router.post("/runs/{id}/rebase")
 def rebase_run(service: ServiceDep, run: RunDep, body: RebaseBody | None = None) -> Json:
     """Move the result onto another commit."""
-    return Json(service.go_on(Rebase(run.id, (body or RebaseBody()).onto)))
+    body = body or RebaseBody()
+    return Json(service.go_on(Rebase(run.id, body.onto), **body.settings))
+
+
+@router.post("/runs/{id}/pr")
+def open_pull_request(
+    service: ServiceDep, run: RunDep, body: PullRequestBody | None = None
+) -> Json:
+    """Push the result, and open or update its pull request."""
+    return Json(service.pull_request(run, draft=(body or PullRequestBody()).draft))
 
 
 @router.post("/runs/{id}/open")
