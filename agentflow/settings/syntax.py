@@ -207,9 +207,20 @@ class _DocumentBuilder:
     def _inherit(self, own: dict[str, Any], where: Where) -> dict[str, Any]:
         """Apply YAML's merge key, where a mapping's own keys win and then the earliest parent."""
         parents = own.pop("<<")
-        for parent in parents if isinstance(parents, list) else [parents]:
+        is_list = isinstance(parents, list)
+        for index, parent in enumerate(parents if is_list else [parents]):
             if not isinstance(parent, dict):
                 cause = "'<<' takes a mapping or a list of them."
                 raise self.document.error((*where, "<<"), cause, code="bad_syntax")
+            source = (*where, "<<", index) if is_list else (*where, "<<")
+            for key in parent.keys() - own.keys():
+                self._copy_spelling(parent[key], (*source, key), (*where, key))
             own = {**parent, **own}
         return own
+
+    def _copy_spelling(self, value: Any, source: Where, target: Where) -> None:
+        if source in self.document.spelling:
+            self.document.spelling[target] = self.document.spelling[source]
+        elif isinstance(value, dict | list):
+            for step, part in value.items() if isinstance(value, dict) else enumerate(value):
+                self._copy_spelling(part, (*source, step), (*target, step))
