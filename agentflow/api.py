@@ -25,6 +25,7 @@ from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Tool
 from agentflow.core.report import Report, base_and_branch, build_report
+from agentflow.core.templating import as_text
 from agentflow.engine import follow_up, recovery
 from agentflow.engine.apply_check import ApplyCheck
 from agentflow.engine.context import Extensions, RunContext
@@ -49,6 +50,7 @@ from agentflow.git.run_diff import RunDiff
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.planner.conversation import Plan
 from agentflow.planner.plan_parser import refuse_secret_checks
+from agentflow.prompts import render
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
@@ -177,6 +179,7 @@ class Project:
         task: str = "",
         *,
         team: AnyPath | None = None,
+        inputs: Mapping[str, Any] | None = None,
         images: Sequence[AnyPath] = (),
         follows: str | None = None,
         branch: str | None = None,
@@ -187,27 +190,32 @@ class Project:
         """Have the supervisor plan the task. `follows` is a run to go on from, "" the newest.
 
         With `issue` or `from_pr` the forge gives the task, and `task` adds to that. `on_event` is
-        told of a wait for the forge.
+        told of a wait for the forge. `inputs` are the team's, and a follow-up keeps them.
         """
         if from_pr and (follows is None or issue is not None):
             cause = "A pull request's feedback is for a follow-up, and cannot go with an issue."
             raise InputError(cause, "Use --continue --from-pr.")
         if follows is None:
-            config = self._team_config(team)
+            config, values = self._team_config(team, inputs)
             request = self._request(config, task, issue, on_event)
-            spec = create_spec(config, self.folder, request.goal, images)
+            spec = self._spec(config, request.goal, values, images)
             return Run.create(config, spec, self._extensions, branch=branch, request=request)
         if (earlier := self.runs.find(follows)).live:
             raise RunIsLive(f"Run {earlier.id} is still running.", "Follow it up when it ends.")
         require_no_rewrite(state := earlier.state())
         before, _ = recovery.load_spec(earlier, self._paths)
         kept = follow_up.inherited_settings(before, new_team=team is not None)
-        config = self._team_config(team, inherited=kept, options=before.kept_options)
+        declared = load_flow(self.folder / team, paths=self._paths).inputs if team else None
+        earlier_inputs = {} if before.tasks else before.inputs
+        given = {k: v for k, v in earlier_inputs.items() if declared is None or k in declared}
+        config, values = self._team_config(
+            team, {**given, **(inputs or {})}, inherited=kept, options=before.kept_options
+        )
         repo, request = self._repository(config), self._request(config, task, issue, on_event)
         if from_pr:
             remote = RemoteState.read(repo, self.runs, earlier, on_event or ev.ignore)
             request = read_feedback(repo, remote, task)
-        spec = create_spec(config, self.folder, request.goal, images)
+        spec = self._spec(config, request.goal, values, images)
         spec = follow_up.following(spec, before, state, repo)
         return Run.create(config, spec, self._extensions, earlier, branch, request)
 
@@ -221,10 +229,10 @@ class Project:
         on_event: ev.Emit | None = None,
     ) -> list[Run]:
         """A run for each. They share workers, rate limits and budget, so await them on one loop."""
-        config = self._team_config(team)
+        config, values = self._team_config(team)
         repo = self._repository(config)
         requests = read_issues(repo, self.runs, issues, task, on_event or ev.ignore)
-        specs = [create_spec(config, self.folder, one.goal, images) for one in requests]
+        specs = [self._spec(config, one.goal, values, images) for one in requests]
         extensions = replace(self._extensions, limits=Limits(config.settings, Usage()))
         return [
             Run.create(config, spec, extensions, request=request)
@@ -246,7 +254,7 @@ class Project:
             if task is None:
                 cause = f"{flow} describes a team, and lists no tasks."
                 raise InputError(cause, 'Give it one with -t "TASK".', code="empty_task")
-            return self.deploy(task, team=flow, images=images, branch=branch)
+            return self.deploy(task, team=flow, inputs=inputs, images=images, branch=branch)
         config = self._config(flow=loaded.settings)
         refuse_secret_checks((task.check for task in loaded.tasks), config.secrets)
         spec = create_spec(config, self.folder, loaded.goal if task is None else task, images)
@@ -359,11 +367,11 @@ class Project:
         issue: int | str | None = None,
         on_event: ev.Emit | None = None,
     ) -> Plan:
-        config = self._team_config(team)
+        config, values = self._team_config(team)
         request, emit = self._request(config, task, issue, on_event), on_event or ev.ignore
         for text in request.warnings:
             emit(ev.Remark(text=text, level="warning"))
-        spec = create_spec(config, self.folder, request.goal, images)
+        spec = self._spec(config, request.goal, values, images)
         return await plan_only(config, spec, self._extensions, emit)
 
     def _request(
@@ -389,12 +397,26 @@ class Project:
             emit(recovery.lost_settings(stored))
         return recovery.stored_config(spec, self._config, whole=whole)
 
-    def _team_config(self, team: AnyPath | None, **layers: Any) -> Config:
-        loaded = None if team is None else load_flow(self.folder / team, {})
-        if loaded and loaded.tasks:
+    def _spec(
+        self, config: Config, goal: str, inputs: dict[str, Any], images: Sequence[AnyPath]
+    ) -> RunSpec:
+        """A team has no tasks that could name its inputs, so they are added to the request."""
+        lines = [f"{name}: {as_text(value)}" for name, value in inputs.items() if value is not None]
+        if lines and goal.strip():
+            goal = render("flows.with_inputs", goal=goal, inputs="\n".join(lines))
+        return replace(create_spec(config, self.folder, goal, images), inputs=inputs)
+
+    def _team_config(
+        self, team: AnyPath | None, inputs: Mapping[str, Any] | None = None, **layers: Any
+    ) -> tuple[Config, dict[str, Any]]:
+        """The settings, and the inputs with their defaults."""
+        if team is None:
+            return self._config(**layers), dict(inputs or {})
+        loaded = load_flow(self.folder / team, inputs or {})
+        if loaded.tasks:
             cure = f"Run it with `agentflow run {team}`."
             raise InputError(f"{team} lists its tasks.", cure, code="not_a_team")
-        return self._config(flow=loaded.settings if loaded else None, **layers)
+        return self._config(flow=loaded.settings, **layers), loaded.inputs
 
     def _config(self, options: Mapping[str, Any] | None = None, **layers: Any) -> Config:
         return load_config(

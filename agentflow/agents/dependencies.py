@@ -1,7 +1,6 @@
 """What the agents of one run share."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agentflow.core.errors import InputError
@@ -10,13 +9,10 @@ from agentflow.core.protocols import Middleware, Tool
 from agentflow.models.registry import ModelRegistry
 from agentflow.sandbox.factory import Sandbox
 from agentflow.settings.config import Config
-from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.document import suggest
 from agentflow.tools.functions import folder_tools
 from agentflow.tools.mcp.hub import McpHub
-from agentflow.tools.mcp.loader import FIND_TOOLS
-
-_RESERVED_NAMES = (*BUILT_IN_TOOLS, "skill", FIND_TOOLS)
+from agentflow.tools.names import RESERVED_NAMES, is_known
 
 
 class AgentDependencies:
@@ -42,13 +38,12 @@ class AgentDependencies:
     def _check_tool_names(self) -> None:
         """A misspelt name would take a tool from a role, or an approval from a tool, in silence."""
         settings, own = self.config.settings, [tool.spec.name for tool in self.user_tools]
-        if twice := next((name for name in own if [*_RESERVED_NAMES, *own].count(name) > 1), None):
+        if twice := next((name for name in own if [*RESERVED_NAMES, *own].count(name) > 1), None):
             cause = f"There are two tools named {twice!r}."
             raise InputError(cause, "Rename yours.", code="duplicate_tool")
-        known = [*_RESERVED_NAMES, *own, *self.mcp.servers]
+        known = [*RESERVED_NAMES, *own, *self.mcp.servers]
         of_roles = (name for role in settings.agents.values() for name in role.tools or ())
         for name in [*settings.tools, *of_roles]:
-            forms = (name, name.split("__")[0])
-            if not any(fnmatchcase(tool, form) for tool in known for form in forms):
+            if not is_known(name, known):
                 cause = f"The settings name an unknown tool, {name!r}."
                 raise InputError(cause, suggest(name, known), code="unknown_tool")

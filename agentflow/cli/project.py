@@ -15,7 +15,7 @@ from agentflow.cli.results import show_commands
 from agentflow.core.errors import InputError
 from agentflow.core.events import ignore
 from agentflow.flows import starter
-from agentflow.flows.load import load_flow
+from agentflow.flows.load import check_flow_tools, load_flow
 from agentflow.flows.templates import list_templates
 from agentflow.models.registry import ModelRegistry
 from agentflow.settings.layers import SETTINGS_FILE
@@ -68,6 +68,7 @@ def validate(
     """With no FILE, it checks this repository's agentflow.yaml."""
     path = flow_file(file, config) if file or config else paths().root / SETTINGS_FILE
     flow = load_flow(path, paths=paths())
+    check_flow_tools(flow, paths())
     if inputs is not None:
         load_flow(path, read_inputs(inputs))
     roles = len(flow.settings.get("agents", ()))

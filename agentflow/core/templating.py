@@ -30,14 +30,17 @@ def look_up(reference: str, scope: Mapping[str, Any]) -> Any:
     return value
 
 
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def fill_text(text: str, scope: Mapping[str, Any]) -> str:
     """Fill in the references whose first word is in `scope`. What is filled in stays text."""
 
     def replace(match: re.Match[str]) -> str:
         if match[1].partition(".")[0] not in scope:
             return match[0]
-        value = look_up(match[1], scope)
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return as_text(look_up(match[1], scope))
 
     return _REFERENCE.sub(replace, text)
 

@@ -1,12 +1,17 @@
 """Checks the values of `--inputs` against what a flow declares."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from agentflow.flows.schema import InputSpec
+from agentflow.core.errors import InputError
+from agentflow.core.templating import references
+from agentflow.flows.schema import FlowFile, InputSpec, InputType
 from agentflow.settings.document import Document, suggest
+from agentflow.settings.syntax import parse_json
 
-_TYPES: dict[str, tuple[type, ...]] = {
+_TYPES: dict[InputType, tuple[type, ...]] = {
     "string": (str,),
     "number": (int, float),
     "integer": (int,),
@@ -16,11 +21,36 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
+def input_specs(file: FlowFile) -> dict[str, InputSpec]:
+    """What to ask a person for. Where the file gives no type, a default or a use may imply one."""
+    used: dict[str, InputType | None] = {}
+    for task in file.tasks:
+        each = (task.for_each or "").strip("{} ")
+        for reference in [*references([file.goal, task.goal, task.input]), each]:
+            match reference.split("."):
+                case ["inputs", name]:
+                    used[name] = "list" if reference == each else used.get(name)
+                case ["inputs", name, key, *_]:
+                    used[name] = "list" if key.isdecimal() else "object"
+
+    def completed(name: str, spec: InputSpec) -> InputSpec:
+        of_default = (kind for kind, types in _TYPES.items() if type(spec.default) in types)
+        kind = spec.type or used.get(name) or next(of_default, None)
+        return spec.model_copy(update={"type": kind, "required": _is_required(spec)})
+
+    specs = file.inputs or dict.fromkeys(used, InputSpec())
+    return {name: completed(name, spec) for name, spec in specs.items()}
+
+
 def bind_inputs(
-    document: Document, declared: Mapping[str, InputSpec], given: Mapping[str, Any] | None
+    document: Document, file: FlowFile, given: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """Merge the given values with the defaults. If `given` is None, check only the defaults."""
-    values = dict(given or {})
+    values, declared = dict(given or {}), file.inputs
+    for name, spec in input_specs(file).items():
+        if isinstance(values.get(name), str) and spec.type not in (None, "string"):
+            is_declared = name in declared and declared[name].type is not None
+            values[name] = _from_text(values[name], spec, is_declared=is_declared)
     for name in values:
         if declared and name not in declared:
             cause, cure = f"The flow has no input {name!r}.", suggest(name, declared)
@@ -31,11 +61,9 @@ def bind_inputs(
             cause = f"The default of {name!r} is not of type {spec.type}."
             cure = "Change it, or the type."
             raise document.error((*where, "default"), cause, cure, code="wrong_input_type")
-        has_default = "default" in spec.model_fields_set
-        required = not has_default if spec.required is None else spec.required
-        cure = f"""Give it as --inputs '{{"{name}": …}}'. {spec.description}"""
+        cure = f"""Give it to `agentflow run` as --inputs '{{"{name}": …}}'. {spec.description}"""
         if values.get(name) is None:
-            if required and given is not None:
+            if _is_required(spec) and given is not None:
                 cause = f"The input {name!r} is required."
                 raise document.error(where, cause, cure, code="missing_input")
             values[name] = spec.default
@@ -43,6 +71,20 @@ def bind_inputs(
             cause = f"The input {name!r} must be of type {spec.type}."
             raise document.error(where, cause, cure, code="wrong_input_type")
     return values
+
+
+def _from_text(text: str, spec: InputSpec, *, is_declared: bool) -> Any:
+    """A form has only text. Unless the file asks for a number, 3.10 does not become 3.1."""
+    with suppress(InputError):
+        value = parse_json(text, "The input").data
+        is_exact = isinstance(value, list | dict) or json.dumps(value) == text
+        if value is not None and _has_type(value, spec) and (is_declared or is_exact):
+            return value
+    return text
+
+
+def _is_required(spec: InputSpec) -> bool:
+    return "default" not in spec.model_fields_set if spec.required is None else spec.required
 
 
 def _has_type(value: Any, spec: InputSpec) -> bool:

@@ -19,6 +19,7 @@ from agentflow.settings.files import read_document
 from agentflow.settings.layers import Layer, read_layer, without_notes
 from agentflow.settings.paths import Paths, locate
 from agentflow.settings.validation import validate
+from agentflow.tools.names import check_tools, known_tools, named_tools
 
 # Each has `recognises(data) -> bool` and `translate(document) -> Document`, which gives our format.
 _FOREIGN_FORMATS = (agentork, agentpack, agent_framework)
@@ -50,10 +51,10 @@ def load_flow(
             document = foreign.translate(document)
             break
     file = validate(FlowFile, without_notes(document))
-    values = bind_inputs(document, file.inputs, inputs)
+    values = bind_inputs(document, file, inputs)
     tasks = TaskReader(document, file, values, running=inputs is not None).read()
     path = path.absolute()
-    layer = _settings_of(file, document).resolve(path.parent)
+    layer = settings_of(file, document).resolve(path.parent)
     if inputs is None:
         paths = paths or locate(path.parent, os.environ)
         check_layers([read_layer(paths.user_settings), read_layer(paths.root), layer])
@@ -62,7 +63,14 @@ def load_flow(
     return Flow(path, goal, layer, tasks, values, file.notes)
 
 
-def _settings_of(file: FlowFile, document: Document) -> Layer:
+def check_flow_tools(flow: Flow, paths: Paths) -> None:
+    """A run checks its tools itself, since Python may give it more."""
+    assert isinstance(flow.settings, Layer)
+    if any(named_tools(flow.settings)):
+        check_tools(flow.settings, known_tools(paths, read_layer(paths.root), flow.settings))
+
+
+def settings_of(file: FlowFile, document: Document) -> Layer:
     settings = file.model_dump(exclude_unset=True, exclude={"goal", "notes", "inputs", "tasks"})
     layer = Layer(settings, document)
     for index, task in enumerate(file.tasks):

@@ -1,6 +1,7 @@
 """A repository's first settings: plain, from a template, or designed by a model."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from agentflow.core.protocols import Model
 from agentflow.flows.templates import starter_text, template_text
 from agentflow.prompts import render
 from agentflow.settings.cross_validation import check_layers
-from agentflow.settings.layers import SETTINGS_FILE, Layer
+from agentflow.settings.layers import SETTINGS_FILE, Layer, without_notes
 from agentflow.settings.paths import bundled
 from agentflow.settings.syntax import parse_yaml
-from agentflow.settings.trust import settings_requests
+from agentflow.settings.trust import TrustRequest, settings_requests
+from agentflow.tools.names import RESERVED_NAMES, check_tools
 
 DESIGN_TRIES = 3
 _FENCED = re.compile(r"^```[\w ]*\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -45,22 +47,37 @@ def init(root: Path, template: str | None = None, text: str | None = None) -> In
     return result
 
 
-def validate_team(text: str) -> None:
+def validate_team(text: str, tools: Sequence[str] = RESERVED_NAMES) -> None:
     """Raise InputError unless `text` is a self-contained team that needs no trust."""
-    layer = Layer.of(parse_yaml(text, SETTINGS_FILE))
+    layer = Layer.of(without_notes(parse_yaml(text, SETTINGS_FILE)))
     error = layer.document.error
     if not layer.get("agents"):
         raise error((), "The team has no roles.", "Give it `agents`.", code="bad_team")
     check_layers([layer])
-    nowhere = Path("/nonexistent")
-    for where, _, _ in layer.prompt_files(nowhere):
-        raise error(where, "The prompt names a file.", "Write its text out.", code="bad_team")
-    if layer.get("tool_folders"):  # Listing what needs trust would read every file in the folder.
+    check_tools(layer, tools)
+    if layer.get("tool_folders"):
         cause = "This would need trust."
         raise error(("tool_folders",), cause, "Leave it out.", code="team_needs_trust")
-    for claim in settings_requests(layer, nowhere):
-        cause = f"{claim.reason}, which would need trust."
-        raise InputError(cause, "Leave that out.", code="team_needs_trust")
+    require_nothing_new(layer, Layer({}, layer.document), Path("/nonexistent"))
+
+
+def require_nothing_new(layer: Layer, earlier: Layer, root: Path) -> None:
+    """Refuse a prompt file, or a setting that needs trust, that `earlier` does not have too."""
+
+    def requests(of: Layer) -> list[TrustRequest]:
+        # To list what a tool folder needs would read every file in it.
+        return list(settings_requests(Layer({**of, "tool_folders": []}, of.document), root))
+
+    files = {path for _, _, path in earlier.prompt_files(root)}
+    for where, _, path in layer.prompt_files(root):
+        if path not in files:
+            cause, cure = "The prompt names a file.", "Write its text out."
+            raise layer.document.error(where, cause, cure, code="bad_team")
+    accepted = requests(earlier)
+    for claim in requests(layer):
+        if claim not in accepted:
+            cause = f"{claim.reason}, which would need trust."
+            raise InputError(cause, "Leave that out.", code="team_needs_trust")
 
 
 async def design_team(model: Model, description: str) -> str:

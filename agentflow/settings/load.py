@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from agentflow.settings import trust
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.cross_validation import check_in_place, check_layers
+from agentflow.settings.default_role import default_role
 from agentflow.settings.document import Document
 from agentflow.settings.layers import Layer, combine, read_layer
 from agentflow.settings.paths import locate
@@ -59,6 +61,12 @@ def load_config(
     shared_mcp, warnings = trust.shared_mcp_file(paths, confirm)
     project.resolve(paths.root)
 
+    # A resumed run keeps the default that it began with, and a user's own roles are no team.
+    if stored is None and (found := default_role(list(layers.values())[1:])):
+        role, team = found
+        source = next(name for name, layer in layers.items() if layer is team)
+        layers[source] = copy(team)
+        layers[source]["agent"] = role
     merged = combine(layers.values())
     if stored is None:
         check_in_place(layers["flow"], project, merged)

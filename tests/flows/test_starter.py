@@ -90,6 +90,11 @@ def test_a_designed_team_may_name_only_its_own_roles():
         validate_team(TEAM + "review: nobody")
 
 
+def test_a_designed_team_may_name_only_tools_that_exist():
+    with refusal("unknown_tool", ":4: .*'raed'.*'read'"):
+        validate_team(TEAM + "    tools: [grep, raed]")
+
+
 @pytest.mark.parametrize("setting", ["tool_folders: [/]", "sandbox: {network: true}"])
 def test_a_designed_team_must_need_no_trust(setting):
     with refusal("team_needs_trust"):

@@ -1,0 +1,136 @@
+"""A team's inputs and its limits hold in every kind of run."""
+
+import json
+
+import pytest
+
+from agentflow import Project
+from agentflow.flows.load import load_flow
+from agentflow.settings.load import load_config
+from tests.support.cli import agentflow
+from tests.support.errors import refusal
+from tests.support.model_server import ModelServer, by_task, http_error, plan
+from tests.support.repos import commit_files, write_files
+from tests.support.runs import deploy, follow_up, resume, run_flow, run_scripted, task
+
+READER, WRITER = {"tools": ["read"]}, {"tools": ["read", "write"]}
+LIMITED = {"agents": {"reader": READER, "writer": WRITER}}
+WITH_INPUT = "inputs: {version: {type: string}, rounds: {default: 2}}\nagents: {own: {}}\n"
+PLANNED = {None: [plan(task("a")), "Done."], "a": ["Done."]}
+
+
+def test_a_team_gets_its_inputs_through_a_resume_and_follow_ups(repo):
+    commit_files(repo, {"team.yaml": WITH_INPUT})
+    with refusal("missing_input", "agentflow run"):
+        Project(repo).deploy("Release.", team="team.yaml")
+
+    def start(project):
+        return project.run("team.yaml", {"version": "3.10"}, task="Release.")
+
+    def with_the_team(project):
+        return project.deploy("Again.", team="team.yaml", follows="")
+
+    assert run_scripted(repo, lambda _: http_error(401), start).status == "interrupted"
+    runs = (
+        resume(repo, PLANNED),
+        follow_up(repo, PLANNED),
+        run_scripted(repo, PLANNED, with_the_team),
+    )
+    for ran in runs:
+        assert ran.status == "succeeded"
+        assert ran.report["goal"].endswith("Inputs:\nversion: 3.10\nrounds: 2")
+        assert all("version: 3.10" in request.text for request in ran.requests)
+
+
+def test_the_command_line_starts_a_team_with_its_inputs(repo):
+    commit_files(repo, {"team.yaml": WITH_INPUT})
+    with ModelServer(by_task(PLANNED)) as model:
+        words = ("run", "team.yaml", "-t", "Release.", "--inputs", '{"version": "3.10"}')
+        assert agentflow(repo, *words, env=model.env).returncode == 0
+    assert "version: 3.10" in model.requests[0].text
+
+
+@pytest.mark.parametrize(
+    ("spec", "text", "value"),
+    [
+        ({}, "3.10", "3.10"),
+        ({}, "[1]", "[1]"),
+        ({"type": "string"}, " a\n\nb\n", " a\n\nb\n"),
+        ({"type": "integer"}, "1234567890123456789", 1234567890123456789),
+        ({"type": "number"}, "3.10", 3.1),
+        ({"type": "boolean"}, "false", False),
+        ({"type": "object"}, '{"id": 1234567890123456789}', {"id": 1234567890123456789}),
+        ({"default": 1}, "7", 7),
+        ({"default": 3.9}, "3.10", "3.10"),
+        ({"default": ["a"]}, '["b","c"]', ["b", "c"]),
+    ],
+)
+def test_text_becomes_the_type_of_its_input(repo, spec, text, value):
+    write_files(repo, {"flow.json": json.dumps({"inputs": {"x": spec}, "tasks": [task("a")]})})
+    assert load_flow(repo / "flow.json", {"x": text}).inputs == {"x": value}
+
+
+def test_text_that_is_not_of_the_type_is_refused_and_a_use_implies_a_type(repo):
+    flow = {"inputs": {"n": {"type": "integer"}, "all": {}}}
+    flow["tasks"] = [task("a", for_each="inputs.all")]
+    write_files(repo, {"flow.json": json.dumps(flow)})
+    assert load_flow(repo / "flow.json", {"n": "1", "all": "[1]"}).inputs["all"] == [1]
+    for text in ("1.5", "one", "", "null"):
+        with refusal("wrong_input_type"):
+            load_flow(repo / "flow.json", {"n": text, "all": "[1]"})
+
+
+def test_tasks_that_name_no_role_keep_the_teams_limits(repo):
+    commit_files(repo, {"agentflow.yaml": json.dumps(LIMITED)})
+    more = {"a": ['<new_tasks>["More."]</new_tasks>'], "a-1": ["Done."]}
+    for ran, names in (
+        (deploy(repo, PLANNED | more), ["a", "a-1"]),
+        (deploy(repo, {None: ["No plan."], "request": ["Done."]}), ["request"]),
+        (run_flow(repo, [task("a")], PLANNED), ["a"]),
+        (follow_up(repo, PLANNED), ["a"]),
+    ):
+        for name in names:
+            assert ran.asked(name)[0].tools == ["read", "write"]
+            assert ran.tasks[name]["agent"] == "writer"
+
+
+@pytest.mark.parametrize(
+    ("own", "flow", "role"),
+    [
+        (LIMITED, None, "writer"),
+        ({"agents": {"reader": READER, "lint": {"command": ["true"]}}}, None, "reader"),
+        ({**LIMITED, "agent": "builtin"}, None, "builtin"),
+        ({**LIMITED, "attempts": ["reader", "builtin"]}, None, None),
+        ({"agents": {"reader": READER, "free": {}}}, None, None),
+        ({"agents": {"reader": READER}, "review": "reader"}, None, None),
+        ({"agents": {"writer": WRITER, "critic": {}}, "review": "critic"}, None, "writer"),
+        ({"agents": {"free": {}}, "agent": "free"}, LIMITED, "writer"),
+        ({}, {**LIMITED, "tasks": [task("a")]}, "writer"),
+        ({}, {"agents": {"reader": READER}, "tasks": [task("a")]}, None),
+    ],
+)
+def test_which_role_is_the_default(repo, own, flow, role):
+    write_files(repo, {"agentflow.yaml": json.dumps(own), "flow.json": json.dumps(flow)})
+    layer = flow and load_flow(repo / "flow.json", {}).settings
+    assert load_config(repo, flow=layer).settings.agent == role
+    assert load_config(repo, flow=layer, options={"agent": "builtin"}).settings.agent == "builtin"
+
+
+def test_a_users_own_roles_neither_set_nor_lift_a_limit_and_a_stored_run_keeps_its_default(repo):
+    user_settings = load_config(repo).paths.user_settings
+    write_files(user_settings, {"agentflow.yaml": json.dumps({"agents": {"mine": READER}})})
+    assert load_config(repo).settings.agent is None
+    write_files(user_settings, {"agentflow.yaml": "agents: {mine: {}}"})
+    write_files(repo, {"agentflow.yaml": json.dumps(LIMITED)})
+    assert load_config(repo).settings.agent == "writer"
+    assert load_config(repo, stored=LIMITED).settings.agent is None
+
+
+def test_validate_knows_the_tools_without_running_their_code(repo):
+    files = {"tools/own.py": "raise SystemExit\n\ndef deploy(): ...\n"}
+    team = "tool_folders: [tools]\nagents:\n  a:\n    tools: [deploy, 'github__search_*', read]\n"
+    write_files(repo, {**files, "agentflow.yaml": team})
+    assert agentflow(repo, "validate").returncode == 0
+    write_files(repo, {"agentflow.yaml": team.replace("read", "raed")})
+    refused = agentflow(repo, "validate")
+    assert refused.returncode == 2 and "There is no tool 'raed'" in refused.stderr
