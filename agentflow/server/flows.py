@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from agentflow.core.errors import InputError
 from agentflow.engine.recovery import load_spec
@@ -13,6 +14,7 @@ from agentflow.flows.schema import FlowFile
 from agentflow.git.repository import Repository
 from agentflow.server.responses import HttpError
 from agentflow.settings import trust
+from agentflow.settings.document import closest
 from agentflow.settings.layers import Layer, absolute, without_notes
 from agentflow.settings.paths import Paths
 from agentflow.settings.schema import Settings
@@ -21,9 +23,17 @@ from agentflow.store.runs import StoredRun
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonc")
 _MOST_FILES = 5_000
 _SNIFFED_BYTES = 2**16
-_FLOW_KEY = re.compile(
-    rb'^(\xef\xbb\xbf|[{\t ]{1,4}")?(tasks|agents|specialists|instructions)"? *:', re.MULTILINE
-)
+_FLOW_KEYS = ("tasks", "agents", "specialists", "instructions")
+_TOP_KEY = re.compile(r'^(?:\ufeff|[{\t ]{1,4}")?(\w+)"? *:', re.MULTILINE)
+_KEY = re.compile(r'\b(\w+)"? *:')
+_OUR_KEYS = {"id", "goal", "prompt", "tools"}
+_TASK_RUNNER_KEYS = {"cmds", "label"}
+_NAME_HINTS = re.compile("flow|team|agent", re.IGNORECASE)
+
+
+class Candidate(NamedTuple):
+    name: str
+    looks_ours: bool  # A Taskfile has `tasks` too, so only such a file is listed if it is broken.
 
 
 def repository_file(root: Path, name: str) -> Path:
@@ -106,15 +116,24 @@ def _claims(flow: Flow, root: Path) -> Iterator[trust.TrustRequest]:
     yield from trust.settings_requests(layer, root, name)
 
 
-def candidates(repo: Repository) -> Iterator[str]:
+def candidates(repo: Repository) -> Iterator[Candidate]:
     """The files, committed or not, that look like a flow or a team."""
     patterns = [f":(icase)*{suffix}" for suffix in _SUFFIXES]
     names = repo.git.run("ls-files", "-zco", "--exclude-standard", "--", *patterns).fields
     for name in sorted(set(names), key=lambda name: (name.count("/"), name))[:_MOST_FILES]:
         try:
             with repository_file(repo.paths.root, name).open("rb") as file:
-                head = file.read(_SNIFFED_BYTES)
+                head = file.read(_SNIFFED_BYTES).decode(errors="replace")
         except (InputError, OSError):
             continue
-        if _FLOW_KEY.search(head):
-            yield name
+        keys = set(_TOP_KEY.findall(head))
+        words = set(_KEY.findall(head))
+        if keys.intersection(_FLOW_KEYS):
+            has_our_keys = bool(words & _OUR_KEYS) and not words & _TASK_RUNNER_KEYS
+            yield Candidate(name, has_our_keys or bool(_NAME_HINTS.search(name)))
+        elif ("prompt" in words or {"id", "goal"} <= words) and any(map(_is_misspelt, keys)):
+            yield Candidate(name, looks_ours=True)
+
+
+def _is_misspelt(key: str) -> bool:
+    return key == "roles" or bool(closest(key, ("tasks", "agents"), cutoff=0.75))

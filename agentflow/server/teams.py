@@ -1,4 +1,4 @@
-"""The repository's teams as the page shows them, and the team builder's side of the server."""
+"""The repository's teams and flows as the page lists them, and what a team can be built from."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,60 +6,66 @@ from itertools import islice
 from typing import Any
 
 from agentflow import __version__
+from agentflow.agents.registry import attempt_roles, find_role
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.events import ignore
-from agentflow.core.threads import in_thread
-from agentflow.flows.save import to_yaml
-from agentflow.flows.schema import FlowFile, InputSpec
-from agentflow.flows.starter import design_team, validate_team
+from agentflow.core.plan import Task
+from agentflow.core.templating import as_text
+from agentflow.flows.inputs import input_specs
+from agentflow.flows.load import check_flow_tools
+from agentflow.flows.schema import FlowFile
 from agentflow.flows.templates import list_templates, template_text
 from agentflow.models.registry import ModelRegistry
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.server import flows, tool_calls
-from agentflow.server.responses import HttpError
+from agentflow.server.responses import error_body
 from agentflow.server.service import Service
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.files import read_text
-from agentflow.settings.layers import SETTINGS_FILE, Layer
-from agentflow.settings.schema import Role, Settings
+from agentflow.settings.layers import SETTINGS_FILE, Layer, read_layer
+from agentflow.settings.schema import BUILTIN, Role, Settings
 from agentflow.settings.syntax import parse_yaml
 from agentflow.settings.validation import validate
-from agentflow.store.lines import replace_text
+from agentflow.tools.names import check_tools, known_tools
 
 JsonObject = dict[str, Any]
 _MOST_TEAMS = 100
-_NAME_HINTS = ("flow", "team", "agent")
+_WORKER = Role(description="The built-in worker, which has every tool.")
 
 
 def project(service: Service) -> JsonObject:
     root = service.paths.root
     facts: JsonObject = {"name": root.name, "folder": str(root), "version": __version__}
-    facts |= {"branch": None, "model": None, "problem": None, "teams": [_team(None, Settings())]}
+    facts |= {"branch": None, "model": None, "models": [], "teams": [_team(None, Settings())]}
+    facts |= {"problem": None, "problem_details": None}
     try:
         repo = service.repository()
         facts["branch"] = repo.current_branch() or None
         facts["teams"] += islice(_team_files(service, flows.candidates(repo)), _MOST_TEAMS)
         config = service.config()
         facts["teams"][0] = _team(None, config.settings)
+        facts["models"] = list(config.settings.models)
         facts["model"] = ModelRegistry(config, ignore).get().name
+        check_tools(own := read_layer(root), known_tools(service.paths, own))
         create_sandbox(config)
     except AgentflowError as error:
-        facts["problem"] = str(error)
+        facts |= {"problem": str(error), "problem_details": error_body(error)}
     return facts
 
 
-def _team_files(service: Service, names: Iterator[str]) -> Iterator[JsonObject]:
-    for name in names:
+def _team_files(service: Service, candidates: Iterator[flows.Candidate]) -> Iterator[JsonObject]:
+    for name, looks_ours in candidates:
         team = None
         try:
             flow = flows.open_flow(service.paths, name)
             assert isinstance(flow.settings, Layer)
             team = _team(name, validate(FlowFile, flow.settings.document))
+            check_flow_tools(flow, service.paths)
             flows.require_trust(service.paths, flow)
         except InputError as error:
-            # A Taskfile has `tasks` too, so a broken file is listed only if its name fits.
-            if team or any(word in name.lower() for word in _NAME_HINTS):
-                team = (team or _team(name, Settings())) | {"error": str(error)}
+            if team or looks_ours:
+                team = team or _team(name, Settings())
+                team |= {"error": str(error), "error_details": error_body(error)}
         if team and (name != SETTINGS_FILE or team["kind"] == "flow"):
             yield team
 
@@ -72,31 +78,45 @@ def _team(path: str | None, settings: Settings) -> JsonObject:
         "name": settings.name or path or "Default team",
         "description": settings.description or file.goal,
         "examples": settings.examples,
-        "inputs": {name: _input(spec) for name, spec in file.inputs.items()},
+        "inputs": {
+            # A browser would round a long number, so the default is also given as text.
+            name: {**spec.model_dump(), "default_text": _default_text(spec.default)}
+            for name, spec in input_specs(file).items()
+        },
         "error": None,
+        "error_details": None,
     }
 
 
-def _input(spec: InputSpec) -> JsonObject:
-    implied = {"required": "default" not in spec.model_fields_set}
-    return spec.model_dump() | (implied if spec.required is None else {})
+def _default_text(default: Any) -> str:
+    return "" if default is None else as_text(default)
 
 
 def graph(service: Service, path: str | None) -> JsonObject:
     flow = flows.open_flow(service.paths, path) if path else None
     settings = service.config(flow.settings if flow else None).settings
-    roles = {} if settings.agent else {"worker": Role(description="The built-in worker.")}
+    tasks = flow.tasks if flow else ()
+
+    def roles_of(task: Task) -> list[str]:
+        return list(dict.fromkeys(name or BUILTIN for name in attempt_roles(settings, task)))
+
+    defaults = roles_of(Task(id="any", goal=""))
+    names = [*defaults, *settings.agents, *(name for task in tasks for name in roles_of(task))]
     return {
         "supervisor": {"model": settings.supervisor.model or settings.model},
-        "agents": [_agent(name, role) for name, role in (roles | settings.agents).items()],
+        "agents": [
+            _agent(settings, name) | {"default": name in defaults} for name in dict.fromkeys(names)
+        ],
         "tasks": [
             {"id": task.id, "goal": task.goal, "needs": task.needs, "agent": task.agent}
-            for task in (flow.tasks if flow else ())
+            | {"roles": roles_of(task)}
+            for task in tasks
         ],
     }
 
 
-def _agent(name: str, role: Role) -> JsonObject:
+def _agent(settings: Settings, name: str) -> JsonObject:
+    role = _WORKER if name == BUILTIN and name not in settings.agents else find_role(settings, name)
     default_tools = BUILT_IN_TOOLS if role.kind == "builtin" else ()
     return {
         "name": name,
@@ -118,7 +138,8 @@ def catalogue(service: Service) -> JsonObject:
     ]
     tools = {spec.name: spec.description for spec in tool_calls.BUILT_IN}
     tools["note"] = "Tell the other workers something they must know."
-    with suppress(InputError):  # The builder must open with broken settings, to replace them.
+    tools["ask"] = "Ask the user a question."
+    with suppress(InputError):  # The builder must open with settings that it can mend.
         tools |= tool_calls.own_tools_and_servers(service.config())
     return {"roles": roles, "tools": _described(tools), "templates": _described(templates)}
 
@@ -134,30 +155,6 @@ def read_team(service: Service) -> JsonObject:
         return {"text": text, "team": _parse(text) if text else None}
     except InputError:
         return {"text": text, "team": None}
-
-
-async def design(service: Service, description: str) -> JsonObject:
-    models = ModelRegistry(await in_thread(service.config), ignore)
-    try:
-        text = await design_team(models.get(), description)
-    finally:
-        await models.close()
-    return {"text": text, "team": _parse(text)}
-
-
-def preview(team: JsonObject) -> str:
-    text = to_yaml(team)
-    validate_team(text)
-    return text
-
-
-def save(service: Service, text: str, *, overwrite: bool) -> None:
-    validate_team(text)
-    path = flows.repository_file(service.paths.root, SETTINGS_FILE)
-    if path.exists() and not overwrite:
-        cure = "To replace it, set `overwrite`."
-        raise HttpError(409, f"{SETTINGS_FILE} exists.", cure, code="file_exists")
-    replace_text(path, text)
 
 
 def _parse(text: str) -> Any:

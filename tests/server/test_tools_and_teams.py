@@ -83,6 +83,7 @@ def test_the_project_lists_its_flows_and_no_other_yaml(server):
     assert "nothing" in teams["flows/broken.yaml"]["error"]
     assert teams["flows/greet.yaml"]["inputs"] == {
         "who": {"type": "string", "default": None, "required": True, "description": "A name."}
+        | {"default_text": ""}
     }
     graph = server.get("/graph?path=flows/greet.yaml")
     assert [task["id"] for task in graph["tasks"]] == ["greet"]

@@ -6,11 +6,15 @@ from typing import Annotated, Any
 
 from fastapi import Body, Request
 from pydantic import Field
+from sse_starlette import EventSourceResponse
 
 from agentflow.core.threads import in_thread
-from agentflow.server import teams, tool_calls
+from agentflow.flows.save import to_yaml
+from agentflow.server import team_design, team_file, teams, tool_calls
 from agentflow.server.responses import Json
 from agentflow.server.routes.common import ServiceDep, StrictBody, api_router
+from agentflow.settings.layers import SETTINGS_FILE
+from agentflow.settings.syntax import parse_yaml
 
 
 class ToolCallBody(StrictBody):
@@ -71,17 +75,37 @@ def get_team(service: ServiceDep) -> Json:
 @router.post("/team/design")
 async def design_team(service: ServiceDep, description: Annotated[str, Body(embed=True)]) -> Json:
     """Have the model design a team. Nothing is saved."""
-    return Json(await teams.design(service, description))
+    text = await team_design.design(service, description)
+    return Json({"text": text, "team": parse_yaml(text, SETTINGS_FILE).data})
+
+
+@router.get("/team/design/stream", response_class=EventSourceResponse)
+async def stream_design(service: ServiceDep, description: str) -> Any:
+    """The same for the dashboard, as server-sent events that say what it waits for."""
+    return EventSourceResponse(team_design.design_updates(service, description), sep="\n")
 
 
 @router.post("/team/preview")
-def preview_team(team: Annotated[dict[str, Any], Body(embed=True)]) -> Json:
+def preview_team(service: ServiceDep, team: Annotated[dict[str, Any], Body(embed=True)]) -> Json:
     """A team as the text of agentflow.yaml."""
-    return Json({"text": teams.preview(team)})
+    team_file.check_whole(service.paths, text := to_yaml(team))
+    return Json({"text": text})
+
+
+@router.post("/team/edit")
+def preview_edit(service: ServiceDep, edit: team_file.TeamEdit) -> Json:
+    """What the team builder's edits would make of agentflow.yaml. Nothing is saved."""
+    return Json(team_file.preview_edit(service.paths, edit))
+
+
+@router.patch("/team")
+def save_edit(service: ServiceDep, edit: team_file.TeamEdit) -> Json:
+    """Make the team builder's edits in agentflow.yaml, and leave the rest of it as it is."""
+    return Json(team_file.save_edit(service.paths, edit))
 
 
 @router.put("/team")
 def save_team(service: ServiceDep, file: TeamBody) -> Json:
     """Save agentflow.yaml, if the text is a valid team that needs no trust."""
-    teams.save(service, file.text, overwrite=file.overwrite)
+    team_file.save_whole(service.paths, file.text, overwrite=file.overwrite)
     return Json({"message": "Saved agentflow.yaml."})

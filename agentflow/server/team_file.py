@@ -1,0 +1,140 @@
+"""Reads, edits and saves agentflow.yaml for the team builder. It adds nothing that needs trust."""
+
+import os
+import shutil
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from agentflow.agents.registry import find_role
+from agentflow.core.errors import InputError
+from agentflow.flows.load import settings_of
+from agentflow.flows.schema import FlowFile
+from agentflow.flows.starter import require_nothing_new, validate_team
+from agentflow.server.flows import repository_file
+from agentflow.server.responses import HttpError, error_body
+from agentflow.server.team_form import Merge, Side, TeamForm, edited_data, team_form
+from agentflow.settings.cross_validation import check_layers
+from agentflow.settings.default_role import default_role
+from agentflow.settings.files import read_text
+from agentflow.settings.layers import SETTINGS_FILE, Layer, combine, read_layer, without_notes
+from agentflow.settings.paths import Paths
+from agentflow.settings.schema import BUILTIN, Section, Settings
+from agentflow.settings.validation import validate
+from agentflow.settings.yaml_edit import edit_yaml, read_source
+from agentflow.tools.names import check_tools, known_tools, named_tools
+
+_saving = threading.Lock()
+
+
+class TeamEdit(Section):
+    before: TeamForm = Field(default_factory=TeamForm)
+    """The team as the user last saw it in the file."""
+    after: TeamForm = Field(default_factory=TeamForm)
+    """The same, with their edits."""
+    keep: dict[str, Side] = Field(default_factory=dict)
+    """For the id of a conflict, whose value is to stay."""
+
+
+class TeamFile:
+    """The file as it is now. The constructor raises InputError if it cannot be read."""
+
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self.path = repository_file(paths.root, SETTINGS_FILE)
+        if self.path.exists():
+            read_text(self.path)  # It explains a file that is too large, or not UTF-8.
+            self.text = self.path.read_bytes().decode()
+        else:
+            self.text = ""
+            read_layer(paths.root)  # It explains that agentflow.yml is not read.
+        self._data = read_source(self.text, SETTINGS_FILE).data or {}
+        settings, self._layer = _read(self.text)
+        self.form = team_form(settings)
+
+    def edited(self, form: TeamForm) -> str:
+        """The text with this team in it. Raise InputError if that may not be saved."""
+        wanted, names = edited_data(self._data, self._layer, self.form, form)
+        text = edit_yaml(self.text, SETTINGS_FILE, wanted, {"agents": names})
+        layer = _read(text)[1]
+        check_layers([read_layer(self._paths.user_settings), layer])
+        require_nothing_new(layer, self._layer, self._paths.root)
+        # A name that is there already may be that of a function which a Python program gives.
+        allowed = {name for _, name in named_tools(self._layer)}
+        if any(name not in allowed for _, name in named_tools(layer)):
+            check_tools(layer, known_tools(self._paths, layer), allowed)
+        return text
+
+
+def preview_edit(paths: Paths, edit: TeamEdit) -> dict[str, Any]:
+    file, merge = TeamFile(paths), Merge(edit.keep)
+    team = merge.team(edit.before, edit.after, file.form)
+    answer = {"saved": file.form.model_dump(), "team": team.model_dump()}
+    try:
+        text = file.edited(team)
+    except InputError as error:
+        return {**answer, "conflicts": merge.conflicts, "problem": error_body(error)}
+    shown = {"text": text, "default": _default_role(paths, text)}
+    return {**answer, "conflicts": merge.conflicts, **shown}
+
+
+def save_edit(paths: Paths, edit: TeamEdit) -> dict[str, Any]:
+    with _saving:
+        file, merge = TeamFile(paths), Merge(edit.keep)
+        team = merge.team(edit.before, edit.after, file.form)
+        if merge.conflicts:
+            cause = f"{SETTINGS_FILE} has changed where you edited it, so nothing was saved."
+            raise HttpError(409, cause, "Choose which version to keep.", code="edit_conflict")
+        if (text := file.edited(team)) != file.text:
+            _write(file.path, text)
+    message = f"Saved {SETTINGS_FILE}." if text != file.text else "There is nothing to save."
+    return {"message": message, "team": team_form(_read(text)[0]).model_dump()}
+
+
+def check_whole(paths: Paths, text: str) -> None:
+    validate_team(text, known_tools(paths))
+
+
+def save_whole(paths: Paths, text: str, *, overwrite: bool) -> None:
+    check_whole(paths, text)
+    with _saving:
+        path = repository_file(paths.root, SETTINGS_FILE)
+        if path.exists() and not overwrite:
+            cure = "To replace it, set `overwrite`."
+            raise HttpError(409, f"{SETTINGS_FILE} exists.", cure, code="file_exists")
+        _write(path, text)
+
+
+def _read(text: str) -> tuple[FlowFile, Layer]:
+    document = without_notes(read_source(text, SETTINGS_FILE))
+    file = validate(FlowFile, document)
+    return file, settings_of(file, document)
+
+
+def _default_role(paths: Paths, text: str) -> dict[str, Any]:
+    """Who would get a task that names no role."""
+    layer = _read(text)[1]
+    settings = Settings.model_validate(combine([read_layer(paths.user_settings), layer]))
+    name = found[0] if (found := default_role([layer])) else settings.agent or BUILTIN
+    role = find_role(settings, name)
+    return {"name": name, "kind": role.kind, "tools": role.tools}
+
+
+def _write(path: Path, text: str) -> None:
+    """The file keeps its mode, and a full disk cannot cut it short. `path` has no links."""
+    try:
+        path.open("ab").close()  # This makes a new file, and fails on one that is read-only.
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(text.encode())
+            shutil.copymode(path, draft)
+            with suppress(PermissionError):
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+            draft.replace(path)
+    except OSError as error:
+        cause = f"{SETTINGS_FILE} cannot be written: {error.strerror}."
+        raise InputError(cause, "Mend that, and save again.", code="cannot_write") from None
