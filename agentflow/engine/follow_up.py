@@ -8,7 +8,7 @@ from agentflow.core.state import RunState, TaskState
 from agentflow.core.text import clip, headline
 from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.engine.summaries import user_said
-from agentflow.git.repository import Repository, saved_ref
+from agentflow.git.repository import Repository
 from agentflow.prompts import render
 from agentflow.store.spec import RunSpec
 
@@ -64,6 +64,5 @@ def _task(state: TaskState, repo: Repository) -> str:
     line = f"- {state.task.id} ({state.status}): {headline(state.task.goal, 200)}\n  {summary}"
     if state.status not in ("failed", "interrupted") or not state.branch:
         return line
-    refs = (state.branch, saved_ref(state.branch))  # After `clean`, it is the second.
-    place = next(filter(repo.rev_parse, refs), None)
+    place = repo.ref_of(state.branch)
     return f"{line} {render('planner.failed_work', branch=place)}" if place else line

@@ -172,6 +172,10 @@ class Repository:
     def tip(self, branch: str) -> str | None:
         return self.rev_parse(f"refs/heads/{branch}") or self.rev_parse(saved_ref(branch))
 
+    def ref_of(self, branch: str) -> str | None:
+        """Its own name, or after `clean` its saved ref."""
+        return next(filter(self.rev_parse, (branch, saved_ref(branch))), None)
+
     def require_tip(self, branch: str) -> str:
         if tip := self.tip(branch):
             return tip

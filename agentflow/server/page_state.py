@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from agentflow.core.state import RunState, TaskState
 from agentflow.engine.follow_up import inherited_settings
 from agentflow.engine.recovery import load_spec
 from agentflow.planner.edited_plan import plan_as_yaml
-from agentflow.settings.paths import Paths
+from agentflow.server.service import Service
 from agentflow.settings.schema import Settings
 from agentflow.store.codec import to_json
 from agentflow.store.runs import StoredRun
@@ -25,10 +26,11 @@ _SHOWN_SETTINGS = ("model", "count", "max_cost", "max_tokens", "review_plan", "c
 class StateTracker:
     """Folds the journal once for a connection, and remembers what that connection was sent."""
 
-    def __init__(self, run: StoredRun, paths: Paths) -> None:
+    def __init__(self, run: StoredRun, service: Service) -> None:
         self.has_changed = True
         self._run = run
-        self._paths = paths
+        self._paths = service.paths
+        self._repository = cache(service.repository)
         self._state = RunState(run.start())
         self._spec: RunSpec | None = None
         self._sent_fields: dict[str, str] = {}
@@ -58,7 +60,7 @@ class StateTracker:
         self._sent_tasks |= {name: copy(task) for name, task in tasks.items()}
         return {
             "run": {k: v for k, v in fields.items() if self._sent_fields[k] != before.get(k)},
-            "tasks": [_task_fields(task, state.seconds) for task in tasks.values()],
+            "tasks": [self._task_fields(task) for task in tasks.values()],
         }
 
     def _run_fields(self, spec: RunSpec, live: bool) -> dict[str, Any]:
@@ -87,6 +89,21 @@ class StateTracker:
             "answered": [] if live else sorted(self._run.queued_answers()),
         }
 
+    def _task_fields(self, task: TaskState) -> dict[str, Any]:
+        unmerged = task.branch if task.status in ("failed", "interrupted") else None
+        return {
+            **task_report(task, self._state.seconds),
+            "output": None,  # It may be large, and the page does not show it.
+            "worktree": task.worktree if task.worktree and Path(task.worktree).exists() else None,
+            "work": unmerged and self._repository().ref_of(unmerged),
+            "has_worker": not task.task.for_each,
+            "action": task.action,
+            "rounds": task.rounds,
+            "queued": task.queued is not None,
+            "started": task.started,
+            "finished": task.finished,
+        }
+
 
 def _setting(spec: RunSpec, name: str) -> Any:
     return spec.settings.get(name, Settings.model_fields[name].default)
@@ -107,17 +124,3 @@ def _plan_fields(tasks: Sequence[Task], check: str | None, notes: str) -> dict[s
     shown = ("id", "goal", "needs", "files", "agent", "check")
     listed = [{name: getattr(task, name) for name in shown} for task in tasks]
     return {"tasks": listed, "check": check, "notes": notes}
-
-
-def _task_fields(task: TaskState, now: float) -> dict[str, Any]:
-    return {
-        **task_report(task, now),
-        "output": None,  # It may be large, and the page does not show it.
-        "worktree": task.worktree if task.worktree and Path(task.worktree).exists() else None,
-        "has_worker": not task.task.for_each,
-        "action": task.action,
-        "rounds": task.rounds,
-        "queued": task.queued is not None,
-        "started": task.started,
-        "finished": task.finished,
-    }

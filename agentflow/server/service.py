@@ -83,9 +83,9 @@ class Service:
         before = self.find(command.run).state().updated
         report = self.start(command, **settings)
         message = f"The status of run {report['run']} is {report['status']}."
-        if self.find(report["run"]).state().updated == before:
+        if not (has_work := self.find(report["run"]).state().updated != before):
             message = nothing_to_do(command, report["run"])
-        return {"message": message, **report}
+        return {"message": message, "has_work": has_work, **report}
 
     def diff(
         self, run: StoredRun, task: str | None, paths: Sequence[str], limit: int

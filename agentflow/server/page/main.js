@@ -19,9 +19,9 @@ class Page {
   #sidebar;
   #view = null;
 
-  constructor(api, runs) {
+  constructor(api, inbox) {
     this.#api = api;
-    this.#sidebar = new Sidebar(api, runs, askForToken);
+    this.#sidebar = new Sidebar(api, inbox, askForToken);
     const skip = h("button.skip", { onclick: () => this.#main.focus() }, "Skip to the content");
     setChildren(
       document.body,
@@ -35,11 +35,12 @@ class Page {
   show() {
     const { run, view, ...selection } = currentRoute();
     if (!run && !Object.hasOwn(FORMS, view)) {
-      replaceRoute(this.#sidebar.newest ? { run: this.#sidebar.newest } : { view: "new" });
+      replaceRoute(this.#sidebar.first ? { run: this.#sidebar.first } : { view: "new" });
       return this.show();
     }
     if (this.#view) this.#main.focus({ preventScroll: true });
     this.#view?.close?.();
+    document.querySelector("dialog")?.close();
     document.title = "agentflow";
     this.#view = run ? this.#runView(run, selection) : this.#formView(FORMS[view]);
     setChildren(this.#main, this.#view.element);
@@ -53,7 +54,7 @@ class Page {
       onSelect: (chosen) => replaceRoute({ run: id, ...chosen }),
       onChange: (run) => {
         document.title = `${stateName(run.state)}: ${headline(run.goal)} · agentflow`;
-        this.#sidebar.note(run.run, run.state);
+        this.#sidebar.note(run.run, [run.state, run.applied, run.stale].join());
       },
     });
   }
@@ -101,7 +102,7 @@ async function start() {
   if (!token) return askForToken();
   const api = new Api(location.origin, token);
   try {
-    page = new Page(api, await Sidebar.fetchRuns(api));
+    page = new Page(api, await Sidebar.fetchInbox(api));
   } catch (error) {
     return askForToken(error);
   }

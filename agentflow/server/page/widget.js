@@ -13,7 +13,10 @@
     }),
   );
   if (script.dataset.theme) host.style.colorScheme = script.dataset.theme;
-  script.after(host);
+  // A tag that comes first in a file is put in the head, where nothing is shown.
+  if (!document.head.contains(script)) script.after(host);
+  else if (document.body) document.body.prepend(host);
+  else addEventListener("DOMContentLoaded", () => document.body.prepend(host));
 
   const [{ Api }, { RunView }] = await Promise.all([
     import(here("lib/api.js")),

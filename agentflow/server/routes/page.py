@@ -26,7 +26,7 @@ def stream_state(
     service: ServiceDep, run: RunDep, last_event_id: Annotated[int, Header()] = 0
 ) -> Any:
     """What the page shows of a run, as server-sent events."""
-    tracker = StateTracker(run, service.paths)
+    tracker = StateTracker(run, service)
     return EventSourceResponse(state_updates(run, tracker, last_event_id), sep="\n")
 
 

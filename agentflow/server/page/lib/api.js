@@ -1,11 +1,13 @@
 // The HTTP API, as the page and the widget call it.
 
+import { explain } from "./cures.js";
+
 class ApiError extends Error {
   /** `status` is 0 if the server gave no answer. */
-  constructor(status, cause, cure, code) {
-    super([cause, cure].filter(Boolean).join(" "));
+  constructor(status, body) {
+    super(explain(body));
     this.status = status;
-    this.code = code;
+    this.code = body.code;
   }
 }
 
@@ -45,16 +47,15 @@ export class Api {
     const headers = { ...options.headers, Authorization: `Bearer ${this.#token}` };
     const response = await fetch(this.#root + path, { ...options, headers }).catch((error) => {
       if (options.signal?.aborted) throw error;
-      throw new ApiError(
-        0,
-        "The server does not answer.",
-        "Check that agentflow is still serving.",
-      );
+      const cure = "Check that agentflow is still serving.";
+      throw new ApiError(0, { error: "The server does not answer.", cure });
     });
     if (response.ok) return response;
-    const { error, cure, code } = await response.json().catch(() => ({}));
-    const cause = error ?? `The server answered ${response.status}.`;
-    throw new ApiError(response.status, cause, cure, code);
+    const body = await response.json().catch(() => ({}));
+    throw new ApiError(response.status, {
+      error: `The server answered ${response.status}.`,
+      ...body,
+    });
   }
 }
 

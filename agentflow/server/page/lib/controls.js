@@ -51,7 +51,9 @@ export function actionForm(selector, work, ...children) {
     busy(form, work, (text) => setChildren(outcome, problem(text)));
   };
   const onkeydown = (event) => {
-    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    // A box of one row is like an input, but keeps the lines of what is pasted into it.
+    const isOneRow = event.target.rows === 1 && !event.shiftKey && !event.isComposing;
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey || isOneRow)) return;
     event.preventDefault();
     form.requestSubmit();
   };
@@ -78,15 +80,25 @@ export function toast(text, { failure = false } = {}) {
   if (!failure) setTimeout(dismiss, TOAST_MILLISECONDS);
 }
 
-/** A modal form. It closes once `work` has succeeded. */
-export function dialog({ title, body, verb, work }) {
+/** A modal form. It shows `progress` while `work` runs, and closes once that has succeeded. */
+export function dialog({ title, body, verb, progress, work }) {
   const close = () => box.close();
   const buttons = h(
     "div.buttons",
+    h("span.progress", progress),
     h("button", { type: "button", onclick: close }, "Close"),
     h("button.primary", verb),
   );
-  const form = actionForm("form", () => work().then(close), h("h2", title), body, buttons);
+  const submit = async () => {
+    try {
+      await work();
+    } catch (error) {
+      if (!box.open) toast(error.message, { failure: true }); // The form is gone.
+      throw error;
+    }
+    close();
+  };
+  const form = actionForm("form", submit, h("h2", title), body, buttons);
   const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, form);
   document.body.append(box);
   box.showModal();

@@ -4,16 +4,17 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 const WHOLE = new Intl.NumberFormat("en");
 
 export const compact = (number) => COMPACT.format(number).replace("K", "k");
-export const count = (number, noun) => `${WHOLE.format(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const whole = (number) => WHOLE.format(number);
+export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const dollars = (cost) => `$${cost.toFixed(cost >= 0.1 ? 2 : 4)}`;
 export const capitalise = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const headline = (text) => text.trim().split("\n", 1)[0].slice(0, 300);
 
 export function clock(seconds) {
-  const whole = Math.max(0, Math.floor(seconds));
-  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  const total = Math.max(0, Math.floor(seconds));
+  const [hours, minutes] = [Math.floor(total / 3600), Math.floor(total / 60) % 60];
   const two = (number) => String(number).padStart(2, "0");
-  return `${hours ? `${hours}:${two(minutes)}` : minutes}:${two(whole % 60)}`;
+  return `${hours ? `${hours}:${two(minutes)}` : minutes}:${two(total % 60)}`;
 }
 
 export function duration(seconds) {

@@ -1,10 +1,9 @@
-// Keeps a Run in step with the server, through reconnections, restarts and resumes.
+// Keeps a Run in step with the server, through restarts, resumes and changes to its branch.
 
 import { runPath } from "../lib/api.js";
 import { Run } from "./run.js";
 
-const RETRY_MILLISECONDS = 1500;
-const FINAL = new Set(["succeeded", "failed"]); // Only an interrupted run can go on.
+const POLL_MILLISECONDS = 1500;
 const REFUSALS = new Set([400, 401, 403, 404]);
 
 export class Feed {
@@ -12,13 +11,14 @@ export class Feed {
   offline = false;
   refusal = null;
   #api;
-  #id;
+  #path;
   #onChange;
   #stop = new AbortController();
+  #wake = () => {};
 
   constructor(api, id, onChange) {
     this.#api = api;
-    this.#id = id;
+    this.#path = runPath(id);
     this.#onChange = onChange;
     this.#follow();
   }
@@ -27,34 +27,35 @@ export class Feed {
     this.#stop.abort();
   }
 
+  /** Ask now, and not at the next poll. */
+  refresh() {
+    this.#wake();
+  }
+
+  /** The stream ends with the run's process, and is opened again when the version changes. */
   async #follow() {
-    while (!this.#stop.signal.aborted && !this.refusal && !FINAL.has(this.run.status)) {
+    let shown;
+    while (!this.#stop.signal.aborted && !this.refusal) {
       try {
-        if (this.run.status !== "interrupted" || (await this.#wasResumed())) await this.#read();
-        this.offline = false;
+        const { version } = await this.#api.get(`${this.#path}/version`);
+        if (version !== shown) await this.#read(version);
+        [shown, this.offline] = [version, false];
       } catch (error) {
         if (REFUSALS.has(error.status)) this.refusal = error;
         else this.offline = true;
       }
       this.#onChange();
-      await sleep(RETRY_MILLISECONDS);
+      await new Promise((resolve) => setTimeout((this.#wake = resolve), POLL_MILLISECONDS));
     }
   }
 
-  async #read() {
-    const path = `${runPath(this.#id)}/state`;
-    for await (const update of this.#api.stream(path, this.run.activity.seq, this.#stop.signal)) {
+  async #read(version) {
+    const { run } = this;
+    const updates = this.#api.stream(`${this.#path}/state`, run.activity.seq, this.#stop.signal);
+    for await (const update of updates) {
       this.offline = false;
-      this.run.update(update);
+      run.update(update, version);
       this.#onChange();
     }
   }
-
-  /** The stream ends with the run's process. The report is cached, so it is cheaper to poll. */
-  async #wasResumed() {
-    const { status, seconds } = await this.#api.get(runPath(this.#id));
-    return status !== "interrupted" || seconds > this.run.seconds;
-  }
 }
-
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

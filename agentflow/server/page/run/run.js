@@ -1,4 +1,4 @@
-// The page's copy of a run's state, which the server sends (see server/stream.py).
+// The page's copy of a run's state, which the server sends (see server/page_state.py).
 
 import { Activity } from "./activity.js";
 
@@ -9,12 +9,13 @@ export class Run {
   tasks = new Map();
   merged = []; // The tasks whose commits are on the branch, oldest first.
   planVersion = 0;
+  version = null; // The server's, from just before the latest stream.
   activity = new Activity();
 
-  update({ events, run, tasks = [] }) {
+  update({ events, run, tasks = [] }, version) {
     for (const event of events) this.activity.apply(event);
     if (!run) return;
-    Object.assign(this, run);
+    Object.assign(this, run, { version });
     for (const task of tasks) {
       if (this.tasks.get(task.id)?.needs.join() !== task.needs.join()) this.planVersion += 1;
       this.tasks.set(task.id, task);
@@ -38,8 +39,44 @@ export class Run {
     return this.merged.length > 0 || Boolean(this.tip && this.tip !== this.base);
   }
 
+  /** The status, or "waiting" if the run waits for the user. */
   get state() {
-    return runState(this);
+    return this.status === "running" && this.approvals.length ? "waiting" : this.status;
+  }
+
+  /** Whether its branch holds work to take. That of a follow-up holds the earlier run's too. */
+  get hasResult() {
+    const isThere = this.status !== "running" && this.stale !== "gone" && !this.rewriting;
+    return isThere && Boolean(this.changed || this.follows || this.stale === "changed");
+  }
+
+  /** The report's `applied` is about the tip that was judged, and the branch may have more. */
+  get isApplied() {
+    return this.applied && this.stale !== "changed";
+  }
+
+  get canApply() {
+    return this.hasResult && !this.isApplied;
+  }
+
+  get canRetry() {
+    return this.code === "setup_failed" || this.withStatus("failed", "skipped").length > 0;
+  }
+
+  withStatus(...statuses) {
+    return [...this.tasks.values()].filter(({ status }) => statuses.includes(status));
+  }
+
+  /** The ids of the tasks that need this one or came from it, directly or not. */
+  dependentsOf(id) {
+    const found = new Set([id]);
+    for (const name of found) {
+      for (const task of this.tasks.values()) {
+        const builds = task.needs.includes(name) || task.parent === name;
+        if (builds && task.status !== "dropped") found.add(task.id);
+      }
+    }
+    return [...found].slice(1);
   }
 
   /** Whether the task, or with null the supervisor, waits for the user now. */
@@ -53,7 +90,3 @@ export class Run {
     return queued && status === "running" ? "queued" : status;
   }
 }
-
-/** A report's status, or "waiting" if the run waits for the user. */
-export const runState = ({ status, approvals }) =>
-  status === "running" && approvals.length ? "waiting" : status;

@@ -1,5 +1,6 @@
 // What one task, or the supervisor, said, did and was told.
 
+import { forPage } from "../lib/cures.js";
 import { count } from "../lib/format.js";
 
 const NOTICE_TITLES = {
@@ -90,7 +91,7 @@ function change(entry, fields) {
 function noticeOf(event) {
   switch (event.type) {
     case "Remark":
-      return { title: event.text, tone: event.level === "warning" ? "waiting" : null };
+      return { title: forPage(event.text), tone: event.level === "warning" ? "waiting" : null };
     case "SetupDecided":
       return {
         title: event.remembered ? "Using the set-up of an earlier run" : "Looked into the set-up",
@@ -121,6 +122,11 @@ function noticeOf(event) {
       return { title: answerTitle(event), text: event.text || event.reason };
     case "RunResumed":
       return { title: "The run was resumed" };
+    case "PullRequestOpened":
+      return {
+        title: `${event.updated ? "Updated" : "Opened"} the pull request`,
+        text: event.address,
+      };
     case "TaskFinished":
       return {
         title: `Task ${event.status}`,
@@ -138,7 +144,8 @@ function outline({ tasks, notes }) {
   ].join("\n");
 }
 
-function answerTitle({ granted, text, withdrawn }) {
+function answerTitle({ granted, text, reason, withdrawn }) {
+  if (reason) return "No answer came";
   if (withdrawn) return "The question was withdrawn";
   return text ? "You answered" : granted ? "Approved" : "Declined";
 }

@@ -51,7 +51,7 @@ function span(match, depth) {
   return h(tag, inline(match.groups[tag], depth));
 }
 
-function anchor(href, label) {
+export function anchor(href, label) {
   return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, label);
 }
 

@@ -1,103 +1,76 @@
-// What the user can do to a run.
+// The buttons for a run, and for one of its tasks. Each is there only while it can work.
 
-import { runPath } from "../lib/api.js";
-import { actionButton, dialog, field, toast } from "../lib/controls.js";
-import { h, redraw, setText } from "../lib/dom.js";
+import { actionButton } from "../lib/controls.js";
+import { h, redraw } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
-import { go } from "../lib/route.js";
+import { SUCCEEDED } from "../run/run.js";
 
-export class Actions {
-  element = h("div.buttons");
-  #api;
-  #run;
+/** An action is [whether it is offered, its look, its icon, its label, its work]. */
+function draw(element, actions) {
+  const offered = actions.filter(([fits]) => fits);
+  const hadFocus = element.matches(":focus-within");
+  redraw(element, offered, () =>
+    offered.map(([, look, symbol, label, work]) =>
+      actionButton(`button${look}`, [icon(symbol), label], work),
+    ),
+  );
+  // The focus must not pass to another button, which the next Enter would press unread.
+  if (hadFocus && !element.matches(":focus-within")) element.focus({ preventScroll: true });
+}
 
-  constructor(api) {
-    this.#api = api;
+export class RunActions {
+  element = h("div.buttons", { tabindex: -1 });
+  #context;
+
+  constructor(context) {
+    this.#context = context;
   }
 
   update(run) {
-    this.#run = run;
-    const { status, changed } = run;
-    const button = (selector, symbol, label, work) =>
-      actionButton(selector, [icon(symbol), label], work);
-    redraw(this.element, [status, status === "succeeded" && changed], () => [
-      button("button.quiet", "embed", "Embed", () => this.#embed()),
-      status === "running" && button("button", "stop", "Cancel", () => this.#post("cancel")),
-      status !== "running" && button("button", "reply", "Follow up", () => this.#followUp()),
-      status === "interrupted" &&
-        button("button.primary", "play", "Resume", () => this.#post("resume")),
-      status === "succeeded" &&
-        changed &&
-        button("button.primary", "branch", "Apply", () => this.#apply()),
+    const { commands, select } = this.#context;
+    const { status, hasResult, canApply, canRetry } = run;
+    const [live, whole] = [status === "running", status === "succeeded"];
+    const canFollow = !live && run.branch && run.stale !== "gone" && !run.rewriting;
+    const pr = run.pr ? "Update pull request" : "Pull request";
+    draw(this.element, [
+      [true, ".quiet", "embed", "Embed", () => commands.embed()],
+      [hasResult, ".quiet", "folder", "Worktree", () => commands.open(null)],
+      [canApply, ".quiet", "rebase", "Rebase", () => commands.rebase()],
+      [hasResult, ".quiet", "pull", pr, () => commands.pullRequest()],
+      [canFollow, "", "reply", "Follow up", () => commands.followUp()],
+      [hasResult, "", "diff", "Review", () => select({ tab: "diff" })],
+      [live, "", "stop", "Cancel", () => commands.cancel()],
+      [canApply && !whole, "", "branch", "Apply what merged", () => commands.apply()],
+      [canApply && whole, ".primary", "branch", "Apply", () => commands.apply()],
+      [canRetry && status === "failed", ".primary", "retry", "Retry", () => commands.retry(null)],
+      [status === "interrupted", ".primary", "play", "Resume", () => commands.resume()],
     ]);
   }
+}
 
-  #post(verb, body) {
-    return this.#api.send(`${runPath(this.#run.run)}/${verb}`, body);
+export class TaskActions {
+  element = h("div.buttons.task-actions", { tabindex: -1 });
+  #commands;
+  #task;
+
+  constructor({ commands }) {
+    this.#commands = commands;
   }
 
-  async #apply() {
-    const { branch } = await this.#api.get("/project");
-    const into = branch ? h("code", branch) : "your checkout";
-    const caution = !this.#run.verified && " The change is not verified.";
-    const check = h("input", { type: "checkbox", checked: true });
-    const progress = h("p.muted", { role: "status" });
-    dialog({
-      title: "Apply this run",
-      body: [
-        h("p", "This merges ", h("code", this.#run.branch), " into ", into, ".", caution),
-        h("label.inline.field", check, "Run the check first, if either branch has moved"),
-        progress,
-      ],
-      verb: "Apply",
-      work: async () => {
-        setText(progress, check.checked ? "Merging, and running the check if needed…" : "Merging…");
-        const applying = this.#post("apply", { check: check.checked });
-        toast((await applying.finally(() => setText(progress, ""))).message);
-      },
-    });
-  }
-
-  #followUp() {
-    const task = h("textarea", { rows: 4, required: true });
-    dialog({
-      title: "Follow up",
-      body: field(
-        "What next?",
-        task,
-        "A new run starts from this one's result, and knows what it did.",
-      ),
-      verb: "Start run",
-      work: async () => {
-        const { run } = await this.#api.send("/runs", {
-          task: task.value,
-          follows: this.#run.run,
-          ask: true,
-        });
-        go({ run });
-      },
-    });
-  }
-
-  async #embed() {
-    const { snippet } = await this.#post("widget");
-    const tag = h(
-      "textarea.mono",
-      { rows: 4, readonly: true, onfocus: () => tag.select() },
-      snippet,
-    );
-    dialog({
-      title: "Embed this run",
-      body: field(
-        "Paste this tag into a page",
-        tag,
-        "Its token can read this run, with its code, and do nothing else.",
-      ),
-      verb: "Copy",
-      work: async () => {
-        await navigator.clipboard.writeText(snippet);
-        toast("Copied.");
-      },
-    });
+  update(run, task) {
+    this.#task = task?.id;
+    const commands = this.#commands;
+    const open = Boolean(task) && run.status !== "running" && run.stale !== "gone";
+    const { status, has_worker, work } = task ?? {};
+    const failed = open && (status === "failed" || status === "skipped");
+    const done = open && SUCCEEDED.has(status) && has_worker;
+    const hasFiles = open && Boolean(status === "merged" || (work && status !== "dropped"));
+    const canDrop = open && status !== "dropped" && !(status === "merged" && run.isApplied);
+    draw(this.element, [
+      [failed, "", "retry", "Retry task", () => commands.retry(this.#task)],
+      [done, "", "retry", "Correct task", () => commands.retry(this.#task)],
+      [hasFiles, "", "folder", "Task's worktree", () => commands.open(this.#task)],
+      [canDrop, "", "dropped", "Drop task", () => commands.drop(this.#task)],
+    ]);
   }
 }

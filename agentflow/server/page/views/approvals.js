@@ -1,42 +1,62 @@
-// The questions that wait for the user.
+// The questions and plans that wait for the user.
 
-import { runPath } from "../lib/api.js";
 import { actionButton, actionForm } from "../lib/controls.js";
-import { h, redraw } from "../lib/dom.js";
+import { h, redraw, setText } from "../lib/dom.js";
+import { deleteDraft, withDraft } from "../lib/drafts.js";
+import { clock, count } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 
 export class Approvals {
   element = h("section.approvals", { "aria-label": "Approvals", "aria-live": "polite" });
   #cards = new Map();
-  #sent = new Set(); // The questions that were answered from this page.
-  #context;
+  #commands;
 
-  constructor(context) {
-    this.#context = context;
+  /** A read-only view has no `commands`. */
+  constructor({ commands }) {
+    this.#commands = commands;
   }
 
   update(run) {
-    for (const [id, card] of this.#cards) {
-      if (!run.approvals.some((asked) => asked.id === id) && this.#cards.delete(id)) card.remove();
+    for (const [id, { element }] of this.#cards) {
+      if (!run.questions[id] && this.#cards.delete(id)) element.remove();
     }
-    for (const asked of run.approvals) {
-      const { id } = asked;
-      if (!this.#cards.has(id)) this.#cards.set(id, this.element.appendChild(card(asked)));
+    for (const question of run.approvals) {
+      const asked = { ...question, ...run.questions[question.id] };
+      if (!this.#cards.has(asked.id)) this.#add(asked);
+      const { controls, deadline } = this.#cards.get(asked.id);
       // An interrupted run lists a question until it is resumed and reads the answer.
-      const answered =
-        run.status !== "running" && (this.#sent.has(id) || run.answered.includes(id));
-      redraw(this.#cards.get(id).lastChild, answered, () =>
+      const answered = run.status !== "running" && run.answered.includes(asked.id);
+      setText(deadline, run.status === "running" ? describeDeadline(asked) : "");
+      redraw(controls, answered, () =>
         answered
           ? h("p.muted", "Answered. The run goes on with that when it is resumed.")
-          : !this.#context.readOnly && this.#form(run, asked),
+          : this.#commands && this.#form(run, asked),
       );
     }
   }
 
-  #form(run, { id: approval, assumption }) {
+  #add({ id, task, subject, assumption, plan }) {
+    const who = task ? `Task ${task}` : "The supervisor";
+    const title = plan
+      ? `A plan of ${count(plan.tasks.length, "task")} waits for your approval`
+      : `${who} ${assumption ? "has a question" : "asks for approval"}`;
+    const [controls, deadline] = [h("div.controls"), h("span.muted", { "aria-live": "off" })];
+    const element = h(
+      "div.approval",
+      { "data-state": "waiting" },
+      h("header", icon("waiting"), h("strong", title), deadline),
+      plan ? planView(plan) : h("pre", { tabindex: 0 }, subject),
+      assumption && h("p.muted", `With no answer: ${assumption}`),
+      controls,
+    );
+    this.#cards.set(id, { element: this.element.appendChild(element), controls, deadline });
+  }
+
+  #form(run, { id: approval, assumption, plan }) {
+    const draft = `${run.run}.answer.${approval}`;
     const send = async (answer) => {
-      await this.#context.api.send(`${runPath(run.run)}/approve`, { approval, ...answer });
-      this.#sent.add(approval);
+      await this.#commands.post("approve", { approval, ...answer });
+      deleteDraft(draft);
     };
     const yesOrNo = assumption
       ? [actionButton("button", "Assume that", () => send({ granted: true }))]
@@ -44,28 +64,53 @@ export class Approvals {
           actionButton("button", "Decline", () => send({ granted: false })),
           actionButton("button.primary", "Approve", () => send({ granted: true })),
         ];
-    const text = h("input", {
-      required: true,
-      "aria-label": "Answer in words",
-      placeholder: "Answer in words…",
-      // A yes or a no would drop what was typed.
-      oninput: () => yesOrNo.forEach((button) => (button.disabled = text.value !== "")),
-    });
-    const submit = () => send({ text: text.value });
-    return actionForm("form.buttons", submit, text, h("button", "Answer"), yesOrNo);
+    // A flow has no supervisor to revise it.
+    if (plan && !plan.yaml) return h("div.buttons", yesOrNo);
+    const label = plan ? "How should the plan change?" : "Answer in words";
+    const attributes = { required: true, "aria-label": label, placeholder: label, rows: 1 };
+    const text = withDraft(draft, h("textarea", attributes));
+    const edit = plan && actionButton("button", "Edit as YAML", () => fillIn(plan.yaml));
+    // Any of these would drop what was typed.
+    const guard = () => {
+      for (const button of [...yesOrNo, edit || {}]) button.disabled = text.value !== "";
+    };
+    const fillIn = (yaml) => {
+      Object.assign(text, { value: yaml, rows: 12 }).focus();
+      text.dispatchEvent(new Event("input"));
+    };
+    text.addEventListener("input", guard);
+    guard();
+    const answer = h("button", plan ? "Revise" : "Answer");
+    return actionForm(
+      "form.buttons",
+      () => send({ text: text.value }),
+      text,
+      answer,
+      edit,
+      yesOrNo,
+    );
   }
 }
 
-function card({ task, subject, assumption }) {
-  const who = task ? `Task ${task}` : "The supervisor";
-  const title = h("strong", `${who} ${assumption ? "has a question" : "asks for approval"}`);
-  const otherwise = assumption && h("p.muted", `With no answer: ${assumption}`);
-  const question = h("div", title, h("pre", { tabindex: 0 }, subject), otherwise);
-  return h(
-    "div.approval",
-    { "data-state": "waiting" },
-    icon("waiting"),
-    question,
-    h("div.controls"),
+function describeDeadline({ deadline, plan, assumption }) {
+  const then = plan ? "the run pauses" : assumption ? "it goes on" : "it is not done";
+  return `With no answer in ${clock(deadline - Date.now() / 1000)}, ${then}.`;
+}
+
+function planView({ tasks, check, notes }) {
+  const code = (texts) => [texts].flat().flatMap((text) => (text ? [h("code", text), " "] : []));
+  const facts = (pairs) =>
+    h(
+      "dl",
+      Object.entries(pairs).map(([name, it]) => it.length > 0 && [h("dt", name), h("dd", it)]),
+    );
+  const items = tasks.map(({ id, goal, needs, files, agent, check }) =>
+    h(
+      "li",
+      h("strong", id),
+      h("p", goal),
+      facts({ After: code(needs), Files: code(files), Role: code(agent), Check: code(check) }),
+    ),
   );
+  return h("div.plan", facts({ Notes: notes, Check: code(check) }), h("ol", items));
 }

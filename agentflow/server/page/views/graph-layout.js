@@ -1,8 +1,9 @@
 // Where the graph's nodes and edges go. Pure geometry.
 //
-// A layout is {width, height, boxes, edges, pool?, dense?}. Boxes are keyed by task id, or by one
+// A layout is {width, height, boxes, edges, pool?, look?}. Boxes are keyed by task id, or by one
 // of the three names below. An edge is {path, kind, tasks}: "feed" edges bring work to `tasks`,
 // "merge" edges carry theirs to the queue, and the "land" edge joins the queue to the branch.
+// An edge from one task to another that needs it also has `from`.
 
 // These cannot clash with a task's id, since those have no spaces.
 export const SUPERVISOR = "the supervisor";
@@ -12,6 +13,10 @@ export const BRANCH = "the branch";
 const MARGIN = 20;
 const CARD = { least: 140, most: 224, height: 76, gap: 14 };
 const CHIP = { least: 104, height: 26, gap: 6 };
+const ROW = { height: 52, line: 19, gap: 8 };
+const LANE = 14; // The width that the edges from one task take beside a list.
+const AROUND_NAME = 84; // A card's padding, icon and clock.
+const AROUND_CHIP_NAME = 34;
 const END = { width: 180, height: 76, branchHeight: 126, gap: 28 };
 const LEAST_GAP = 38;
 const TRACK = 2; // The height of an edge's passage through a column.
@@ -20,6 +25,7 @@ const MOST_CARDS = 12;
 const NARROW = 700;
 const IN_VIEW = 440; // In a taller graph, the ends stay near the top.
 
+/** Each plan has the `id`, `needs` and `nameWidth` of a task. */
 export function layOut(plans, width, hasBranch) {
   const layout =
     width < NARROW ? stacked(plans, width) : (layered(plans, width) ?? pooled(plans, width));
@@ -35,11 +41,12 @@ function layered(plans, width) {
   const depths = depthsOf(plans);
   const count = Math.max(0, ...depths.values());
   const room = width - 2 * (MARGIN + END.width);
-  const cardWidth = Math.min(CARD.most, (room - (count + 1) * LEAST_GAP) / count);
+  const least = Math.max(CARD.least, widestName(plans) + AROUND_NAME);
+  const cardWidth = Math.min(Math.max(CARD.most, least), (room - (count + 1) * LEAST_GAP) / count);
   const columns = Array.from({ length: count }, (_, at) =>
     plans.filter(({ id }) => depths.get(id) === at + 1),
   );
-  if (cardWidth < CARD.least || columns.some((column) => column.length > MOST_ROWS)) return null;
+  if (cardWidth < least || columns.some((column) => column.length > MOST_ROWS)) return null;
 
   const sources = (plan) => (plan.needs.length ? plan.needs : [SUPERVISOR]);
   const gap = (room - count * cardWidth) / (count + 1);
@@ -78,6 +85,7 @@ function layered(plans, width) {
       const between = tracks.get(id)?.slice(0, depths.get(plan.id) - depths.get(id) - 1) ?? [];
       return {
         kind: "feed",
+        from: id === SUPERVISOR ? null : id,
         tasks: [plan.id],
         path: through([boxes.get(id), ...between, boxes.get(plan.id)]),
       };
@@ -97,58 +105,101 @@ function layered(plans, width) {
   return { width, height, boxes, edges: [...edges, land] };
 }
 
-/** The tasks as a grid in one frame, with an edge to and from each row. */
+/** The tasks in one frame, between the supervisor and the queue. */
 function pooled(plans, width) {
   const x = MARGIN + END.width + LEAST_GAP;
-  const { boxes, rows, pool, dense } = grid(plans, x, MARGIN, width - 2 * x);
+  const { boxes, pool, look, edges } = framed(plans, x, MARGIN, width - 2 * x);
   const height = Math.max(pool.height, END.height + END.gap + END.branchHeight) + 2 * MARGIN;
-  const drop = (height - pool.height) / 2 - MARGIN;
-  for (const box of [pool, ...boxes.values()]) box.y += drop;
   const land = placeEnds(boxes, width, Math.min(height, IN_VIEW));
-  const edges = rows.flatMap((tasks) => {
-    const row = { ...boxes.get(tasks[0]), x: pool.x, width: pool.width };
-    return [
-      { kind: "feed", tasks, path: through([boxes.get(SUPERVISOR), row]) },
-      { kind: "merge", tasks, path: through([row, boxes.get(QUEUE)]) },
-    ];
-  });
-  return { width, height, boxes, pool, dense, edges: [...edges, land] };
+  const tasks = plans.map(({ id }) => id);
+  const top = { ...pool, height: Math.min(pool.height, IN_VIEW - 2 * MARGIN) };
+  edges.push(
+    { kind: "feed", tasks, path: through([boxes.get(SUPERVISOR), top]) },
+    { kind: "merge", tasks, path: through([top, boxes.get(QUEUE)]) },
+  );
+  return { width, height, boxes, pool, look, edges: [...edges, land] };
 }
 
 /** The same from top to bottom, for a phone. */
 function stacked(plans, width) {
   const end = (y, height) => ({ x: width / 2 - 110, y, width: 220, height });
-  const { boxes, pool, dense } = grid(plans, 10, MARGIN + END.height + END.gap, width - 20);
+  const { boxes, pool, look, edges } = framed(plans, 10, MARGIN + END.height + END.gap, width - 20);
   const supervisor = end(MARGIN, END.height);
   const queue = end(pool.y + pool.height + END.gap, END.height);
   const branch = end(queue.y + queue.height + END.gap, END.branchHeight);
   boxes.set(SUPERVISOR, supervisor).set(QUEUE, queue).set(BRANCH, branch);
   const tasks = plans.map(({ id }) => id);
-  const edges = [
+  edges.push(
     { kind: "feed", tasks, path: down(supervisor, pool) },
     { kind: "merge", tasks, path: down(pool, queue) },
     { kind: "land", tasks: [], path: down(queue, branch) },
-  ];
-  return { width, height: branch.y + branch.height + MARGIN, boxes, pool, dense, edges };
+  );
+  return { width, height: branch.y + branch.height + MARGIN, boxes, pool, look, edges };
 }
 
+function framed(plans, x, y, width) {
+  const isIndependent = plans.every(({ needs }) => !needs.length);
+  return (isIndependent && grid(plans, x, y, width)) || list(plans, x, y, width);
+}
+
+/** Null if a name does not fit. */
 function grid(plans, x, y, width) {
   const dense = plans.length > MOST_CARDS;
   const { least, height, gap } = dense ? CHIP : { ...CARD, gap: 8 };
-  const across = Math.max(1, Math.min(Math.floor((width - gap) / (least + gap)), plans.length));
+  const needed = Math.max(least, widestName(plans) + (dense ? AROUND_CHIP_NAME : AROUND_NAME));
+  const across = Math.min(Math.floor((width - gap) / (needed + gap)), plans.length);
+  if (plans.length && across < 1) return null;
   const step = (width - gap) / across;
-  const [boxes, rows] = [new Map(), []];
-  plans.forEach(({ id }, at) => {
-    const [row, column] = [Math.floor(at / across), at % across];
-    boxes.set(id, {
-      x: x + gap + column * step,
-      y: y + gap + row * (height + gap),
-      width: step - gap,
-      height,
-    });
-    (rows[row] ??= []).push(id);
+  const boxes = new Map(
+    plans.map(({ id }, at) => {
+      const [row, column] = [Math.floor(at / across), at % across];
+      const corner = { x: x + gap + column * step, y: y + gap + row * (height + gap) };
+      return [id, { ...corner, width: step - gap, height }];
+    }),
+  );
+  const rows = Math.ceil(plans.length / across) || 0;
+  const pool = { x, y, width, height: rows * (height + gap) + gap };
+  return { boxes, pool, look: dense && "dense", edges: [] };
+}
+
+/** A row for each task, below those that it needs. The edges run down the left side. */
+function list(plans, x, y, width) {
+  const depths = depthsOf(plans);
+  const order = [...depths.keys()].map((id) => plans.find((plan) => plan.id === id));
+  const lanes = lanesOf(order);
+  const laneCount = Math.max(0, ...[...lanes.values()].map((lane) => lane + 1));
+  const laneWidth = Math.min(LANE, width / 3 / laneCount);
+  const left = x + ROW.gap + (laneCount && laneCount * laneWidth + ROW.gap);
+  const rowWidth = x + width - ROW.gap - left;
+  const boxes = new Map();
+  let top = y + ROW.gap;
+  for (const { id, nameWidth } of order) {
+    const moreLines = Math.floor(nameWidth / (rowWidth - AROUND_NAME));
+    boxes.set(id, { x: left, y: top, width: rowWidth, height: ROW.height + moreLines * ROW.line });
+    top += boxes.get(id).height + ROW.gap;
+  }
+  const edges = order.flatMap(({ id, needs }) =>
+    needs.map((from) => {
+      const [source, end] = [boxes.get(from), boxes.get(id).y + 17];
+      const lane = left - ROW.gap - (lanes.get(from) + 0.7) * laneWidth;
+      const route = `M${left} ${source.y + source.height - 14}H${lane}V${end}H${left}`;
+      return { kind: "feed", from, tasks: [id], path: `${route}m-5 -4l5 4l-5 4` };
+    }),
+  );
+  return { boxes, pool: { x, y, width, height: top - y }, look: "row", edges };
+}
+
+/** For each task that others need, the first lane that is free down to the last of them. */
+function lanesOf(order) {
+  const [lanes, busyUntil] = [new Map(), []];
+  order.forEach(({ id }, row) => {
+    const last = order.findLastIndex(({ needs }) => needs.includes(id));
+    if (last < 0) return;
+    const free = busyUntil.findIndex((until) => until <= row);
+    lanes.set(id, free < 0 ? busyUntil.length : free);
+    busyUntil[lanes.get(id)] = last;
   });
-  return { boxes, rows, dense, pool: { x, y, width, height: rows.length * (height + gap) + gap } };
+  return lanes;
 }
 
 function placeEnds(boxes, width, height) {
@@ -161,6 +212,7 @@ function placeEnds(boxes, width, height) {
   return { kind: "land", tasks: [], path: down(queue, branch) };
 }
 
+/** The map has each task after those that it needs. */
 function depthsOf(plans) {
   const byId = new Map(plans.map((plan) => [plan.id, plan]));
   const depths = new Map();
@@ -172,6 +224,7 @@ function depthsOf(plans) {
   return depths;
 }
 
+const widestName = (plans) => Math.max(0, ...plans.map(({ nameWidth }) => nameWidth));
 const mean = (numbers) => numbers.reduce((sum, number) => sum + number) / numbers.length;
 const down = (from, to) => `M${from.x + from.width / 2} ${from.y + from.height}V${to.y}`;
 

@@ -22,11 +22,12 @@ export class GraphNode {
   }
 
   /** `chips` are [text, look] pairs. A dense node has no room for them, and is `lit` instead. */
-  show({ name, state, symbol, aside = "", line, lit, chips = [], commits = [] }) {
+  show({ name, state, symbol, aside = "", line, needs = [], lit, chips = [], commits = [] }) {
     setAttribute(this.element, "data-state", state);
     setAttribute(this.element, "data-lit", lit);
     setAttribute(this.#icon, "aria-label", state);
-    setAttribute(this.element, "title", `${name}: ${line}`);
+    const after = needs.length ? `, after ${needs.join(", ")}` : "";
+    setAttribute(this.element, "title", `${name}${after}: ${line}`);
     redraw(this.#icon, symbol ?? state, () => (symbol ? icon(symbol) : stateIcon(state)));
     setText(this.#name, name);
     setText(this.#aside, aside);
@@ -39,7 +40,8 @@ export class GraphNode {
 }
 
 export function taskContent(run, task, dense) {
-  const content = { name: task.id, state: run.stateOf(task), line: taskLine(run, task) };
+  const { id: name, needs } = task;
+  const content = { name, needs, state: run.stateOf(task), line: taskLine(run, task) };
   const chips = toolChips(run, task.id);
   if (dense) return { ...content, lit: chips.some(([, look]) => look === "lit") };
   const aside = task.started == null ? "" : clock((task.finished ?? run.elapsed) - task.started);
@@ -112,7 +114,11 @@ export function queueContent(run) {
 }
 
 export function branchContent(run) {
-  const { verified } = run;
+  const { verified, stale } = run;
+  if (stale) {
+    const line = { gone: "Deleted", changed: "Changed since the run" }[stale] ?? "Cannot be read";
+    return { name: "Branch", symbol: "branch", state: "unverified", line };
+  }
   const doubted = run.status !== "running" && run.changed;
   const commits = count(run.merged.length, "commit");
   const latest = run.merged.slice(-MOST_COMMITS).reverse();

@@ -46,9 +46,15 @@ export class Graph {
   }
 
   #arrange(run, width) {
-    const tasks = [...run.tasks.values()];
-    const { height, boxes, edges, pool, dense } = layOut(tasks, width, Boolean(run.branch));
-    this.#dense = Boolean(dense);
+    const pen = new OffscreenCanvas(0, 0).getContext("2d");
+    pen.font = `600 13px ${getComputedStyle(this.element).fontFamily}`;
+    const tasks = [...run.tasks.values()].map(({ id, needs }) => ({
+      id,
+      needs: needs.filter((need) => run.tasks.has(need)),
+      nameWidth: pen.measureText(id).width,
+    }));
+    const { height, boxes, edges, pool, look } = layOut(tasks, width, Boolean(run.branch));
+    this.#dense = look === "dense";
     this.#board.style.height = `${height}px`;
     this.#pool.hidden = !pool || !tasks.length;
     if (pool) place(this.#pool, pool);
@@ -56,13 +62,14 @@ export class Graph {
       boxes.has(id),
     )) {
       const { element } = this.#nodes.get(id) ?? this.#add(id);
-      element.classList.toggle("dense", this.#dense && run.tasks.has(id));
+      for (const name of ["dense", "row"])
+        element.classList.toggle(name, look === name && run.tasks.has(id));
       place(element, boxes.get(id));
       if (id === BRANCH) element.style.height = "auto"; // It grows with its commits.
     }
     this.#edges = edges.map((edge) => ({
       ...edge,
-      element: svg(`path.${edge.kind}`, { d: edge.path }),
+      element: svg(`path.${edge.kind}`, { d: edge.path, "data-from": edge.from }),
     }));
     setChildren(
       this.#wires,

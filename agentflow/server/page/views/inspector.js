@@ -1,12 +1,13 @@
 // The details of the run, or of one task.
 
-import { runPath } from "../lib/api.js";
-import { actionForm, empty, iconButton, problem } from "../lib/controls.js";
+import { actionForm, iconButton } from "../lib/controls.js";
 import { h, redraw, useArrowKeys, setAttribute, setChildren, setText } from "../lib/dom.js";
+import { deleteDraft, withDraft } from "../lib/drafts.js";
 import { capitalise, compact, dollars } from "../lib/format.js";
-import { diffView } from "../text/diff.js";
 import { markdown } from "../text/markdown.js";
+import { TaskActions } from "./actions.js";
 import { EntryList } from "./entries.js";
+import { Review } from "./review/review.js";
 import { badge } from "./summary.js";
 
 const TABS = ["answer", "conversation", "diff", "checks", "notices"];
@@ -16,26 +17,18 @@ export class Inspector {
   #goal = h("p.task-goal", { tabindex: 0 });
   #tabs = new Map(TABS.map((name) => [name, this.#tab(name)]));
   #body = h("div.tab-panel", { role: "tabpanel" });
-  #message = h("input", {
-    required: true,
-    "aria-label": "Message to this worker",
-    placeholder: "Tell this worker something…",
-  });
-  #messageForm = actionForm(
-    "form.steering",
-    () => this.#send(),
-    this.#message,
-    h("button", "Send"),
-  );
+  #steering = h("div");
+  #actions;
   #context;
   #run;
   #taskId;
   #showing;
   #pane;
 
-  /** `context` is {api, select, readOnly}. */
+  /** `context` is {api, select, commands}. A read-only view has no `commands`. */
   constructor(context) {
     this.#context = context;
+    this.#actions = context.commands && new TaskActions(context);
     const tabs = h("div.tabs", { role: "tablist", "aria-label": "Details" }, [
       ...this.#tabs.values(),
     ]);
@@ -51,7 +44,8 @@ export class Inspector {
       this.#goal,
       tabs,
       this.#body,
-      this.#messageForm,
+      this.#steering,
+      this.#actions?.element,
     );
   }
 
@@ -59,10 +53,9 @@ export class Inspector {
     const task = run.tasks.get(selection.task);
     const id = task?.id ?? null;
     const transcript = run.activity.transcript(id);
-    const answered = !task && Boolean(run.answer);
-    const offered = TABS.filter((name) => name !== "answer" || answered);
+    const absent = { answer: task || !run.answer, diff: !run.branch };
+    const offered = TABS.filter((name) => !absent[name]);
     const tab = offered.includes(selection.tab) ? selection.tab : offered[0];
-    if (id !== this.#taskId) this.#messageForm.reset();
     if (id !== this.#taskId || tab !== this.#showing) {
       this.#pane = this.#open(tab, run, id);
       setChildren(this.#body, this.#pane.element);
@@ -76,8 +69,19 @@ export class Inspector {
       setAttribute(button, "aria-selected", String(name === tab));
       setText(button.lastChild, String(transcript[name]?.length || ""));
     }
-    this.#messageForm.hidden = this.#context.readOnly || task?.status !== "running";
+    const listens = task ? task.status === "running" && task.has_worker : !run.is_flow;
+    const steers = this.#context.commands && run.status === "running" && listens && tab !== "diff";
+    redraw(this.#steering, [steers, id], () => steers && this.#messageForm(run, id));
+    this.#actions?.update(run, task);
     this.#pane.update?.();
+  }
+
+  /** A review fills the window, so it takes the focus too. */
+  reveal() {
+    const tab = this.#tabs.get(this.#showing);
+    if (this.#showing !== "diff") return tab.parentNode.scrollIntoView({ block: "nearest" });
+    this.element.scrollIntoView({ block: "start" });
+    tab.focus({ preventScroll: true });
   }
 
   #tab(name) {
@@ -112,9 +116,9 @@ export class Inspector {
     const { entries, checks, notices } = run.activity.transcript(id);
     switch (tab) {
       case "answer":
-        return { element: h("div.scroll.answer", { tabindex: 0 }, markdown(run.answer)) };
+        return answerPane(run);
       case "diff":
-        return new DiffPane(this.#context.api, run, id);
+        return new Review(this.#context, run, id);
       case "checks":
         return new EntryList(checks, "No check has run.");
       case "notices":
@@ -124,44 +128,24 @@ export class Inspector {
     }
   }
 
-  async #send() {
-    const message = { task: this.#taskId, text: this.#message.value };
-    await this.#context.api.send(`${runPath(this.#run.run)}/send`, message);
-    this.#messageForm.reset();
+  #messageForm(run, task) {
+    const draft = `${run.run}.message.${task}`;
+    const [label, placeholder] = task
+      ? ["Message to this worker", "Tell this worker something…"]
+      : ["Message to the supervisor", "Add to the request…"];
+    const attributes = { required: true, rows: 1, "aria-label": label, placeholder };
+    const text = withDraft(draft, h("textarea", attributes));
+    const send = async () => {
+      await this.#context.commands.post("send", { task: task ?? "supervisor", text: text.value });
+      text.value = "";
+      deleteDraft(draft);
+    };
+    return actionForm("form.steering", send, text, h("button", "Send"));
   }
 }
 
-/** Fetches the diff again whenever a commit may have changed it. */
-class DiffPane {
-  element = h("div.scroll", { tabindex: 0 }, empty("Loading…"));
-  #source;
-  #stamp;
-  #loading = false;
-
-  constructor(api, run, id) {
-    this.#source = { api, run, id };
-  }
-
-  async update() {
-    const { api, run, id } = this.#source;
-    const task = run.tasks.get(id);
-    const stamp = (
-      task ? [run.stateOf(task), task.rounds] : [run.status, run.merged.length]
-    ).join();
-    if (stamp === this.#stamp || this.#loading) return;
-    [this.#stamp, this.#loading] = [stamp, true];
-    try {
-      const query = id ? `?task=${encodeURIComponent(id)}` : "";
-      const answer = await api.get(`${runPath(run.run)}/diff${query}`);
-      redraw(this.element, answer, () => [
-        answer.truncated && problem("This diff is cut short. `agentflow diff` prints all of it."),
-        answer.diff && answer.note && problem(answer.note),
-        answer.diff ? diffView(answer.diff) : empty(answer.note || "No change has been committed."),
-      ]);
-    } catch (error) {
-      redraw(this.element, error.message, () => problem(error.message));
-    }
-    this.#loading = false;
-    this.update();
-  }
+/** A retry or a drop gives the run another answer. */
+function answerPane(run) {
+  const element = h("div.scroll.answer", { tabindex: 0 });
+  return { element, update: () => redraw(element, run.answer, () => markdown(run.answer)) };
 }

@@ -3,10 +3,12 @@
 import { empty, problem } from "../lib/controls.js";
 import { h, redraw } from "../lib/dom.js";
 import { Feed } from "../run/feed.js";
-import { Actions } from "./actions.js";
+import { RunActions } from "./actions.js";
 import { Approvals } from "./approvals.js";
+import { Commands } from "./commands.js";
 import { Graph } from "./graph.js";
 import { Inspector } from "./inspector.js";
+import { Result } from "./result.js";
 import { Summary } from "./summary.js";
 import { Timeline } from "./timeline.js";
 
@@ -30,20 +32,22 @@ export class RunView {
   /** A selection is {task, tab}, and either may be missing. */
   constructor(api, id, { readOnly = false, selection = {}, ...listeners } = {}) {
     const select = (chosen) => this.#select(chosen);
-    const actions = readOnly ? null : new Actions(api);
+    this.#feed = new Feed(api, id, () => this.#changed());
+    const context = { api, select, commands: readOnly ? null : new Commands(api, this.#feed) };
+    const actions = readOnly ? null : new RunActions(context);
     this.#selection = selection;
     this.#listeners = listeners;
     this.#parts = {
       actions,
       summary: new Summary(actions?.element),
-      approvals: new Approvals({ api, readOnly }),
+      approvals: new Approvals(context),
+      result: new Result(context),
       graph: new Graph(select),
       timeline: new Timeline(select),
-      inspector: new Inspector({ api, select, readOnly }),
+      inspector: new Inspector(context),
     };
     this.#resizes.observe(this.#parts.graph.element);
     this.#resizes.observe(this.#parts.timeline.element);
-    this.#feed = new Feed(api, id, () => this.#changed());
   }
 
   close() {
@@ -64,7 +68,7 @@ export class RunView {
     this.#selection = { ...(task && { task }), ...(tab && { tab }) };
     this.#listeners.onSelect?.(this.#selection);
     this.#draw();
-    this.#parts.inspector.element.querySelector(".tabs").scrollIntoView({ block: "nearest" });
+    this.#parts.inspector.reveal();
   }
 
   #resized(entries) {
@@ -84,19 +88,12 @@ export class RunView {
 
   #draw() {
     const { run, offline, refusal } = this.#feed;
-    const { actions, summary, approvals, graph, timeline, inspector } = this.#parts;
+    const { actions, summary, approvals, result, graph, timeline, inspector } = this.#parts;
     redraw(this.element, [run.loaded || { offline }, refusal?.message], () => {
-      if (!run.loaded)
-        return refusal || offline ? problem(refusal?.message ?? UNREACHABLE) : empty("Loading…");
+      if (refusal) return problem(refusal.message);
+      if (!run.loaded) return offline ? problem(UNREACHABLE) : empty("Loading…");
       const lower = h("div.lower", timeline.element, inspector.element);
-      return [
-        refusal && problem(refusal.message),
-        summary.element,
-        approvals.element,
-        summary.verdict,
-        graph.element,
-        lower,
-      ];
+      return [summary.element, approvals.element, result.element, graph.element, lower];
     });
     if (!run.loaded) return;
     inspector.update(run, this.#selection);
@@ -106,6 +103,7 @@ export class RunView {
     }
     summary.update(run, offline);
     approvals.update(run);
+    result.update(run);
     actions?.update(run);
   }
 }

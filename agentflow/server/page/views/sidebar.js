@@ -4,11 +4,11 @@ import { iconButton } from "../lib/controls.js";
 import { h, redraw, useArrowKeys, setAttribute, setChildren } from "../lib/dom.js";
 import { icon, stateIcon } from "../lib/icons.js";
 import { link } from "../lib/route.js";
-import { ago, count, headline } from "../lib/format.js";
-import { runState } from "../run/run.js";
+import { ago, count } from "../lib/format.js";
 import { stateName } from "./summary.js";
 
 const POLL_MILLISECONDS = 4000;
+const PAGE = 50;
 const THEME = "agentflow.theme";
 
 export function restoreTheme() {
@@ -31,19 +31,21 @@ export class Sidebar {
     team: h("a.nav-link", { href: link({ view: "team" }) }, icon("team"), "Team builder"),
   };
   #menu = iconButton("menu", "Menu", () => this.#unfold(this.#menu.ariaExpanded !== "true"));
+  #more = h("button.more", { onclick: () => this.#showMore() }, "Show older runs");
+  #limit = PAGE;
   #links = new Map();
   #current;
   #noted;
   #api;
-  #runs;
+  #inbox;
   #onLockedOut;
 
-  static fetchRuns(api) {
-    return api.get("/runs?limit=50");
+  static fetchInbox(api, limit = PAGE) {
+    return api.get(`/inbox?limit=${limit}`);
   }
 
-  constructor(api, runs, onLockedOut) {
-    [this.#api, this.#runs, this.#onLockedOut] = [api, runs, onLockedOut];
+  constructor(api, inbox, onLockedOut) {
+    [this.#api, this.#inbox, this.#onLockedOut] = [api, inbox, onLockedOut];
     const brand = h(
       "div.brand",
       h("img", { src: "/static/icon.svg", alt: "" }),
@@ -55,19 +57,18 @@ export class Sidebar {
       { "aria-label": "Main" },
       this.#project,
       Object.values(this.#views),
-      h("h2", "Runs"),
       this.#list,
     );
     this.element = h("aside.sidebar", head, nav);
     useArrowKeys(this.#list, "a");
     this.#pollSoon();
-    const describe = ({ name, branch }) =>
-      setChildren(this.#project, h("strong", name), branch && [icon("branch"), h("span", branch)]);
-    api.get("/project").then(describe, () => {}); // The view says why the server fails.
+    this.#describeProject();
+    addEventListener("focus", () => this.#describeProject()); // The user may have switched branch.
   }
 
-  get newest() {
-    return this.#runs[0]?.run;
+  /** The run that most needs the user, or else the newest. */
+  get first() {
+    return this.#inbox.runs[0]?.run;
   }
 
   mark({ run, view }) {
@@ -85,6 +86,19 @@ export class Sidebar {
     this.#refresh();
   }
 
+  #describeProject() {
+    const describe = ({ name, branch }) =>
+      setChildren(this.#project, h("strong", name), branch && [icon("branch"), h("span", branch)]);
+    this.#api.get("/project").then(describe, () => {}); // The view says why the server fails.
+  }
+
+  async #showMore() {
+    const shown = this.#inbox.runs.length;
+    this.#limit = shown + PAGE;
+    await this.#refresh();
+    this.#links.get(this.#inbox.runs[shown]?.run)?.focus();
+  }
+
   /** The wait starts after the answer, so requests do not pile up on a slow server. */
   #pollSoon() {
     setTimeout(async () => {
@@ -99,7 +113,9 @@ export class Sidebar {
 
   async #refresh() {
     try {
-      this.#runs = await Sidebar.fetchRuns(this.#api);
+      const limit = this.#limit;
+      const inbox = await Sidebar.fetchInbox(this.#api, limit);
+      if (limit === this.#limit) this.#inbox = inbox;
       this.#draw();
     } catch (error) {
       // After any other failure, the next poll tries again.
@@ -108,27 +124,41 @@ export class Sidebar {
   }
 
   #draw() {
-    const ids = this.#runs.map(({ run }) => run);
-    this.#links = new Map(
-      ids.map((run) => [run, this.#links.get(run) ?? h("a.run-link", { href: link({ run }) })]),
-    );
-    redraw(this.#list, ids, () =>
-      ids.length ? [...this.#links.values()] : h("p.muted", "No runs yet."),
-    );
-    const stop = this.#links.has(this.#current) ? this.#current : this.newest;
-    for (const report of this.#runs) {
-      const node = this.#links.get(report.run);
-      const state = runState(report);
-      const label = state === "succeeded" && report.verified ? "Verified" : stateName(state);
-      const facts = [label, count(report.tasks.length, "task"), ago(report.started)].join(" · ");
-      setAttribute(node, "aria-current", report.run === this.#current && "page");
+    const { runs, total } = this.#inbox;
+    const focused = this.#list.querySelector(":focus");
+    const linkTo = (run) => this.#links.get(run) ?? h("a.run-link", { href: link({ run }) });
+    this.#links = new Map(runs.map(({ run }) => [run, linkTo(run)]));
+    const ids = (waits) => runs.filter((row) => row.waits === waits).map(({ run }) => run);
+    const [waiting, others] = [ids(true), ids(false)];
+    redraw(this.#list, [waiting, others], () => [
+      waiting.length > 0 && [h("h2", "Waiting for you"), waiting.map(linkTo)],
+      [h("h2", "Runs"), others.map(linkTo)],
+      !runs.length && h("p.muted", "No runs yet."),
+      this.#more,
+    ]);
+    focused?.focus({ preventScroll: true });
+    this.#more.hidden = runs.length >= total;
+    const stop = this.#links.has(this.#current) ? this.#current : this.first;
+    for (const row of runs) {
+      const [node, { state, label }] = [linkTo(row.run), describe(row)];
+      const facts = [label, row.pr ? "PR" : count(row.tasks, "task"), ago(row.started)].join(" · ");
+      setAttribute(node, "aria-current", row.run === this.#current && "page");
       setAttribute(node, "data-state", state);
-      if (!this.#list.matches(":focus-within")) node.tabIndex = report.run === stop ? 0 : -1;
+      if (!focused?.matches("a")) node.tabIndex = row.run === stop ? 0 : -1;
       redraw(node, facts, () => [
         stateIcon(state),
-        h("span", headline(report.goal) || report.run),
+        h("span", row.goal || row.run),
         h("small", facts),
       ]);
     }
   }
+}
+
+function describe({ status, waits, verified, stale, applied }) {
+  const as = (state, label = stateName(state)) => ({ state, label });
+  if (waits) return as("waiting");
+  if (applied && stale !== "changed")
+    return status === "succeeded" ? as("applied") : as("applied", "Part applied");
+  if (stale) return as("unverified", stale === "gone" ? "Branch gone" : "Not verified");
+  return status === "succeeded" && verified ? as(status, "Verified") : as(status);
 }

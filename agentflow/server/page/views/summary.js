@@ -1,27 +1,13 @@
-// The head of a run: its goal, its counters, and whether its result can be trusted.
+// The head of a run: its state, its settings, its goal and its counters.
 
 import { disclosure, h, redraw } from "../lib/dom.js";
 import { icon, stateIcon } from "../lib/icons.js";
 import { link } from "../lib/route.js";
 import { capitalise, clock, compact, count, dollars, headline } from "../lib/format.js";
 import { SUCCEEDED } from "../run/run.js";
-import { inline } from "../text/markdown.js";
+import { anchor } from "../text/markdown.js";
 
 const STATE_NAMES = { waiting: "Needs you", queued: "Merging" };
-const FLAGS = {
-  rewritten: "Passing only because the test was changed",
-  already_failing: "Failing before this run",
-  flaky: "Flaky",
-  removed: "Removed",
-  skipped: "Newly skipped",
-};
-const CHANGES = {
-  fails: "fails in its old form",
-  removed: "was removed",
-  skipped: "is now skipped",
-  added_skipped: "is new, and skipped or expected to fail",
-};
-const NAMED_AT_ONCE = 4;
 
 export const stateName = (state) => STATE_NAMES[state] ?? capitalise(state);
 
@@ -31,18 +17,18 @@ export function badge(state) {
 
 export class Summary {
   #state = h("span.run-state", { role: "status" });
+  #applied = h("span", badge("applied"));
   #about = h("div.about");
   #counters = h("dl.counters");
   #goal = h("div.goal");
   #readOnly;
 
-  verdict = h("section.verdict", { "aria-label": "Result" });
-
   /** `actions` is the element with the run's buttons. A read-only view has none. */
   constructor(actions) {
     this.#readOnly = !actions;
-    const top = h("div.run-top", this.#state, this.#about, actions);
-    this.element = h("header.run-head", top, h("div.run-title", this.#goal, this.#counters));
+    const top = h("div.run-top", this.#state, this.#applied, actions);
+    const title = h("div.run-title", h("div", this.#goal, this.#about), this.#counters);
+    this.element = h("header.run-head", top, title);
   }
 
   update(run, offline) {
@@ -50,34 +36,29 @@ export class Summary {
       badge(run.state),
       offline && h("span.offline", "Reconnecting…"),
     ]);
-    redraw(this.#about, true, () => this.#describe(run));
+    this.#applied.hidden = !run.isApplied;
+    redraw(this.#about, [run.settings, run.sandboxed, run.pr], () => this.#describe(run));
     redraw(this.#goal, true, () => goalView(run.goal));
     const counters = countersOf(run);
     redraw(this.#counters, counters, () =>
-      counters.map(([name, value, title]) => h("div", { title }, h("dt", name), h("dd", value))),
+      counters.map(({ name, value, limit, title }) =>
+        h("div", { title }, h("dt", name), h("dd", value, limit && h("small", ` of ${limit}`))),
+      ),
     );
-    const verdict = verdictOf(run);
-    const caveats = caveatsOf(run);
-    this.verdict.hidden = !verdict && !caveats.length;
-    this.verdict.dataset.state = verdict?.state ?? "idle";
-    redraw(this.verdict, [verdict, caveats], () => [
-      verdict &&
-        h(
-          "p.verdict-line",
-          icon(verdict.state),
-          h("strong", verdict.title),
-          h("span", inline(verdict.detail)),
-        ),
-      caveats.map(caveatView),
-    ]);
   }
 
-  #describe({ run, branch, model, follows }) {
+  #describe({ run, branch, model, settings, sandboxed, follows, issue, pr }) {
     const earlier = this.#readOnly ? follows : h("a", { href: link({ run: follows }) }, follows);
+    const numbered = (noun, address) =>
+      /^https?:/.test(address) && anchor(address, `${noun} ${address.split("/").at(-1)}`);
     return [
       h("span.mono", branch && icon("branch"), branch ?? run),
-      model && h("span", model),
+      model && h("span", settings.model ?? model),
+      settings.review_plan && h("span", "plans wait for approval"),
+      !sandboxed && h("span.offline", "no sandbox"),
       follows && h("span", "follows ", earlier),
+      issue && numbered("issue", issue),
+      pr && numbered("pull request", pr),
     ];
   }
 }
@@ -90,126 +71,24 @@ function goalView(goal) {
 
 function countersOf(run) {
   const { requests, input_tokens, output_tokens, cached_tokens, cost } = run.usage;
+  const { max_cost, max_tokens } = run.settings;
   const done = [...run.tasks.values()].filter((task) => SUCCEEDED.has(task.status)).length;
   const [read, cached, written] = [input_tokens, cached_tokens, output_tokens].map(compact);
-  const tokens = `${read} in (${cached} cached), ${written} out`;
+  const unpriced = run.unpriced.join(", ");
   return [
-    ["Tasks", `${done}/${run.tasks.size}`, "Merged or answered"],
-    [
-      "Tokens",
-      compact(input_tokens + output_tokens),
-      `${tokens}, in ${count(requests, "request")}`,
-    ],
-    ["Cost", cost == null ? "–" : dollars(cost), cost == null ? "No price is known" : "US dollars"],
-    ["Time", clock(run.elapsed), "Without the pauses before a resume"],
+    { name: "Tasks", value: `${done}/${run.tasks.size}`, title: "Merged or answered" },
+    {
+      name: "Tokens",
+      value: compact(input_tokens + output_tokens),
+      limit: max_tokens && compact(max_tokens),
+      title: `${read} in (${cached} cached), ${written} out, in ${count(requests, "request")}`,
+    },
+    {
+      name: "Cost",
+      value: cost == null ? "–" : `${unpriced && "≥ "}${dollars(cost)}`,
+      limit: max_cost && `$${max_cost}`,
+      title: unpriced ? `No price is known for ${unpriced}` : "US dollars",
+    },
+    { name: "Time", value: clock(run.elapsed), title: "Without the pauses before a resume" },
   ];
-}
-
-function verdictOf(run) {
-  const { verified, reason, tip } = run;
-  const check = run.check ? `\`${headline(run.check.command)}\`` : "The check";
-  const verdict = (state, title, detail) => ({ state, title, detail });
-  if (run.status === "running") return null;
-  if (run.status === "interrupted")
-    return verdict(
-      "interrupted",
-      "Interrupted",
-      reason || "Its process has ended. The work so far is saved.",
-    );
-  if (run.status === "failed")
-    return verdict(
-      "failed",
-      "Run failed",
-      verified ? `${reason} ${check} passes on what did merge.` : reason,
-    );
-  if (run.stale) return verdict("unverified", "Not verified", reason);
-  if (verified)
-    return verdict(
-      "verified",
-      "Verified",
-      `${check} passes on the branch's tip, \`${tip.slice(0, 7)}\`. ${evidenceOf(run)}`,
-    );
-  if (verified === false && !(run.checks.length && run.checks.every(({ passed }) => passed)))
-    return verdict(
-      "unverified",
-      "Not verified",
-      `${check} still fails, as it did before this run. ${evidenceOf(run)}`,
-    );
-  if (verified === false || (run.changed && run.caveats.length))
-    return verdict("unverified", "Not verified", `${check} does not show that this change works.`);
-  if (run.changed) return verdict("unverified", "Not verified", "No tests ran on this change.");
-  return verdict(
-    "done",
-    "Finished",
-    run.branch ? "No file was changed." : "Every task ran in place.",
-  );
-}
-
-function evidenceOf(run) {
-  const counts = run.checks.map(({ tests }) =>
-    tests
-      ? `${tests.passed} passed, ${tests.failed} failed, ${tests.skipped} skipped.`
-      : "Only an exit status is known.",
-  );
-  const proving = run.tests.proving?.length;
-  return [...counts, proving ? `The change is shown by ${count(proving, "test")}.` : ""].join(" ");
-}
-
-function caveatsOf(run) {
-  const failures = [...run.tasks.values()].filter((task) => task.status === "failed");
-  const { files, tests } = run;
-  // The report lists removed and skipped tests twice: by name, and with their reasons as changed.
-  const flagged = tests.changed ? { ...tests, removed: [], skipped: [] } : tests;
-  const caveats = [
-    {
-      label: "Changed tests",
-      items: (tests.changed ?? []).map(
-        ({ test, change, reason }) =>
-          `\`${test}\` ${CHANGES[change]}. ${reason || "No reason was given."}`,
-      ),
-    },
-    ...Object.entries(FLAGS).map(([kind, label]) => ({
-      label,
-      items: flagged[kind] ?? [],
-      tests: true,
-    })),
-    {
-      label: "Assumed, as nobody answered",
-      items: run.assumptions.map(({ question, assumption }) => `${question} ${assumption}`),
-    },
-    { label: "Not shown by the check", items: run.caveats },
-    {
-      label: "Written, but not committed",
-      items: files
-        .filter(({ kind }) => kind === "saved")
-        .flatMap(({ files, place }) => files.map((file) => `\`${file}\`, saved in \`${place}\``)),
-    },
-    {
-      label: "Very large files",
-      items: files.filter(({ kind }) => kind === "large").flatMap(({ files }) => files),
-    },
-    {
-      label: "Why tasks failed",
-      items: failures.map((task) => `${task.id}: ${headline(task.summary)}`),
-    },
-    { label: "Declined", items: run.declined.map(headline) },
-    { label: "Warnings", items: run.warnings },
-  ];
-  return caveats.filter(({ items }) => items.length);
-}
-
-function caveatView({ label, items, tests }) {
-  const list = (some) =>
-    h(
-      "ul",
-      some.map((item) => h("li", tests ? h("code", item) : inline(item))),
-    );
-  const rest = items.slice(NAMED_AT_ONCE);
-  const more = rest.length > 0 && disclosure("details", `${rest.length} more`, () => list(rest));
-  const title = tests ? `${label} (${count(items.length, "test")})` : label;
-  return h(
-    tests ? "div.caveat.tests" : "div.caveat",
-    h("strong", title),
-    h("div", list(items.slice(0, NAMED_AT_ONCE)), more),
-  );
 }
