@@ -61,15 +61,16 @@ def bind_inputs(
             cause = f"The default of {name!r} is not of type {spec.type}."
             cure = "Change it, or the type."
             raise document.error((*where, "default"), cause, cure, code="wrong_input_type")
-        cure = f"""Give it to `agentflow run` as --inputs '{{"{name}": …}}'. {spec.description}"""
         if values.get(name) is None:
             if _is_required(spec) and given is not None:
                 cause = f"The input {name!r} is required."
+                option = f"""--inputs '{{"{name}": …}}'"""
+                cure = f"Give it to `agentflow run` as {option}. {spec.description}"
                 raise document.error(where, cause, cure, code="missing_input")
             values[name] = spec.default
         elif not _has_type(values[name], spec):
             cause = f"The input {name!r} must be of type {spec.type}."
-            raise document.error(where, cause, cure, code="wrong_input_type")
+            raise document.error(where, cause, spec.description, code="wrong_input_type")
     return values
 
 

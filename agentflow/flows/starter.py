@@ -47,9 +47,11 @@ def init(root: Path, template: str | None = None, text: str | None = None) -> In
     return result
 
 
-def validate_team(text: str, tools: Sequence[str] = RESERVED_NAMES) -> None:
+def validate_team(
+    text: str, tools: Sequence[str] = RESERVED_NAMES, name: str = SETTINGS_FILE
+) -> None:
     """Raise InputError unless `text` is a self-contained team that needs no trust."""
-    layer = Layer.of(without_notes(parse_yaml(text, SETTINGS_FILE)))
+    layer = Layer.of(without_notes(parse_yaml(text, name)))
     error = layer.document.error
     if not layer.get("agents"):
         raise error((), "The team has no roles.", "Give it `agents`.", code="bad_team")
@@ -94,7 +96,7 @@ async def design_team(model: Model, description: str) -> str:
         try:
             if reply.cut:
                 raise InputError("The reply was cut off.", "Make it shorter.", code="bad_team")
-            validate_team(text)
+            validate_team(text, name="draft.yaml")
         except InputError as error:
             problem = str(error)
             again = render("flows.design_again", problem=problem)
@@ -102,5 +104,5 @@ async def design_team(model: Model, description: str) -> str:
         else:
             return text
     cause = f"The model gave no valid team in {DESIGN_TRIES} tries. The last fault: {problem}"
-    cure = "Try another model, or start from `agentflow templates`."
+    cure = "Try other words or another model, or start from `agentflow templates`."
     raise AgentflowError(cause, cure, code="team_design_failed")

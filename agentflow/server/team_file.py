@@ -45,7 +45,11 @@ class TeamFile:
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
-        self.path = repository_file(paths.root, SETTINGS_FILE)
+        try:
+            self.path = repository_file(paths.root, SETTINGS_FILE)
+        except HttpError as error:
+            cause = f"{SETTINGS_FILE} is a link, and not to a YAML file of this repository."
+            raise HttpError(403, cause, "Change it in an editor.", code=error.code) from None
         if self.path.exists():
             read_text(self.path)  # It explains a file that is too large, or not UTF-8.
             self.text = self.path.read_bytes().decode()

@@ -75,9 +75,11 @@ class Merge:
 
     def __init__(self, keep: Mapping[str, Side]) -> None:
         self._keep = keep
+        self._new_names: dict[str, str] = {}  # A duty is shown by its role's name, not its id.
         self.conflicts: list[dict[str, str]] = []
 
     def team(self, before: TeamForm, mine: TeamForm, file: TeamForm) -> TeamForm:
+        self._new_names = {role.id: role.name for role in mine.roles if role.id != role.name}
         merged = self._fields(_TEAM_FIELDS, before, mine, file)
         by_id = [{role.id: role for role in form.roles} for form in (before, mine, file)]
         ids = dict.fromkeys([*by_id[2], *by_id[1]])
@@ -109,7 +111,8 @@ class Merge:
             kept = [item for item in file if item in mine or item not in before]
             return kept + [item for item in mine if item not in before and item not in file]
         # A choice holds only for the value that the user was shown.
-        conflict = {"what": what, "mine": _shown(mine), "file": _shown(file)}
+        shown = _shown(mine)
+        conflict = {"what": what, "mine": self._new_names.get(shown, shown), "file": _shown(file)}
         id = f"{what}: {conflict['file']}"
         if id not in self._keep:
             self.conflicts.append({"id": id, **conflict})
@@ -138,7 +141,7 @@ def edited_data(
         _put(data, duty, data.get(duty), names.get(id, id))
     before, after = old.model_dump(), new.model_dump()
     for key in ("name", "description", "examples", "guardrails"):
-        _put(data, key, before[key], after[key] or None)
+        _put(data, key, before[key] or None, after[key] or None)
     if new.supervisor_prompt != old.supervisor_prompt:
         data["supervisor"] = {**(data.get("supervisor") or {}), "prompt": new.supervisor_prompt}
     if new.roles != old.roles:

@@ -12,7 +12,14 @@ from agentflow.settings.config import Config
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.document import Where, suggest
 from agentflow.settings.files import read_document
-from agentflow.settings.layers import SHARED_MCP_FILE, Layer, absolute, combine, read_layer
+from agentflow.settings.layers import (
+    MCP_FILE_KEYS,
+    SHARED_MCP_FILE,
+    Layer,
+    absolute,
+    combine,
+    read_layer,
+)
 from agentflow.settings.paths import Paths
 from agentflow.settings.schema import Settings
 from agentflow.tools.mcp.entries import load_entries
@@ -46,7 +53,9 @@ def known_tools(paths: Paths, *layers: Layer) -> list[str]:
     settings = Settings.model_validate(combine([user, *layers]))
     shared = None
     with suppress(InputError):  # A run goes on without that file too.
-        shared = read_document(paths.root / SHARED_MCP_FILE)
+        document = read_document(paths.root / SHARED_MCP_FILE)
+        data = document.data if isinstance(document.data, dict) else {}
+        shared = document if any(isinstance(data.get(k), dict) for k in MCP_FILE_KEYS) else None
     servers = load_entries(Config(paths, settings, {}, {}, Secrets(), {}, shared_mcp=shared))
     folders = (absolute(folder, paths.root) for folder in settings.tool_folders)
     functions = (name for folder in folders for name in _top_level_names(folder))

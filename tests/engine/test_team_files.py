@@ -127,7 +127,7 @@ def test_a_users_own_roles_neither_set_nor_lift_a_limit_and_a_stored_run_keeps_i
 
 
 def test_validate_knows_the_tools_without_running_their_code(repo):
-    files = {"tools/own.py": "raise SystemExit\n\ndef deploy(): ...\n"}
+    files = {"tools/own.py": "raise SystemExit\n\ndef deploy(): ...\n", ".mcp.json": '{"a": 1}'}
     team = "tool_folders: [tools]\nagents:\n  a:\n    tools: [deploy, 'github__search_*', read]\n"
     write_files(repo, {**files, "agentflow.yaml": team})
     assert agentflow(repo, "validate").returncode == 0

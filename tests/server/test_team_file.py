@@ -73,6 +73,15 @@ def test_a_renamed_role_keeps_its_place_and_what_names_it_follows(repo):
     assert builder.save() == before.replace("coder", "maker")
 
 
+def test_empty_values_stay(repo):
+    text = "name:\ndescription: ''\nexamples: []\nguardrails:\nsupervisor:\nreview: ~\n"
+    text += "agents:\n  a:\n  b: {prompt: '', description: null, tools: []}\n"
+    builder = Builder(repo, text)
+    assert builder.save() == text
+    builder.team["roles"].append(NEW)
+    assert builder.save() == text + "  new:\n    prompt: Help.\n"
+
+
 def test_a_role_takes_the_name_of_a_removed_one(repo):
     builder = Builder(repo, "agents:\n  a: {prompt: A}\n  b: {prompt: B}  # stays\n")
     builder.team["roles"] = [builder.roles["b"] | {"name": "a"}]
@@ -90,6 +99,13 @@ def test_the_link_and_the_mode_stay(repo):
     assert builder.file.is_symlink() and builder.file.read_text() == TEAM
     assert stat.S_IMODE(builder.file.stat().st_mode) == 0o600
     assert [path.name for path in (repo / "config").iterdir()] == ["team.yml"]
+
+
+def test_a_link_out_of_the_repository_is_not_followed(repo):
+    write_files(repo.parent, {"elsewhere.yaml": TEAM})
+    (repo / "agentflow.yaml").symlink_to("../elsewhere.yaml")
+    with refusal("bad_flow_path", "is a link"):
+        Builder(repo, None)
 
 
 def test_no_file_is_made_beside_a_misnamed_one(repo):
