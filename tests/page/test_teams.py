@@ -1,94 +1,282 @@
-"""Picking a team or a flow, and building a team."""
+"""The team builder."""
 
-import json
+import asyncio
+import re
+import stat
+import threading
 
 import pytest
 import yaml
 from playwright.sync_api import expect
 
-from tests.support.model_server import plan
+from tests.models.services import Anthropic, Chat
+from tests.page.dashboard import Dashboard, Held
+from tests.support.model_server import ModelServer, http_error, plan, stalled
 from tests.support.repos import commit_files
 from tests.support.runs import task
+from tests.support.server import serving
+from tests.support.waiting import WAIT_SECONDS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("each_size")]
 
-TEAM = {
-    "name": "Docs team",
-    "examples": ["Explain the settings."],
-    "agent": "writer",
-    "agents": {"writer": {"description": "Writes guides.", "prompt": "Write plainly."}},
+HAND_WRITTEN = """\
+# Our team.
+x-env: &env {PYTHON: 3.10, BUILD: 1234567890123456789}
+agents:
+    scout: &scout
+        prompt: 'Look around.'   # and no more
+        tools: read
+    twin: *scout
+    build: {command: [make], env: *env, sandbox: false}
+"""
+GUARDED = """\
+count: 2  # enough
+agents:
+  writer: {prompt: Ours.}
+guardrails:
+  - {excuse: Later., rebuttal: Now.}
+"""
+DRAFTED = """\
+name: Docs team
+agent: writer
+agents:
+  writer: {description: Writes guides., prompt: Write plainly., tools: [read, write]}
+guardrails:
+  - {excuse: It is obvious., rebuttal: Say it.}
+"""
+KEY = "made-up-key-0123456789"
+# For each provider: how it replies, how it refuses a key, and how it fails.
+PROVIDERS = {
+    "openai": (
+        Chat,
+        (
+            401,
+            {
+                "error": {
+                    "message": f"Incorrect API key provided: {KEY}.",
+                    "code": "invalid_api_key",
+                }
+            },
+        ),
+        (500, {"error": {"message": "The server had an error.", "type": "server_error"}}),
+    ),
+    "anthropic": (
+        Anthropic,
+        (
+            401,
+            {
+                "type": "error",
+                "error": {"type": "authentication_error", "message": "invalid x-api-key"},
+            },
+        ),
+        (529, {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}),
+    ),
+    "nvidia": (
+        Chat,
+        (403, {"status": 403, "title": "Forbidden", "detail": "Authorization failed"}),
+        (500, {"status": 500, "title": "Internal Server Error", "detail": "Inference failed"}),
+    ),
 }
-FLOW = {
-    "name": "Greeter",
-    "inputs": {"names": {"type": "list"}, "word": {"type": "string", "default": "Hello"}},
-    "tasks": [task("greet", "{{ inputs.word }}, {{ item }}.", for_each="{{ inputs.names }}")],
-}
 
 
-def saved(repo):
-    return yaml.safe_load((repo / "agentflow.yaml").read_text())
+def role(site, name):
+    return site.page.get_by_role("group", name=f"Role {name}", exact=True)
 
 
-def test_a_team_starts_from_its_example_and_a_flow_from_its_inputs(serve, repo):
-    commit_files(repo, {"docs-team.yaml": yaml.dump(TEAM), "greet.yaml": yaml.dump(FLOW)})
-    workers = {name: ["Done."] for name in ("a", "greet-1", "greet-2")}
-    site = serve(repo, {None: [plan(task("a")), "Done."], **workers})
-    page = site.page
-    page.get_by_role("radio", name="Docs team").check()
-    expect(page.locator(".roster")).to_contain_text("Writes guides.")
-    site.button("Explain the settings.").click()
-    site.button("Start run").click()
-    site.expect_end("Succeeded")
-    expect(page.get_by_role("heading", level=1)).to_have_text("Explain the settings.")
-    assert any("Write plainly." in one.text for one in site.model.requests if one.task == "a")
-
-    page.get_by_role("link", name="New run").click()
-    page.get_by_role("radio", name="Greeter").check()
-    page.get_by_label("names").fill("Ann, Bo")
-    site.button("Start run").click()
-    expect(page.get_by_role("alert")).to_contain_text("names is not JSON")
-    page.get_by_label("names").fill(json.dumps(["Ann", "Bo"]))
-    site.button("Start run").click()
-    site.node("greet-2", "answered").click()
-    expect(page.locator(".task-goal")).to_have_text("Hello, Bo.")
-    site.expect_end("Succeeded")
+def prompt(site, name):
+    return role(site, name).get_by_label("Prompt")
 
 
-def test_a_team_from_the_catalogue_is_saved(serve, repo):
+def save(site):
+    site.press("Save")
+    expect(site.button("Discard edits")).to_be_hidden()
+
+
+def test_a_hand_written_file_is_edited_in_place_and_a_broken_one_is_left_alone(serve, repo):
+    file = repo / "agentflow.yaml"
+    file.write_text(broken := HAND_WRITTEN + "review: [\n")
+    file.chmod(0o600)
+    site = serve(repo)
+    page, preview = site.page, site.region("Preview")
+    site.go_to("Team builder")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile(r"yaml:\d+: This is not valid"))
+    expect(site.button("Save")).to_be_hidden()
+    site.check_screen("builder-broken")
+
+    file.write_text(HAND_WRITTEN)
+    expect(role(site, "scout").get_by_label("read", exact=True)).to_be_checked()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(prompt(site, "build")).to_be_disabled()
+    site.press("A blank role")
+    site.type(prompt(site, "role"), "Help.")
+    file.write_text(broken)
+    site.press("Save")
+    expect(preview).to_contain_text("Nothing was saved.")
+    site.check_screen("builder-broken-meanwhile")
+    assert file.read_text() == broken
+
+    file.write_text(HAND_WRITTEN)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    save(site)
+    assert file.read_text() == HAND_WRITTEN + "    role:\n        prompt: Help.\n"
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+    site.type(prompt(site, "scout"), "Look closely.")
+    save(site)
+    assert "prompt: 'Look closely.'   # and no more" in file.read_text()
+    expect(prompt(site, "twin")).to_have_value("Look around.")
+    site.check_screen("builder-hand-written")
+
+
+def test_edits_outlast_a_reload_and_are_joined_with_those_on_disk(serve, repo):
+    file = repo / "agentflow.yaml"
+    file.write_text(GUARDED)
     site = serve(repo)
     page = site.page
-    page.get_by_role("link", name="Team builder").click()
-    page.get_by_label("Team name").fill("Ours")
-    site.button("developer feature").click()
-    site.button("reviewer feature").click()
-    reviewer = page.get_by_role("group", name="Role reviewer")
-    reviewer.get_by_label("Reviews each change").check()
-    reviewer.get_by_label("bash", exact=True).check()
-    reviewer.get_by_label("Name", exact=True).fill("developer")
-    expect(site.region("Preview")).to_contain_text('Two roles are named "developer"')
-    reviewer.get_by_label("Name", exact=True).fill("critic")
-    expect(site.region("Preview")).to_contain_text("review: critic")
-    site.button("Save").click()
-    expect(page.locator(".toast")).to_contain_text("Saved")
-    team = saved(repo)
-    assert (team["name"], team["review"]) == ("Ours", "critic")
-    assert team["agents"]["critic"]["tools"] == ["read", "grep", "bash"]
-    assert "tools" not in team["agents"]["developer"]
-    page.get_by_role("link", name="New run").click()
-    expect(page.get_by_role("radio", name="Ours")).to_be_checked()
+    site.go_to("Team builder")
+    site.type("Describe the team", "A team for guides")
+    site.type("Team name", "Ours")
+    site.go_to("New run")
+    expect(page.get_by_label("Task")).to_be_visible()
+    site.go_to("Team builder")
+    page.reload()
+    expect(page.get_by_label("Describe the team")).to_have_value("A team for guides")
+    expect(page.get_by_label("Team name")).to_have_value("Ours")
+
+    file.write_text(on_disk := GUARDED.replace("count: 2", "count: 3"))
+    save(site)
+    assert file.read_text() == on_disk + "name: Ours\n"
+
+    site.type(prompt(site, "writer"), "Mine.")
+    file.write_text(on_disk := file.read_text().replace("Ours.", "Theirs."))
+    site.press("Save")
+    conflict = page.get_by_role("group", name="The prompt of writer")
+    expect(conflict.locator("pre")).to_have_text(["Mine.", "Theirs."])
+    assert file.read_text() == on_disk
+    site.check_screen("builder-conflict")
+    site.press("Keep mine")
+    expect(conflict).to_be_hidden()
+    save(site)
+    assert file.read_text() == on_disk.replace("Theirs.", "Mine.")
+
+    site.press("Remove this role")
+    site.press("Discard edits")
+    site.check_screen("builder-discard")
+    site.press("Discard")
+    expect(prompt(site, "writer")).to_have_value("Mine.")
 
 
-def test_a_generated_team_keeps_the_other_settings_and_asks_before_it_replaces_them(serve, repo):
-    commit_files(repo, {"agentflow.yaml": "count: 2\nprotect: [migrations/]\n"})
-    site = serve(repo, {None: [yaml.dump(TEAM)]})
-    site.page.get_by_role("link", name="Team builder").click()
-    site.page.get_by_label("Describe the team").fill("A team for guides")
-    site.button("Generate").click()
+def test_a_team_with_no_bash_runs_with_none(serve, repo):
+    site = serve(repo, {None: [plan(task("a")), "Done."], "a": ["Done."]})
+    page, preview = site.page, site.region("Preview")
+    site.go_to("Team builder")
+    expect(preview).to_contain_text("Add a role to see the file.")
+    site.check_screen("builder-empty")
+    site.press("developer feature")
+    site.press("reviewer feature")
+    expect(preview).to_contain_text("the built-in worker, with every tool")
+    name = role(site, "reviewer").get_by_label("Name", exact=True)
+    site.type(name, "developer")
+    expect(preview).to_contain_text('Two roles are named "developer"')
+    site.type(name, "critic")
+    site.press(role(site, "developer").get_by_text("Tools", exact=True))
+    site.press(role(site, "developer").get_by_label("bash", exact=True), "Space")
+    expect(preview).to_contain_text("names no role goes to developer, with only these tools: read")
+    site.check_screen("builder-limited")
+    save(site)
+    assert list(yaml.safe_load((repo / "agentflow.yaml").read_text())["agents"]) == [
+        "developer",
+        "critic",
+    ]
+
+    site.go_to("New run")
+    roles = page.locator(".roster").get_by_role("listitem")
+    expect(roles).to_have_text(
+        [re.compile("^developer.*Takes tasks that name no"), re.compile("^critic")]
+    )
+    site.check_screen("start-limited")
+    site.type("Task", "Improve the project.")
+    site.press("Start run")
+    site.expect_end("Succeeded")
+    [asked] = (request for request in site.model.requests if request.task == "a")
+    assert "write" in asked.tools and "bash" not in asked.tools
+
+
+def test_a_draft_with_an_unknown_tool_is_refused_and_a_good_one_is_added(serve, repo):
+    commit_files(repo, {"agentflow.yaml": GUARDED})
+    replies = [DRAFTED.replace("[read,", "[web_browser,")]
+    site = serve(repo, {None: replies})
+    site.go_to("Team builder")
+    site.type("Describe the team", "A team for guides")
+    site.press("Generate")
+    alert = site.page.get_by_role("alert")
+    expect(alert).to_contain_text("There is no tool 'web_browser'")
+    expect(alert).not_to_contain_text("`agentflow")
+    site.check_screen("generate-refused")
+
+    replies.append(DRAFTED)
+    site.press("Generate")
+    expect(prompt(site, "writer-2")).to_have_value("Write plainly.")
+    expect(alert).to_have_count(0)
     expect(site.region("Preview")).to_contain_text("Write plainly.")
-    assert "A team for guides" in site.model.requests[0].text
-    site.button("Save").click()
-    expect(site.page.get_by_role("dialog")).to_contain_text("Replace agentflow.yaml?")
-    assert "agents" not in saved(repo)
-    site.confirm("Replace")
-    expect(site.page.locator(".toast")).to_contain_text("Saved")
-    assert saved(repo) == {**TEAM, "count": 2, "protect": ["migrations/"]}
+    site.check_screen("generate-added")
+    site.press(role(site, "writer").get_by_label("Reviews each change"), "Space")
+    save(site)
+    text = (repo / "agentflow.yaml").read_text()
+    assert [
+        line for line in text.splitlines() if line in GUARDED.splitlines()
+    ] == GUARDED.splitlines()
+    team = yaml.safe_load(text)
+    assert (team["name"], team["review"], len(team["guardrails"])) == ("Docs team", "writer", 2)
+
+
+class Hanging(ModelServer):
+    """It tells when the client has hung up on a reply that was under way."""
+
+    def __init__(self, script):
+        super().__init__(script)
+        self.hung_up = threading.Event()
+
+    async def _complete(self, http):
+        try:
+            return await super()._complete(http)
+        except asyncio.CancelledError:
+            self.hung_up.set()
+            raise
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_generate_says_why_it_waits_or_fails_and_can_be_cancelled(page, repo, provider):
+    service, refusal, outage = PROVIDERS[provider]
+    answers = [http_error(refusal[0], body=refusal[1])]
+    with Hanging(lambda _: answers[-1]) as model:
+        env = {**model.env, "AGENTFLOW_MODEL": f"{provider}:scripted", "AGENTFLOW_API_KEY": KEY}
+        with serving(repo, env) as server:
+            page.goto(f"{server.url}/#token={server.token}&view=team")
+            site, status = Dashboard(page, server, model), page.locator(".generating")
+            site.type("Describe the team", "A team for guides")
+            site.press("Generate")
+            alert = page.get_by_role("alert")
+            expect(alert).to_contain_text(re.compile("refused the key.*Check AGENTFLOW_API_KEY"))
+            expect(alert).not_to_contain_text(KEY)
+            site.check_screen(f"generate-wrong-key-{provider}")
+
+            answers.append(http_error(outage[0], body=outage[1]))
+            site.press("Generate")
+            expect(status).to_contain_text(re.compile(f"HTTP {outage[0]}: .*Trying again"))
+            site.check_screen(f"generate-outage-{provider}")
+            if provider == "anthropic":  # It never begins its reply, where the others stall.
+                answers.append(held := Held(""))
+                held.wait()
+            else:
+                answers.append(stalled("name: Half a"))
+                expect(status).to_contain_text("The model is writing")
+            site.press("Cancel")
+            expect(status).to_contain_text("Cancelled")
+            assert model.hung_up.wait(WAIT_SECONDS)
+
+            answers.append(service(lambda _: f"\n```yaml\n{DRAFTED}```"))
+            site.press("Generate")
+            expect(prompt(site, "writer")).to_have_value("Write plainly.")
+            expect(site.region("Preview")).to_contain_text("agent: writer")
+            assert answers[-1].violations == []

@@ -1,251 +1,276 @@
-// Builds agentflow.yaml from the catalogue's roles and tools, or from a sentence.
+// Edits the team in agentflow.yaml. The server joins the edits with the file as it is by then.
 
-import {
-  actionButton,
-  actionForm,
-  dialog,
-  empty,
-  field,
-  iconButton,
-  problem,
-  toast,
-} from "../lib/controls.js";
-import { disclosure, h, setChildren } from "../lib/dom.js";
+import { actionButton, dialog, empty, field, iconButton, problem, toast } from "../lib/controls.js";
+import { explain } from "../lib/cures.js";
+import { h, redraw, setChildren } from "../lib/dom.js";
+import { deleteDraft, readDraft, writeDraft } from "../lib/drafts.js";
+import { count } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { codeBlock } from "../text/highlight.js";
+import { generateForm } from "./generate.js";
+import { keepingFocus, recheck } from "./recheck.js";
+import { DUTIES, boundControl, roleCard } from "./role-card.js";
 
 const PREVIEW_MILLISECONDS = 250;
-// A generated team replaces these, and the file's other settings stay.
-const TEAM_KEYS = [
-  "name",
-  "description",
-  "examples",
-  "supervisor",
-  "agent",
-  "review",
-  "agents",
-  "guardrails",
-];
-const SPECIAL_ROLES = { agent: "Takes tasks that name no role", review: "Reviews each change" };
+const DRAFT = "builder.edit";
+
+const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 export async function builderView(api) {
-  const [catalogue, file] = await Promise.all([api.get("/catalogue"), api.get("/team")]);
-  return new Builder(api, catalogue, file).element;
+  const builder = new Builder(api, await api.get("/catalogue"));
+  await builder.refresh();
+  return builder.element;
 }
 
 class Builder {
-  #editor = h("div.editor");
+  #editor = h("div.editor", { oninput: () => this.#changed() });
+  #notices = h("div.notices");
   #preview = h("div.preview-text");
+  #unreadable = h("div");
+  #discard = actionButton("button.quiet", "Discard edits", () => this.#discardEdits());
+  #columns;
   #api;
   #catalogue;
-  #exists;
-  #settings; // All but the roles.
-  #roles; // Each is {name, role}.
-  #duties; // One of #roles for each duty. The role, unlike its name, survives a rename.
+  #edit = readDraft(DRAFT) ?? {}; // {before, after, keep}, once the file has been read.
+  #asked = 0; // An answer counts only if nothing has been edited or asked since.
+  #hasFault = false;
+  #isRefused = false;
   #timer;
 
-  constructor(api, catalogue, file) {
-    [this.#api, this.#catalogue, this.#exists] = [api, catalogue, file.text != null];
-    const sentence = h("input", {
-      required: true,
-      "aria-label": "Describe the team",
-      placeholder: "A team that fixes security bugs and reviews each fix",
-    });
+  constructor(api, catalogue) {
+    [this.#api, this.#catalogue] = [api, catalogue];
     const save = actionButton("button.primary", "Save", () => this.#save());
+    this.#columns = h(
+      "div.builder-columns",
+      h(
+        "div",
+        generateForm(api, (team) => this.#addDrafted(team)),
+        this.#editor,
+      ),
+      h(
+        "section.panel.preview",
+        { "aria-label": "Preview" },
+        h("header", h("h2.mono", "agentflow.yaml"), h("div.buttons", this.#discard, save)),
+        this.#notices,
+        this.#preview,
+      ),
+    );
     this.element = h(
       "div.builder",
       h("h1", "Team builder"),
-      h("p.lead", "Pick roles and tools, or describe the team. Nothing is written until you save."),
-      h(
-        "div.builder-columns",
-        h(
-          "div",
-          actionForm(
-            "form.generate",
-            () => this.#generate(sentence.value),
-            sentence,
-            h("button", "Generate"),
-          ),
-          this.#editor,
-        ),
-        h(
-          "section.panel.preview",
-          { "aria-label": "Preview" },
-          h("header", h("h2.mono", "agentflow.yaml"), save),
-          this.#preview,
-        ),
-      ),
+      h("p.lead", "Pick roles and tools, or describe the team. Save changes only what you edit."),
+      this.#unreadable,
+      this.#columns,
     );
-    this.#load(file.team ?? {});
+    if (this.#edit.after) this.#draw();
+    recheck(
+      this.element,
+      () => this.#hasFault,
+      () => this.refresh(),
+    );
   }
 
-  #load({ agents, ...settings }) {
-    this.#settings = settings;
-    this.#roles = Object.entries(agents ?? {}).map(([name, role]) => ({ name, role: role ?? {} }));
-    this.#duties = {};
-    for (const duty in SPECIAL_ROLES) {
-      this.#duties[duty] = this.#roles.find(({ name }) => name === settings[duty]);
-      if (this.#duties[duty]) delete settings[duty];
-    }
-    this.#draw();
+  get #team() {
+    return this.#edit.after;
   }
 
-  async #generate(description) {
-    const { team } = await this.#api.send("/team/design", { description });
-    const kept = Object.entries(this.#settings).filter(([key]) => !TEAM_KEYS.includes(key));
-    this.#load({ ...team, ...Object.fromEntries(kept) });
+  async refresh() {
+    const asked = ++this.#asked;
+    const answer = await this.#api.send("/team/edit", this.#edit).catch((error) => ({ error }));
+    if (asked !== this.#asked) return;
+    const { error, saved, team, conflicts } = answer;
+    this.#hasFault = Boolean(error || answer.problem || conflicts.length);
+    this.#isRefused &&= this.#hasFault;
+    if (!error && !conflicts.length && !same(saved, this.#edit.before)) this.#load(saved, team);
+    this.#show(answer);
   }
 
-  async #text() {
-    const names = this.#roles.map(({ name }) => name);
-    const twice = names.find((name, at) => names.indexOf(name) !== at);
-    if (twice != null) throw new Error(`Two roles are named "${twice}". Rename one.`);
-    const duties = Object.entries(this.#duties).filter(([, one]) => this.#roles.includes(one));
-    const team = {
-      ...this.#settings,
-      ...Object.fromEntries(duties.map(([duty, { name }]) => [duty, name])),
-      agents: Object.fromEntries(this.#roles.map(({ name, role }) => [name, role])),
-    };
-    return (await this.#api.send("/team/preview", { team })).text;
+  #show({ error, conflicts = [], problem: fault, text, default: role }) {
+    const inFile = error?.status === 400;
+    const unreadable = !inFile
+      ? error?.message
+      : `${error.message}\nMend the file in an editor. Until then, nothing can be saved.`;
+    this.#columns.hidden = !this.#team;
+    redraw(this.#unreadable, [unreadable, !this.#team], () => !this.#team && problem(unreadable));
+    const words = this.#team && (unreadable || (fault && explain(fault)));
+    redraw(this.#notices, [words, conflicts, role, this.#isRefused], () => [
+      this.#isRefused && h("strong", { role: "alert" }, "Nothing was saved."),
+      conflicts.map((conflict) => this.#conflict(conflict)),
+      words && problem(words),
+      role && defaultRole(role),
+    ]);
+    redraw(this.#preview, text ?? null, () =>
+      text === "" ? empty("Add a role to see the file.") : text && codeBlock(text, "yaml"),
+    );
   }
 
-  #previewSoon() {
+  #load(before, after) {
+    this.#edit = { before, after: structuredClone(after), keep: {} };
+    this.#store();
+    keepingFocus(this.#editor, () => this.#draw());
+  }
+
+  #store() {
+    this.#discard.hidden = same(this.#edit.before, this.#team);
+    if (this.#discard.hidden) deleteDraft(DRAFT);
+    else writeDraft(DRAFT, this.#edit);
+  }
+
+  #changed() {
+    this.#asked += 1;
+    this.#store();
     clearTimeout(this.#timer);
-    const timer = setTimeout(async () => {
-      const view = this.#roles.length
-        ? await this.#text().then(
-            (text) => codeBlock(text, "yaml"),
-            (error) => problem(error.message),
-          )
-        : empty("Add a role to see the file.");
-      if (timer === this.#timer) setChildren(this.#preview, view);
-    }, PREVIEW_MILLISECONDS);
-    this.#timer = timer;
+    this.#timer = setTimeout(() => this.refresh(), PREVIEW_MILLISECONDS);
   }
 
   async #save() {
-    const text = await this.#text();
-    const write = async () => {
-      toast((await this.#api.send("/team", { text, overwrite: this.#exists }, { method: "PUT" })).message);
-      this.#exists = true;
+    // An edit that is made meanwhile would be lost when the saved team is drawn.
+    this.#editor.inert = true;
+    try {
+      const { message, team } = await this.#api.send("/team", this.#edit, { method: "PATCH" });
+      this.#load(team, team);
+      toast(message);
+    } catch (error) {
+      // The preview says why, and stops saying so once that is mended.
+      this.#isRefused = true;
+      setChildren(document.querySelector(".toasts")); // It may still say "Saved".
+      await this.refresh();
+      if (this.#hasFault) return;
+      throw error;
+    } finally {
+      this.#editor.inert = false;
+    }
+    await this.refresh();
+  }
+
+  #discardEdits() {
+    const work = () => {
+      this.#load(this.#edit.before, this.#edit.before);
+      return this.refresh();
     };
-    if (!this.#exists) return write();
-    const body = h(
-      "p",
-      "The file will hold exactly what the preview shows. Its comments are not kept.",
+    const body = h("p", "The builder will show agentflow.yaml as it is saved.");
+    dialog({ title: "Discard your edits?", body, verb: "Discard", work });
+  }
+
+  #conflict({ id, what, mine, file }) {
+    const version = (side, title, text) => {
+      const choose = async () => {
+        this.#edit.keep[id] = side;
+        this.#store();
+        await this.refresh();
+        (this.#notices.querySelector("button") ?? this.#discard.nextSibling).focus();
+      };
+      return h(
+        "div.version",
+        h("pre", { tabindex: 0 }, text || h("span.muted", "Removed")),
+        actionButton("button", title, choose),
+      );
+    };
+    return h(
+      "div.conflict",
+      { role: "group", "aria-label": what },
+      problem(`${what} has also changed in the file. Choose which version to keep.`),
+      version("mine", "Keep mine", mine),
+      version("file", "Keep the file's", file),
     );
-    dialog({ title: "Replace agentflow.yaml?", body, verb: "Replace", work: write });
   }
 
   #draw() {
-    const offers = this.#catalogue.roles.map(({ name, template, description, prompt, tools }) => {
-      const onclick = () =>
-        this.#add(name, { description, prompt, ...(tools && { tools: [...tools] }) });
-      return h(
-        "button.offer",
-        { onclick, title: description },
-        icon("plus"),
-        name,
-        h("span.muted", template),
-      );
-    });
+    const team = this.#team;
+    const offer = (role, ...label) => {
+      const onclick = () => {
+        this.#addRole(role);
+        this.#redraw(".role:last-of-type input");
+      };
+      return h("button.offer", { onclick, title: role.description }, icon("plus"), label);
+    };
     setChildren(
       this.#editor,
       h(
         "div.pair",
-        field("Team name", this.#bound("input", this.#settings, "name")),
-        field("What it is for", this.#bound("input", this.#settings, "description")),
+        field("Team name", boundControl("input", team, "name")),
+        field("What it is for", boundControl("textarea.line", team, "description")),
       ),
       h("div.section-head", h("h2", "Roles"), h("span.muted", "Add one from the catalogue")),
       h(
         "div.offers",
-        offers,
-        h("button.offer", { onclick: () => this.#add("role", {}) }, icon("plus"), "A blank role"),
+        this.#catalogue.roles.map((role) => offer(role, role.name, h("span.muted", role.template))),
+        offer({ name: "role" }, "A blank role"),
       ),
-      this.#roles.map((one) => this.#card(one)),
+      team.roles.map((role) =>
+        roleCard(team, role, this.#catalogue.tools, () => this.#removeRole(role)),
+      ),
+      team.guardrails.length > 0 && [
+        h("div.section-head", h("h2", "Guardrails")),
+        h(
+          "ul.panel.guardrails",
+          team.guardrails.map((rule) => this.#guardrail(rule)),
+        ),
+      ],
     );
-    this.#previewSoon();
   }
 
-  #add(wanted, role) {
-    let name = wanted;
-    for (let number = 2; this.#roles.some((one) => one.name === name); number += 1)
-      name = `${wanted}-${number}`;
-    this.#roles.push({ name, role });
-    this.#draw();
-    [...this.#editor.querySelectorAll(".role")].at(-1).querySelector("input").focus();
-  }
-
-  #remove(one) {
-    this.#roles.splice(this.#roles.indexOf(one), 1);
-    this.#draw();
-    this.#editor.querySelector(".offer").focus();
-  }
-
-  #card(one) {
-    const { role } = one;
-    const duties = Object.entries(SPECIAL_ROLES).map(([duty, label]) => {
-      const onchange = ({ target }) => {
-        for (const box of this.#editor.querySelectorAll(`[name=${duty}]`))
-          box.checked &&= box === target;
-        this.#duties[duty] = target.checked && one;
-        this.#previewSoon();
-      };
-      return h(
-        "label.inline",
-        h("input", { type: "checkbox", name: duty, checked: this.#duties[duty] === one, onchange }),
-        label,
-      );
-    });
+  #guardrail(rule) {
+    const remove = () => {
+      this.#team.guardrails = this.#team.guardrails.filter((one) => one !== rule);
+      this.#redraw(".guardrails button", ".offer");
+    };
     return h(
-      "fieldset.panel.role",
-      { "aria-label": `Role ${one.name}` },
-      h(
-        "div.pair",
-        field("Name", this.#bound("input", one, "name")),
-        field("Description", this.#bound("input", role, "description")),
-      ),
-      field("Prompt", this.#bound("textarea", role, "prompt")),
-      disclosure("details", "Tools", () => this.#toolPicker(role), Boolean(role.tools)),
-      h(
-        "div.duties",
-        duties,
-        iconButton("close", "Remove this role", () => this.#remove(one)),
-      ),
+      "li",
+      h("span", h("q", rule.excuse), " ", h("span.muted", rule.rebuttal)),
+      iconButton("close", "Remove this guardrail", remove),
     );
   }
 
-  /** With no list, a role may call every tool. */
-  #toolPicker(role) {
-    const described = new Map([
-      ...(role.tools ?? []).map((name) => [name, ""]),
-      ...this.#catalogue.tools.map((tool) => [tool.name, tool.description]),
-    ]);
-    const boxes = [...described.keys()].map((value) =>
-      h("input", { type: "checkbox", value, checked: role.tools?.includes(value) ?? true }),
-    );
-    const all = h("input", { type: "checkbox", checked: !role.tools });
-    const onchange = ({ target }) => {
-      if (target === all) for (const box of boxes) box.checked = all.checked;
-      else all.checked = false;
-      role.tools = all.checked
-        ? undefined
-        : boxes.filter((box) => box.checked).map((box) => box.value);
-      this.#previewSoon();
-    };
-    const toggles = boxes.map((box) =>
-      h("label.toggle", { title: described.get(box.value) }, box, box.value),
-    );
-    return h("div.toggles", { onchange }, h("label.toggle", all, "all tools"), toggles);
+  /** After an edit that adds or removes controls. The first selector that matches gets the focus. */
+  #redraw(...selectors) {
+    this.#draw();
+    this.#changed();
+    selectors
+      .map((one) => this.#editor.querySelector(one))
+      .find(Boolean)
+      ?.focus();
   }
 
-  #bound(tag, owner, key) {
-    const oninput = () => {
-      owner[key] = control.value;
-      this.#previewSoon();
-    };
-    const control = h(tag, { oninput });
-    control.value = owner[key] ?? "";
-    return control;
+  /** It returns the new role's id. */
+  #addRole({ name: wanted, description = "", prompt = "", tools = null }) {
+    const { roles } = this.#team;
+    let name = wanted;
+    for (let number = 2; roles.some((one) => one.name === name); number += 1)
+      name = `${wanted}-${number}`;
+    const id = `+${crypto.randomUUID()}`;
+    const shown = { kind: "builtin", needs_trust: false, other: {} };
+    roles.push({ id, name, description, prompt, tools, ...shown });
+    return id;
   }
+
+  #removeRole(role) {
+    const team = this.#team;
+    team.roles = team.roles.filter((one) => one !== role);
+    for (const duty in DUTIES) if (team[duty] === role.id) team[duty] = null;
+    this.#redraw(".offer");
+  }
+
+  /** A drafted team adds to what there is, and replaces nothing. */
+  #addDrafted(drafted) {
+    const team = this.#team;
+    const isFirst = team.roles.length === 0;
+    const roles = drafted.roles.filter((role) => role.kind === "builtin");
+    const ids = new Map(roles.map((role) => [role.id, this.#addRole(role)]));
+    if (isFirst) for (const duty in DUTIES) team[duty] ??= ids.get(drafted[duty]) ?? null;
+    for (const key of ["name", "description", "examples", "supervisor_prompt"])
+      if (!team[key].length) team[key] = drafted[key];
+    const isNew = (rule) => !team.guardrails.some((one) => same(one, rule));
+    team.guardrails.push(...drafted.guardrails.filter(isNew));
+    keepingFocus(this.#editor, () => this.#redraw());
+    const kept = isFirst ? "" : " beside those that you had";
+    return `Added ${count(roles.length, "role")}${kept}.`;
+  }
+}
+
+function defaultRole({ name, kind, tools }) {
+  const who = name === "builtin" ? "the built-in worker" : h("strong", name);
+  const allowed = tools ? `only these tools: ${tools.join(", ")}` : "every tool, bash included";
+  const limits = kind === "builtin" && `, with ${tools?.length === 0 ? "no tools" : allowed}`;
+  return h("p.default-role", "A task that names no role goes to ", who, limits, ".");
 }

@@ -1,157 +1,203 @@
 // Starts a run of one of the repository's teams or flows.
 
-import { actionForm, field, problem } from "../lib/controls.js";
-import { h, setChildren } from "../lib/dom.js";
+import { budgetFields } from "../lib/budget.js";
+import { actionForm, problem } from "../lib/controls.js";
+import { explain } from "../lib/cures.js";
+import { h, redraw, setChildren } from "../lib/dom.js";
+import { deleteDraft, readDraft, withDraft, writeDraft } from "../lib/drafts.js";
+import { headline } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { go, link } from "../lib/route.js";
-import { headline } from "../lib/format.js";
+import { inputFields } from "./flow-inputs.js";
+import { keepingFocus, recheck } from "./recheck.js";
 
 export async function startView(api) {
-  const project = await api.get("/project");
-  const request = h("div");
-  const roster = h("div.roster");
-  const task = h("textarea", {
-    rows: 4,
-    required: true,
-    autofocus: true,
-    "aria-label": "Task",
-    placeholder: "Describe a feature, a fix or a refactoring…",
-  });
-  let chosen;
-
-  async function choose(team) {
-    chosen = team;
-    setChildren(request, requestForm(api, team, task, project.model));
-    setChildren(roster);
-    const query = team.path ? `?path=${encodeURIComponent(team.path)}` : "";
-    // The form says what is wrong with a team that does not load.
-    const graph = await api.get(`/graph${query}`).catch(() => null);
-    if (graph && chosen === team) setChildren(roster, teamOverview(graph));
-  }
-
-  const options = project.teams.map((team, at) =>
-    h(
-      "label.option",
-      h("input", { type: "radio", name: "team", checked: at === 0, onchange: () => choose(team) }),
-      h("strong", team.name),
-      h("span.chip", team.kind),
-      h(
-        "span.muted",
-        team.description || team.path || "The supervisor plans, and workers share the work.",
-      ),
-    ),
-  );
-  choose(project.teams[0]);
-  return h(
-    "div.start",
-    h("h1", "What should the team do?"),
-    h(
-      "p.lead",
-      "Workers start from the last commit of ",
-      h("strong", project.name),
-      ". You get one tested branch.",
-    ),
-    project.problem && problem(project.problem),
-    request,
-    h(
-      "div.section-head",
-      h("h2", "Teams and flows"),
-      h("a", { href: link({ view: "team" }) }, "Build a team"),
-    ),
-    h("div.options", { role: "radiogroup", "aria-label": "Team or flow" }, options),
-    roster,
-  );
+  return new StartForm(api, await api.get("/project")).element;
 }
 
-function requestForm(api, team, task, model) {
-  const flow = team.kind === "flow";
-  const inputs = Object.entries(team.inputs).map(([name, spec]) => inputControl(name, spec));
-  const count = h("input", { type: "number", min: 1, max: 256, placeholder: "default" });
-  const review = h("input", { type: "checkbox" });
+/** The task and the options are made once, so that they stay whichever team is picked. */
+class StartForm {
+  #task = withDraft(
+    "start.task",
+    h("textarea", {
+      name: "task",
+      rows: 4,
+      required: true,
+      autofocus: true,
+      "aria-label": "Task",
+      placeholder: "Describe a feature, a fix or a refactoring…",
+    }),
+  );
+  #count = withDraft(
+    "start.count",
+    h("input", { type: "number", min: 1, max: 256, placeholder: "default" }),
+  );
+  #review = withDraft("start.review", h("input", { type: "checkbox" }));
+  #model = h("select", { oninput: () => writeDraft("start.model", this.#model.value) });
+  #budget = budgetFields("start.budget");
+  #start = h("button.primary", icon("play"), "Start run");
+  #problems = h("div");
+  #subject = h("div.request-fields");
+  #examples = h("div.examples");
+  #options = h("div.options", { role: "radiogroup", "aria-label": "Team or flow" });
+  #roster = h("div.roster");
+  #form;
+  #api;
+  #project;
+  #inputs;
 
-  async function submit() {
-    const values = Object.fromEntries(inputs.map((input) => input.read()).filter(Boolean));
-    const what = flow || inputs.length ? { flow: team.path, inputs: values } : { team: team.path };
-    const how = {
-      task: flow ? null : task.value,
-      count: count.valueAsNumber || null,
-      review_plan: review.checked,
-      ask: true,
+  constructor(api, project) {
+    [this.#api, this.#project] = [api, project];
+    const limits = h("details.limits", h("summary", "Budget"), this.#budget.element);
+    limits.open = [...limits.querySelectorAll("input")].some((input) => input.value);
+    const foot = h(
+      "div.composer-foot",
+      h("label.inline", "Workers", this.#count),
+      h("label.inline", this.#review, "Approve the plan first"),
+      h("label.inline.model", "Model", this.#model),
+      this.#start,
+    );
+    const composer = h("div.panel.composer", this.#subject, limits, foot);
+    this.#form = actionForm("form", () => this.#submit(), this.#problems, composer);
+    this.element = h(
+      "div.start",
+      h("h1", "What should the team do?"),
+      h(
+        "p.lead",
+        "Workers start from the last commit of ",
+        h("strong", project.name),
+        ". You get one tested branch.",
+      ),
+      this.#form,
+      this.#examples,
+      h(
+        "div.section-head",
+        h("h2", "Teams and flows"),
+        h("a", { href: link({ view: "team" }) }, "Build a team"),
+      ),
+      this.#options,
+      this.#roster,
+    );
+    this.#draw();
+    const hasFault = () => this.#project.problem || this.#project.teams.some(({ error }) => error);
+    recheck(this.element, hasFault, () => this.#refresh());
+  }
+
+  get #team() {
+    const { teams } = this.#project;
+    return teams.find(({ path }) => path === readDraft("start.team")) ?? teams[0];
+  }
+
+  async #refresh() {
+    const project = await this.#api.get("/project").catch(() => this.#project);
+    if (JSON.stringify(project) === JSON.stringify(this.#project)) return this.#drawRoster();
+    this.#project = project;
+    keepingFocus(this.element, () => this.#draw());
+  }
+
+  #draw() {
+    const { model, models, teams } = this.#project;
+    // The settings may describe the default model by its name alone, with no provider.
+    const others = models.filter((name) => name !== model && !model?.endsWith(`:${name}`));
+    setChildren(
+      this.#model,
+      h("option", { value: "" }, "default"),
+      others.map((name) => h("option", name)),
+    );
+    this.#model.value = readDraft("start.model") ?? "";
+    this.#model.selectedIndex = Math.max(this.#model.selectedIndex, 0);
+    setChildren(
+      this.#options,
+      teams.map((team) => this.#option(team)),
+    );
+    this.#drawTeam();
+  }
+
+  #option(team) {
+    const onchange = () => {
+      writeDraft("start.team", team.path);
+      this.#drawTeam();
     };
-    const { run } = await api.send("/runs", { ...what, ...how });
+    const checked = team === this.#team;
+    const words =
+      team.description || team.path || "The supervisor plans, and workers share the work.";
+    return h(
+      "label.option",
+      h("input", { type: "radio", name: "team", value: team.path ?? "", checked, onchange }),
+      h("strong", team.name),
+      team.error
+        ? h("span.badge", { "data-state": "failed" }, icon("waiting"), "error")
+        : h("span.chip", team.kind),
+      h("span.muted", team.error ? headline(this.#local(team.error_details.error)) : words),
+    );
+  }
+
+  #drawTeam() {
+    const team = this.#team;
+    const faults = [this.#project.problem_details, team.error_details].filter(Boolean);
+    const texts = [...new Set(faults.map((fault) => this.#local(explain(fault))))];
+    redraw(this.#problems, texts, () => texts.map(problem));
+    setChildren(this.#form.querySelector(".outcome"));
+    this.#start.disabled = Boolean(team.error);
+    this.#model.options[0].textContent = team.path
+      ? "the team's default"
+      : `default: ${this.#project.model ?? "none"}`;
+    this.#inputs = inputFields(team);
+    const flow = team.kind === "flow";
+    const goal = h("p.flow-goal", h("strong", team.name), team.description);
+    setChildren(this.#subject, flow ? goal : this.#task, this.#inputs.elements);
+    setChildren(this.#examples, !flow && team.examples.map((text) => this.#example(text)));
+    this.#drawRoster();
+  }
+
+  /** Paths from the repository's top folder are easier to read. */
+  #local(text) {
+    return text.replaceAll(`${this.#project.folder}/`, "");
+  }
+
+  #example(text) {
+    const onclick = () => {
+      writeDraft("start.task", (this.#task.value = text));
+      this.#task.focus();
+    };
+    return h("button.example", { type: "button", onclick }, text);
+  }
+
+  async #drawRoster() {
+    const { path } = this.#team;
+    const query = path ? `?${new URLSearchParams({ path })}` : "";
+    // The form says what is wrong with a team that does not load.
+    const graph = await this.#api.get(`/graph${query}`).catch(() => null);
+    if (path === this.#team.path) redraw(this.#roster, graph, () => graph && roster(graph));
+  }
+
+  async #submit() {
+    const { path, kind, inputs } = this.#team;
+    const isFlow = kind === "flow" || Object.keys(inputs).length > 0;
+    const request = {
+      ...(isFlow ? { flow: path, inputs: this.#inputs.read() } : { team: path }),
+      task: kind === "flow" ? null : this.#task.value,
+      count: this.#count.valueAsNumber || null,
+      model: this.#model.value || null,
+      review_plan: this.#review.checked,
+      ask: true,
+      ...this.#budget.read(),
+    };
+    const { run, error } = await this.#api.send("/runs", request).catch((error) => ({ error }));
+    if (error) {
+      // A fault of a file is shown above the form, where it goes away once it is mended.
+      await this.#refresh();
+      const text = this.#local(error.message);
+      if (this.#problems.textContent.includes(text)) return this.#problems.scrollIntoView();
+      throw new Error(text);
+    }
+    if (kind !== "flow") deleteDraft("start.task");
+    this.#inputs.forget();
     go({ run });
   }
-
-  const fillIn = (example) => () => {
-    task.value = example;
-    task.focus();
-  };
-  const examples = flow
-    ? []
-    : team.examples.map((text) =>
-        h("button.example", { type: "button", onclick: fillIn(text) }, text),
-      );
-  const controls = h(
-    "div.composer-foot",
-    h("label.inline", "Workers", count),
-    h("label.inline", review, "Approve the plan first"),
-    h("span.muted", !team.path && model),
-    h("button.primary", icon("play"), "Start run"),
-  );
-  const subject = flow ? h("p.flow-goal", h("strong", team.name), team.description) : task;
-  return actionForm(
-    "form",
-    submit,
-    team.error && problem(team.error),
-    h(
-      "div.panel.composer",
-      subject,
-      inputs.map((input) => input.element),
-      controls,
-    ),
-    h("div.examples", examples),
-  );
 }
 
-/** `read` gives [name, value], or nothing to keep the flow's default. */
-function inputControl(name, { type, default: usual, required, description }) {
-  if (type === "boolean") {
-    const box = h("input", { type: "checkbox", checked: usual === true });
-    return {
-      element: h("label.inline.field", box, name, h("span.hint", description)),
-      read: () => [name, box.checked],
-    };
-  }
-  const numeric = type === "number" || type === "integer";
-  const placeholder =
-    usual == null ? "" : typeof usual === "string" ? usual : JSON.stringify(usual);
-  const box = h("input", {
-    required,
-    placeholder,
-    type: numeric ? "number" : "text",
-    step: type === "number" && "any",
-  });
-  const example = { list: '["a", "b"]', object: '{"a": 1}' }[type];
-
-  function parse(text) {
-    if (type === "string") return text;
-    if (numeric) return Number(text);
-    try {
-      return JSON.parse(text);
-    } catch {
-      if (example) throw new Error(`The input ${name} is not JSON. Write it like ${example}.`);
-      return text;
-    }
-  }
-
-  const hint = [description, example && `JSON, like ${example}.`].filter(Boolean).join(" ");
-  return {
-    element: field(name, box, hint),
-    read: () => box.value !== "" && [name, parse(box.value)],
-  };
-}
-
-function teamOverview({ agents, tasks }) {
+function roster({ agents, tasks }) {
   const row = (name, text, chips) =>
     h(
       "li",
@@ -162,17 +208,20 @@ function teamOverview({ agents, tasks }) {
         chips.map((chip) => h("span.chip", chip)),
       ),
     );
-  const rows = tasks.length
-    ? tasks.map(({ id, goal, needs }) =>
-        row(
-          id,
-          headline(goal),
-          needs.map((need) => `after ${need}`),
-        ),
-      )
-    : agents.map(({ name, description, tools }) => row(name, description, tools));
-  return [
-    h("div.section-head", h("h2", tasks.length ? "Its tasks" : "Its roles")),
-    h("ul.panel", rows),
-  ];
+  const section = (title, rows) =>
+    rows.length > 0 && [h("div.section-head", h("h2", title)), h("ul.panel", rows)];
+  const isCommand = (name) => agents.some((role) => role.name === name && role.kind === "command");
+  const workers = ({ roles }) => roles.filter((name) => !isCommand(name));
+  const taskRows = tasks.map((task) =>
+    row(task.id, headline(task.goal), [
+      ...task.needs.map((need) => `after ${need}`),
+      ...workers(task).map((name) => `by ${name}`),
+    ]),
+  );
+  const inUse = ({ name }) => !tasks.length || tasks.flatMap(workers).includes(name);
+  const roleRows = agents.filter(inUse).map((role) => {
+    const duty = role.default && h("em", " Takes tasks that name no role.");
+    return row(role.name, [role.description, duty], role.tools);
+  });
+  return [section("Its tasks", taskRows), section("Its roles", roleRows)];
 }
