@@ -17,7 +17,7 @@ from agentflow.core.plan import SETTLED
 from agentflow.demo.replies import Replies
 from agentflow.demo.setup import GOAL
 from agentflow.settings.files import read_yaml
-from tests.page.chromium import chromium
+from tests.page.browsers import chromium
 from tests.support.model_server import Call, ModelServer
 from tests.support.repos import make_repo
 from tests.support.server import serving

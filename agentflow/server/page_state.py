@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from agentflow.core.events import ApprovalAsked, Event, RunResumed
@@ -94,7 +93,6 @@ class StateTracker:
         return {
             **task_report(task, self._state.seconds),
             "output": None,  # It may be large, and the page does not show it.
-            "worktree": task.worktree if task.worktree and Path(task.worktree).exists() else None,
             "work": unmerged and self._repository().ref_of(unmerged),
             "has_worker": not task.task.for_each,
             "action": task.action,

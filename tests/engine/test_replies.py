@@ -146,3 +146,14 @@ def test_no_request_or_report_holds_what_strict_json_refuses(repo):
 def test_an_open_fence_with_endless_blank_lines_is_no_plan(repo):
     ran = deploy(repo, {None: ["```json" + "\n " * 10_000 + "x"], "request": ["Done."]})
     assert ran.statuses == {"request": "answered"}
+
+
+def test_a_cost_that_leaves_a_model_out_says_so(repo):
+    flow = {
+        "models": {"priced": {"input_price": 1, "output_price": 1}},
+        "agents": {"paid": {"model": "openai:priced"}},
+        "tasks": [task("a", agent="paid"), task("b")],
+    }
+    ran = run_flow(repo, flow, lambda _: "Done.")
+    assert ran.report["usage"]["cost"] == ran.tasks["a"]["usage"]["cost"] > 0
+    assert "The cost leaves out openai:scripted" in "".join(ran.report["warnings"])

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.page.chromium import chromium
+from tests.page.browsers import chromium
 from tests.page.dashboard import Dashboard
 from tests.page.screens import SIZES
 from tests.support.model_server import ModelServer, by_task

@@ -64,6 +64,13 @@ class Dashboard:
     def panel(self):
         return self.page.get_by_role("tabpanel")
 
+    @property
+    def dialog(self):
+        return self.page.get_by_role("dialog")
+
+    def tab(self, name):
+        return self.page.get_by_role("tab", name=name)
+
     def region(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
@@ -112,11 +119,24 @@ class Dashboard:
     def open(self, run):
         self.page.goto(f"{self.server.url}/#token={self.server.token}&run={run}")
 
+    def deploy(self, task="Improve the project.", **settings):
+        """Start a run over HTTP, and open it."""
+        run = self.server.post("/runs", {"task": task, "ask": True, **settings})["run"]
+        self.open(run)
+        expect(self.page.locator(".about")).to_contain_text(run)
+        return run
+
+    def submit(self, verb):
+        """Confirm the dialog by the keyboard, and wait until it has done its work."""
+        self.press(self.dialog.get_by_role("button", name=verb, exact=True))
+        expect(self.dialog.locator("form:not(:has(.problem))")).to_have_count(0)
+        assert not self.dialog.count(), self.dialog.inner_text()
+
     def show(self, tab):
-        self.page.get_by_role("tab", name=tab).click()
+        self.tab(tab).click()
 
     def confirm(self, verb):
-        self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
+        self.dialog.get_by_role("button", name=verb).click()
 
     def expect_state(self, state):
         expect(self.page.locator(".run-state")).to_have_text(state)

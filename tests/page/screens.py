@@ -51,6 +51,7 @@ def check(page, name):
         page.evaluate(SET_THEME, theme)
         if folder := os.environ.get("SCREENSHOTS"):
             file = f"{name}-{page.viewport_size['width']}-{theme}.png"
-            page.screenshot(path=Path(folder) / file, full_page=True)
+            whole = not page.locator("dialog, .review").count()
+            page.screenshot(path=Path(folder) / file, full_page=whole)
         assert page.evaluate(FAULTS) == [], f"{name}, in the {theme} theme"
     page.evaluate(SET_THEME, before)

@@ -164,7 +164,7 @@ def test_the_question_of_an_interrupted_run_shows_and_its_answer_counts(serve, r
     site.button("Cancel").click()
     site.expect_end("Interrupted")
     site.page.reload()
-    expect(questions).to_contain_text("Run this plan")
+    expect(questions).to_contain_text("A plan of 1 task")
 
     site.button("Approve").click()
     expect(questions).to_contain_text("Answered")

@@ -8,6 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from tests.cli.journals import finished
 from tests.page.dashboard import Dashboard, Held
 from tests.support.model_server import plan
 from tests.support.runs import task, write
@@ -100,8 +101,8 @@ def test_the_widget_follows_a_run_on_another_origin_and_cannot_drive_it(serve, r
     with other_site(tmp_path / "site", f"<!doctype html><h2>Ours</h2>{snippet}") as address:
         widget = Dashboard(site.page.context.new_page(), site.server)
         widget.page.goto(address)
-        expect(widget.region("Approvals")).to_contain_text("asks for approval")
-        for verb in ("Approve", "Answer", "Cancel", "Embed"):
+        expect(widget.region("Approvals")).to_contain_text("waits for your approval")
+        for verb in ("Approve", "Revise", "Cancel", "Embed"):
             expect(widget.button(verb)).to_have_count(0)
         site.button("Approve").click()
         widget.node("a", "running").click()
@@ -111,5 +112,31 @@ def test_the_widget_follows_a_run_on_another_origin_and_cannot_drive_it(serve, r
         widget.expect_every_event()
         widget.show("Diff")
         expect(widget.panel).to_contain_text("a.txt")
+        expect(widget.panel.locator("button.line, footer")).to_have_count(0)
         expect(widget.node("a")).to_have_css("position", "absolute")
         expect(widget.page.get_by_role("heading", name="Ours")).to_have_css("font-size", "24px")
+
+
+@pytest.mark.usefixtures("each_size")
+def test_the_widget_is_readable_wherever_its_tag_stands(serve, repo, tmp_path):
+    run = finished(repo)
+    site = serve(repo)
+    tag = site.server.post(f"/runs/{run.id}/widget")["snippet"]
+    places = {
+        "first": f"{tag}<p>Ours",
+        "head": f"<!doctype html><head>{tag}</head><p>Ours",
+        "flex": f"<!doctype html><div style='display:flex'>{tag}</div>",
+        "flex-item": f"<!doctype html><div style='display:flex'><div>{tag}</div></div>",
+        "centred": f"<!doctype html><div style='display:grid; place-items:center'>{tag}</div>",
+        "float": f"<!doctype html><div style='float:left'>{tag}</div>",
+        "cell": f"<!doctype html><table><tr><td>{tag}</table>",
+    }
+    page, width = site.page, site.page.viewport_size["width"]
+    for name, html in places.items():
+        with other_site(tmp_path / name, html) as address:
+            page.goto(address)
+            expect(site.node("api", "merged")).to_have_css("position", "absolute")
+            assert 0.75 * width < page.locator(".run").bounding_box()["width"] <= width, name
+            site.press(site.node("api"))
+            expect(site.panel).to_contain_text("Done (api)")
+    site.check_screen("widget")

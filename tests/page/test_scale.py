@@ -81,6 +81,47 @@ def test_no_shape_of_plan_overlaps_or_overflows_at_any_width(serve, repo):
             site.page.wait_for_function(f"() => !({LAYOUT_FAULTS})().length")
 
 
+EDGE_ENDS = """() => [...document.querySelectorAll(".wires [data-from]")].map((path) => {
+  const origin = path.ownerSVGElement.getBoundingClientRect();
+  return [0, path.getTotalLength()].map((length) => {
+    const point = path.getPointAtLength(length);
+    const [x, y] = [point.x + origin.x, point.y + origin.y];
+    const touches = ({ left, right, top, bottom }) =>
+      left - 6 < x && x < right + 6 && top < y && y < bottom;
+    const nodes = [...document.querySelectorAll(".node")];
+    const node = nodes.find((one) => touches(one.getBoundingClientRect()));
+    return node?.querySelector(".node-name").textContent;
+  });
+})"""
+CUT_NAMES = """() => [...document.querySelectorAll(".node-name")].filter((name) => {
+  const node = name.closest(".node");
+  const isLow = name.getBoundingClientRect().bottom > node.getBoundingClientRect().bottom;
+  return name.scrollWidth > name.clientWidth || isLow;
+}).map((name) => name.textContent)"""
+
+
+@pytest.mark.usefixtures("each_size")
+def test_every_need_is_an_edge_and_no_name_is_cut(serve, repo):
+    site = serve(repo)
+    chain = ["add-the-orders-table", "write-the-orders-repository", "expose-orders-over-http"]
+    chain += ["render-the-order-history-page", "document-the-orders-api-and-its-errors"]
+    shapes = {
+        "chain": {name: chain[:at][-1:] for at, name in enumerate(chain)},
+        "diamond": {"e": "ad", "a": "", "b": "a", "c": "a", "d": "bc", "W" * 64: "b"},
+        "columns": {"a": "", "b": "a", "c": "a"},
+        "apart": {f"{name}-{number}": "" for name in chain for number in range(3)},
+    }
+    for name, shape in shapes.items():
+        store(site, [Task(id=id, goal="Read.", needs=tuple(shape[id])) for id in shape], steps=1)
+        expect(site.page.locator(".node")).to_have_count(len(shape) + 3)
+        site.check_screen(f"graph-{name}")
+        needs = [[need, id] for id in shape for need in shape[id]]
+        assert sorted(site.page.evaluate(EDGE_ENDS)) == sorted(needs)
+        assert site.page.evaluate(CUT_NAMES) + site.page.evaluate(LAYOUT_FAULTS) == []
+        site.press(site.node(last := list(shape)[-1]))
+        expect(site.region("Details").get_by_role("heading")).to_have_text(last)
+
+
 def test_the_theme_follows_the_system_until_it_is_switched(serve, repo):
     site = serve(repo)
     page, root = site.page, site.page.locator("html")

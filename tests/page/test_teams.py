@@ -9,9 +9,9 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from tests.models.services import Anthropic, Chat
 from tests.page.dashboard import Dashboard, Held
-from tests.support.model_server import ModelServer, http_error, plan, stalled
+from tests.page.providers import KEY, OUTAGES, REFUSALS, SERVICES
+from tests.support.model_server import ModelServer, plan, stalled
 from tests.support.repos import commit_files
 from tests.support.runs import task
 from tests.support.server import serving
@@ -44,39 +44,6 @@ agents:
 guardrails:
   - {excuse: It is obvious., rebuttal: Say it.}
 """
-KEY = "made-up-key-0123456789"
-# For each provider: how it replies, how it refuses a key, and how it fails.
-PROVIDERS = {
-    "openai": (
-        Chat,
-        (
-            401,
-            {
-                "error": {
-                    "message": f"Incorrect API key provided: {KEY}.",
-                    "code": "invalid_api_key",
-                }
-            },
-        ),
-        (500, {"error": {"message": "The server had an error.", "type": "server_error"}}),
-    ),
-    "anthropic": (
-        Anthropic,
-        (
-            401,
-            {
-                "type": "error",
-                "error": {"type": "authentication_error", "message": "invalid x-api-key"},
-            },
-        ),
-        (529, {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}),
-    ),
-    "nvidia": (
-        Chat,
-        (403, {"status": 403, "title": "Forbidden", "detail": "Authorization failed"}),
-        (500, {"status": 500, "title": "Internal Server Error", "detail": "Inference failed"}),
-    ),
-}
 
 
 def role(site, name):
@@ -245,10 +212,9 @@ class Hanging(ModelServer):
             raise
 
 
-@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("provider", SERVICES)
 def test_generate_says_why_it_waits_or_fails_and_can_be_cancelled(page, repo, provider):
-    service, refusal, outage = PROVIDERS[provider]
-    answers = [http_error(refusal[0], body=refusal[1])]
+    service, outage, answers = SERVICES[provider], OUTAGES[provider], [REFUSALS[provider]]
     with Hanging(lambda _: answers[-1]) as model:
         env = {**model.env, "AGENTFLOW_MODEL": f"{provider}:scripted", "AGENTFLOW_API_KEY": KEY}
         with serving(repo, env) as server:
@@ -261,9 +227,9 @@ def test_generate_says_why_it_waits_or_fails_and_can_be_cancelled(page, repo, pr
             expect(alert).not_to_contain_text(KEY)
             site.check_screen(f"generate-wrong-key-{provider}")
 
-            answers.append(http_error(outage[0], body=outage[1]))
+            answers.append(outage)
             site.press("Generate")
-            expect(status).to_contain_text(re.compile(f"HTTP {outage[0]}: .*Trying again"))
+            expect(status).to_contain_text(re.compile(f"HTTP {outage.status}: .*Trying again"))
             site.check_screen(f"generate-outage-{provider}")
             if provider == "anthropic":  # It never begins its reply, where the others stall.
                 answers.append(held := Held(""))

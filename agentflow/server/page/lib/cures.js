@@ -46,7 +46,7 @@ const REWORDINGS = [
   [/Use --continue --from-pr\./g, "Use “Follow up” on its run."],
   [/, as in -t ("[^"]*")/g, ", as in $1"],
   [/Give it one with -t "TASK"\./g, "Type one."],
-  [/Give it with --inputs\./g, "Fill it in."],
+  [/Give it to `agentflow run` as --inputs '.*'\./g, "Fill it in."],
   [/or use `--memory local`/g, `or set ${setting("memory")} to local`],
   [/pass --no-sandbox to run/g, "start the dashboard with no sandbox to run"],
   [/start from `agentflow templates`/g, "add roles from the catalogue"],

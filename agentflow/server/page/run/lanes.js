@@ -4,6 +4,10 @@ import { stepKey } from "./transcript.js";
 
 const newLane = (name, worker = false) => ({ name, worker, spans: [], task: null });
 
+// The tests are meant to fail on the old code, and on none.
+const hasFailed = ({ failed, passed, kind }) =>
+  failed || (passed === false && kind !== "old_code" && kind !== "empty");
+
 export class Lanes {
   supervisor = newLane("Supervisor");
   queue = newLane("Merge queue");
@@ -37,7 +41,7 @@ export class Lanes {
         return this.#begin(task, stepKey(event), "check", at, checker);
       case "ToolFinished":
       case "CheckFinished":
-        return this.#end(task, stepKey(event), at, event.failed || event.passed === false);
+        return this.#end(task, stepKey(event), at, hasFailed(event));
       case "TaskQueued":
         return this.#begin(task, "queue", "queue", at);
       case "TaskSentBack":

@@ -236,7 +236,7 @@ export class Commands {
       verb: "Push",
       progress: "Pushing…",
       work: async () =>
-        toast((await this.post("pr", { draft: verified && draft.checked })).message),
+        toast((await this.post("pr", { draft: draft.checked && !draft.disabled })).message),
     });
   }
 

@@ -35,7 +35,7 @@ export function evidenceOf(run) {
   const proving = counts.length ? (run.tests.proving ?? []) : [];
   const groups = [
     { label: "Checks", items: counts.length ? counts : [untested], neutral: counts.length > 0 },
-    { label: "Pass with the change, fail without", items: proving, tests: true, neutral: true },
+    { label: "Fail without the change", items: proving, tests: true, neutral: true },
     ...caveatsOf(run),
   ];
   return groups.filter(({ items }) => items.length);

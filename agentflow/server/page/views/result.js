@@ -57,13 +57,11 @@ export class Result {
     return h("div.caveat.neutral.next", h("strong", "Next"), h("p", inline(text)), buttons);
   }
 
-  #failureView({ id, summary, work, worktree }) {
+  #failureView({ id, summary, work }) {
     const { select, commands } = this.#context;
     const button = (text, label, run) =>
       Object.assign(actionButton("button", text, run), { ariaLabel: label });
-    const place = work
-      ? ["Its work is in ", h("code", work), worktree && [", and in ", h("code", worktree)], "."]
-      : "No branch holds any work of it.";
+    const place = work ? ["Its work is in ", h("code", work), "."] : "No branch holds work of it.";
     return h(
       "div.caveat.next",
       { "data-state": "failed" },
@@ -72,6 +70,7 @@ export class Result {
       h(
         "div.buttons",
         work && button("Diff", `Diff of ${id}`, () => select({ task: id, tab: "diff" })),
+        commands && work && button("Worktree", `Worktree of ${id}`, () => commands.open(id)),
         commands && button("Retry", `Retry ${id}`, () => commands.retry(id)),
         commands && button("Drop", `Drop ${id}`, () => commands.drop(id)),
       ),
@@ -85,14 +84,8 @@ function nextStep(run) {
   if (run.status !== "failed") return null;
   if (NEXT_BY_CODE[run.code]) return NEXT_BY_CODE[run.code];
   if (!run.canRetry) return "Comment on the diff, or follow up to say what should change.";
-  const skipped = run.withStatus("skipped").length;
-  return [
-    "Retry with a hint, or drop what failed.",
-    skipped && `A retry also starts the ${count(skipped, "skipped task")}.`,
-    run.canApply && "You can also apply the part that merged.",
-  ]
-    .filter(Boolean)
-    .join(" ");
+  const partly = run.canApply ? " You can also apply the part that merged." : "";
+  return `Retry with a hint or after edits of your own, or drop what failed.${partly}`;
 }
 
 function verdictOf(run) {

@@ -14,7 +14,7 @@ export class Review {
   #total = h("h3");
   #names = h("nav.file-list", { "aria-label": "Changed files" });
   #evidence = h("section.evidence", { "aria-label": "Evidence" });
-  #files = h("div.files", { tabindex: 0 }, empty("Loading…"));
+  #files = h("div.files", empty("Loading…"));
   #pending = h("span.muted");
   #send = h("button.primary", { onclick: () => this.#context.commands.correct() }, "Send comments");
   #context;
@@ -74,7 +74,6 @@ export class Review {
   #draw({ files, note = "", error }) {
     const keys = files.map((file) => this.#keyOf(file));
     const [shown, focused] = [this.#views, this.element.querySelector(":focus")];
-    const { scrollTop } = this.#files;
     redraw(this.#total, [keys, note, error], () => {
       const nothing = error ? problem(error) : empty(forPage(note) || "No file has changed.");
       setChildren(this.#files, files.length ? note && h("p.note", forPage(note)) : nothing);
@@ -83,7 +82,6 @@ export class Review {
       this.#addFiles(files, 0, shown);
       return !error && [`${count(files.length, "file")} changed`, tally(files)];
     });
-    this.#files.scrollTop = scrollTop;
     focused?.focus({ preventScroll: true });
   }
 
