@@ -64,8 +64,8 @@ def bind_inputs(
         if values.get(name) is None:
             if _is_required(spec) and given is not None:
                 cause = f"The input {name!r} is required."
-                option = f"""--inputs '{{"{name}": …}}'"""
-                cure = f"Give it to `agentflow run` as {option}. {spec.description}"
+                cure = f"""Give it to `agentflow run` as --inputs '{{"{name}": …}}'."""
+                cure = f"{cure} {spec.description}"
                 raise document.error(where, cause, cure, code="missing_input")
             values[name] = spec.default
         elif not _has_type(values[name], spec):

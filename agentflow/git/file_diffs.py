@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from agentflow.git.command import Git
 
-_DIFF = ("diff-tree", "-r", "-M", "--ignore-submodules=none")
+_DIFF = ("diff-tree", "-r", "--ignore-submodules=none")
 _SECTION = re.compile(r"^diff --git ", re.MULTILINE)
 _BLOBS = re.compile(r"^index (\w+)\.\.(\w+)", re.MULTILINE)
 
@@ -24,7 +24,7 @@ class FileDiff:
 
 
 def list_files(git: Git, before: str, after: str) -> list[FileDiff]:
-    fields = iter(git.run(*_DIFF, "-z", "--raw", "--numstat", before, after, "--").fields)
+    fields = iter(git.run(*_DIFF, "-M", "-z", "--raw", "--numstat", before, after, "--").fields)
     entries, counts = [], []
     for field in fields:
         if field.startswith(":"):
@@ -44,10 +44,12 @@ def read_hunks(
     git: Git, before: str, after: str, files: Sequence[FileDiff]
 ) -> dict[FileDiff, list[str]]:
     """Each file's lines of the patch, from its first `@@` on."""
-    paths = {f":(literal){path}" for file in files for path in (file.old_path, file.path)}
-    if not paths:
-        return {}
-    patch = git.run(*_DIFF, "--patch", "--full-index", before, after, "--", *paths).data
+    patch = b""
+    # Among fewer paths, git could take a deleted and an added file for a rename.
+    for renamed, option in ((True, "-M"), (False, "--no-renames")):
+        alike = [file for file in files if (file.old_path != file.path) == renamed]
+        if paths := {f":(literal){path}" for one in alike for path in (one.old_path, one.path)}:
+            patch += git.run(*_DIFF, option, "-p", "--full-index", before, after, "--", *paths).data
     # A section is found by its blobs, since git quotes some names and repeats others.
     sections = defaultdict[tuple[str, ...], list[str]](list)
     for section in _SECTION.split(patch.decode(errors="replace")):

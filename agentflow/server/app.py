@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from mcp.server.fastmcp.server import StreamableHTTPASGIApp
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.responses import FileResponse
@@ -37,6 +39,8 @@ _SHORTEST_TOKEN = 16
 
 
 def create_app(service: Service, token: str) -> AuthMiddleware:
+    # FastAPI hides this with `catch_warnings` at a route's first use, which is not thread-safe.
+    warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
     # With no sessions, a client notices nothing of a restart.
     sessions = StreamableHTTPSessionManager(mcp_server(service), json_response=True, stateless=True)
     app = FastAPI(

@@ -47,7 +47,7 @@ def test_a_comment_on_a_failed_tasks_diff_is_its_hint(repo):
 
 
 def test_an_empty_comment_and_an_unknown_task_are_refused(repo):
-    deploy(repo, {None: ["There is nothing to do."]}, "Is there anything to do?")
+    deploy(repo, {None: [plan(task("bad")), "It has failed."], "bad": SCRIPT["bad"]})
     for code, comment in {
         "empty_message": LineComment("f", 1, "one", " "),
         "unknown_task": LineComment("f", 1, "one", "No.", task="none"),

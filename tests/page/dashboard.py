@@ -14,7 +14,8 @@ from tests.support.waiting import WAIT_SECONDS, until
 
 MOST_KEYS = 200
 NEXT_KEY = """(target) => {
-  const focused = document.activeElement;
+  const focused = target.getRootNode().activeElement;
+  if (!focused) return "Tab";
   if (focused === target) return null;
   const back = target.compareDocumentPosition(focused) & Node.DOCUMENT_POSITION_FOLLOWING;
   const group = target.closest("[data-arrow-keys], [role=radiogroup]");
@@ -110,7 +111,9 @@ class Dashboard:
         self.press(self.page.get_by_role("navigation", name="Main").get_by_role("link", name=name))
 
     def check_screen(self, name):
-        screens.check(self.page, name)
+        page = self.page
+        whole = not page.locator("dialog, .review").count()
+        screens.check(name, page.evaluate, lambda path: page.screenshot(path=path, full_page=whole))
 
     def start(self, task="Improve the project."):
         self.page.get_by_role("textbox", name="Task").fill(task)

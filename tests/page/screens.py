@@ -17,10 +17,12 @@ FAULTS = """() => {
       byte <= 10 ? byte / 3294 : ((byte / 255 + 0.055) / 1.055) ** 2.4);
     return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05;
   };
-  const ancestry = (node) => (node ? [...ancestry(node.parentElement), node] : []);
+  const ancestry = (node) =>
+    node ? [...ancestry(node.parentElement ?? node.parentNode.host), node] : [];
   const scrolls = (node) => getComputedStyle(node).overflowX !== "visible";
   if (document.documentElement.scrollWidth > innerWidth) faults.push("The page scrolls sideways.");
-  for (const node of document.body.querySelectorAll("*")) {
+  const root = document.querySelector("agentflow-run")?.shadowRoot ?? document.body;
+  for (const node of root.querySelectorAll("*")) {
     if (!node.checkVisibility() || node.closest(":disabled, [aria-busy], .skip")) continue;
     const text = [...node.childNodes].filter((it) => it.nodeType === 3).map((it) => it.data);
     const name = `${node.localName} "${node.textContent.slice(0, 40)}"`;
@@ -37,21 +39,17 @@ FAULTS = """() => {
   return [...new Set(faults)];
 }"""
 SET_THEME = """(theme) => {
-  const root = document.documentElement, before = root.dataset.theme;
-  if (theme) root.dataset.theme = theme;
-  else delete root.dataset.theme;
-  return before;
+  const root = document.querySelector("agentflow-run") ?? document.documentElement;
+  root.style.colorScheme = theme;
 }"""
 
 
-def check(page, name):
+def check(name, evaluate, screenshot):
     """Nothing is off the screen, and all text has a contrast of 4.5."""
-    before = page.evaluate(SET_THEME, None)
     for theme in ("light", "dark"):
-        page.evaluate(SET_THEME, theme)
+        evaluate(SET_THEME, theme)
         if folder := os.environ.get("SCREENSHOTS"):
-            file = f"{name}-{page.viewport_size['width']}-{theme}.png"
-            whole = not page.locator("dialog, .review").count()
-            page.screenshot(path=Path(folder) / file, full_page=whole)
-        assert page.evaluate(FAULTS) == [], f"{name}, in the {theme} theme"
-    page.evaluate(SET_THEME, before)
+            screenshot(Path(folder) / f"{name}-{evaluate('() => innerWidth')}-{theme}.png")
+        faults = evaluate(FAULTS)
+        assert not faults, f"{name}, in the {theme} theme: {faults}"
+    evaluate(SET_THEME, "")

@@ -10,7 +10,8 @@ from playwright.sync_api import expect
 import agentflow
 from tests.page.dashboard import Dashboard
 from tests.page.providers import KEY, REFUSALS, SERVICES
-from tests.support.model_server import ModelServer, by_task
+from tests.support.model_server import ModelServer, by_task, plan
+from tests.support.runs import task
 from tests.support.server import serving
 
 pytestmark = pytest.mark.slow
@@ -54,7 +55,7 @@ def test_no_message_of_the_engine_names_an_option_or_a_command(serve, repo):
 @pytest.mark.usefixtures("each_size")
 @pytest.mark.parametrize("provider", SERVICES)
 def test_a_wrong_key_is_mended_and_the_run_goes_on(page, repo, provider):
-    replies = SERVICES[provider](by_task({None: ["There is nothing to do."]}))
+    replies = SERVICES[provider](by_task({None: [plan(task("a")), "Done."], "a": ["Done."]}))
 
     def script(request):
         return REFUSALS[provider] if KEY in str([*request.headers.values()]) else replies(request)
@@ -65,7 +66,7 @@ def test_a_wrong_key_is_mended_and_the_run_goes_on(page, repo, provider):
         env = {**model.env, "AGENTFLOW_MODEL": f"{provider}:scripted"}
         with serving(repo, env) as server:
             site = Dashboard(page, server, model)
-            site.deploy("Is there anything to do?")
+            site.deploy()
             site.expect_end("Interrupted")
             expect(site.result).to_contain_text(re.compile("refused the key.*right key in .env"))
             expect(page.locator("body")).not_to_contain_text(KEY)

@@ -57,7 +57,7 @@ def test_comments_on_lines_go_to_their_workers_as_one_correction(serve, tmp_path
 
     site.press("Review")
     expect(file_names(site)).to_have_text(["README.md", "shop.py", "test_new.py", "test_shop.py"])
-    expect(site.panel.get_by_role("heading").first).to_have_text("4 files changed+7−4")
+    expect(site.panel.get_by_role("heading").first).to_have_text("4 files changed+7\N{MINUS SIGN}4")
     evidence = "2 passed.*test_new.py::test_empty.*test_one.*It expected the fee.*It is free."
     expect(site.region("Evidence")).to_contain_text(re.compile(evidence))
     expect(site.button("Send comments")).to_be_disabled()
@@ -107,7 +107,9 @@ def test_a_change_of_any_size_has_true_counts_and_keeps_its_name_in_view(serve, 
     site.press("Review")
     names = ["a.txt", "b.txt", "c.txt", "d.bin", "z.txt", 'é "quoted".md']
     expect(file_names(site)).to_have_text(names)
-    expect(site.panel.get_by_role("heading").first).to_have_text("6 files changed+90,001−0")
+    expect(site.panel.get_by_role("heading").first).to_have_text(
+        "6 files changed+90,001\N{MINUS SIGN}0"
+    )
     expect(site.panel).to_contain_text(re.compile("binary.*last.*renamed from README.md"))
     site.press(site.page.get_by_role("button", name=re.compile("^c.txt")))
     site.press("Show more (29,001 lines left)")

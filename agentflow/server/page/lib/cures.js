@@ -42,13 +42,15 @@ const REWORDINGS = [
   [/Name another with --onto\./g, "Name another branch or commit."],
   [/, or name a new one with --branch\./g, ", or give the follow-up a new branch."],
   [/name with --branch\./g, "branch."],
+  [/`--continue (\S+)` adds/g, "A follow-up of $1 adds"],
   [/Leave out --continue\./g, "Start a new run."],
   [/Use --continue --from-pr\./g, "Use “Follow up” on its run."],
   [/, as in -t ("[^"]*")/g, ", as in $1"],
   [/Give it one with -t "TASK"\./g, "Type one."],
-  [/Give it to `agentflow run` as --inputs '.*'\./g, "Fill it in."],
+  [/Give it (to `agentflow run` as --inputs '.*?'\.|with --inputs\.)/g, "Fill it in."],
   [/or use `--memory local`/g, `or set ${setting("memory")} to local`],
   [/pass --no-sandbox to run/g, "start the dashboard with no sandbox to run"],
+  [/ --no-sandbox runs with all your rights\./g, ""],
   [/start from `agentflow templates`/g, "add roles from the catalogue"],
 ];
 
