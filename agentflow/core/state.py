@@ -13,6 +13,8 @@ from agentflow.core.reopening import Reopening, Rewrite
 from agentflow.core.text import headline
 
 THINKING = "thinking"  # The action of a task that waits for its model.
+# Nearly all of a journal is these and the replies, so they take a short path through the reducer.
+_STEPS = (ev.ModelStarted, ev.TextStreamed, ev.ToolStarted, ev.ToolFinished)
 _AFTER_A_PAUSE = (
     ev.RunResumed,
     ev.RunReopened,
@@ -227,11 +229,16 @@ class RunState:
         if isinstance(event, _AFTER_A_PAUSE):
             self.downtime += event.time - (self.updated or self.start.time)
         self.updated = event.time
-        self._apply_to_run(event)
-        self._apply_to_questions(event)
-        self._apply_to_rewrite(event)
-        self._apply_to_findings(event)
-        self._apply_to_pull_request(event)
+        if isinstance(event, ev.ModelReplied):
+            self.usage += event.usage
+            before = self.usage_by_model.get(event.model)
+            self.usage_by_model[event.model] = before + event.usage if before else event.usage
+        elif not isinstance(event, _STEPS):
+            self._apply_to_run(event)
+            self._apply_to_questions(event)
+            self._apply_to_rewrite(event)
+            self._apply_to_findings(event)
+            self._apply_to_pull_request(event)
         if task := self.tasks.get(event.task or ""):
             task.apply(event, self.seconds)
         if (action := _action(event)) is not None:
@@ -268,9 +275,6 @@ class RunState:
                 self.review = None if self.unread_additions else event.answer
             case ev.TasksAdded():
                 self._add_tasks(event)
-            case ev.ModelReplied(model=model, usage=usage):
-                self.usage += usage
-                self.usage_by_model[model] = self.usage_by_model.get(model, Usage()) + usage
 
     def _apply_to_pull_request(self, event: ev.Event) -> None:
         match event:

@@ -38,13 +38,14 @@ def decode_record(fields: object) -> CheckpointRecord:
 
 def decode(line: str | bytes) -> ev.Event:
     """Raise ValueError if the line is no event."""
-    match fields := json.loads(line):
-        case {"type": "RunStarted", "format": int(found)}:
-            require_format(found)
-    match fields:
-        case {"type": str(kind)} if kind in _TYPES:
-            return validate(_TYPES[kind], fields)
-    raise ValueError("not an event")
+    fields = json.loads(line)
+    kind = _TYPES.get(str(fields.get("type"))) if isinstance(fields, dict) else None
+    if not kind:
+        raise ValueError("not an event")
+    if kind is ev.RunStarted and isinstance(fields.get("format"), int):
+        require_format(fields["format"])
+    event: ev.Event = _adapter(kind).validator.validate_python(fields)
+    return event
 
 
 def decode_whole(lines: Iterable[bytes]) -> list[ev.Event]:

@@ -8,7 +8,9 @@ from playwright.sync_api import expect
 from agentflow.core import events as ev
 from agentflow.core.messages import Usage
 from agentflow.core.plan import Task
+from agentflow.core.secrets import Secrets
 from agentflow.store.codec import FORMAT, encode
+from agentflow.store.spec import RunSpec
 
 pytestmark = pytest.mark.slow
 
@@ -45,23 +47,25 @@ def store(site, tasks, steps):
     for seq, event in enumerate(events, 1):
         event.seq, event.time = seq, 1e9 + seq / 100
     run.journal_file.write_text("".join(encode(event) + "\n" for event in events))
+    RunSpec(goal="Read.").save(run, Secrets())
     site.open(run.id)
     site.expect_state("Succeeded")
 
 
-def test_64_workers_and_50000_events_all_count_and_the_page_stays_small(serve, repo):
+def test_64_workers_and_52000_events_all_count_and_the_page_stays_small(serve, repo):
     site = serve(repo)
     page = site.page
-    store(site, [Task(id=f"t{number}", goal="Read.") for number in range(64)], steps=196)
-    expect(site.region("Timeline")).to_contain_text("50,307 events")
-    expect(page.locator(".counters dd")).to_have_text(["64/64", "1.3M", "$12.54", "8:23"])
+    store(site, [Task(id=f"t{number}", goal="Read.") for number in range(64)], steps=203)
+    expect(site.region("Timeline")).to_contain_text("52,099 events")
+    expect(page.locator(".counters dd")).to_have_text(["64/64", "1.3M", "$12.99", "8:40"])
     expect(page.locator(".lane-names span", has_text="Worker")).to_have_count(64)
     site.node("t63", "answered").click()
     steps = site.panel.locator(".step")
-    expect(steps.last).to_contain_text("file195.py")
+    expect(steps.last).to_contain_text("file202.py")
     assert page.evaluate("document.querySelectorAll('*').length") < 3000
     site.button("Show earlier").click()
-    expect(steps).to_have_count(196)
+    expect(steps).to_have_count(200)
+    site.button("Show earlier").click()
     expect(steps.first).to_contain_text("file0.py")
 
 
