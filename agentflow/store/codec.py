@@ -44,7 +44,7 @@ def decode(line: str | bytes) -> ev.Event:
         raise ValueError("not an event")
     if kind is ev.RunStarted and isinstance(fields.get("format"), int):
         require_format(fields["format"])
-    event: ev.Event = _adapter(kind).validator.validate_python(fields)
+    event: ev.Event = _adapter(cast(type, kind)).validator.validate_python(fields)
     return event
 
 
