@@ -75,6 +75,7 @@ def test_comments_on_lines_go_to_their_workers_as_one_correction(serve, tmp_path
     )
     site.press("Send comments")
     expect(site.dialog.get_by_role("listitem")).to_have_count(2)
+    expect(site.dialog.get_by_role("list")).to_be_focused()
     site.check_screen("send-comments")
     site.submit("Send")
 
@@ -90,6 +91,7 @@ def test_comments_on_lines_go_to_their_workers_as_one_correction(serve, tmp_path
     assert "Say that" not in told["fee"] and "Never mind" not in told["fee"]
 
     site.press("Apply")
+    expect(site.dialog).to_contain_text("4 files changed")
     site.check_screen("apply")
     site.submit("Apply")
     assert "round(" in (shop / "shop.py").read_text()

@@ -65,13 +65,14 @@ def test_a_widgets_token_reads_one_run_from_any_origin(server, client):
     made = server.post(f"/runs/{run}/widget")
     assert f'src="{server.url}/static/widget.js"' in made["snippet"]
     widget = bearer(made["token"])
-    for path in (f"/runs/{run}{part}" for part in ("", "/stream", "/state", "/diff")):
+    for path in (f"/runs/{run}{part}" for part in ("", "/stream", "/state", "/version", "/diff")):
         asked = client.options(f"/api/v1{path}", headers=ELSEWHERE)
         assert "Authorization" in asked.headers["access-control-allow-headers"]
         response = server.request("GET", path, headers=widget | ELSEWHERE)
         assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, "*")
         assert server.request("GET", path, headers=ELSEWHERE).status_code == 403
-    for path in ("/runs", f"/runs/{other}", f"/runs/{other}/state", "/project", "/team"):
+    of_other = (f"/runs/{other}{part}" for part in ("", "/state", "/files", "/lines"))
+    for path in ("/runs", "/inbox", "/project", "/team", *of_other):
         assert server.request("GET", path, headers=widget).status_code == 401
     for path in (f"/runs/{run}/cancel", f"/runs/{run}/widget", "/runs"):
         assert server.request("POST", path, headers=widget).status_code == 401

@@ -79,8 +79,8 @@ async def design_team(service: ServiceDep, description: Annotated[str, Body(embe
     return Json({"text": text, "team": parse_yaml(text, SETTINGS_FILE).data})
 
 
-@router.get("/team/design/stream", response_class=EventSourceResponse)
-async def stream_design(service: ServiceDep, description: str) -> Any:
+@router.post("/team/design/stream", response_class=EventSourceResponse)
+async def stream_design(service: ServiceDep, description: Annotated[str, Body(embed=True)]) -> Any:
     """The same for the dashboard, as server-sent events that say what it waits for."""
     return EventSourceResponse(team_design.design_updates(service, description), sep="\n")
 

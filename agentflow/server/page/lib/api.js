@@ -24,16 +24,14 @@ export class Api {
     return (await this.#request(path, {})).json();
   }
 
-  async send(path, body = {}, { method = "POST", signal } = {}) {
-    const headers = { "Content-Type": "application/json" };
-    const options = { method, headers, signal, body: JSON.stringify(body) };
-    return (await this.#request(path, options)).json();
+  async send(path, body = {}, method = "POST") {
+    return (await this.#request(path, withJson(body, method))).json();
   }
 
   /** The messages of a stream of server-sent events. EventSource cannot send a token. */
-  async *stream(path, after, signal) {
-    const headers = after ? { "Last-Event-ID": String(after) } : {};
-    const response = await this.#request(path, { headers, signal });
+  async *stream(path, { after = 0, body, signal }) {
+    const options = body ? withJson(body, "POST") : { headers: { "Last-Event-ID": after } };
+    const response = await this.#request(path, { ...options, signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
@@ -57,6 +55,10 @@ export class Api {
       ...body,
     });
   }
+}
+
+function withJson(body, method) {
+  return { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
 }
 
 export const runPath = (run) => `/runs/${encodeURIComponent(run)}`;

@@ -51,8 +51,8 @@ export class Feed {
 
   async #read(version) {
     const { run } = this;
-    const updates = this.#api.stream(`${this.#path}/state`, run.activity.seq, this.#stop.signal);
-    for await (const update of updates) {
+    const options = { after: run.activity.seq, signal: this.#stop.signal };
+    for await (const update of this.#api.stream(`${this.#path}/state`, options)) {
       this.offline = false;
       run.update(update, version);
       this.#onChange();

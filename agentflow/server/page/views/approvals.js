@@ -46,7 +46,7 @@ export class Approvals {
       { "data-state": "waiting" },
       h("header", icon("waiting"), h("strong", title), deadline),
       plan ? planView(plan) : h("pre", { tabindex: 0 }, subject),
-      assumption && h("p.muted", `With no answer: ${assumption}`),
+      assumption && h("p.muted", `It would assume: ${assumption}`),
       controls,
     );
     this.#cards.set(id, { element: this.element.appendChild(element), controls, deadline });

@@ -127,7 +127,7 @@ class Builder {
     // An edit that is made meanwhile would be lost when the saved team is drawn.
     this.#editor.inert = true;
     try {
-      const { message, team } = await this.#api.send("/team", this.#edit, { method: "PATCH" });
+      const { message, team } = await this.#api.send("/team", this.#edit, "PATCH");
       this.#load(team, team);
       toast(message);
     } catch (error) {

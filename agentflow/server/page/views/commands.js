@@ -104,7 +104,8 @@ export class Commands {
       title: "Send your comments",
       body: [
         h("p", "Each goes to the worker that wrote its line. The result is then checked again."),
-        h("ul.comment-list", comments.all.map(item)),
+        // Otherwise the first Delete would get the focus, and with it the next Enter.
+        h("ul.comment-list", { tabindex: 0 }, comments.all.map(item)),
       ],
       verb: "Send",
       read: () => {

@@ -28,8 +28,8 @@ export function generateForm(api, onTeam) {
     cancel.hidden = false;
     setChildren(status, icon("running"), h("span", "Starting…"));
     try {
-      const path = `/team/design/stream?${new URLSearchParams({ description: sentence.value })}`;
-      for await (const update of api.stream(path, null, request.signal)) {
+      const asking = { body: { description: sentence.value }, signal: request.signal };
+      for await (const update of api.stream("/team/design/stream", asking)) {
         if (update.problem) throw new Error(explain(update.problem));
         if (update.team) return setChildren(status, onTeam(update.team));
         if (status.textContent !== update.status) status.lastChild.textContent = update.status;

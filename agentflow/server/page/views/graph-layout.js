@@ -3,7 +3,7 @@
 // A layout is {width, height, boxes, edges, pool?, look?}. Boxes are keyed by task id, or by one
 // of the three names below. An edge is {path, kind, tasks}: "feed" edges bring work to `tasks`,
 // "merge" edges carry theirs to the queue, and the "land" edge joins the queue to the branch.
-// An edge from one task to another that needs it also has `from`.
+// An edge from one task to another that needs it also has `from`, and in a list a `lane`.
 
 // These cannot clash with a task's id, since those have no spaces.
 export const SUPERVISOR = "the supervisor";
@@ -181,9 +181,10 @@ function list(plans, x, y, width) {
   const edges = order.flatMap(({ id, needs }) =>
     needs.map((from) => {
       const [source, end] = [boxes.get(from), boxes.get(id).y + 17];
-      const lane = left - ROW.gap - (lanes.get(from) + 0.7) * laneWidth;
-      const route = `M${left} ${source.y + source.height - 14}H${lane}V${end}H${left}`;
-      return { kind: "feed", from, tasks: [id], path: `${route}m-5 -4l5 4l-5 4` };
+      const lane = lanes.get(from);
+      const bend = left - ROW.gap - (lane + 0.7) * laneWidth;
+      const route = `M${left} ${source.y + source.height - 14}H${bend}V${end}H${left}`;
+      return { kind: "feed", from, lane, tasks: [id], path: `${route}m-5 -4l5 4l-5 4` };
     }),
   );
   return { boxes, pool: { x, y, width, height: top - y }, look: "row", edges };

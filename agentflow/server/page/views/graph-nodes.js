@@ -51,7 +51,7 @@ export function taskContent(run, task, dense) {
 function taskLine(run, task) {
   switch (run.stateOf(task)) {
     case "waiting":
-      return "Needs your approval";
+      return "Waits for you";
     case "queued":
       return "In the merge queue";
     case "running":
@@ -86,7 +86,7 @@ export function supervisorContent(run) {
     name: "Supervisor",
     symbol: "supervisor",
     state: run.waits(null) ? "waiting" : working ? "running" : "idle",
-    line: run.waits(null) ? "Needs your approval" : working ? doing : resting,
+    line: run.waits(null) ? "Waits for you" : working ? doing : resting,
     chips: toolChips(run, null),
   };
 }

@@ -69,7 +69,11 @@ export class Graph {
     }
     this.#edges = edges.map((edge) => ({
       ...edge,
-      element: svg(`path.${edge.kind}`, { d: edge.path, "data-from": edge.from }),
+      element: svg(`path.${edge.kind}`, {
+        d: edge.path,
+        "data-from": edge.from,
+        "data-lane": (edge.lane ?? 0) % 4,
+      }),
     }));
     setChildren(
       this.#wires,

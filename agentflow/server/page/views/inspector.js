@@ -91,7 +91,8 @@ export class Inspector {
 
   #drawHead(task) {
     this.#goal.hidden = !task;
-    setText(this.#goal, task?.goal ?? "");
+    const after = task?.needs.length ? `After ${task.needs.join(", ")}: ` : "";
+    setText(this.#goal, after + (task?.goal ?? ""));
     redraw(this.#title, [task?.id], () => {
       if (!task) return h("h2", "Run");
       const back = h("button.crumb", { onclick: () => this.#context.select({}) }, "Run");

@@ -132,7 +132,7 @@ export class Sidebar {
     const [waiting, others] = [ids(true), ids(false)];
     redraw(this.#list, [waiting, others], () => [
       waiting.length > 0 && [h("h2", "Waiting for you"), waiting.map(linkTo)],
-      [h("h2", "Runs"), others.map(linkTo)],
+      others.length > 0 && [h("h2", "Runs"), others.map(linkTo)],
       !runs.length && h("p.muted", "No runs yet."),
       this.#more,
     ]);

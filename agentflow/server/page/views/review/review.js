@@ -30,6 +30,7 @@ export class Review {
     const aside = h("div.review-aside", this.#total, this.#names, this.#evidence);
     this.element = h(
       "div.review",
+      { oninput: () => this.#drawFooter() },
       h("div.review-body", aside, this.#files),
       context.commands && h("footer", this.#pending, this.#send),
     );
