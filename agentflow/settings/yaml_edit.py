@@ -7,15 +7,15 @@ later steps give them their old values back.
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from os.path import commonprefix
 from typing import Any, Literal
 
-from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from agentflow.core.errors import InputError
 from agentflow.settings.document import Document, Where, dotted
 from agentflow.settings.syntax import parse_yaml
-from agentflow.settings.yaml_source import Node, YamlSource
+from agentflow.settings.yaml_source import Node, Verbatim, YamlSource
 
 BOM = "\ufeff"
 _MOST_STEPS_AT_ONE_PLACE = 50
@@ -43,26 +43,38 @@ def edit_yaml(
     body = text.removeprefix(BOM)
     is_unended = bool(body) and not body.endswith(("\n", "\r"))
     newline = "\r\n" if "\r\n" in body else "\r" if "\r" in body else "\n"
-    editor = _Editor(body + newline * is_unended, name, deepcopy(wanted))
+    editor = _Editor(name, deepcopy(wanted))
     try:
-        edited = editor.run(renames or {})
+        ended = _with_line_end(body, newline, name) if is_unended else body
+        edited = editor.run(ended, renames or {})
     except (InputError, YAMLError):
         place = f"`{dotted(editor.where)}`" if editor.where else "This file"
         cause = f"{name}: {place} is written in a way that cannot be edited safely."
         raise InputError(cause, "Make this change in an editor.", code="cannot_write") from None
-    # The last line end may now be part of a `|` block.
-    shorter = edited.removesuffix(newline)
-    if is_unended and read_source(shorter, name).data == editor.wanted:
-        edited = shorter
+    if is_unended:
+        same = len(commonprefix([body, ended]))
+        has_same_end = edited.endswith(ended[same:])
+        old_end, new_end = (body[same:], ended[same:]) if has_same_end else ("", newline)
+        shorter = edited.removesuffix(new_end) + old_end
+        # The last line end may now be part of a `|` block.
+        edited = shorter if read_source(shorter, name).data == editor.wanted else edited
     return BOM * text.startswith(BOM) + edited
 
 
+def _with_line_end(text: str, newline: str, name: str) -> str:
+    ended = text + newline
+    is_same = read_source(ended, name).data == read_source(text, name).data
+    return ended if is_same else YamlSource(ended).chomp_last_block()
+
+
 class _Editor:
-    def __init__(self, text: str, name: str, wanted: dict[str, Any]) -> None:
-        self.text, self.name, self.wanted = text, name, wanted
+    def __init__(self, name: str, wanted: dict[str, Any]) -> None:
+        self.name, self.wanted = name, wanted
         self.where: Where = ()
 
-    def run(self, renames: Mapping[str, Mapping[str, str]]) -> str:
+    def run(self, text: str, renames: Mapping[str, Mapping[str, str]]) -> str:
+        self.text = text
+        self._comments_to_keep = Counter(YamlSource(text).comments())
         for key, names in renames.items():
             source = YamlSource(self.text)
             if mapping := source.root.child(key):
@@ -75,6 +87,8 @@ class _Editor:
             if steps[self.where] > _MOST_STEPS_AT_ONE_PLACE:
                 raise InputError("The edits do not settle.")
             self.text = self._step(YamlSource(self.text), data, action, self.where)
+        if self._comments_to_keep - Counter(YamlSource(self.text).comments()):
+            raise InputError("A comment would be lost.")
         return self.text
 
     def _step(self, source: YamlSource, data: Any, action: str, where: Where) -> str:
@@ -97,27 +111,28 @@ class _Editor:
                 _at(self.wanted, here)[step] = None
                 return self._add(source, node, where)
         if action == "remove":
+            self._comments_to_keep -= Counter(source.comments(node))
             return _remove(source, node)
         value = self._value(where)
         return _detached(source, node, lambda fresh, same: fresh.replace(same, value))
 
     def _add(self, source: YamlSource, node: Node, where: Where) -> str:
-        if node.parent and not (node.children or node.anchor):  # `{}` may become a block.
+        is_bare = not (node.children or node.anchor or "#" in source.text[node.start : node.end])
+        if node.parent and is_bare:  # `{}` may become a block.
             return source.replace(node, self._value(where[:-1]))
         value = self._value(where)
         return source.add(node, {where[-1]: value} if isinstance(where[-1], str) else [value])
 
     def _value(self, where: Where) -> Any:
-        """The wanted value. A number that is copied from an anchor keeps its spelling."""
+        """The wanted value. It keeps its spelling, since in `env` that is the value."""
         value = _at(self.wanted, where)
         if isinstance(value, dict):
             return {key: self._value((*where, key)) for key in value}
         if isinstance(value, list):
             return [self._value((*where, index)) for index in range(len(value))]
-        if isinstance(value, float) and where in self._spelling:
-            spelt = YAML().load(self._spelling[where])
-            return spelt if spelt == value else value
-        return value
+        spelt = self._spelling.get(where)
+        is_same = spelt is not None and repr(read_source(spelt, self.name).data) == repr(value)
+        return Verbatim(self._spelling[where]) if is_same else value
 
 
 def _remove(source: YamlSource, node: Node | None) -> str:
@@ -132,8 +147,8 @@ def _detached(source: YamlSource, node: Node, change: Callable[[YamlSource, Node
     position = [*source.root.walk()].index(node)
     while alias := _last_alias_into(source, node):
         holder = alias.parent if alias.parent and not alias.key else alias
-        is_merged = holder.key and holder.key.text == "<<"
-        source = YamlSource(source.remove(alias) if is_merged else source.replace(alias, {}))
+        can_go = holder.key and holder.key.text == "<<" and not source.comments(alias)
+        source = YamlSource(source.remove(alias) if can_go else source.replace(alias, {}))
         node = [*source.root.walk()][position]
     return change(source, node)
 
@@ -168,6 +183,8 @@ def _difference(old: Any, new: Any, where: Where = ()) -> Difference:
     at = next(n for n in range(len(old) + 1) if old[n : n + 1] != new[n : n + 1])
     if at == len(old):
         return "add", (*where, at)
-    if at == len(new) or new[at] in old[at + 1 :]:
+    # The comment on a tool is about that tool, so another does not take its place.
+    is_other_tool = where[-1:] == ("tools",) and not any(tool in new for tool in old[at:])
+    if at == len(new) or new[at] in old[at + 1 :] or is_other_tool:
         return "remove", (*where, at)
     return _difference(old[at], new[at], (*where, at))

@@ -6,12 +6,14 @@ round trip only finds the values, and writes the new ones.
 
 import io
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML, events, tokens
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.scalarstring import (
     DoubleQuotedScalarString,
     LiteralScalarString,
@@ -21,10 +23,19 @@ from ruamel.yaml.scalarstring import (
 _LINE_END = re.compile(r"\r\n|\n|\r")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _COLON = re.compile(r"\s*:")
-_HEAD_COMMENT = re.compile(r"[^#'\"\r\n]*?([ \t]+#[^\r\n]*)")
+_COMMENT = re.compile(r"[ \t]*(?<!\S)#[^\r\n]*")
+_AFTER_ITEM = re.compile(r"([ \t]*,)?([ \t]*(?:#[^\r\n]*)?)(?=[\r\n])")
+_BLOCK_HEADER = re.compile(r"([|>][0-9]?)\+?")
 _AFTER_BLANK_LINE = re.compile(r"(\r\n|\n|\r)([ \t]*\1)\Z")
 # Any other text is quoted, so that no version of YAML reads it as a number, a date or a boolean.
 _PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off|y|n)\Z)[^\W\d][^:?]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """A number, a boolean or a null, to be written as the user spelt it."""
+
+    text: str
 
 
 @dataclass(eq=False)
@@ -58,7 +69,9 @@ class YamlSource:
         self.text = text
         self._newline = found[0] if (found := _LINE_END.search(text)) else "\n"
         # Our reader takes a tab between words, as the standard does, and this parser does not.
-        stream = iter(YAML().parse(text.replace("\t", " ")))
+        spaced = text.replace("\t", " ")
+        self._dashes, self._commas, self._comments = _scan(spaced)
+        stream = iter(YAML().parse(spaced))
         first = next((event for event in stream if isinstance(event, events.NodeEvent)), None)
         self.root = self._read(first, stream) if first else Node("scalar", 0, 0, None)
         nested = [node for node in self.root.walk() if node.key and node.children and not node.flow]
@@ -74,7 +87,10 @@ class YamlSource:
         if isinstance(event, events.AliasEvent):
             return Node("alias", start, end, event.anchor)
         if isinstance(event, events.ScalarEvent):
-            end = start + len(self.text[start:end].rstrip(" \t\r\n"))
+            if event.style in ("|", ">") and event.value.endswith("\n\n"):
+                end -= len(self._newline)  # The blank lines of a `|+` block are part of its value.
+            else:
+                end = start + len(self.text[start:end].rstrip(" \t\r\n"))
             return Node("scalar", start, end, event.anchor, event.value, event.style)
         kind = "mapping" if isinstance(event, events.MappingStartEvent) else "list"
         node = Node(kind, start, end, event.anchor, flow=bool(event.flow_style))
@@ -89,6 +105,11 @@ class YamlSource:
             node.children.append(child)
         node.end = event.end_mark.index if node.flow else node.children[-1].end
         return node
+
+    def comments(self, node: Node | None = None) -> list[str]:
+        """All of them, or those that go when this entry is removed."""
+        start, end = self._extent(node) if node else (0, len(self.text))
+        return [self.text[a:b].strip() for a, b in self._comments_in(start, end)]
 
     def replace(self, node: Node, value: Any) -> str:
         if not node.parent:  # The file has nothing but comments.
@@ -121,9 +142,12 @@ class YamlSource:
         column, start = self._column(last), self._entry_start(last)
         margin = " " * column
         if node.flow:
-            on_own_line = self.text[start - column : start] == margin
+            on_own_line = self._starts_line(last)
             gap = self._newline + margin if on_own_line else " "
             written = self._dump_flow(_styled(entry, last.style, block=False))
+            if on_own_line and (after := _AFTER_ITEM.match(self.text, last.end)):
+                comma, comment = after.groups("")
+                return self._splice(last.end, after.end(), f",{comment}{gap}{written}{comma}")
             return self._splice(last.end, last.end, f",{gap}{written}")
         is_spaced = node.children[1:] and _AFTER_BLANK_LINE.search(self.text, 0, start - column)
         gap = self._newline * (2 if is_spaced else 1)
@@ -132,22 +156,44 @@ class YamlSource:
         return self._splice(end, end, gap + margin + self._dump(styled, column))
 
     def remove(self, node: Node) -> str:
-        assert node.parent
-        siblings = node.parent.children
-        index, start = siblings.index(node), self._entry_start(node)
-        if len(siblings) == 1 and node.parent.flow:
-            return self._splice(start, node.parent.end - 1, "")
-        if len(siblings) == 1 and node.parent.parent:
-            return self.replace(node.parent, {} if node.key else [])
+        parent = node.parent
+        assert parent
+        if parent.flow:
+            return self._remove_from_flow(node, parent)
+        empty: Any = {} if node.key else []
+        start, end = self._extent(node)
+        if not self._starts_line(node):  # It follows a dash.
+            if len(parent.children) == 1:
+                return self.replace(parent, empty)
+            return self._splice(start, self._entry_start(parent.children[1]), "")
         line_start = start - self._column(node)
-        if node.parent.flow and index:
-            return self._splice(siblings[index - 1].end, node.end, "")
-        if node.parent.flow or self.text[line_start:start].strip():
-            return self._splice(start, self._entry_start(siblings[1]), "")
         blank = _AFTER_BLANK_LINE.search(self.text, 0, line_start)
-        line_end = _LINE_END.match(self.text, self._entry_end(node))
-        assert line_end
-        return self._splice(blank.start(2) if blank else line_start, line_end.end(), "")
+        text = self._splice(blank.start(2) if blank else line_start, self._next_line(end), "")
+        if len(parent.children) > 1 or not parent.parent:
+            return text
+        rest = YamlSource(text)
+        return rest.replace([*rest.root.walk()][[*self.root.walk()].index(parent)], empty)
+
+    def _remove_from_flow(self, node: Node, parent: Node) -> str:
+        start, end = self._extent(node)
+        index = parent.children.index(node)
+        before = parent.children[index - 1].end if index else start
+        after = self._entry_start(one[0]) if (one := parent.children[index + 1 :]) else parent.end
+        commas = [at for at in self._commas if before <= at < start or node.end <= at < after]
+        if self._has_own_lines(node):
+            start, end = start - self._column(node), self._next_line(end)
+        elif index and not self._comments_in(before, start):
+            return self._splice(before, end, "")
+        elif one and not self._comments_in(end, after):
+            return self._splice(start, after, "")
+        # One comma goes with it: the one after it, or else the one before.
+        gone = {*range(start, end), *commas[-1:]}
+        return "".join(char for at, char in enumerate(self.text) if at not in gone)
+
+    def chomp_last_block(self) -> str:
+        """Give the `|` or `>` block that ends the text a `-`, so that it has no last line end."""
+        start = [*self.root.walk()][-1].start
+        return self.text[:start] + _BLOCK_HEADER.sub(r"\1-", self.text[start:], count=1)
 
     def rename(self, mapping: Node, names: Mapping[str, str]) -> str:
         text = self.text
@@ -161,12 +207,30 @@ class YamlSource:
         """Replace what follows a key or a dash. The comment of that line stays on it."""
         start = self._after_key(node.key) if node.key else self._entry_start(node) + 1
         first, *rest = written.split(self._newline)
-        if first and (gap := self.text[start : node.start]) and not gap.strip(" \t"):
+        if self._comments_in(start, node.start) and (node.flow or not node.children):
+            start, first = node.start, first.lstrip()  # The value stays below those comments.
+        elif first and (gap := self.text[start : node.start]) and not gap.strip(" \t"):
             first = gap + first.lstrip()
         end = self._line_end(node.end)
-        head = _HEAD_COMMENT.match(self.text, start)
-        comment = head[1] if head else self.text[node.end : end]
+        comment = "".join(self.text[a:b] for a, b in self._comments_in(start, end)[:1])
         return self._splice(start, end, self._newline.join([first + comment, *rest]))
+
+    def _comments_in(self, start: int, end: int) -> list[tuple[int, int]]:
+        return [span for span in self._comments if start < span[1] <= end]
+
+    def _extent(self, node: Node) -> tuple[int, int]:
+        """Where an entry lies, with its own comments."""
+        start = self._entry_start(node)
+        if not (node.parent and node.parent.flow):
+            return start, self._entry_end(node)
+        return start, self._line_end(node.end) if self._has_own_lines(node) else node.end
+
+    def _starts_line(self, node: Node) -> bool:
+        start = self._entry_start(node)
+        return not self.text[start - self._column(node) : start].strip()
+
+    def _has_own_lines(self, item: Node) -> bool:
+        return self._starts_line(item) and bool(_AFTER_ITEM.match(self.text, item.end))
 
     def _after_key(self, key: Node) -> int:
         return colon.end() if (colon := _COLON.match(self.text, key.end)) else key.end
@@ -174,7 +238,7 @@ class YamlSource:
     def _entry_start(self, node: Node) -> int:
         if node.key or not node.parent or node.parent.flow:
             return (node.key or node).start
-        return self.text.rindex("-", 0, node.start)
+        return self._dashes[bisect_left(self._dashes, node.start) - 1]
 
     def _column(self, node: Node) -> int:
         start = self._entry_start(node)
@@ -184,6 +248,11 @@ class YamlSource:
         rest = _REST_OF_LINE.match(self.text, index)
         assert rest
         return rest.end()
+
+    def _next_line(self, index: int) -> int:
+        line_end = _LINE_END.search(self.text, index)
+        assert line_end
+        return line_end.end()
 
     def _entry_end(self, node: Node) -> int:
         """The comments below an entry belong to it, if they are indented further."""
@@ -206,6 +275,7 @@ class YamlSource:
         dash = self._dash_indent if isinstance(data, dict) else 0
         yaml.indent(mapping=self._indent, sequence=dash + 2, offset=dash)
         yaml.representer.add_representer(type(None), _write_null)
+        yaml.representer.add_representer(Verbatim, _write_verbatim)
         yaml.dump(data, output)
         first, *rest = output.getvalue().removesuffix("\n").split("\n")
         return self._newline.join([first, *(line and " " * column + line for line in rest)])
@@ -215,6 +285,27 @@ class YamlSource:
         holder = CommentedMap(entries) if isinstance(entries, dict) else CommentedSeq(entries)
         holder.fa.set_flow_style()
         return self._dump(holder, 0)[1:-1]
+
+
+def _scan(text: str) -> tuple[list[int], list[int], list[tuple[int, int]]]:
+    """Where the lists' dashes, the commas and the comments are. Only the scanner can tell."""
+    dashes, commas, masked = [], [], list(text)
+    for token in YAML().scan(text):
+        start, end = token.start_mark.index, token.end_mark.index
+        if isinstance(token, tokens.BlockEntryToken):
+            dashes.append(start)
+        elif isinstance(token, tokens.FlowEntryToken):
+            commas.append(start)
+        elif isinstance(token, tokens.ScalarToken):
+            if token.style in ("|", ">") and (line_end := _LINE_END.search(text, start)):
+                start = line_end.end()  # The line of the `|` may have a comment.
+            masked[start:end] = re.sub(r"[^\r\n]", "x", text[start:end])
+    return dashes, commas, [comment.span() for comment in _COMMENT.finditer("".join(masked))]
+
+
+def _write_verbatim(representer: Any, value: Verbatim) -> Any:
+    tag = YAML().resolver.resolve(ScalarNode, value.text, (True, False))
+    return representer.represent_scalar(tag, value.text)
 
 
 def _write_null(representer: Any, _: None) -> Any:

@@ -2,12 +2,14 @@
 
 import difflib
 import random
+import re
 from copy import deepcopy
 
 import pytest
 import yaml
 
 from agentflow.settings.yaml_edit import edit_yaml, read_source
+from tests.support.errors import refusal
 
 HAND_WRITTEN = """\
 # Our team.
@@ -172,6 +174,56 @@ def test_the_form_of_the_file_stays(before, after):
     assert edited(before, lambda team: team.update(agents={"a": {}})) == after
 
 
+FLOW_LIST = "a: [\n  read,  # one\n  # two\n  grep  # three\n]\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "value", "after"),
+    [
+        (
+            "a:  # one\n  # two\n  b: 1  # own\n  # three\n",
+            {},
+            "a: {}  # one\n  # two\n  # three\n",
+        ),
+        ("a:\n  # one\n  - b\n", [], "a: []\n  # one\n"),
+        (FLOW_LIST, ["read"], "a: [\n  read  # one\n  # two\n]\n"),
+        (FLOW_LIST, ["grep"], "a: [\n  # two\n  grep  # three\n]\n"),
+        (FLOW_LIST, ["read", "grep", "b"], FLOW_LIST.replace("  # three", ",  # three\n  b")),
+        ("a: [b,  # one\n  c]\n", ["b"], "a: [b  # one\n  ]\n"),
+        ("a:\n  - # well-known\n    b: 1\n  - c\n", ["c"], "a:\n  - c\n"),
+        ("a:\n  - # well-known\n    b\n", ["b", "c"], "a:\n  - # well-known\n    b\n  - c\n"),
+        ("a:  # one\n  # two\n  b  # three\n", "c", "a:  # one\n  # two\n  c  # three\n"),
+        ("a:\n  tools:\n  - b  # own\n", {"tools": ["c"]}, "a:\n  tools: [c]\n"),
+    ],
+)
+def test_comments_stay_where_they_were(before, value, after):
+    assert edit_yaml(before, "file", {"a": value}) == after
+
+
+def test_an_edit_that_would_lose_a_comment_is_refused():
+    with refusal("cannot_write", "`a`"):
+        edit_yaml("a: &a  # one\n  b  # two\n", "file", {"a": "c"})
+
+
+@pytest.mark.parametrize("word", ["True", "tRue", "-0", "1.50e3", "~", ""])
+def test_an_inherited_word_keeps_its_spelling(word):
+    text = f"a: &a\n  env:\n    X: {word}\nb:\n  <<: *a  # same\n"
+    after = edited(text, lambda team: team.pop("a"))
+    assert read_source(after, "file").spelling["b", "env", "X"] == word and "# same" in after
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "after"),
+    [
+        ("a: 1\nb: >\n  One\n  two.", {"a": 2}, "a: 2\nb: >\n  One\n  two."),
+        ("b: >\n  One\n  two.", {"c": 2}, "b: >-\n  One\n  two.\nc: 2"),
+        ("b: |+\n  One\n\n", {"c": 2}, "b: |+\n  One\n\nc: 2\n"),
+    ],
+)
+def test_a_block_that_ends_the_file_is_not_rewritten(before, change, after):
+    assert edited(before, lambda team: team.update(change)) == after
+
+
 def without_nulls(value):
     if not isinstance(value, dict):
         return value
@@ -211,3 +263,50 @@ def test_random_edits_give_the_wanted_data_and_leave_the_rest(seed):
     assert [(one or {}).get("prompt") for one in roles] == [
         (one or {}).get("prompt") for one in wanted["agents"].values()
     ]
+
+
+# A comment names the role, the key and the tool that it may be removed with.
+COMMENTED = """\
+agents:  # of
+  # of
+  a:  # of a
+    # of a
+    prompt:  # of a prompt
+      # of a prompt
+      Be brief.  # of a prompt
+  b:
+    tools: [  # of b tools
+      read,  # of b tools read
+      # of b tools
+      grep  # of b tools grep
+    ]
+    # of b
+  c:
+    tools:
+      # of c tools
+      - # of c tools read (well-known)
+        read
+"""
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_edits_keep_the_comments_of_all_that_stays(seed):
+    def comments(text):
+        return [words.split() for words in re.findall(r"# of([ \w]*)", text)]
+
+    def has(holder, step=None, *rest):
+        if step is None or step not in (holder or ()):
+            return step is None
+        return not rest or has(holder[step], *rest)
+
+    chance = random.Random(seed)
+    text = COMMENTED.replace("\n", chance.choice(["\n", "\r\n"]))
+    for _ in range(6):
+        wanted = data(text)
+        change_at_random(wanted, chance)
+        for fields in wanted["agents"].values():  # The page keeps the order of a role's tools.
+            fields.get("tools", []).sort(key=["read", "grep", "write", "a__*"].index)
+        kept = [owner for owner in comments(text) if has(wanted["agents"], *owner)]
+        text = edit_yaml(text, "file", wanted)
+        assert data(text) == wanted
+        assert [owner for owner in comments(text) if has(wanted["agents"], *owner)] == kept
