@@ -34,6 +34,7 @@ class RunResult:
 @dataclass(frozen=True)
 class NothingToMerge:
     why: str
+    is_applied: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def plan_merge(repo: Repository, result: RunResult) -> MergePlan | NothingToMerg
         return NothingToMerge("The run has changed nothing.")
     status = changes.scan(repo.git)
     head, current_branch = status.head or repo.empty_root(), status.branch or "HEAD"
-    applied = NothingToMerge(f"{current_branch} already has the changes of {branch}.")
+    applied = NothingToMerge(f"{current_branch} already has the changes of {branch}.", True)
     common = repo.merge_base(head, tip)
     if common == tip:
         return applied
@@ -104,8 +105,7 @@ def plan_merge(repo: Repository, result: RunResult) -> MergePlan | NothingToMerg
     return MergePlan(result.run, branch, tip, status, head, start, included, merged)
 
 
-def preview(repo: Repository, result: RunResult) -> Preview:
-    plan = plan_merge(repo, result)
+def preview(repo: Repository, plan: MergePlan | NothingToMerge) -> Preview:
     if isinstance(plan, NothingToMerge):
         empty = empty_tree(repo.git)
         return Preview(empty, empty, plan.why)

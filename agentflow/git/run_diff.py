@@ -9,7 +9,7 @@ from agentflow.core.checkpoints import last_position
 from agentflow.core.errors import InputError
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.report import Report, base_and_branch, find_task
-from agentflow.git.apply_plan import Preview, preview, run_result
+from agentflow.git.apply_plan import NothingToMerge, Preview, plan_merge, preview, run_result
 from agentflow.git.commits import list_commits
 from agentflow.git.repository import Repository
 from agentflow.store.checkpoints import CheckpointFile
@@ -18,6 +18,7 @@ from agentflow.store.runs import RunStore, StoredRun
 READABLE = ("--patch", "--abbrev=12")
 APPLICABLE = ("--binary",)
 STAT = ("--stat",)
+_APPLIED = "This is what this run changed. Your branch already has it."
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class RunDiff:
     @classmethod
     def of(cls, repo: Repository, runs: RunStore, run: StoredRun, task: str | None) -> "RunDiff":
         if not task:
-            return cls(repo, [preview(repo, run_result(repo, runs, run))])
+            return cls(repo, [preview(repo, plan_merge(repo, run_result(repo, runs, run)))])
         return cls(repo, _task_parts(repo, run, task))
 
     @classmethod
@@ -36,10 +37,16 @@ class RunDiff:
         cls, repo: Repository, runs: RunStore, run: StoredRun, task: str | None
     ) -> "RunDiff":
         """The same, but once the run is applied it shows what the run changed, and not nothing."""
-        if task or not (report := run.report())["applied"] or report["stale"] == "changed":
+        if task:
             return cls.of(repo, runs, run, task)
-        note = "This is what the run changed. Your branch already has it."
-        return cls(repo, [Preview(run_result(repo, runs, run).base, str(report["tip"]), note)])
+        report = run.report()
+        base, branch = base_and_branch(report)
+        if report["applied"] and report["stale"] == "gone":
+            return cls(repo, [Preview(base, str(report["tip"]), _APPLIED)])
+        plan = plan_merge(repo, run_result(repo, runs, run))
+        if isinstance(plan, NothingToMerge) and plan.is_applied:
+            return cls(repo, [Preview(base, repo.require_tip(branch), _APPLIED)])
+        return cls(repo, [preview(repo, plan)])
 
     @property
     def note(self) -> str:
@@ -67,15 +74,19 @@ def _task_parts(repo: Repository, run: StoredRun, name: str) -> list[Preview]:
     # A task with `for_each` has no commit but those of its parts.
     owners = [name] if task["branch"] else _parts_of(report, name)
     commits = [c for c in list_commits(repo, tip, base) if c.task_of(run.id) in owners]
-    if commits:
-        return [Preview(f"{commit.id}^", commit.id) for commit in commits]
-    work = task["branch"] and repo.tip(task["branch"])
-    if task["branch"] and not work and task["status"] not in SUCCEEDED:
+    parts = [Preview(f"{commit.id}^", commit.id) for commit in commits]
+    work, status = task["branch"] and repo.tip(task["branch"]), task["status"]
+    is_corrected = bool(parts and task["commit"]) and status not in (*SUCCEEDED, "pending")
+    if parts and not (work and is_corrected):
+        return parts
+    if task["branch"] and not work and status not in SUCCEEDED:
         return [Preview(base, base, f"The branch {task['branch']} is gone, with any work on it.")]
-    if not work or task["status"] in SUCCEEDED:
+    if not work or status in SUCCEEDED:
         return [Preview(base, base, f"{name} has no commit.")]
-    note = f"{name} is {task['status']}, so this is not in the result."
-    return [Preview(_start_of(repo, run, str(task["branch"]), tip, work), work, note)]
+    note = f"{name} is {status}, so this is not in the result."
+    if parts:
+        note = f"The last part is a correction that is not in the result, since {name} is {status}."
+    return [*parts, Preview(_start_of(repo, run, str(task["branch"]), tip, work), work, note)]
 
 
 def _parts_of(report: Report, whole: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import ignore
 from agentflow.core.report import Report, Stale
-from agentflow.git.applied import mark_applied
+from agentflow.git.applied import has_unjudged_work, mark_applied
 from agentflow.git.command import Git
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths
@@ -33,9 +33,9 @@ def withdraw_stale_verdicts(
     doubted = []
     for report in reports:
         report["stale"] = None
-        if report["tip"] and report["branch"]:
-            tips = (files and files.get(ref) for ref in _refs(report))
-            if next(filter(None, tips), None) != report["tip"]:
+        if report["branch"] and (report["tip"] or has_unjudged_work(report)):
+            tip = next(filter(None, (files and files.get(ref) for ref in _refs(report))), None)
+            if not tip or report["tip"] not in (None, tip):
                 doubted.append(report)
     if not doubted:
         return
@@ -47,7 +47,7 @@ def withdraw_stale_verdicts(
         return
     for report in doubted:
         held, tip = next(filter(None, map(trees.get, _refs(report))), None), str(report["tip"])
-        if held and held != trees.get(tip):
+        if held and report["tip"] and held != trees.get(tip):
             since = f"the run judged it at {tip[:10]}"
             _withdraw(report, "changed", f"has changed since {since}, so it is not verified")
         elif not held and report["tip"] != report["base"]:

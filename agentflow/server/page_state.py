@@ -1,25 +1,51 @@
 """What the page shows of a run's state, beyond the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
+from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.events import ApprovalAsked, Event, RunResumed
 from agentflow.core.plan import Task
-from agentflow.core.report import build_report, task_report
+from agentflow.core.report import Report, build_report, task_report
 from agentflow.core.state import RunState, TaskState
 from agentflow.engine.follow_up import inherited_settings
 from agentflow.engine.recovery import load_spec
+from agentflow.engine.reopen.correct import takes_words
+from agentflow.git.apply_plan import NothingToMerge, plan_merge, run_result
 from agentflow.planner.edited_plan import plan_as_yaml
 from agentflow.server.service import Service
+from agentflow.settings.load import load_config
 from agentflow.settings.schema import Settings
+from agentflow.settings.stored import storable
 from agentflow.store.codec import to_json
 from agentflow.store.runs import StoredRun
 from agentflow.store.spec import RunSpec
 
-_SHOWN_SETTINGS = ("model", "count", "max_cost", "max_tokens", "review_plan", "check", "setup")
+_SHOWN_SETTINGS = (
+    *("model", "count", "max_cost", "max_tokens", "timeout"),
+    *("review_plan", "approval_timeout", "check", "setup"),
+)
+
+
+def follow_up_fields(service: Service, run: StoredRun) -> dict[str, Any]:
+    """The settings that a follow-up would get. The files are read anew for it."""
+    earlier, _ = load_spec(run, service.paths)
+    kept = inherited_settings(earlier, new_team=False)
+    options = {**earlier.kept_options, **service.options}
+    config = load_config(service.paths.root, options=options, inherited=kept)
+    settings = storable(config)
+    return {
+        "settings": _shown_settings(settings),
+        "sandboxed": config.settings.sandbox.enabled,
+        "kept": sorted(kept.keys() - {*_SHOWN_SETTINGS, "ask"}),
+        # A variable of the shell that started the run may not be one of this server's.
+        "model": earlier.settings.get("model")
+        if earlier.sources.get("model") == "environment"
+        else None,
+    }
 
 
 class StateTracker:
@@ -28,7 +54,7 @@ class StateTracker:
     def __init__(self, run: StoredRun, service: Service) -> None:
         self.has_changed = True
         self._run = run
-        self._paths = service.paths
+        self._service = service
         self._repository = cache(service.repository)
         self._state = RunState(run.start())
         self._spec: RunSpec | None = None
@@ -52,18 +78,21 @@ class StateTracker:
         state, self.has_changed = self._state, False
         if not live and state.status == "running":
             state.interrupt()
-        self._spec = self._spec or load_spec(self._run, self._paths)[0]
+        self._spec = self._spec or load_spec(self._run, self._service.paths)[0]
         fields = self._run_fields(self._spec, live)
         before, self._sent_fields = self._sent_fields, {k: to_json(v) for k, v in fields.items()}
         tasks = {name: t for name, t in state.tasks.items() if t != self._sent_tasks.get(name)}
         self._sent_tasks |= {name: copy(task) for name, task in tasks.items()}
+        roles = Settings(agents=self._spec.settings.get("agents", {})) if tasks else Settings()
         return {
             "run": {k: v for k, v in fields.items() if self._sent_fields[k] != before.get(k)},
-            "tasks": [self._task_fields(task) for task in tasks.values()],
+            "tasks": [self._task_fields(task, roles) for task in tasks.values()],
         }
 
     def _run_fields(self, spec: RunSpec, live: bool) -> dict[str, Any]:
-        state, report = self._state, build_report(replace(self._state, tasks={}))
+        # Only a run that has stopped is compared with git, for which its tasks are needed.
+        state = self._state
+        report = build_report(replace(state, tasks={}) if state.status == "running" else state)
         self._run.verify([report])
         return {name: value for name, value in report.items() if name != "tasks"} | {
             "model": state.start.model,
@@ -73,10 +102,10 @@ class StateTracker:
             "action": state.action,
             "downtime": state.downtime,
             "unpriced": state.unpriced_models,
-            "rewriting": state.rewrite is not None,
-            "settings": {name: _setting(spec, name) for name in _SHOWN_SETTINGS},
+            "result": self._result(report),
+            "rewrite": state.rewrite and {"repairing": state.rewrite.repairing},
+            "settings": _shown_settings(spec.settings),
             "sandboxed": spec.settings.get("sandbox", {}).get("enabled", True),
-            "inherited": sorted(inherited_settings(spec, new_team=False)),
             "questions": {
                 one.approval: _question_fields(one, state, spec) for one in state.open_questions
             },
@@ -88,13 +117,30 @@ class StateTracker:
             "answered": [] if live else sorted(self._run.queued_answers()),
         }
 
-    def _task_fields(self, task: TaskState) -> dict[str, Any]:
+    def _result(self, report: Report) -> Literal["unapplied", "applied"] | None:
+        """What `apply` would find on the branch, which holds the work of earlier runs too."""
+        if report["status"] == "running" or not report["branch"] or self._state.rewrite:
+            return None
+        if report["stale"] == "gone":
+            return "applied" if report["applied"] else None
+        try:
+            repo = self._repository()
+            plan = plan_merge(repo, run_result(repo, self._service.runs, self._run))
+        except AgentflowError:  # Apply gives the reason.
+            return "unapplied"
+        if isinstance(plan, NothingToMerge):
+            return "applied" if plan.is_applied else None
+        return "unapplied"
+
+    def _task_fields(self, task: TaskState, roles: Settings) -> dict[str, Any]:
         unmerged = task.branch if task.status in ("failed", "interrupted") else None
         return {
             **task_report(task, self._state.seconds),
             "output": None,  # It may be large, and the page does not show it.
             "work": unmerged and self._repository().ref_of(unmerged),
-            "has_worker": not task.task.for_each,
+            "takes_words": _takes_words(roles, task),
+            "in_place": task.task.in_place,
+            "on_branch": task.on_branch,
             "action": task.action,
             "rounds": task.rounds,
             "queued": task.queued is not None,
@@ -103,8 +149,15 @@ class StateTracker:
         }
 
 
-def _setting(spec: RunSpec, name: str) -> Any:
-    return spec.settings.get(name, Settings.model_fields[name].default)
+def _takes_words(roles: Settings, task: TaskState) -> bool:
+    try:
+        return takes_words(roles, task)
+    except InputError:  # The run's settings are damaged, and its role is not known.
+        return False
+
+
+def _shown_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: stored.get(name, Settings.model_fields[name].default) for name in _SHOWN_SETTINGS}
 
 
 def _question_fields(asked: ApprovalAsked, state: RunState, spec: RunSpec) -> dict[str, Any]:
@@ -115,7 +168,10 @@ def _question_fields(asked: ApprovalAsked, state: RunState, spec: RunSpec) -> di
         check = state.check.command if state.check else proposal.check
         plan = _plan_fields(proposal.tasks, check, proposal.notes)
         plan["yaml"] = plan_as_yaml(proposal)
-    return {"deadline": asked.time + _setting(spec, "approval_timeout"), "plan": plan}
+    return {
+        "deadline": asked.time + _shown_settings(spec.settings)["approval_timeout"],
+        "plan": plan,
+    }
 
 
 def _plan_fields(tasks: Sequence[Task], check: str | None, notes: str) -> dict[str, Any]:

@@ -13,12 +13,13 @@ from agentflow.store.journal import Journal
 from tests.support.repos import git
 
 
-def begin(repo, goal="Add orders", tasks=("model", "api")):
+def begin(repo, goal="Add orders", tasks=("model", "api"), follows=None):
     run = open_runs(locate(repo, os.environ), os.environ).create()
     where = {
         "folder": str(repo),
         "base": git(repo, "rev-parse", "HEAD"),
         "branch": f"agentflow/{run.id}",
+        "follows": follows,
     }
     start = ev.RunStarted(format=FORMAT, run=run.id, goal=goal, model="m", workers=4, **where)
     Journal.begin(run, start)

@@ -3,7 +3,8 @@
 from agentflow.core.commands import Correct, LineComment
 from tests.support.errors import refusal
 from tests.support.model_server import plan
-from tests.support.runs import bash, deploy, run_scripted, task, write
+from tests.support.repos import commit_files
+from tests.support.runs import bash, deploy, edit, run_flow, run_scripted, task, write
 
 SCRIPT = {
     None: [plan(task("a"), task("b", needs=["a"]), task("c", needs=["b"]), task("bad")), "Done."],
@@ -14,8 +15,8 @@ SCRIPT = {
 }
 
 
-def correct(repo, *comments):
-    return run_scripted(repo, SCRIPT, lambda project: project.start(Correct(None, comments)))
+def correct(repo, *comments, script=SCRIPT):
+    return run_scripted(repo, script, lambda project: project.start(Correct(None, comments)))
 
 
 def test_each_comment_goes_to_one_worker_and_a_failed_task_is_left_alone(repo):
@@ -55,3 +56,35 @@ def test_an_empty_comment_and_an_unknown_task_are_refused(repo):
     }.items():
         with refusal(code):
             correct(repo, comment)
+
+
+def test_a_common_line_is_told_apart_by_its_place(repo):
+    commit_files(repo, {"m": "one\npass\n" + "#\n" * 9 + "two\npass\n"})
+    script = {
+        None: [plan(task("a"), task("b", needs=["a"])), "Done."],
+        "a": [edit("m", "one\npass", "one\nreturn"), "Done."],
+        "b": [edit("m", "two\npass", "two\nreturn"), "Done."],
+    }
+    deploy(repo, script)
+    places = {
+        "a": [(2, "return", "new"), (2, "pass", "old"), (3, "#", "new"), (5, "return", "new")],
+        "b": [(13, "return", "new"), (13, "pass", "old"), (11, "#", "new")],
+    }
+    comments = [
+        LineComment("m", line, code, f"For {name}.", side)
+        for name, lines in places.items()
+        for line, code, side in lines
+    ]
+    ran = correct(repo, *comments, script=script)
+    for name, lines in places.items():
+        told = ran.asked(name)[0].last
+        assert told.count(f"For {name}.") == told.count("Comment:") == len(lines)
+
+
+def test_a_command_is_not_run_again_for_a_comment(repo):
+    script = {"docs": [write("d", "d\n"), "Done."]}
+    generate = {"id": "gen", "needs": ["docs"], "command": ["sh", "-c", "echo x >> gen"]}
+    run_flow(repo, [task("docs"), generate], script)
+    ran = correct(repo, LineComment("gen", 1, "x", "Write y.", task="gen"), script=script)
+    assert "Write y." in ran.asked("docs")[0].last
+    assert ran.show("gen") == "x"

@@ -17,12 +17,14 @@ NEXT_KEY = """(target) => {
   const focused = target.getRootNode().activeElement;
   if (!focused) return "Tab";
   if (focused === target) return null;
-  const back = target.compareDocumentPosition(focused) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const isBefore = (node) =>
+    node.compareDocumentPosition(focused) & Node.DOCUMENT_POSITION_FOLLOWING;
   const group = target.closest("[data-arrow-keys], [role=radiogroup]");
-  const byArrows = target.tabIndex < 0 || (target.type === "radio" && !target.checked);
-  if (byArrows && group?.contains(focused) && focused.matches(group.dataset.arrowKeys ?? "*"))
-    return back ? "ArrowUp" : "ArrowDown";
-  return back ? "Shift+Tab" : "Tab";
+  const byArrows = group && (target.tabIndex < 0 || (target.type === "radio" && !target.checked));
+  if (byArrows && group.contains(focused) && focused.matches(group.dataset.arrowKeys ?? "*"))
+    return isBefore(target) ? "ArrowUp" : "ArrowDown";
+  const stop = byArrows && group.querySelector('[tabindex="0"]');
+  return isBefore(stop || target) ? "Shift+Tab" : "Tab";
 }"""
 
 

@@ -47,7 +47,7 @@ def test_a_failed_run_says_what_next_and_each_step_works(serve, repo):
     page.keyboard.press("Escape")
 
     site.press("Apply what merged")
-    expect(site.dialog).to_contain_text("It lacks the work of hard, bad, later.")
+    expect(site.dialog).to_contain_text("Not finished: hard, bad, later.")
     site.submit("Apply")
     assert [path.name for path in repo.glob("*.txt")] == ["good.txt"]
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.page.dashboard import Dashboard
 from tests.support.cli import agentflow
-from tests.support.model_server import call, plan
+from tests.support.model_server import call, plan, stalled
 from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import bash, edit, task, write
 
@@ -123,7 +123,8 @@ def test_a_change_of_any_size_has_true_counts_and_keeps_its_name_in_view(serve, 
 
 
 def test_a_follow_up_keeps_the_settings_and_its_diff_is_what_apply_merges(serve, repo):
-    commit_files(repo, {"agentflow.yaml": "models: {other: {input_price: 1, output_price: 1}}\n"})
+    prices = "models: {other: {input_price: 1, output_price: 1}}\n"
+    commit_files(repo, {"agentflow.yaml": prices + "max_tokens: 900000\ncheck: echo old\n"})
 
     def supervisor(request):
         return plan(task("b" if "Now b." in request.text else "a"))
@@ -135,6 +136,7 @@ def test_a_follow_up_keeps_the_settings_and_its_diff_is_what_apply_merges(serve,
     site.press("Approve")
     site.expect_end("Succeeded")
 
+    (repo / "agentflow.yaml").write_text(prices + "check: echo new\n")
     site.press("Follow up")
     site.type(site.dialog.get_by_label("What next?"), "Now b.")
     page.keyboard.press("Escape")
@@ -142,6 +144,7 @@ def test_a_follow_up_keeps_the_settings_and_its_diff_is_what_apply_merges(serve,
     expect(page.get_by_label("What next?")).to_have_value("Now b.")
     expect(page.get_by_label("Model")).to_have_value("openai:other")
     expect(page.get_by_label("Cost limit")).to_have_value("3")
+    expect(page.get_by_label("Token limit")).to_have_value("")
     expect(page.get_by_label("Approve the plan first")).to_be_checked()
     site.check_screen("follow-up")
     site.submit("Start run")
@@ -152,6 +155,7 @@ def test_a_follow_up_keeps_the_settings_and_its_diff_is_what_apply_merges(serve,
     site.press("Approve")
     site.expect_end("Succeeded")
     assert {one.body["model"] for one in site.model.requests} == {"other"}
+    expect(site.result).to_contain_text("echo new")
 
     site.press("Review")
     expect(file_names(site)).to_have_count(4)
@@ -191,3 +195,58 @@ def test_a_commit_on_the_branch_and_a_purge_show_without_a_reload(serve, tmp_pat
     site.press(site.tab("Diff"))
     expect(site.region("Details").get_by_role("heading").first).to_have_text("a")
     expect(site.panel).to_contain_text("is gone")
+
+
+def test_an_interrupted_run_is_marked_applied_and_then_purged(serve, repo):
+    tasks = plan(task("a"), task("b", needs=["a"]))
+    site = serve(repo, {None: [tasks], "a": [write("a.txt", "a\n"), "Done."], "b": [stalled()]})
+    run, listed = site.deploy(), site.page.locator(".run-link small")
+    expect(site.node("a", "merged")).to_be_visible()
+    site.press(site.node("b", "running"))
+    site.type("Message to this worker", "Use tabs.")
+    site.press("Cancel")
+    expect(site.region("Not sent")).to_contain_text("Use tabs.")
+    site.check_screen("not-sent")
+    site.press("Discard this text")
+    expect(site.region("Not sent")).to_be_empty()
+
+    site.press("Apply what merged")
+    site.submit("Apply")
+    expect(listed).to_contain_text("Part applied")
+    expect(site.button("Apply what merged")).to_have_count(0)
+    site.press("Review")
+    expect(file_names(site)).to_have_text(["a.txt"])
+
+    assert agentflow(repo, "clean", run, "--purge").returncode == 0
+    expect(site.result).to_contain_text(re.compile("is gone.*Resume does it again"))
+    expect(site.page.locator(".run-top button")).to_have_text(["Embed", "Resume"])
+
+
+def test_a_failed_correction_shows_and_a_comment_written_meanwhile_stays(serve, repo):
+    worker = [write("a.txt", "one\ntwo\n"), "Done.", write("fix.txt", "half\n")]
+    script = {None: [plan(task("a")), "Done."], "a": [*worker, "<blocked>No.</blocked>"]}
+    site = serve(repo, script)
+    page, held = site.page, []
+    site.deploy()
+    site.expect_end("Succeeded")
+    page.route("**/files?*", lambda route: route.abort())
+    site.press("Review")
+    expect(site.panel).to_contain_text("The server does not answer.")
+    page.unroute("**/files?*")
+
+    comment(site, "line 1 of a.txt", "First.")
+    page.route("**/correct", lambda route: held.append(route))
+    site.press("Send comments")
+    site.press("Send")
+    page.keyboard.press("Escape")
+    comment(site, "line 2 of a.txt", "Second.")
+    held[0].continue_()
+    site.expect_end("Failed")
+    expect(page.locator("tr.comment textarea")).to_have_count(1)
+    expect(page.locator("tr.comment textarea")).to_have_value("Second.")
+    assert not page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+    expect(site.button("Rebase")).to_have_count(0)
+    site.press("Diff of a")
+    expect(file_names(site)).to_have_text(["a.txt", "fix.txt"])
+    expect(site.panel).to_contain_text("not in the result")

@@ -3,14 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from agentflow.agents.registry import reads_notices
 from agentflow.core.commands import LineComment
 from agentflow.core.errors import InputError
 from agentflow.core.events import RunReopened
 from agentflow.core.plan import SUCCEEDED
+from agentflow.core.state import TaskState
 from agentflow.core.text import clip
 from agentflow.engine.reopen.ended_run import EndedRun
 from agentflow.engine.reopen.retry import retry
+from agentflow.git.blame import blame
+from agentflow.git.commits import Commit
 from agentflow.prompts import render
+from agentflow.settings.schema import Settings
 
 _CODE_CHARS = 300
 
@@ -20,7 +25,7 @@ def correct(run: EndedRun, comments: Sequence[LineComment]) -> RunReopened:
         raise InputError("A comment is empty.", code="empty_message")
     by_task = defaultdict(list)
     for comment in comments:
-        by_task[_author(run, comment)].append(_describe(comment))
+        by_task[_reader(run, comment)].append(_describe(comment))
     texts = {
         name: render("reopen.comments", comments="\n\n".join(described))
         for name, described in by_task.items()
@@ -28,30 +33,51 @@ def correct(run: EndedRun, comments: Sequence[LineComment]) -> RunReopened:
     return retry(run, list(texts), texts)
 
 
-def _author(run: EndedRun, comment: LineComment) -> str:
-    """The last task that wrote the line, or else changed the file, or else succeeded."""
-    if comment.task and not run.task(comment.task).task.for_each:
-        return comment.task
-    succeeded = [
-        name
+def takes_words(settings: Settings, task: TaskState) -> bool:
+    """Whether it has a worker that can read a correction. A command would only run again."""
+    return not task.task.for_each and reads_notices(settings, task.agent or task.task.agent or "")
+
+
+def _reader(run: EndedRun, comment: LineComment) -> str:
+    """The task whose diff it was, or the best one to ask about that line."""
+    able = {
+        name: one
         for name, one in run.state.tasks.items()
-        if one.status in SUCCEEDED and one.branch and not one.task.for_each
-    ]
-    line = f"\n{'-' if comment.side == 'old' else '+'}{comment.code}"
-    patches = [
-        (name, run.repo.diff(commit.parents[0], commit.id, [comment.path]))
-        for commit in run.commits
-        if (name := commit.task_of(run.id)) and name in run.state.tasks
-    ]
+        if one.branch and one.status in (*SUCCEEDED, "failed")
+        if takes_words(run.context.settings, one)
+    }
+    if comment.task and run.task(comment.task).task.id in able:
+        return comment.task
+    own = [(commit, name) for commit in run.commits if (name := commit.task_of(run.id)) in able]
     candidates = [
-        *succeeded,
-        *(name for name, patch in patches if patch),
-        *(name for name, patch in patches if f"{line}\n" in patch),
+        *(name for name, one in able.items() if one.status in SUCCEEDED),
+        *(
+            name
+            for commit, name in own
+            if comment.path in run.repo.changed_files(commit.parents[0], commit.id)
+        ),
+        _nearest_author(run, comment, own),
     ]
-    if not candidates:
-        cause = f"Run {run.id} has no worker that could take these comments."
-        raise InputError(cause, run.follow_up("Ask for the changes"), code="nothing_to_retry")
-    return candidates[-1]
+    if reader := next(filter(None, reversed(candidates)), None):
+        return reader
+    cause = f"Run {run.id} has no worker that could read these comments."
+    raise InputError(cause, run.follow_up("Ask for the changes"), code="nothing_to_retry")
+
+
+def _nearest_author(
+    run: EndedRun, comment: LineComment, own: list[tuple[Commit, str]]
+) -> str | None:
+    """Who wrote or removed the line, or else the nearest line that any of them did."""
+    is_old = comment.side == "old"
+    authors = {commit.parents[0] if is_old else commit.id: name for commit, name in own}
+    span = f"{run.state.start.base}..{run.tip}"
+    lines = blame(run.repo.git, span, comment.path, reverse=is_old)
+    # The diff was against the user's branch, where the line may have another number.
+    code = comment.code[:_CODE_CHARS]
+    same = (at for at, (_, text) in enumerate(lines) if text[:_CODE_CHARS] == code)
+    place = min(same, key=lambda at: abs(at + 1 - comment.line), default=comment.line - 1)
+    near = sorted(range(len(lines)), key=lambda at: abs(at - place))
+    return next(filter(None, (authors.get(lines[at][0]) for at in near)), None)
 
 
 def _describe(comment: LineComment) -> str:

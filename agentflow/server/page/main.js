@@ -6,6 +6,7 @@ import { h, setChildren } from "./lib/dom.js";
 import { currentRoute, go, replaceRoute, takeToken } from "./lib/route.js";
 import { headline } from "./lib/format.js";
 import { builderView } from "./views/builder.js";
+import { hasUnsentComments } from "./views/review/comments.js";
 import { RunView } from "./views/run.js";
 import { Sidebar, restoreTheme } from "./views/sidebar.js";
 import { startView } from "./views/start.js";
@@ -98,6 +99,7 @@ async function start() {
     takeToken();
     location.reload();
   });
+  addEventListener("beforeunload", (event) => hasUnsentComments() && event.preventDefault());
   const token = takeToken();
   if (!token) return askForToken();
   const api = new Api(location.origin, token);

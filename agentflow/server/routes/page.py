@@ -7,7 +7,7 @@ from sse_starlette import EventSourceResponse
 
 from agentflow.server import review
 from agentflow.server.inbox import inbox
-from agentflow.server.page_state import StateTracker
+from agentflow.server.page_state import StateTracker, follow_up_fields
 from agentflow.server.responses import Json
 from agentflow.server.routes.common import RunDep, ServiceDep, api_router
 from agentflow.server.stream import state_updates
@@ -34,6 +34,12 @@ def stream_state(
 def get_version(service: ServiceDep, run: RunDep) -> Json:
     """It changes when the state or the diff may have, and is cheap to poll."""
     return Json({"version": service.version(run)})
+
+
+@router.get("/runs/{id}/follow-up")
+def get_follow_up(service: ServiceDep, run: RunDep) -> Json:
+    """The settings that a follow-up of the run would get."""
+    return Json(follow_up_fields(service, run))
 
 
 @router.get("/runs/{id}/files")

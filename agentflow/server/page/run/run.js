@@ -44,23 +44,26 @@ export class Run {
     return this.status === "running" && this.approvals.length ? "waiting" : this.status;
   }
 
-  /** Whether its branch holds work to take. That of a follow-up holds the earlier run's too. */
+  /** Whether its branch holds work to read and take. */
   get hasResult() {
-    const isThere = this.status !== "running" && this.stale !== "gone" && !this.rewriting;
-    return isThere && Boolean(this.changed || this.follows || this.stale === "changed");
+    return Boolean(this.result) && this.stale !== "gone";
   }
 
-  /** The report's `applied` is about the tip that was judged, and the branch may have more. */
-  get isApplied() {
-    return this.applied && this.stale !== "changed";
-  }
-
-  get canApply() {
-    return this.hasResult && !this.isApplied;
+  /** The tasks that have work both on the branch and off it, so that the branch cannot move. */
+  get unfinishedCorrections() {
+    return [...this.tasks.values()].filter((task) => task.on_branch && !SUCCEEDED.has(task.status));
   }
 
   get canRetry() {
     return this.code === "setup_failed" || this.withStatus("failed", "skipped").length > 0;
+  }
+
+  canDrop({ id, status, in_place, on_branch }) {
+    const isOutOfReach = in_place ? SUCCEEDED.has(status) : on_branch && this.result === "applied";
+    const unfinished = this.rewrite ? [this.rewrite.repairing] : [];
+    unfinished.push(...this.unfinishedCorrections.map((task) => task.id));
+    const dropped = [id, ...this.dependentsOf(id)];
+    return status !== "dropped" && !isOutOfReach && unfinished.every((it) => dropped.includes(it));
   }
 
   withStatus(...statuses) {
@@ -77,6 +80,13 @@ export class Run {
       }
     }
     return [...found].slice(1);
+  }
+
+  /** Whether the task, or with null the supervisor, would read a message now. */
+  listens(id) {
+    const task = this.tasks.get(id);
+    if (this.status !== "running") return false;
+    return id ? task?.status === "running" && task.takes_words : !this.is_flow;
   }
 
   /** Whether the task, or with null the supervisor, waits for the user now. */

@@ -28,14 +28,16 @@ export class RunActions {
 
   update(run) {
     const { commands, select } = this.#context;
-    const { status, hasResult, canApply, canRetry } = run;
+    const { status, hasResult, canRetry } = run;
+    const canApply = run.result === "unapplied";
+    const canRebase = canApply && !run.unfinishedCorrections.length;
     const [live, whole] = [status === "running", status === "succeeded"];
-    const canFollow = !live && run.branch && run.stale !== "gone" && !run.rewriting;
+    const canFollow = !live && run.branch && run.stale !== "gone" && !run.rewrite;
     const pr = run.pr ? "Update pull request" : "Pull request";
     draw(this.element, [
       [true, ".quiet", "embed", "Embed", () => commands.embed()],
       [hasResult, ".quiet", "folder", "Worktree", () => commands.open(null)],
-      [canApply, ".quiet", "rebase", "Rebase", () => commands.rebase()],
+      [canRebase, ".quiet", "rebase", "Rebase", () => commands.rebase()],
       [hasResult, ".quiet", "pull", pr, () => commands.pullRequest()],
       [canFollow, "", "reply", "Follow up", () => commands.followUp()],
       [hasResult, "", "diff", "Review", () => select({ tab: "diff" })],
@@ -61,11 +63,11 @@ export class TaskActions {
     this.#task = task?.id;
     const commands = this.#commands;
     const open = Boolean(task) && run.status !== "running" && run.stale !== "gone";
-    const { status, has_worker, work } = task ?? {};
+    const { status, takes_words, work } = task ?? {};
     const failed = open && (status === "failed" || status === "skipped");
-    const done = open && SUCCEEDED.has(status) && has_worker;
+    const done = open && SUCCEEDED.has(status) && takes_words && !run.rewrite;
     const hasFiles = open && Boolean(status === "merged" || (work && status !== "dropped"));
-    const canDrop = open && status !== "dropped" && !(status === "merged" && run.isApplied);
+    const canDrop = open && run.canDrop(task);
     draw(this.element, [
       [failed, "", "retry", "Retry task", () => commands.retry(this.#task)],
       [done, "", "retry", "Correct task", () => commands.retry(this.#task)],

@@ -50,7 +50,7 @@ export class Commands {
     const twice = (name) => settings[name] && settings[name] * 2;
     const spent = code === "budget_limit";
     const higher = spent ? { max_cost: twice("max_cost"), max_tokens: twice("max_tokens") } : {};
-    const fields = settingsFields(this.#run, higher);
+    const fields = settingsFields(settings, higher);
     const cost = usage.cost == null ? "" : ` and ${dollars(usage.cost)}`;
     const used = `${whole(usage.input_tokens + usage.output_tokens)} tokens${cost}`;
     dialog({
@@ -103,16 +103,21 @@ export class Commands {
     this.#reopen("correct", {
       title: "Send your comments",
       body: [
-        h("p", "Each goes to the worker that wrote its line. The result is then checked again."),
+        h(
+          "p",
+          "Each goes to the worker that wrote its line, or to another of this run if none did.",
+        ),
         // Otherwise the first Delete would get the focus, and with it the next Enter.
         h("ul.comment-list", { tabindex: 0 }, comments.all.map(item)),
       ],
       verb: "Send",
       read: () => {
         if (!comments.all.length) throw new Error("No comment is left to send.");
-        return { comments: comments.all };
+        return { comments: structuredClone(comments.all) };
       },
-      done: () => comments.remove(...comments.all),
+      // What was written or changed meanwhile has not been sent.
+      done: (sent) =>
+        comments.remove(...sent.comments.filter((one) => comments.at(one)?.text === one.text)),
     });
   }
 
@@ -142,26 +147,27 @@ export class Commands {
   }
 
   #reopen(verb, { body, read, done, ...form }) {
-    const fields = settingsFields(this.#run);
+    const fields = settingsFields(this.#run.settings);
     const more = moreSettings([fields.limits, fields.commands], this.#run.code === "setup_failed");
     const work = async () => {
-      const { has_work, message } = await this.post(verb, { ...read(), ...fields.readChanges() });
+      const request = { ...read(), ...fields.readChanges() };
+      const { has_work, message } = await this.post(verb, request);
       if (!has_work) toast(forPage(message));
-      done?.();
+      done?.(request);
     };
     dialog({ ...form, body: [body, more], work });
   }
 
-  followUp() {
-    const { run, settings, inherited, sandboxed, pr } = this.#run;
+  async followUp() {
+    const { run, pr } = this.#run;
+    const { settings, sandboxed, kept, model } = await this.#api.get(`${runPath(run)}/follow-up`);
     const draft = `${run}.follow-up`;
     const task = withDraft(draft, h("textarea", { rows: 3, required: true }));
     const onchange = () => (task.required = !fromPr.checked);
     const fromPr = h("input", { type: "checkbox", onchange });
     const review = h("input", { type: "checkbox", checked: settings.review_plan });
     const branch = h("input", { placeholder: "default" });
-    const fields = settingsFields(this.#run);
-    const kept = inherited.filter((name) => !(name in settings) && name !== "ask").join(", ");
+    const fields = settingsFields(settings, model && { model });
     dialog({
       title: "Follow up",
       body: [
@@ -173,18 +179,18 @@ export class Commands {
         pr && h("label.inline", fromPr, "Answer the pull request's comments and failed checks"),
         fields.limits,
         h("label.inline", review, "Approve the plan first"),
-        kept && h("p.hint", `Also kept from this run: ${kept}.`),
-        !sandboxed && h("p.offline", "This run had no sandbox."),
+        kept.length > 0 && h("p.hint", `Also kept from this run: ${kept.join(", ")}.`),
+        !sandboxed && h("p.offline", "It will have no sandbox."),
         moreSettings([fields.commands, field("Branch", branch)]),
       ],
       verb: "Start run",
       work: async () => {
         const started = await this.#api.send("/runs", {
-          ...fields.read(),
+          ...fields.readChanges(),
           task: task.value,
           follows: run,
           from_pr: fromPr.checked,
-          review_plan: review.checked,
+          review_plan: review.checked === settings.review_plan ? null : review.checked,
           branch: branch.value.trim() || null,
           ask: true,
         });
@@ -205,7 +211,7 @@ export class Commands {
     );
     const cautions = [
       forPage(note),
-      unfinished.length && `It lacks the work of ${unfinished.map(({ id }) => id).join(", ")}.`,
+      unfinished.length && `Not finished: ${unfinished.map(({ id }) => id).join(", ")}.`,
       !run.verified && "The change is not verified.",
       this.comments.all.length && "You have comments that are not sent.",
     ];

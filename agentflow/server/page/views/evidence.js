@@ -32,6 +32,9 @@ export function evidenceOf(run) {
       `\`${headline(command)}\` ${passed ? "passes" : "fails"}: ${describeCounts(tests)}.`,
   );
   const untested = run.status === "running" ? "The run has not ended." : "None ran on this tree.";
+  // Runs of the first format have a verdict and no counts.
+  if (!counts.length && run.verified != null)
+    counts.push(`The check ${run.verified ? "passes" : "fails"}. Its counts were not stored.`);
   const proving = counts.length ? (run.tests.proving ?? []) : [];
   const groups = [
     { label: "Checks", items: counts.length ? counts : [untested], neutral: counts.length > 0 },

@@ -69,8 +69,7 @@ export class Inspector {
       setAttribute(button, "aria-selected", String(name === tab));
       setText(button.lastChild, String(transcript[name]?.length || ""));
     }
-    const listens = task ? task.status === "running" && task.has_worker : !run.is_flow;
-    const steers = this.#context.commands && run.status === "running" && listens && tab !== "diff";
+    const steers = this.#context.commands && run.listens(id) && tab !== "diff";
     redraw(this.#steering, [steers, id], () => steers && this.#messageForm(run, id));
     this.#actions?.update(run, task);
     this.#pane.update?.();
@@ -130,7 +129,7 @@ export class Inspector {
   }
 
   #messageForm(run, task) {
-    const draft = `${run.run}.message.${task}`;
+    const draft = `${run.run}.message.${task ?? ""}`;
     const [label, placeholder] = task
       ? ["Message to this worker", "Tell this worker something…"]
       : ["Message to the supervisor", "Add to the request…"];

@@ -34,7 +34,7 @@ export class Result {
     const next = this.#context.commands && nextStep(run);
     this.element.hidden = !verdict && !caveats.length;
     this.element.dataset.state = verdict?.state ?? "idle";
-    redraw(this.element, [verdict, next, failures, caveats], () => [
+    redraw(this.element, [verdict, next, failures, caveats, run.result], () => [
       verdict &&
         h(
           "p.verdict-line",
@@ -43,7 +43,7 @@ export class Result {
           h("span", inline(verdict.detail)),
         ),
       next && this.#nextView(next, run),
-      failures.slice(0, MOST_FAILURES).map((task) => this.#failureView(task)),
+      failures.slice(0, MOST_FAILURES).map((task) => this.#failureView(run, task)),
       failures.length > MOST_FAILURES &&
         h("p.caveat", `${failures.length - MOST_FAILURES} more are in the graph.`),
       evidenceView(caveats),
@@ -57,7 +57,8 @@ export class Result {
     return h("div.caveat.neutral.next", h("strong", "Next"), h("p", inline(text)), buttons);
   }
 
-  #failureView({ id, summary, work }) {
+  #failureView(run, task) {
+    const { id, summary, work } = task;
     const { select, commands } = this.#context;
     const button = (text, label, run) =>
       Object.assign(actionButton("button", text, run), { ariaLabel: label });
@@ -72,19 +73,22 @@ export class Result {
         work && button("Diff", `Diff of ${id}`, () => select({ task: id, tab: "diff" })),
         commands && work && button("Worktree", `Worktree of ${id}`, () => commands.open(id)),
         commands && button("Retry", `Retry ${id}`, () => commands.retry(id)),
-        commands && button("Drop", `Drop ${id}`, () => commands.drop(id)),
+        commands && run.canDrop(task) && button("Drop", `Drop ${id}`, () => commands.drop(id)),
       ),
     );
   }
 }
 
 function nextStep(run) {
-  if (run.status === "interrupted")
+  if (run.status === "interrupted") {
+    const isLost = run.withStatus("interrupted").some(({ branch, work }) => branch && !work);
+    if (isLost || run.stale === "gone") return "Work has been deleted. Resume does it again.";
     return NEXT_BY_CODE[run.code] ?? "The work so far is saved. Resume goes on from there.";
+  }
   if (run.status !== "failed") return null;
   if (NEXT_BY_CODE[run.code]) return NEXT_BY_CODE[run.code];
   if (!run.canRetry) return "Comment on the diff, or follow up to say what should change.";
-  const partly = run.canApply ? " You can also apply the part that merged." : "";
+  const partly = run.result === "unapplied" ? " You can also apply the part that merged." : "";
   return `Retry with a hint or after edits of your own, or drop what failed.${partly}`;
 }
 
@@ -120,6 +124,12 @@ function verdictOf(run) {
   if (verified === false || (run.changed && run.caveats.length))
     return verdict("unverified", "Not verified", `${check} does not show that this change works.`);
   if (run.changed) return verdict("unverified", "Not verified", "No tests ran on this change.");
+  if (run.result)
+    return verdict(
+      "done",
+      "Finished",
+      "It changed no file. Its branch has the earlier run's work.",
+    );
   return verdict(
     "done",
     "Finished",

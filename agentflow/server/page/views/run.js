@@ -11,6 +11,7 @@ import { Inspector } from "./inspector.js";
 import { Result } from "./result.js";
 import { Summary } from "./summary.js";
 import { Timeline } from "./timeline.js";
+import { Unsent } from "./unsent.js";
 
 const DRAW_MILLISECONDS = 100;
 const TICK_MILLISECONDS = 500;
@@ -41,6 +42,7 @@ export class RunView {
       actions,
       summary: new Summary(actions?.element),
       approvals: new Approvals(context),
+      unsent: readOnly ? null : new Unsent(),
       result: new Result(context),
       graph: new Graph(select),
       timeline: new Timeline(select),
@@ -88,12 +90,19 @@ export class RunView {
 
   #draw() {
     const { run, offline, refusal } = this.#feed;
-    const { actions, summary, approvals, result, graph, timeline, inspector } = this.#parts;
+    const { actions, summary, approvals, unsent, result, graph, timeline, inspector } = this.#parts;
     redraw(this.element, [run.loaded || { offline }, refusal?.message], () => {
       if (refusal) return problem(refusal.message);
       if (!run.loaded) return offline ? problem(UNREACHABLE) : empty("Loading…");
       const lower = h("div.lower", timeline.element, inspector.element);
-      return [summary.element, approvals.element, result.element, graph.element, lower];
+      return [
+        summary.element,
+        approvals.element,
+        unsent?.element,
+        result.element,
+        graph.element,
+        lower,
+      ];
     });
     if (!run.loaded) return;
     inspector.update(run, this.#selection);
@@ -103,6 +112,7 @@ export class RunView {
     }
     summary.update(run, offline);
     approvals.update(run);
+    unsent?.update(run);
     result.update(run);
     actions?.update(run);
   }

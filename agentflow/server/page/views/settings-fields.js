@@ -5,10 +5,11 @@ import { field } from "../lib/controls.js";
 import { h } from "../lib/dom.js";
 
 /** `proposed` takes the place of some of the run's own values. */
-export function settingsFields({ settings }, proposed = {}) {
-  const budget = budgetFields(null, { ...settings, ...proposed });
+export function settingsFields(settings, proposed) {
+  const shown = { ...settings, ...proposed };
+  const budget = budgetFields(null, shown);
   const text = (name, placeholder) =>
-    h("input", { value: settings[name] || null, required: Boolean(settings[name]), placeholder });
+    h("input", { value: shown[name] || null, required: Boolean(shown[name]), placeholder });
   const boxes = {
     model: text("model", "default"),
     count: h("input", { type: "number", min: 1, value: settings.count, required: true }),
@@ -26,7 +27,6 @@ export function settingsFields({ settings }, proposed = {}) {
       budget.element,
     ],
     commands: [field("Set-up command", boxes.setup), field("Check command", boxes.check)],
-    read,
     readChanges: () =>
       Object.fromEntries(Object.entries(read()).filter(([name, now]) => now !== settings[name])),
   };

@@ -36,7 +36,7 @@ export class Summary {
       badge(run.state),
       offline && h("span.offline", "Reconnecting…"),
     ]);
-    this.#applied.hidden = !run.isApplied;
+    this.#applied.hidden = run.result !== "applied";
     redraw(this.#about, [run.settings, run.sandboxed, run.pr], () => this.#describe(run));
     redraw(this.#goal, true, () => goalView(run.goal));
     const counters = countersOf(run);

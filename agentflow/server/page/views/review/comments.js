@@ -1,8 +1,8 @@
 // The user's comments on a run's lines, from the first key that is typed until they are sent.
 
-import { readDraft, writeDraft } from "../../lib/drafts.js";
+import { draftsUnder, readDraft, writeDraft } from "../../lib/drafts.js";
 
-const PLACE = ["task", "path", "side", "line", "code"];
+const PLACE = ["path", "side", "line", "code"];
 
 /** A comment is {task, path, side, line, code, text}. Without `text`, that is a place. */
 export class Comments {
@@ -36,6 +36,10 @@ export class Comments {
     this.removals += 1;
   }
 }
+
+/** Whether this tab holds comments, on any run, that would go with it. */
+export const hasUnsentComments = () =>
+  draftsUnder("").some(([key, value]) => key.endsWith(".comments") && value.length);
 
 export const describePlace = ({ path, side, line }) =>
   `${side === "old" ? "removed line" : "line"} ${line} of ${path}`;

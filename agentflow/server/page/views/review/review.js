@@ -62,7 +62,10 @@ export class Review {
     const stamp = [run.version, progress, removals].join();
     if (stamp === this.#stamp || this.#loading) return;
     [this.#stamp, this.#loading] = [stamp, true];
-    const change = await this.#get("files").catch((error) => ({ files: [], error: error.message }));
+    const change = await this.#get("files").catch((error) => {
+      if (!error.status) this.#stamp = null; // The server may be back at the next try.
+      return { files: [], error: error.message };
+    });
     this.#draw(change);
     this.#loading = false;
   }
@@ -96,7 +99,7 @@ export class Review {
       comments: this.#context.commands?.comments,
       readPage: (file, start) => this.#get("lines", { file, start }),
     };
-    const next = from + FILES_AT_ONCE;
+    const next = from + Math.max(FILES_AT_ONCE, shown.size);
     for (const file of files.slice(from, next)) {
       const view = shown.get(this.#keyOf(file)) ?? new FileView(file, context);
       const attributes = { tabindex: file === files[0] ? 0 : -1, onclick: () => view.reveal() };
