@@ -110,20 +110,27 @@ class BuiltinAgent:
             room = window.share(0.15, listed_files.MAX_CHARS)
             files = await listed_files.show(toolbox, session.shell.folder, session.task, room)
         return [
-            Message("system", self._system(turn, window)),
+            Message("system", self._system(turn, window, toolbox)),
             Message("user", prompting.first_message(turn, files), images=session.run_info.images),
         ]
 
-    def _system(self, turn: Turn, window: ContextWindow) -> str:
+    def _system(self, turn: Turn, window: ContextWindow, toolbox: Toolbox) -> str:
         session, settings = turn.session, self.dependencies.config.settings
+        names = {spec.name for spec in toolbox.specs}
+        tips = {
+            name: f" {render(f'agent.use_{name}')}" if name in names else ""
+            for name in ("note", "edit", "install")
+        }
         if turn.reviewing:
             duties = render("reviewer")
         elif session.task.in_place:
-            duties = render("worker", place=render("agent.in_place"), environment="")
+            duties = render("worker", place=render("agent.in_place"), environment="", **tips)
         else:
             offline = f" {self._network_note}".rstrip()
-            environment = render("worker_in_worktree", offline=offline) + "\n"
-            duties = render("worker", place=render("agent.in_worktree"), environment=environment)
+            environment = render("worker_in_worktree", offline=offline, **tips) + "\n"
+            duties = render(
+                "worker", place=render("agent.in_worktree"), environment=environment, **tips
+            )
         instructions = project_instructions(self._checkout(session), session.shell.folder)
         return render_sections(
             "worker_system",
@@ -149,6 +156,9 @@ class BuiltinAgent:
         offline = bool(self._network_note) and not session.task.in_place
         room = window.result_chars
 
+        def is_allowed(tool: str) -> bool:
+            return allowed is None or any(fnmatchcase(tool, name) for name in allowed)
+
         async def ask_user(subject: str, assumption: str | None = None) -> Answer:
             await session.checkpoint(turn.role)  # So that a resume asks about this very call.
             return await session.ask_user(subject, assumption)
@@ -164,14 +174,17 @@ class BuiltinAgent:
                 checkout=self._checkout(session),
             ),
             *shell_tools(
-                session.shell, session.install, offline=offline, in_place=session.task.in_place
+                session.shell,
+                session.install,
+                offline=offline,
+                in_place=session.task.in_place,
+                can_install=is_allowed("install"),
             ),
             _note_tool(session),
             ask_tool(ask_user),
             *self.dependencies.user_tools,
         ]
-        if allowed is not None:
-            tools = [t for t in tools if any(fnmatchcase(t.spec.name, name) for name in allowed)]
+        tools = [tool for tool in tools if is_allowed(tool.spec.name)]
         if skills := find_skills(
             session.shell.folder, config.paths.user_settings, self.role.skills
         ):

@@ -50,7 +50,12 @@ Install = Callable[[bool], Awaitable[CommandResult | None]]
 
 
 def shell_tools(
-    shell: Shell, install: Install, *, offline: bool, in_place: bool = False
+    shell: Shell,
+    install: Install,
+    *,
+    offline: bool,
+    in_place: bool = False,
+    can_install: bool = True,
 ) -> list[Tool]:
     """`install(force)` runs the set-up if it is due or forced, or returns None if there is none."""
     last_setup: CommandResult | None = None
@@ -70,7 +75,7 @@ def shell_tools(
             seconds = min(asked, MAX_SECONDS) if asked > 0 else DEFAULT_SECONDS
             result = await shell.run(line, timeout=seconds)
             unfinished = render("tools.bash_timed_out", seconds=f"{seconds:g}")
-        notes = _advice(command, result, offline, not in_place)
+        notes = _advice(command, result, offline, can_install and not in_place)
         if setup and not setup.ok and setup != last_setup:  # Each failure is reported once.
             notes.insert(0, f"{render('tools.bash_setup_failed')}\n{clip(setup.output, 2000)}")
         last_setup = setup
@@ -93,7 +98,8 @@ def _advice(command: str, result: CommandResult, offline: bool, can_install: boo
         return []
     advice = []
     if offline and _NO_NETWORK.search(result.output):
-        advice.append(render("tools.bash_no_network"))
+        how = render("tools.bash_get_package") if can_install else ""
+        advice.append(f"{render('tools.bash_no_network')} {how}".rstrip())
     elif can_install and _MISSING.search(result.output):
         advice.append(render("tools.bash_missing"))
     silent = not result.ok and "stash" in command  # `git stash` fails without giving a reason.
