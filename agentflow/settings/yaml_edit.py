@@ -7,7 +7,6 @@ later steps give them their old values back.
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from os.path import commonprefix
 from typing import Any, Literal
 
 from ruamel.yaml.error import YAMLError
@@ -52,7 +51,7 @@ def edit_yaml(
         cause = f"{name}: {place} is written in a way that cannot be edited safely."
         raise InputError(cause, "Make this change in an editor.", code="cannot_write") from None
     if is_unended:
-        same = len(commonprefix([body, ended]))
+        same = next((n for n, char in enumerate(body) if char != ended[n]), len(body))
         has_same_end = edited.endswith(ended[same:])
         old_end, new_end = (body[same:], ended[same:]) if has_same_end else ("", newline)
         shorter = edited.removesuffix(new_end) + old_end
@@ -183,8 +182,9 @@ def _difference(old: Any, new: Any, where: Where = ()) -> Difference:
     at = next(n for n in range(len(old) + 1) if old[n : n + 1] != new[n : n + 1])
     if at == len(old):
         return "add", (*where, at)
-    # The comment on a tool is about that tool, so another does not take its place.
-    is_other_tool = where[-1:] == ("tools",) and not any(tool in new for tool in old[at:])
-    if at == len(new) or new[at] in old[at + 1 :] or is_other_tool:
+    # The comment on a tool is about that tool, so no other takes its place.
+    if at == len(new) or where[-1:] == ("tools",):
+        return "remove", (*where, at)
+    if new[at] in old[at + 1 :] and old[at] not in new[at:]:
         return "remove", (*where, at)
     return _difference(old[at], new[at], (*where, at))

@@ -193,6 +193,7 @@ FLOW_LIST = "a: [\n  read,  # one\n  # two\n  grep  # three\n]\n"
         ("a:\n  - # well-known\n    b: 1\n  - c\n", ["c"], "a:\n  - c\n"),
         ("a:\n  - # well-known\n    b\n", ["b", "c"], "a:\n  - # well-known\n    b\n  - c\n"),
         ("a:  # one\n  # two\n  b  # three\n", "c", "a:  # one\n  # two\n  c  # three\n"),
+        ("a:\n- b  # one\n- c  # two\n", ["c", "b"], "a:\n- c  # one\n- b  # two\n"),
         ("a:\n  tools:\n  - b  # own\n", {"tools": ["c"]}, "a:\n  tools: [c]\n"),
     ],
 )
