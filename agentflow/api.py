@@ -25,7 +25,6 @@ from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.messages import Usage
 from agentflow.core.protocols import Middleware, Tool
 from agentflow.core.report import Report, base_and_branch, build_report
-from agentflow.core.templating import as_text
 from agentflow.engine import follow_up, recovery
 from agentflow.engine.apply_check import ApplyCheck
 from agentflow.engine.context import Extensions, RunContext
@@ -39,8 +38,9 @@ from agentflow.engine.pull_request.publish import Publisher
 from agentflow.engine.pull_request.remote import RemoteState
 from agentflow.engine.reopen.ended_run import require_no_rewrite
 from agentflow.engine.run import execute
-from agentflow.engine.start import create_run, create_spec
+from agentflow.engine.start import create_run, create_spec, create_team_spec
 from agentflow.flows.load import load_flow
+from agentflow.flows.team import Team, load_team
 from agentflow.forges.requests import ForgeRequest
 from agentflow.git.apply import apply
 from agentflow.git.apply_plan import run_result
@@ -50,7 +50,6 @@ from agentflow.git.run_diff import RunDiff
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.planner.conversation import Plan
 from agentflow.planner.plan_parser import refuse_secret_checks
-from agentflow.prompts import render
 from agentflow.settings.config import Config, KeySource
 from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
@@ -160,6 +159,7 @@ class Project:
                 return self.deploy(
                     command.task,
                     team=command.team,
+                    inputs=command.inputs,
                     images=command.images,
                     follows=command.follows,
                     branch=command.branch,
@@ -196,26 +196,23 @@ class Project:
             cause = "A pull request's feedback is for a follow-up, and cannot go with an issue."
             raise InputError(cause, "Use --continue --from-pr.")
         if follows is None:
-            config, values = self._team_config(team, inputs)
+            chosen = self._team(team, given=inputs)
+            config = self._config(flow=chosen.settings)
             request = self._request(config, task, issue, on_event)
-            spec = self._spec(config, request.goal, values, images)
+            spec = create_team_spec(config, self.folder, chosen, request.goal, images)
             return Run.create(config, spec, self._extensions, branch=branch, request=request)
         if (earlier := self.runs.find(follows)).live:
             raise RunIsLive(f"Run {earlier.id} is still running.", "Follow it up when it ends.")
         require_no_rewrite(state := earlier.state())
         before, _ = recovery.load_spec(earlier, self._paths)
         kept = follow_up.inherited_settings(before, new_team=team is not None)
-        declared = load_flow(self.folder / team, paths=self._paths).inputs if team else None
-        earlier_inputs = {} if before.tasks else before.inputs
-        given = {k: v for k, v in earlier_inputs.items() if declared is None or k in declared}
-        config, values = self._team_config(
-            team, {**given, **(inputs or {})}, inherited=kept, options=before.kept_options
-        )
+        chosen = self._team(team, given=inputs, earlier=None if before.tasks else before.inputs)
+        config = self._config(before.kept_options, flow=chosen.settings, inherited=kept)
         repo, request = self._repository(config), self._request(config, task, issue, on_event)
         if from_pr:
             remote = RemoteState.read(repo, self.runs, earlier, on_event or ev.ignore)
             request = read_feedback(repo, remote, task)
-        spec = self._spec(config, request.goal, values, images)
+        spec = create_team_spec(config, self.folder, chosen, request.goal, images)
         spec = follow_up.following(spec, before, state, repo)
         return Run.create(config, spec, self._extensions, earlier, branch, request)
 
@@ -229,10 +226,13 @@ class Project:
         on_event: ev.Emit | None = None,
     ) -> list[Run]:
         """A run for each. They share workers, rate limits and budget, so await them on one loop."""
-        config, values = self._team_config(team)
+        chosen = self._team(team)
+        config = self._config(flow=chosen.settings)
         repo = self._repository(config)
         requests = read_issues(repo, self.runs, issues, task, on_event or ev.ignore)
-        specs = [self._spec(config, one.goal, values, images) for one in requests]
+        specs = [
+            create_team_spec(config, self.folder, chosen, one.goal, images) for one in requests
+        ]
         extensions = replace(self._extensions, limits=Limits(config.settings, Usage()))
         return [
             Run.create(config, spec, extensions, request=request)
@@ -258,7 +258,7 @@ class Project:
         config = self._config(flow=loaded.settings)
         refuse_secret_checks((task.check for task in loaded.tasks), config.secrets)
         spec = create_spec(config, self.folder, loaded.goal if task is None else task, images)
-        spec = replace(spec, tasks=loaded.tasks, notes=loaded.notes, inputs=loaded.inputs)
+        spec = replace(spec, tasks=loaded.tasks, notes=loaded.file.notes, inputs=loaded.inputs)
         return Run.create(config, spec, self._extensions, branch=branch)
 
     def resume(self, run: str | None = None) -> Run:
@@ -367,11 +367,12 @@ class Project:
         issue: int | str | None = None,
         on_event: ev.Emit | None = None,
     ) -> Plan:
-        config, values = self._team_config(team)
+        chosen = self._team(team)
+        config = self._config(flow=chosen.settings)
         request, emit = self._request(config, task, issue, on_event), on_event or ev.ignore
         for text in request.warnings:
             emit(ev.Remark(text=text, level="warning"))
-        spec = self._spec(config, request.goal, values, images)
+        spec = create_team_spec(config, self.folder, chosen, request.goal, images)
         return await plan_only(config, spec, self._extensions, emit)
 
     def _request(
@@ -397,26 +398,8 @@ class Project:
             emit(recovery.lost_settings(stored))
         return recovery.stored_config(spec, self._config, whole=whole)
 
-    def _spec(
-        self, config: Config, goal: str, inputs: dict[str, Any], images: Sequence[AnyPath]
-    ) -> RunSpec:
-        """A team has no tasks that could name its inputs, so they are added to the request."""
-        lines = [f"{name}: {as_text(value)}" for name, value in inputs.items() if value is not None]
-        if lines and goal.strip():
-            goal = render("flows.with_inputs", goal=goal, inputs="\n".join(lines))
-        return replace(create_spec(config, self.folder, goal, images), inputs=inputs)
-
-    def _team_config(
-        self, team: AnyPath | None, inputs: Mapping[str, Any] | None = None, **layers: Any
-    ) -> tuple[Config, dict[str, Any]]:
-        """The settings, and the inputs with their defaults."""
-        if team is None:
-            return self._config(**layers), dict(inputs or {})
-        loaded = load_flow(self.folder / team, inputs or {})
-        if loaded.tasks:
-            cure = f"Run it with `agentflow run {team}`."
-            raise InputError(f"{team} lists its tasks.", cure, code="not_a_team")
-        return self._config(flow=loaded.settings, **layers), loaded.inputs
+    def _team(self, file: AnyPath | None, **inputs: Mapping[str, Any] | None) -> Team:
+        return load_team(self._paths, None if file is None else self.folder / file, **inputs)
 
     def _config(self, options: Mapping[str, Any] | None = None, **layers: Any) -> Config:
         return load_config(

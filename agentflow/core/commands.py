@@ -15,6 +15,7 @@ class Deploy:
     branch: str | None = None  # The name of the result's branch.
     issue: str | None = None  # Its number or address. `task` then adds to it, and may be empty.
     from_pr: bool = False  # The same with the feedback on the pull request of `follows`.
+    inputs: dict[str, Any] = field(default_factory=dict)  # The team's.
     kind: Literal["deploy"] = "deploy"
 
 

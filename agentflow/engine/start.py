@@ -13,6 +13,7 @@ from agentflow.core.messages import Image, Usage
 from agentflow.core.plan import MAX_GOAL_CHARS
 from agentflow.core.text import listing
 from agentflow.engine.context import Extensions, RunContext
+from agentflow.flows.team import Team
 from agentflow.forges.requests import ForgeRequest
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
@@ -36,6 +37,12 @@ def create_spec(
         raise InputError(cause, cure, code="task_too_long")
     read = tuple(_read_image(folder / image) for image in images)
     return RunSpec(goal=goal.strip(), images=read, folder=str(folder)).with_settings(config)
+
+
+def create_team_spec(
+    config: Config, folder: Path, team: Team, task: str, images: Iterable[Path | str] = ()
+) -> RunSpec:
+    return replace(create_spec(config, folder, team.request(task), images), inputs=team.inputs)
 
 
 def create_run(

@@ -1,6 +1,7 @@
 """Checks the values of `--inputs` against what a flow declares."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 from agentflow.core.errors import InputError
 from agentflow.core.templating import references
 from agentflow.flows.schema import FlowFile, InputSpec, InputType
-from agentflow.settings.document import Document, suggest
+from agentflow.settings.document import Document, Where, suggest
+from agentflow.settings.layers import without_notes
 from agentflow.settings.syntax import parse_json
+from agentflow.settings.validation import validate
 
 _TYPES: dict[InputType, tuple[type, ...]] = {
     "string": (str,),
@@ -19,6 +22,16 @@ _TYPES: dict[InputType, tuple[type, ...]] = {
     "list": (list, tuple),
     "object": (dict,),
 }
+_LIKE_A_VERSION = re.compile(r"[0-9]+\.[0-9]+0")
+
+
+def read_flow_file(document: Document) -> FlowFile:
+    """Unless its input asks for a number, a default of 3.10 does not become 3.1."""
+    file = validate(FlowFile, without_notes(document))
+    for name, spec in file.inputs.items():
+        if spec.default is not None and spec.type not in ("number", "integer"):
+            spec.default = _as_spelt(spec.default, document, ("inputs", name, "default"))
+    return file
 
 
 def input_specs(file: FlowFile) -> dict[str, InputSpec]:
@@ -77,11 +90,23 @@ def bind_inputs(
 def _from_text(text: str, spec: InputSpec, *, is_declared: bool) -> Any:
     """A form has only text. Unless the file asks for a number, 3.10 does not become 3.1."""
     with suppress(InputError):
-        value = parse_json(text, "The input").data
-        is_exact = isinstance(value, list | dict) or json.dumps(value) == text
+        document = parse_json(text, "The input")
+        is_nested = isinstance(document.data, list | dict)
+        value = _as_spelt(document.data, document, ()) if is_nested else document.data
+        is_exact = is_nested or json.dumps(value) == text
         if value is not None and _has_type(value, spec) and (is_declared or is_exact):
             return value
     return text
+
+
+def _as_spelt(value: Any, document: Document, where: Where) -> Any:
+    """The value, with text for each number that would lose its last zero."""
+    if isinstance(value, dict):
+        return {key: _as_spelt(part, document, (*where, key)) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_as_spelt(part, document, (*where, n)) for n, part in enumerate(value)]
+    spelt = document.spelling.get(where, "")
+    return spelt if isinstance(value, float) and _LIKE_A_VERSION.fullmatch(spelt) else value
 
 
 def _is_required(spec: InputSpec) -> bool:

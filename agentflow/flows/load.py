@@ -10,15 +10,14 @@ from agentflow.compat import agent_framework, agentpack
 from agentflow.compat.agentork import importer as agentork
 from agentflow.core.plan import Task
 from agentflow.core.templating import fill_text
-from agentflow.flows.inputs import bind_inputs
+from agentflow.flows.inputs import bind_inputs, read_flow_file
 from agentflow.flows.schema import FlowFile
 from agentflow.flows.tasks import TaskReader, command_role
 from agentflow.settings.cross_validation import check_layers
 from agentflow.settings.document import Document
 from agentflow.settings.files import read_document
-from agentflow.settings.layers import Layer, read_layer, without_notes
+from agentflow.settings.layers import Layer, read_layer
 from agentflow.settings.paths import Paths, locate
-from agentflow.settings.validation import validate
 from agentflow.tools.names import check_tools, known_tools, named_tools
 
 # Each has `recognises(data) -> bool` and `translate(document) -> Document`, which gives our format.
@@ -32,7 +31,7 @@ class Flow:
     settings: dict[str, Any]  # For `load_config`, which also checks the roles that tasks name.
     tasks: tuple[Task, ...]  # With none, this is a team, and needs a task to plan.
     inputs: dict[str, Any]
-    notes: str = ""
+    file: FlowFile
 
 
 def load_flow(
@@ -50,7 +49,7 @@ def load_flow(
         if isinstance(document.data, dict) and foreign.recognises(document.data):
             document = foreign.translate(document)
             break
-    file = validate(FlowFile, without_notes(document))
+    file = read_flow_file(document)
     values = bind_inputs(document, file, inputs)
     tasks = TaskReader(document, file, values, running=inputs is not None).read()
     path = path.absolute()
@@ -60,7 +59,7 @@ def load_flow(
         check_layers([read_layer(paths.user_settings), read_layer(paths.root), layer])
     goal = file.goal if inputs is None else fill_text(file.goal, {"inputs": values})
     goal = goal or file.description or file.name or path.name
-    return Flow(path, goal, layer, tasks, values, file.notes)
+    return Flow(path, goal, layer, tasks, values, file)
 
 
 def check_flow_tools(flow: Flow, paths: Paths) -> None:

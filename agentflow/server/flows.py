@@ -29,6 +29,10 @@ _KEY = re.compile(r'\b(\w+)"? *:')
 _OUR_KEYS = {"id", "goal", "prompt", "tools"}
 _TASK_RUNNER_KEYS = {"cmds", "label"}
 _NAME_HINTS = re.compile("flow|team|agent", re.IGNORECASE)
+_OUR_NAME = re.compile(r"(^|/)(flows|teams)/[^/]+\.ya?ml$|(^|[/._-])(flow|team)\.ya?ml$")
+_OTHER_TOOLS = re.compile(r"^\.github/workflows/|(^|/)taskfile\.[^/]*$", re.IGNORECASE)
+
+_loaded: set[Path] = set()  # The files that this server has read as a flow or a team.
 
 
 class Candidate(NamedTuple):
@@ -116,23 +120,44 @@ def _claims(flow: Flow, root: Path) -> Iterator[trust.TrustRequest]:
     yield from trust.settings_requests(layer, root, name)
 
 
+def remember(root: Path, name: str) -> None:
+    """Keep the file in the list, whatever is typed into it from now on."""
+    _loaded.add(root / name)
+
+
 def candidates(repo: Repository) -> Iterator[Candidate]:
-    """The files, committed or not, that look like a flow or a team."""
+    """The files, committed or not, that look like a flow or a team, or once did."""
     patterns = [f":(icase)*{suffix}" for suffix in _SUFFIXES]
     names = repo.git.run("ls-files", "-zco", "--exclude-standard", "--", *patterns).fields
+    changes = ("diff-index", "-z", "--name-only", "--diff-filter=M", "HEAD", "--", *patterns)
+    changed = set(repo.git.run(*changes, accept=(0, 128)).fields)  # There may be no commit yet.
     for name in sorted(set(names), key=lambda name: (name.count("/"), name))[:_MOST_FILES]:
+        if _OTHER_TOOLS.search(name):
+            continue
         try:
             with repository_file(repo.paths.root, name).open("rb") as file:
-                head = file.read(_SNIFFED_BYTES).decode(errors="replace")
+                found = _sniff(name, file.read(_SNIFFED_BYTES))
         except (InputError, OSError):
             continue
-        keys = set(_TOP_KEY.findall(head))
-        words = set(_KEY.findall(head))
-        if keys.intersection(_FLOW_KEYS):
-            has_our_keys = bool(words & _OUR_KEYS) and not words & _TASK_RUNNER_KEYS
-            yield Candidate(name, has_our_keys or bool(_NAME_HINTS.search(name)))
-        elif ("prompt" in words or {"id", "goal"} <= words) and any(map(_is_misspelt, keys)):
-            yield Candidate(name, looks_ours=True)
+        if _OUR_NAME.search(name) or repo.paths.root / name in _loaded:
+            found = Candidate(name, looks_ours=True)
+        elif name in changed and not (found and found.looks_ours):
+            committed = repo.git.run("cat-file", "blob", f"HEAD:{name}", accept=(0, 128)).data
+            found = _sniff(name, committed[:_SNIFFED_BYTES]) or found
+        if found:
+            yield found
+
+
+def _sniff(name: str, start: bytes) -> Candidate | None:
+    head = start.decode(errors="replace")
+    keys, words = set(_TOP_KEY.findall(head)), set(_KEY.findall(head))
+    has_task = {"id", "goal"} <= words
+    if keys.intersection(_FLOW_KEYS):
+        has_our_keys = has_task or (bool(words & _OUR_KEYS) and not words & _TASK_RUNNER_KEYS)
+        return Candidate(name, has_our_keys or bool(_NAME_HINTS.search(name)))
+    if (has_task or words & {"prompt", "tools"}) and any(map(_is_misspelt, keys)):
+        return Candidate(name, looks_ours=True)
+    return Candidate(name, looks_ours=True) if has_task and ".json" not in name else None
 
 
 def _is_misspelt(key: str) -> bool:

@@ -14,7 +14,9 @@ from agentflow.core.templating import as_text
 from agentflow.flows.inputs import input_specs
 from agentflow.flows.load import check_flow_tools
 from agentflow.flows.schema import FlowFile
+from agentflow.flows.team import default_team
 from agentflow.flows.templates import list_templates, template_text
+from agentflow.models.providers import PROVIDERS, parse_name
 from agentflow.models.registry import ModelRegistry
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.server import flows, tool_calls
@@ -22,10 +24,9 @@ from agentflow.server.responses import error_body
 from agentflow.server.service import Service
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
 from agentflow.settings.files import read_text
-from agentflow.settings.layers import SETTINGS_FILE, Layer, read_layer
+from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.schema import BUILTIN, Role, Settings
 from agentflow.settings.syntax import parse_yaml
-from agentflow.settings.validation import validate
 from agentflow.tools.names import check_tools, known_tools
 
 JsonObject = dict[str, Any]
@@ -43,8 +44,8 @@ def project(service: Service) -> JsonObject:
         facts["branch"] = repo.current_branch() or None
         facts["teams"] += islice(_team_files(service, flows.candidates(repo)), _MOST_TEAMS)
         config = service.config()
-        facts["teams"][0] = _team(None, config.settings)
-        facts["models"] = list(config.settings.models)
+        facts["teams"][0] = _team(None, config.settings, default_team(root)[1])
+        facts["models"] = _model_names(config.settings)
         facts["model"] = ModelRegistry(config, ignore).get().name
         check_tools(own := read_layer(root), known_tools(service.paths, own))
         create_sandbox(config)
@@ -53,13 +54,23 @@ def project(service: Service) -> JsonObject:
     return facts
 
 
+def _model_names(settings: Settings) -> list[str]:
+    """A name with no provider would go to NVIDIA, so it gets the default model's."""
+    provider, _ = parse_name(settings.model)
+    names = (
+        name if name.partition(":")[0].lower() in PROVIDERS else f"{provider.name}:{name}"
+        for name in settings.models
+    )
+    return list(dict.fromkeys(names))
+
+
 def _team_files(service: Service, candidates: Iterator[flows.Candidate]) -> Iterator[JsonObject]:
     for name, looks_ours in candidates:
         team = None
         try:
             flow = flows.open_flow(service.paths, name)
-            assert isinstance(flow.settings, Layer)
-            team = _team(name, validate(FlowFile, flow.settings.document))
+            team = _team(name, flow.file, flow.file)
+            flows.remember(service.paths.root, name)
             check_flow_tools(flow, service.paths)
             flows.require_trust(service.paths, flow)
         except InputError as error:
@@ -70,8 +81,8 @@ def _team_files(service: Service, candidates: Iterator[flows.Candidate]) -> Iter
             yield team
 
 
-def _team(path: str | None, settings: Settings) -> JsonObject:
-    file = settings if isinstance(settings, FlowFile) else FlowFile()
+def _team(path: str | None, settings: Settings, file: FlowFile | None = None) -> JsonObject:
+    file = file or FlowFile()
     return {
         "path": path,
         "kind": "flow" if file.tasks else "team",
@@ -104,6 +115,7 @@ def graph(service: Service, path: str | None) -> JsonObject:
     names = [*defaults, *settings.agents, *(name for task in tasks for name in roles_of(task))]
     return {
         "supervisor": {"model": settings.supervisor.model or settings.model},
+        "review_plan": settings.review_plan,
         "agents": [
             _agent(settings, name) | {"default": name in defaults} for name in dict.fromkeys(names)
         ],

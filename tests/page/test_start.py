@@ -94,6 +94,9 @@ def test_the_task_and_the_options_outlast_a_choice_of_team_and_reach_the_run(ser
     site.check_screen("start-team")
 
     site.press("Explain the settings.")
+    page.keyboard.press("ControlOrMeta+z")
+    expect(page.get_by_label("Task", exact=True)).to_have_value("Write the guide.")
+    site.press("Explain the settings.")
     site.press("Start run")
     site.press("Approve")
     site.expect_end("Succeeded")
@@ -101,6 +104,36 @@ def test_the_task_and_the_options_outlast_a_choice_of_team_and_reach_the_run(ser
     assert (settings["count"], settings["max_cost"]) == (3, 2.5)
     [asked] = (request for request in site.model.requests if request.task == "a")
     assert asked.body["model"] == "other"
-    assert "Explain the settings.\n\nInputs:\nversion: 3.10" in asked.text
+    assert "Explain the settings.\n\nInputs:\nversion (The release.): 3.10" in asked.text
     site.go_to("New run")
     expect(page.get_by_label("Task", exact=True)).to_have_value("")
+
+
+def test_the_default_team_gets_its_inputs_and_shows_that_its_plan_is_reviewed(serve, repo):
+    own = "review_plan: true\ninputs: {version: {}, python: {default: 3.10}}\n"
+    commit_files(repo, {"agentflow.yaml": own})
+    site = serve(repo, {None: [plan(task("a")), "Done."], "a": ["Done."]})
+    review = site.page.get_by_label("Approve the plan first")
+    expect(review).to_be_checked()
+    expect(review).to_be_disabled()
+    expect(site.page.get_by_role("textbox", name="python")).to_have_attribute("placeholder", "3.10")
+    site.type("Task", "Release.")
+    site.type(site.page.get_by_role("textbox", name="version"), "8.10")
+    site.press("Start run")
+    site.press("Approve")
+    site.expect_end("Succeeded")
+    assert site.run.report()["goal"].endswith("version: 8.10\npython: 3.10")
+
+
+def test_a_picked_team_that_goes_is_not_replaced_by_the_default_one(serve, repo):
+    commit_files(repo, {"docs.yaml": TEAM})
+    site = serve(repo)
+    pick(site, "Docs team")
+    (repo / "docs.yaml").unlink()
+    site.page.reload()
+    expect(site.page.get_by_role("alert")).to_contain_text("docs.yaml is gone")
+    expect(site.button("Start run")).to_be_disabled()
+    site.check_screen("start-gone")
+    write_files(repo, {"docs.yaml": TEAM})
+    expect(site.page.get_by_role("radio", name="Docs team")).to_be_checked()
+    expect(site.button("Start run")).to_be_enabled()

@@ -135,11 +135,19 @@ def start_run(service: ServiceDep, start: StartBody) -> Json:
         run_flow = RunFlow(flow, start.inputs or {}, start.task, branch=start.branch)
         report = service.start(run_flow, **options)
         return Json(report | {"run_id": report["run"]} if start.config_path else report)
-    if start.task is not None and not (flow or start.inputs):
+    if start.task is not None and not flow:
         team, follows = start.team or None, start.follows or None
-        command = Deploy(start.task, team, (), follows, start.branch, from_pr=start.from_pr)
+        command = Deploy(
+            start.task,
+            team,
+            (),
+            follows,
+            start.branch,
+            from_pr=start.from_pr,
+            inputs=start.inputs or {},
+        )
         return Json(service.start(command, **options))
-    cure = "Give `task`, with any `team` or `follows`; or else `flow`, with any `inputs`."
+    cure = "Give `task`, with any `team` or `follows`, or else `flow`."
     raise InputError("The request does not name one thing to run.", cure, code="bad_request")
 
 

@@ -79,13 +79,19 @@ class StartForm {
       this.#roster,
     );
     this.#draw();
-    const hasFault = () => this.#project.problem || this.#project.teams.some(({ error }) => error);
+    const hasFault = () => this.#project.problem || this.#teams.some(({ error }) => error);
     recheck(this.element, hasFault, () => this.#refresh());
   }
 
-  get #team() {
+  /** A picked team that has gone stays, since the default one may have more tools. */
+  get #teams() {
     const { teams } = this.#project;
-    return teams.find(({ path }) => path === readDraft("start.team")) ?? teams[0];
+    const picked = readDraft("start.team");
+    return teams.some(({ path }) => path === picked) ? teams : [...teams, missingTeam(picked)];
+  }
+
+  get #team() {
+    return this.#teams.find(({ path }) => path === readDraft("start.team"));
   }
 
   async #refresh() {
@@ -96,9 +102,8 @@ class StartForm {
   }
 
   #draw() {
-    const { model, models, teams } = this.#project;
-    // The settings may describe the default model by its name alone, with no provider.
-    const others = models.filter((name) => name !== model && !model?.endsWith(`:${name}`));
+    const { model, models } = this.#project;
+    const others = models.filter((name) => name !== model);
     setChildren(
       this.#model,
       h("option", { value: "" }, "default"),
@@ -108,7 +113,7 @@ class StartForm {
     this.#model.selectedIndex = Math.max(this.#model.selectedIndex, 0);
     setChildren(
       this.#options,
-      teams.map((team) => this.#option(team)),
+      this.#teams.map((team) => this.#option(team)),
     );
     this.#drawTeam();
   }
@@ -118,7 +123,7 @@ class StartForm {
       writeDraft("start.team", team.path);
       this.#drawTeam();
     };
-    const checked = team === this.#team;
+    const checked = team.path === this.#team.path;
     const words =
       team.description || team.path || "The supervisor plans, and workers share the work.";
     return h(
@@ -157,8 +162,9 @@ class StartForm {
 
   #example(text) {
     const onclick = () => {
-      writeDraft("start.task", (this.#task.value = text));
       this.#task.focus();
+      this.#task.select();
+      document.execCommand("insertText", false, text); // Only this way can it be undone.
     };
     return h("button.example", { type: "button", onclick }, text);
   }
@@ -168,15 +174,20 @@ class StartForm {
     const query = path ? `?${new URLSearchParams({ path })}` : "";
     // The form says what is wrong with a team that does not load.
     const graph = await this.#api.get(`/graph${query}`).catch(() => null);
-    if (path === this.#team.path) redraw(this.#roster, graph, () => graph && roster(graph));
+    if (path !== this.#team.path) return;
+    redraw(this.#roster, graph, () => graph && roster(graph));
+    // A new run cannot turn off a review that the settings ask for.
+    const isFixed = Boolean(graph?.review_plan);
+    this.#review.checked = isFixed || Boolean(readDraft("start.review"));
+    this.#review.disabled = isFixed;
+    this.#review.parentElement.title = isFixed ? "The settings have review_plan: true." : "";
   }
 
   async #submit() {
-    const { path, kind, inputs } = this.#team;
-    const isFlow = kind === "flow" || Object.keys(inputs).length > 0;
+    const { path, kind } = this.#team;
     const request = {
-      ...(isFlow ? { flow: path, inputs: this.#inputs.read() } : { team: path }),
-      task: kind === "flow" ? null : this.#task.value,
+      ...(kind === "flow" ? { flow: path } : { team: path, task: this.#task.value }),
+      inputs: this.#inputs.read(),
       count: this.#count.valueAsNumber || null,
       model: this.#model.value || null,
       review_plan: this.#review.checked,
@@ -195,6 +206,20 @@ class StartForm {
     this.#inputs.forget();
     go({ run });
   }
+}
+
+function missingTeam(path) {
+  const error = `${path} is gone, or is no longer a team or a flow.`;
+  const details = { error, cure: "Bring it back, or pick another." };
+  return {
+    path,
+    name: path,
+    kind: "team",
+    examples: [],
+    inputs: {},
+    error,
+    error_details: details,
+  };
 }
 
 function roster({ agents, tasks }) {
