@@ -12,7 +12,7 @@ from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.tools.functions import folder_tools
 from agentflow.tools.mcp.hub import McpHub
-from agentflow.tools.names import RESERVED_NAMES, is_known
+from agentflow.tools.names import RESERVED_NAMES, KnownTools
 
 
 class AgentDependencies:
@@ -41,9 +41,9 @@ class AgentDependencies:
         if twice := next((name for name in own if [*RESERVED_NAMES, *own].count(name) > 1), None):
             cause = f"There are two tools named {twice!r}."
             raise InputError(cause, "Rename yours.", code="duplicate_tool")
-        known = [*RESERVED_NAMES, *own, *self.mcp.servers]
+        known = KnownTools(own, list(self.mcp.servers))
         of_roles = (name for role in settings.agents.values() for name in role.tools or ())
         for name in [*settings.tools, *of_roles]:
-            if not is_known(name, known):
+            if not known.has(name):
                 cause = f"The settings name an unknown tool, {name!r}."
-                raise InputError(cause, suggest(name, known), code="unknown_tool")
+                raise InputError(cause, suggest(name, known.names), code="unknown_tool")

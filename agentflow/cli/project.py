@@ -50,7 +50,7 @@ async def _design(description: str, model: str | None) -> str:
     models = ModelRegistry(config(model=model), ignore)
     try:
         with console(err=True).status("Designing the team"):
-            return await starter.design_team(models.get(), description)
+            return await starter.design_team(models.get(), description, models.config.paths.root)
     finally:
         await models.close()
 

@@ -24,7 +24,7 @@ _designing: set[asyncio.Task[str]] = set()  # The event loop would not keep a ca
 async def design(service: Service, description: str, emit: ev.Emit = ev.ignore) -> str:
     models = ModelRegistry(await in_thread(service.config), emit)
     try:
-        return await design_team(models.get(), description)
+        return await design_team(models.get(), description, service.paths.root)
     finally:
         await models.close()
 

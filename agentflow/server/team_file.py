@@ -1,17 +1,14 @@
 """Reads, edits and saves agentflow.yaml for the team builder. It adds nothing that needs trust."""
 
-import os
-import shutil
-import tempfile
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from agentflow.agents.registry import find_role
+from agentflow.agents.registry import attempt_roles, find_role
 from agentflow.core.errors import InputError
+from agentflow.core.plan import Task
 from agentflow.flows.load import settings_of
 from agentflow.flows.schema import FlowFile
 from agentflow.flows.starter import require_nothing_new, validate_team
@@ -26,6 +23,7 @@ from agentflow.settings.paths import Paths
 from agentflow.settings.schema import BUILTIN, Section, Settings
 from agentflow.settings.validation import validate
 from agentflow.settings.yaml_edit import edit_yaml, read_source
+from agentflow.store.lines import replace_text
 from agentflow.tools.names import check_tools, known_tools, named_tools
 
 _saving = threading.Lock()
@@ -60,18 +58,18 @@ class TeamFile:
         settings, self._layer = _read(self.text)
         self.form = team_form(settings)
 
-    def edited(self, form: TeamForm) -> str:
-        """The text with this team in it. Raise InputError if that may not be saved."""
+    def edited(self, form: TeamForm) -> tuple[str, FlowFile, Layer]:
+        """The text with this team, and its settings. Raise InputError if it may not be saved."""
         wanted, names = edited_data(self._data, self._layer, self.form, form)
         text = edit_yaml(self.text, SETTINGS_FILE, wanted, {"agents": names})
-        layer = _read(text)[1]
+        settings, layer = _read(text)
         check_layers([read_layer(self._paths.user_settings), layer])
-        require_nothing_new(layer, self._layer, self._paths.root)
+        require_nothing_new(layer, self._paths.root, self._layer)
         # A name that is there already may be that of a function which a Python program gives.
         allowed = {name for _, name in named_tools(self._layer)}
         if any(name not in allowed for _, name in named_tools(layer)):
             check_tools(layer, known_tools(self._paths, layer), allowed)
-        return text
+        return text, settings, layer
 
 
 def preview_edit(paths: Paths, edit: TeamEdit) -> dict[str, Any]:
@@ -79,10 +77,10 @@ def preview_edit(paths: Paths, edit: TeamEdit) -> dict[str, Any]:
     team = merge.team(edit.before, edit.after, file.form)
     answer = {"saved": file.form.model_dump(), "team": team.model_dump()}
     try:
-        text = file.edited(team)
+        text, _, layer = file.edited(team)
     except InputError as error:
         return {**answer, "conflicts": merge.conflicts, "problem": error_body(error)}
-    shown = {"text": text, "default": _default_role(paths, text)}
+    shown = {"text": text, "defaults": _default_roles(paths, layer)}
     return {**answer, "conflicts": merge.conflicts, **shown}
 
 
@@ -93,14 +91,15 @@ def save_edit(paths: Paths, edit: TeamEdit) -> dict[str, Any]:
         if merge.conflicts:
             cause = f"{SETTINGS_FILE} has changed where you edited it, so nothing was saved."
             raise HttpError(409, cause, "Choose which version to keep.", code="edit_conflict")
-        if (text := file.edited(team)) != file.text:
+        text, settings, _ = file.edited(team)
+        if text != file.text:
             _write(file.path, text)
     message = f"Saved {SETTINGS_FILE}." if text != file.text else "There is nothing to save."
-    return {"message": message, "team": team_form(_read(text)[0]).model_dump()}
+    return {"message": message, "team": team_form(settings).model_dump()}
 
 
 def check_whole(paths: Paths, text: str) -> None:
-    validate_team(text, known_tools(paths))
+    validate_team(text, paths.root, known_tools(paths))
 
 
 def save_whole(paths: Paths, text: str, *, overwrite: bool) -> None:
@@ -119,26 +118,21 @@ def _read(text: str) -> tuple[FlowFile, Layer]:
     return file, settings_of(file, document)
 
 
-def _default_role(paths: Paths, text: str) -> dict[str, Any]:
-    """Who would get a task that names no role."""
-    layer = _read(text)[1]
+def _default_roles(paths: Paths, layer: Layer) -> list[dict[str, Any]]:
+    """Who would get a task that names no role. With `attempts`, several may."""
     settings = Settings.model_validate(combine([read_layer(paths.user_settings), layer]))
-    name = found[0] if (found := default_role([layer])) else settings.agent or BUILTIN
-    role = find_role(settings, name)
-    return {"name": name, "kind": role.kind, "tools": role.tools}
+    if found := default_role([layer]):
+        settings.agent = found[0]
+    names = attempt_roles(settings, Task(id="any", goal=""))
+    roles = {name or BUILTIN: find_role(settings, name) for name in names}
+    return [{"name": name, "kind": role.kind, "tools": role.tools} for name, role in roles.items()]
 
 
 def _write(path: Path, text: str) -> None:
-    """The file keeps its mode, and a full disk cannot cut it short. `path` has no links."""
+    """`path` has no links."""
     try:
-        path.open("ab").close()  # This makes a new file, and fails on one that is read-only.
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_bytes(text.encode())
-            shutil.copymode(path, draft)
-            with suppress(PermissionError):
-                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-            draft.replace(path)
+        path.open("ab").close()  # This fails on a file that is read-only.
+        replace_text(path, text)
     except OSError as error:
         cause = f"{SETTINGS_FILE} cannot be written: {error.strerror}."
         raise InputError(cause, "Mend that, and save again.", code="cannot_write") from None

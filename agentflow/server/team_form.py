@@ -9,9 +9,10 @@ from pydantic import Field
 
 from agentflow.core.errors import InputError
 from agentflow.flows.save import to_yaml
-from agentflow.settings.cross_validation import named_roles
+from agentflow.settings.cross_validation import named_roles, role_name
 from agentflow.settings.layers import Layer
 from agentflow.settings.schema import Guardrail, Role, Section, Settings
+from agentflow.settings.syntax import parse_json
 
 Side = Literal["mine", "file"]
 _ROLE_FIELDS = ("description", "prompt", "tools")
@@ -35,9 +36,10 @@ class RoleForm(Section):
     prompt: str = ""
     tools: list[str] | None = None
     kind: str = "builtin"
+    """This and `needs_trust` are only shown."""
     needs_trust: bool = False
     other: dict[str, str] = Field(default_factory=dict)
-    """Its other settings, each as JSON. These, `kind` and `needs_trust` are only shown."""
+    """Its other settings, each as JSON. They are written only to put back a role that has gone."""
 
 
 class TeamForm(Section):
@@ -122,8 +124,12 @@ class Merge:
 def _shown(value: Any) -> str:
     if isinstance(value, RoleForm):
         fields = value.model_dump(include=set(_ROLE_FIELDS), exclude_defaults=True)
-        return to_yaml(fields | value.other)
+        return to_yaml(fields | _other_settings(value))
     return ", ".join(value) if isinstance(value, list) else value or ""
+
+
+def _other_settings(role: RoleForm) -> dict[str, Any]:
+    return {key: parse_json(text, role.name).data for key, text in role.other.items()}
 
 
 def edited_data(
@@ -140,10 +146,12 @@ def edited_data(
         id = getattr(new, duty)
         _put(data, duty, data.get(duty), names.get(id, id))
     before, after = old.model_dump(), new.model_dump()
+    after["examples"] = [text for text in new.examples if text.strip() or text in old.examples]
     for key in ("name", "description", "examples", "guardrails"):
-        _put(data, key, before[key] or None, after[key] or None)
+        _put(data, key, before[key], after[key])
     if new.supervisor_prompt != old.supervisor_prompt:
-        data["supervisor"] = {**(data.get("supervisor") or {}), "prompt": new.supervisor_prompt}
+        data["supervisor"] = data.get("supervisor") or {}
+        _put(data["supervisor"], "prompt", old.supervisor_prompt, new.supervisor_prompt)
     if new.roles != old.roles:
         in_file = data.get("agents") or {}
         data["agents"] = {
@@ -167,8 +175,13 @@ def _check_roles(old: TeamForm, new: TeamForm) -> None:
 
 def _role_data(data: dict[str, Any] | None, old: RoleForm | None, new: RoleForm) -> Any:
     fields = dict(data or {})
+    if old and old.tools and new.tools:  # Those that stay keep their places, and so their comments.
+        kept = [tool for tool in old.tools if tool in new.tools]
+        new = new.model_copy(update={"tools": kept + [t for t in new.tools if t not in kept]})
     for key in _ROLE_FIELDS:
         _put(fields, key, getattr(old, key, None), getattr(new, key))
+    if not old and new.id == role_name(new.id):  # It was removed on disk, and the user keeps it.
+        fields = fields | _other_settings(new)
     return fields if fields or data or not old else data
 
 

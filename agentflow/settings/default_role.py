@@ -7,8 +7,14 @@ from agentflow.settings.layers import Layer, combine
 from agentflow.settings.schema import Role
 
 
-def default_role(weakest_first: Iterable[Layer]) -> tuple[str, Layer] | None:
-    """The role and its team's layer. The built-in worker would have tools that the team has not."""
+def default_role(
+    weakest_first: Iterable[Layer], flow: Layer | None = None
+) -> tuple[str, Layer] | None:
+    """The role and its team's layer. The built-in worker would have tools that the team has not.
+
+    `flow` is the layer of the flow or the team that was picked for this run.
+    """
+    picked_team = flow if flow and not flow.document.data.get("tasks") else None
     layers = list(weakest_first)
     merged = combine(layers)
     if isinstance(merged.get("attempts"), list):  # Those roles get such tasks.
@@ -21,8 +27,8 @@ def default_role(weakest_first: Iterable[Layer]) -> tuple[str, Layer] | None:
         if not workers or any(role.tools is None for role in workers.values()):
             continue
         writers = [name for name, role in workers.items() if _can_write(role)]
-        # A flow often has one role that only reads, and leaves the changes to its other tasks.
-        if writers or not layer.document.data.get("tasks"):
+        # Elsewhere, roles that only read are helpers, and leave the changes to other workers.
+        if writers or layer is picked_team:
             return [*writers, *workers][0], layer
     return None
 

@@ -62,7 +62,7 @@ def load_config(
     project.resolve(paths.root)
 
     # A resumed run keeps the default that it began with, and a user's own roles are no team.
-    if stored is None and (found := default_role(list(layers.values())[1:])):
+    if stored is None and (found := default_role([*layers.values()][1:], layers["flow"])):
         role, team = found
         source = next(name for name, layer in layers.items() if layer is team)
         layers[source] = copy(team)

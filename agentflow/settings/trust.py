@@ -93,13 +93,19 @@ def shared_mcp_file(paths: Paths, confirm: Confirm | None) -> tuple[Document | N
     if not (paths.root / SHARED_MCP_FILE).is_file():
         return None, []
     try:
-        document = read_document(paths.root / SHARED_MCP_FILE)
-        requests = list(_mcp_file_requests(SHARED_MCP_FILE, document.data))
+        document, requests = read_shared_mcp_file(paths.root)
         require(paths, requests, confirm)
     except InputError as error:
         why = "To use them, run `agentflow trust`." if error.code == "untrusted" else error.cause
         return None, [f"The servers of {SHARED_MCP_FILE} are left out. {why}"]
-    return document if requests else None, []
+    return document, []
+
+
+def read_shared_mcp_file(root: Path) -> tuple[Document | None, list[TrustRequest]]:
+    """`.mcp.json` if it adds any servers, and the trust that they need."""
+    document = read_document(root / SHARED_MCP_FILE)
+    requests = list(_mcp_file_requests(SHARED_MCP_FILE, document.data))
+    return document if requests else None, requests
 
 
 def repository_requests(

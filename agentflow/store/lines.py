@@ -1,7 +1,9 @@
 """Append-only files of lines that stay readable after a kill or a full disk."""
 
 import os
+import stat
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -37,7 +39,19 @@ def append_line(path: Path, line: str, size: int) -> int:
 
 
 def replace_text(path: Path, text: str) -> None:
-    """Write a file so that a reader sees all of it or none."""
+    """Write a file so that a reader sees all of it or none. It keeps its mode and its owner."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    old = None
+    with suppress(FileNotFoundError):
+        old = path.stat()
+    try:
+        draft.touch(0o600 if old else 0o666)
+        draft.write_text(text, encoding="utf-8")
+        if old:
+            draft.chmod(stat.S_IMODE(old.st_mode))
+            with suppress(PermissionError):
+                os.chown(draft, old.st_uid, old.st_gid)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise

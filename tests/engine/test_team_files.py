@@ -11,7 +11,7 @@ from tests.support.cli import agentflow
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, http_error, plan
 from tests.support.repos import commit_files, write_files
-from tests.support.runs import deploy, follow_up, resume, run_flow, run_scripted, task
+from tests.support.runs import deploy, follow_up, resume, run_flow, run_scripted, task, write
 
 READER, WRITER = {"tools": ["read"]}, {"tools": ["read", "write"]}
 LIMITED = {"agents": {"reader": READER, "writer": WRITER}}
@@ -42,6 +42,17 @@ def test_a_team_gets_its_inputs_through_a_resume_and_follow_ups(repo):
         assert all("version: 3.10" in request.text for request in ran.requests)
 
 
+def test_the_default_team_has_inputs_and_a_plain_deploy_needs_none(repo):
+    described = WITH_INPUT.replace("type: string", "description: The release.")
+    commit_files(repo, {"agentflow.yaml": described})
+    ran = run_scripted(repo, PLANNED, lambda it: it.deploy("Go.", inputs={"version": "8.10"}))
+    assert ran.report["goal"] == "Go.\n\nInputs:\nversion (The release.): 8.10\nrounds: 2"
+    assert deploy(repo, PLANNED).report["goal"].endswith("\n\nInputs:\nrounds: 2")
+    for text in (WITH_INPUT + "tasks: [{id: a, goal: A.}]", "inputs: [version]"):
+        commit_files(repo, {"agentflow.yaml": text})
+        assert "Inputs" not in deploy(repo, PLANNED).report["goal"]
+
+
 def test_the_command_line_starts_a_team_with_its_inputs(repo):
     commit_files(repo, {"team.yaml": WITH_INPUT})
     with ModelServer(by_task(PLANNED)) as model:
@@ -63,11 +74,19 @@ def test_the_command_line_starts_a_team_with_its_inputs(repo):
         ({"default": 1}, "7", 7),
         ({"default": 3.9}, "3.10", "3.10"),
         ({"default": ["a"]}, '["b","c"]', ["b", "c"]),
+        ({"type": "list"}, "[3.9, 3.10, 1.0, 20]", [3.9, "3.10", 1.0, 20]),
+        ({"type": "object"}, '{"python": [3.10]}', {"python": ["3.10"]}),
     ],
 )
 def test_text_becomes_the_type_of_its_input(repo, spec, text, value):
     write_files(repo, {"flow.json": json.dumps({"inputs": {"x": spec}, "tasks": [task("a")]})})
     assert load_flow(repo / "flow.json", {"x": text}).inputs == {"x": value}
+
+
+def test_a_default_keeps_its_last_zero_unless_it_is_a_number(repo):
+    inputs = "{a: {default: 3.10}, b: {default: [3.10]}, c: {type: number, default: 0.50}}"
+    write_files(repo, {"flow.yaml": f"inputs: {inputs}"})
+    assert load_flow(repo / "flow.yaml", {}).inputs == {"a": "3.10", "b": ["3.10"], "c": 0.5}
 
 
 def test_text_that_is_not_of_the_type_is_refused_and_a_use_implies_a_type(repo):
@@ -94,11 +113,37 @@ def test_tasks_that_name_no_role_keep_the_teams_limits(repo):
             assert ran.tasks[name]["agent"] == "writer"
 
 
+@pytest.mark.parametrize("flow", ["agentflow.yaml", "flow.yaml", None])
+def test_a_helper_that_only_reads_does_not_get_the_changes(repo, flow):
+    tasks = {"tasks": [task("a", files=["a.txt"])]}
+    own = {"agents": {"scout": READER}} | (tasks if flow == "agentflow.yaml" else {})
+    commit_files(repo, {"agentflow.yaml": json.dumps(own), "flow.yaml": json.dumps(tasks)})
+    script = PLANNED | {"a": [write("a.txt", "A"), "Done."]}
+    ran = run_scripted(repo, script, lambda it: it.run(flow) if flow else it.deploy("Go."))
+    assert ran.status == "succeeded" and "write" in ran.asked("a")[0].tools
+
+
+def test_a_picked_team_that_only_reads_keeps_its_limits_in_a_follow_up(repo):
+    commit_files(repo, {"team.yaml": json.dumps({"agents": {"scout": READER}})})
+    first = run_scripted(repo, PLANNED, lambda it: it.deploy("Go.", team="team.yaml"))
+    assert first.asked("a")[0].tools == follow_up(repo, PLANNED).asked("a")[0].tools == ["read"]
+
+
+@pytest.mark.parametrize("tools", [["read", "edit", "bash"], ["note", "install"]])
+def test_a_worker_is_told_only_of_the_tools_that_it_has(repo, tools):
+    flow = {"agents": {"own": {"tools": tools}}, "tasks": [task("a", agent="own")]}
+    prompt = run_flow(repo, flow, PLANNED).asked("a")[0].text
+    for name in ("note", "install", "edit"):
+        assert (f"`{name}`" in prompt) == (name in tools)
+
+
 @pytest.mark.parametrize(
     ("own", "flow", "role"),
     [
         (LIMITED, None, "writer"),
-        ({"agents": {"reader": READER, "lint": {"command": ["true"]}}}, None, "reader"),
+        ({}, {"agents": {"reader": READER, "lint": {"command": ["true"]}}}, "reader"),
+        ({"agents": {"reader": READER}}, None, None),
+        ({"agents": {"reader": READER}, "agent": "reader"}, None, "reader"),
         ({**LIMITED, "agent": "builtin"}, None, "builtin"),
         ({**LIMITED, "attempts": ["reader", "builtin"]}, None, None),
         ({"agents": {"reader": READER, "free": {}}}, None, None),
@@ -127,10 +172,12 @@ def test_a_users_own_roles_neither_set_nor_lift_a_limit_and_a_stored_run_keeps_i
 
 
 def test_validate_knows_the_tools_without_running_their_code(repo):
-    files = {"tools/own.py": "raise SystemExit\n\ndef deploy(): ...\n", ".mcp.json": '{"a": 1}'}
+    code = "raise SystemExit\nlimit = 3\ndef deploy(): ...\ndef _own(): ...\n"
+    files = {"tools/own.py": code, ".mcp.json": '{"a": 1}'}
     team = "tool_folders: [tools]\nagents:\n  a:\n    tools: [deploy, 'github__search_*', read]\n"
     write_files(repo, {**files, "agentflow.yaml": team})
     assert agentflow(repo, "validate").returncode == 0
-    write_files(repo, {"agentflow.yaml": team.replace("read", "raed")})
-    refused = agentflow(repo, "validate")
-    assert refused.returncode == 2 and "There is no tool 'raed'" in refused.stderr
+    for name in ("raed", "_own", "limit", "read__x", "deploy__x"):
+        write_files(repo, {"agentflow.yaml": team.replace("read", name)})
+        refused = agentflow(repo, "validate")
+        assert refused.returncode == 2 and f"There is no tool {name!r}" in refused.stderr

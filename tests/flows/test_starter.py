@@ -80,31 +80,31 @@ def test_the_schema_takes_a_template_and_refuses_a_misspelling():
         (TEAM + "supervisor: {prompt: boss.md}", ":4: .*prompt"),
     ],
 )
-def test_a_designed_team_must_stand_alone(text, message):
+def test_a_designed_team_must_stand_alone(repo, text, message):
     with refusal("bad_team", message):
-        validate_team(text)
+        validate_team(text, repo)
 
 
-def test_a_designed_team_may_name_only_its_own_roles():
+def test_a_designed_team_may_name_only_its_own_roles(repo):
     with refusal("unknown_role", "'nobody'"):
-        validate_team(TEAM + "review: nobody")
+        validate_team(TEAM + "review: nobody", repo)
 
 
-def test_a_designed_team_may_name_only_tools_that_exist():
+def test_a_designed_team_may_name_only_tools_that_exist(repo):
     with refusal("unknown_tool", ":4: .*'raed'.*'read'"):
-        validate_team(TEAM + "    tools: [grep, raed]")
+        validate_team(TEAM + "    tools: [grep, raed]", repo)
 
 
 @pytest.mark.parametrize("setting", ["tool_folders: [/]", "sandbox: {network: true}"])
-def test_a_designed_team_must_need_no_trust(setting):
+def test_a_designed_team_must_need_no_trust(repo, setting):
     with refusal("team_needs_trust"):
-        validate_team(TEAM + setting)
+        validate_team(TEAM + setting, repo)
 
 
 async def design(repo, server):
     models = ModelRegistry(load_config(repo, environ=os.environ | server.env), lambda event: None)
     try:
-        return await design_team(models.get(), "Port COBOL")
+        return await design_team(models.get(), "Port COBOL", repo)
     finally:
         await models.close()
 

@@ -39,6 +39,8 @@ guardrails:
 DRAFTED = """\
 name: Docs team
 agent: writer
+supervisor: {prompt: Give it all to writer.}
+examples: [Explain it., Shorten it.]
 agents:
   writer: {description: Writes guides., prompt: Write plainly., tools: [read, write]}
 guardrails:
@@ -142,6 +144,7 @@ def test_a_team_with_no_bash_runs_with_none(serve, repo):
     site.press("developer feature")
     site.press("reviewer feature")
     expect(preview).to_contain_text("the built-in worker, with every tool")
+    expect(preview).to_contain_text("A role that only reads is a helper")
     name = role(site, "reviewer").get_by_label("Name", exact=True)
     site.type(name, "developer")
     expect(preview).to_contain_text('Two roles are named "developer"')
@@ -186,7 +189,12 @@ def test_a_draft_with_an_unknown_tool_is_refused_and_a_good_one_is_added(serve, 
     expect(prompt(site, "writer-2")).to_have_value("Write plainly.")
     expect(alert).to_have_count(0)
     expect(site.region("Preview")).to_contain_text("Write plainly.")
+    expect(site.page.get_by_label("How it should plan")).to_have_value("Give it all to writer.")
     site.check_screen("generate-added")
+    site.type("How it should plan", "Plan little.")
+    site.press(site.button("Remove this example").first)
+    site.press("An example")
+    site.type("Example 2", "Index it.")
     site.press(role(site, "writer").get_by_label("Reviews each change"), "Space")
     save(site)
     text = (repo / "agentflow.yaml").read_text()
@@ -195,6 +203,8 @@ def test_a_draft_with_an_unknown_tool_is_refused_and_a_good_one_is_added(serve, 
     ] == GUARDED.splitlines()
     team = yaml.safe_load(text)
     assert (team["name"], team["review"], len(team["guardrails"])) == ("Docs team", "writer", 2)
+    assert team["supervisor"] == {"prompt": "Plan little."}
+    assert team["examples"] == ["Shorten it.", "Index it."]
 
 
 class Hanging(ModelServer):

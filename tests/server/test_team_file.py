@@ -9,9 +9,10 @@ import pytest
 from agentflow.server.service import Service
 from agentflow.server.team_file import TeamEdit, preview_edit, save_edit, save_whole
 from agentflow.server.teams import project
+from agentflow.settings.layers import read_layer
 from agentflow.settings.paths import locate
 from tests.support.errors import refusal
-from tests.support.repos import write_files
+from tests.support.repos import commit_files, write_files
 
 TEAM = """\
 # Ours.
@@ -163,6 +164,42 @@ def test_a_removal_conflicts_with_any_change_of_the_role(repo):
     builder.refuses("edit_conflict")
 
 
+def test_a_role_that_was_removed_on_disk_is_kept_whole(repo):
+    builder = Builder(repo, "agents:\n  a: {command: [make], approval: true, env: {V: 3.10}}\n")
+    builder.roles["a"]["description"] = "Builds."
+    builder.file.write_text("count: 2\n")
+    builder.keep[builder.preview()["conflicts"][0]["id"]] = "mine"
+    answer = builder.preview()  # The page goes on from the joined team.
+    builder.before, builder.team = answer["saved"], answer["team"]
+    builder.team["roles"][0]["other"]["sandbox"] = "false"
+    builder.refuses("team_needs_trust")
+    del builder.team["roles"][0]["other"]["sandbox"]
+    builder.save()
+    whole = {"description": "Builds.", "command": ["make"], "approval": True, "env": {"V": "3.10"}}
+    assert read_layer(repo)["agents"] == {"a": whole}
+
+
+def test_tools_keep_their_comments_in_whatever_order_they_are_ticked(repo):
+    builder = Builder(repo, text := "agents:\n  a:\n    tools:\n    - grep  # Why.\n")
+    builder.roles["a"]["tools"] = ["read", "grep"]
+    assert builder.save() == text + "    - read\n"
+
+
+def test_the_last_guardrail_goes_without_the_comments_around_it(repo):
+    builder = Builder(repo, "guardrails:\n  # For later.\n  - {excuse: a, rebuttal: b}\n")
+    builder.team["guardrails"] = []
+    assert builder.save() == "guardrails: []\n  # For later.\n"
+
+
+@pytest.mark.parametrize(
+    ("more", "names"),
+    [("", ["w"]), ("attempts: 2", ["w"]), ("agent: w\nattempts: [w, builtin]", ["w", "builtin"])],
+)
+def test_the_preview_names_all_who_get_a_task_with_no_role(repo, more, names):
+    preview = Builder(repo, "agents: {w: {tools: [read, write]}}\n" + more).preview()
+    assert [role["name"] for role in preview["defaults"]] == names
+
+
 def test_a_file_that_needs_trust_can_be_edited_elsewhere(repo):
     builder = Builder(repo, TRUSTED)
     builder.team["roles"].append(NEW)
@@ -212,13 +249,38 @@ def test_flows_with_typos_are_listed_and_other_tools_files_are_not(repo):
         "d.json": '{\n  "tasks": [{"id": "a", "goal": "A.", "needs": ["b"]}]\n}',
         "e.yaml": "agents: {a: {prompt: A., tools: [raed]}}\n",
         "f.yaml": "Tasks: [{id: a, goal: A.}]\n",
+        "flow.yaml": "taks: [{id: a, command: [make]}]\n",
+        "g.yaml": "tasks\n  - id: a\n    goal: A.\n",
+        "h.yaml": "tasks: [{id: a, goal: A., input: {label: bug}, neds: []}]\n",
+        "i.yaml": "agnets: {a: {tools: [read]}}\n",
+        "teams/a.yaml": "members: {a: {}}\n",
     }
     others = {
         "Taskfile.yml": "version: '3'\ntasks: {clean: {prompt: Sure?, cmds: [make]}}\n",
         ".vscode/tasks.json": '{\n  "version": "2.0.0",\n  "tasks": [{"command": "make"}]\n}',
         ".github/workflows/ci.yml": "jobs: {a: {steps: [{id: a, with: {prompt: A.}}]}}\n",
+        ".github/workflows/git-flow.yml": "jobs: {a: {steps: [{id: a, with: {goal: A.}}]}}\n",
+        "flows/Taskfile.yml": "version: '3'\ntasks: {build: {cmds: [make]}}\n",
     }
     write_files(repo, ours | others)
     teams = project(Service(repo, {}, 1))["teams"][1:]
     assert [team["path"] for team in teams] == list(ours)
     assert all(team["error_details"]["code"] for team in teams)
+
+
+def test_a_file_that_was_ours_stays_listed_however_it_breaks(repo):
+    service, team = Service(repo, {}, 1), "agents: {a: {prompt: A.}}\n"
+    write_files(repo, {"listed.yaml": team})
+    project(service)
+    write_files(repo, {"listed.yaml": "name N\n"})
+    commit_files(repo, {"committed.yaml": team})
+    write_files(repo, {"committed.yaml": "name N\n"})
+    broken = [team["path"] for team in project(service)["teams"] if team["error"]]
+    assert broken == ["committed.yaml", "listed.yaml"]
+
+
+def test_a_model_with_no_provider_is_offered_with_the_default_models(repo):
+    models = "models: {small: {}, 'llama3:8b': {}, 'anthropic:other': {}}\n"
+    write_files(repo, {"agentflow.yaml": "model: openai:large\n" + models})
+    offered = project(Service(repo, {}, 1))["models"]
+    assert offered == ["openai:small", "openai:llama3:8b", "anthropic:other"]

@@ -85,7 +85,7 @@ class Builder {
     this.#show(answer);
   }
 
-  #show({ error, conflicts = [], problem: fault, text, default: role }) {
+  #show({ error, conflicts = [], problem: fault, text, defaults }) {
     const inFile = error?.status === 400;
     const unreadable = !inFile
       ? error?.message
@@ -93,11 +93,11 @@ class Builder {
     this.#columns.hidden = !this.#team;
     redraw(this.#unreadable, [unreadable, !this.#team], () => !this.#team && problem(unreadable));
     const words = this.#team && (unreadable || (fault && explain(fault)));
-    redraw(this.#notices, [words, conflicts, role, this.#isRefused], () => [
+    redraw(this.#notices, [words, conflicts, defaults, this.#isRefused], () => [
       this.#isRefused && h("strong", { role: "alert" }, "Nothing was saved."),
       conflicts.map((conflict) => this.#conflict(conflict)),
       words && problem(words),
-      role && defaultRole(role),
+      defaults && defaultRoles(defaults),
     ]);
     redraw(this.#preview, text ?? null, () =>
       text === "" ? empty("Add a role to see the file.") : text && codeBlock(text, "yaml"),
@@ -184,6 +184,10 @@ class Builder {
       };
       return h("button.offer", { onclick, title: role.description }, icon("plus"), label);
     };
+    const addExample = () => {
+      const index = team.examples.push("") - 1;
+      this.#redraw(`[name="/${index}"]`);
+    };
     setChildren(
       this.#editor,
       h(
@@ -200,6 +204,11 @@ class Builder {
       team.roles.map((role) =>
         roleCard(team, role, this.#catalogue.tools, () => this.#removeRole(role)),
       ),
+      h("div.section-head", h("h2", "Supervisor")),
+      field("How it should plan", boundControl("textarea", team, "supervisor_prompt")),
+      h("div.section-head", h("h2", "Examples"), h("span.muted", "Tasks that New run offers")),
+      team.examples.map((_, index) => this.#example(index)),
+      h("div.offers", h("button.offer", { onclick: addExample }, icon("plus"), "An example")),
       team.guardrails.length > 0 && [
         h("div.section-head", h("h2", "Guardrails")),
         h(
@@ -208,6 +217,17 @@ class Builder {
         ),
       ],
     );
+  }
+
+  #example(index) {
+    const { examples } = this.#team;
+    const remove = () => {
+      examples.splice(index, 1);
+      this.#redraw(".example-field button", '[name="/supervisor_prompt"]');
+    };
+    const box = boundControl("textarea.line", examples, index);
+    box.setAttribute("aria-label", `Example ${index + 1}`);
+    return h("div.example-field", box, iconButton("close", "Remove this example", remove));
   }
 
   #guardrail(rule) {
@@ -268,9 +288,15 @@ class Builder {
   }
 }
 
-function defaultRole({ name, kind, tools }) {
-  const who = name === "builtin" ? "the built-in worker" : h("strong", name);
-  const allowed = tools ? `only these tools: ${tools.join(", ")}` : "every tool, bash included";
-  const limits = kind === "builtin" && `, with ${tools?.length === 0 ? "no tools" : allowed}`;
-  return h("p.default-role", "A task that names no role goes to ", who, limits, ".");
+function defaultRoles(roles) {
+  const described = roles.map(({ name, kind, tools }, index) => {
+    const who = name === "builtin" ? "the built-in worker" : h("strong", name);
+    const allowed = tools ? `only these tools: ${tools.join(", ")}` : "every tool, bash included";
+    const limits = kind === "builtin" && `, with ${tools?.length === 0 ? "no tools" : allowed}`;
+    return [index > 0 && "; and also to ", who, limits];
+  });
+  const helpers =
+    roles.every(({ name }) => name === "builtin") &&
+    ` A role that only reads is a helper, and gets such tasks only if you tick “${DUTIES.agent}”.`;
+  return h("p.default-role", "A task that names no role goes to ", described, ".", helpers);
 }
