@@ -17,7 +17,7 @@ _SHOWN = ("run", "status", "verified", "stale", "applied", "pr", "started")
 def inbox(runs: RunStore, limit: int) -> dict[str, Any]:
     everything = [(run, run.recorded_report()) for run in runs.all()]
     waiting = {run.id for run, report in everything if _waits_for_user(run, report)}
-    for run, _ in everything:
+    for run, _ in everything:  # A follow-up takes the place of the run before it.
         if waiting and run.id > min(waiting):
             with suppress(InputError):  # A later version has stored it.
                 waiting -= {run.start().follows}

@@ -36,15 +36,13 @@ def follow_up_fields(service: Service, run: StoredRun) -> dict[str, Any]:
     kept = inherited_settings(earlier, new_team=False)
     options = {**earlier.kept_options, **service.options}
     config = load_config(service.paths.root, options=options, inherited=kept)
-    settings = storable(config)
+    # A variable of the shell that started the run may not be one of this server's.
+    is_from_shell = earlier.sources.get("model") == "environment"
     return {
-        "settings": _shown_settings(settings),
+        "settings": _shown_settings(storable(config)),
         "sandboxed": config.settings.sandbox.enabled,
         "kept": sorted(kept.keys() - {*_SHOWN_SETTINGS, "ask"}),
-        # A variable of the shell that started the run may not be one of this server's.
-        "model": earlier.settings.get("model")
-        if earlier.sources.get("model") == "environment"
-        else None,
+        "model": earlier.settings.get("model") if is_from_shell else None,
     }
 
 
@@ -83,10 +81,9 @@ class StateTracker:
         before, self._sent_fields = self._sent_fields, {k: to_json(v) for k, v in fields.items()}
         tasks = {name: t for name, t in state.tasks.items() if t != self._sent_tasks.get(name)}
         self._sent_tasks |= {name: copy(task) for name, task in tasks.items()}
-        roles = Settings(agents=self._spec.settings.get("agents", {})) if tasks else Settings()
         return {
             "run": {k: v for k, v in fields.items() if self._sent_fields[k] != before.get(k)},
-            "tasks": [self._task_fields(task, roles) for task in tasks.values()],
+            "tasks": [self._task_fields(task, self._spec) for task in tasks.values()],
         }
 
     def _run_fields(self, spec: RunSpec, live: bool) -> dict[str, Any]:
@@ -132,13 +129,13 @@ class StateTracker:
             return "applied" if plan.is_applied else None
         return "unapplied"
 
-    def _task_fields(self, task: TaskState, roles: Settings) -> dict[str, Any]:
+    def _task_fields(self, task: TaskState, spec: RunSpec) -> dict[str, Any]:
         unmerged = task.branch if task.status in ("failed", "interrupted") else None
         return {
             **task_report(task, self._state.seconds),
             "output": None,  # It may be large, and the page does not show it.
             "work": unmerged and self._repository().ref_of(unmerged),
-            "takes_words": _takes_words(roles, task),
+            "takes_words": _takes_words(spec, task),
             "in_place": task.task.in_place,
             "on_branch": task.on_branch,
             "action": task.action,
@@ -149,10 +146,10 @@ class StateTracker:
         }
 
 
-def _takes_words(roles: Settings, task: TaskState) -> bool:
+def _takes_words(spec: RunSpec, task: TaskState) -> bool:
     try:
-        return takes_words(roles, task)
-    except InputError:  # The run's settings are damaged, and its role is not known.
+        return takes_words(Settings(agents=spec.settings.get("agents", {})), task)
+    except (InputError, ValueError):  # The run's settings are damaged, and it must still show.
         return False
 
 
@@ -168,10 +165,8 @@ def _question_fields(asked: ApprovalAsked, state: RunState, spec: RunSpec) -> di
         check = state.check.command if state.check else proposal.check
         plan = _plan_fields(proposal.tasks, check, proposal.notes)
         plan["yaml"] = plan_as_yaml(proposal)
-    return {
-        "deadline": asked.time + _shown_settings(spec.settings)["approval_timeout"],
-        "plan": plan,
-    }
+    seconds = _shown_settings(spec.settings)["approval_timeout"]
+    return {"deadline": asked.time + seconds, "plan": plan}
 
 
 def _plan_fields(tasks: Sequence[Task], check: str | None, notes: str) -> dict[str, Any]:
