@@ -64,8 +64,8 @@ def test_64_workers_and_52000_events_all_count_and_the_page_stays_small(serve, r
     expect(steps.last).to_contain_text("file202.py")
     assert page.evaluate("document.querySelectorAll('*').length") < 3000
     site.button("Show earlier").click()
-    expect(steps).to_have_count(200)
     site.button("Show earlier").click()
+    expect(steps).to_have_count(203)
     expect(steps.first).to_contain_text("file0.py")
 
 
