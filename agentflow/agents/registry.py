@@ -35,7 +35,7 @@ AGENT_KINDS: dict[str, Callable[[Role, AgentDependencies], Agent]] = {
     "agentork": lambda role, dependencies: AgentOrkAgent(role, dependencies.config),
 }
 COMMAND_KINDS = ("command", "agentork")  # No model takes part.
-_ANY_TASK = Task(id="any", goal="")
+ANY_TASK = Task(id="any", goal="")  # It names no role, and so gets the default ones.
 
 
 def create_agent(role: Role, dependencies: AgentDependencies) -> Agent:
@@ -67,7 +67,7 @@ def planning_role(settings: Settings) -> Role | None:
     """The external agent that plans, if no model does. The default agent needs no other key."""
     if settings.supervisor.agent:
         return find_role(settings, settings.supervisor.agent)
-    default = find_role(settings, settings.agent or attempt_roles(settings, _ANY_TASK)[0])
+    default = find_role(settings, settings.agent or attempt_roles(settings, ANY_TASK)[0])
     return default if default.external and not settings.supervisor.model else None
 
 
@@ -81,7 +81,7 @@ def expand_roles(settings: Settings, names: Iterable[str]) -> Iterator[Role]:
 
 def roles_in_use(settings: Settings, tasks: Sequence[Task] = ()) -> Iterator[Role]:
     """Every role that may get work. With no tasks given, that is all, the default one first."""
-    names = [name for task in tasks or [_ANY_TASK] for name in attempt_roles(settings, task)]
+    names = [name for task in tasks or [ANY_TASK] for name in attempt_roles(settings, task)]
     names += [] if tasks else settings.agents
     return expand_roles(settings, dict.fromkeys([*names, *filter(None, [settings.review])]))
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
-from agentflow.agents.registry import attempt_roles, find_role
+from agentflow.agents.registry import ANY_TASK, attempt_roles, find_role
 from agentflow.core.errors import InputError
-from agentflow.core.plan import Task
 from agentflow.flows.load import settings_of
 from agentflow.flows.schema import FlowFile
 from agentflow.flows.starter import require_nothing_new, validate_team
@@ -123,7 +122,7 @@ def _default_roles(paths: Paths, layer: Layer) -> list[dict[str, Any]]:
     settings = Settings.model_validate(combine([read_layer(paths.user_settings), layer]))
     if found := default_role([layer]):
         settings.agent = found[0]
-    names = attempt_roles(settings, Task(id="any", goal=""))
+    names = attempt_roles(settings, ANY_TASK)
     roles = {name or BUILTIN: find_role(settings, name) for name in names}
     return [{"name": name, "kind": role.kind, "tools": role.tools} for name, role in roles.items()]
 

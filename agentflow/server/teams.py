@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from agentflow import __version__
-from agentflow.agents.registry import attempt_roles, find_role
+from agentflow.agents.registry import ANY_TASK, attempt_roles, find_role
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.events import ignore
 from agentflow.core.plan import Task
@@ -111,7 +111,7 @@ def graph(service: Service, path: str | None) -> JsonObject:
     def roles_of(task: Task) -> list[str]:
         return list(dict.fromkeys(name or BUILTIN for name in attempt_roles(settings, task)))
 
-    defaults = roles_of(Task(id="any", goal=""))
+    defaults = roles_of(ANY_TASK)
     names = [*defaults, *settings.agents, *(name for task in tasks for name in roles_of(task))]
     return {
         "supervisor": {"model": settings.supervisor.model or settings.model},

@@ -23,9 +23,15 @@ _CODE_CHARS = 300
 def correct(run: EndedRun, comments: Sequence[LineComment]) -> RunReopened:
     if not comments or not all(comment.text.strip() for comment in comments):
         raise InputError("A comment is empty.", code="empty_message")
+    able = {
+        name: one
+        for name, one in run.state.tasks.items()
+        if one.branch and one.status in (*SUCCEEDED, "failed")
+        if takes_words(run.context.settings, one)
+    }
     by_task = defaultdict(list)
     for comment in comments:
-        by_task[_reader(run, comment)].append(_describe(comment))
+        by_task[_reader(run, comment, able)].append(_describe(comment))
     texts = {
         name: render("reopen.comments", comments="\n\n".join(described))
         for name, described in by_task.items()
@@ -38,28 +44,18 @@ def takes_words(settings: Settings, task: TaskState) -> bool:
     return not task.task.for_each and reads_notices(settings, task.agent or task.task.agent or "")
 
 
-def _reader(run: EndedRun, comment: LineComment) -> str:
+def _reader(run: EndedRun, comment: LineComment, able: dict[str, TaskState]) -> str:
     """The task whose diff it was, or the best one to ask about that line."""
-    able = {
-        name: one
-        for name, one in run.state.tasks.items()
-        if one.branch and one.status in (*SUCCEEDED, "failed")
-        if takes_words(run.context.settings, one)
-    }
     if comment.task and run.task(comment.task).task.id in able:
         return comment.task
     own = [(commit, name) for commit in run.commits if (name := commit.task_of(run.id)) in able]
-    candidates = [
-        *(name for name, one in able.items() if one.status in SUCCEEDED),
-        *(
-            name
-            for commit, name in own
-            if comment.path in run.repo.changed_files(commit.parents[0], commit.id)
-        ),
-        _nearest_author(run, comment, own),
-    ]
-    if reader := next(filter(None, reversed(candidates)), None):
-        return reader
+    if author := _nearest_author(run, comment, own):
+        return author
+    for commit, name in reversed(own):
+        if comment.path in run.repo.changed_files(commit.parents[0], commit.id):
+            return name
+    if succeeded := [name for name, one in able.items() if one.status in SUCCEEDED]:
+        return succeeded[-1]
     cause = f"Run {run.id} has no worker that could read these comments."
     raise InputError(cause, run.follow_up("Ask for the changes"), code="nothing_to_retry")
 

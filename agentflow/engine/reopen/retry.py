@@ -20,8 +20,10 @@ _SUMMARY_CHARS = 3_000
 def retry(run: EndedRun, names: Sequence[str], text: str | Mapping[str, str] | None) -> RunReopened:
     """`text` is for all of the tasks, or is given by task."""
     state = run.state
-    given = text if isinstance(text, Mapping) else dict.fromkeys(state.tasks, text)
-    words = {name: _checked(given.get(name)) for name in state.tasks}
+    if isinstance(text, Mapping):
+        words = {name: _checked(text.get(name)) for name in state.tasks}
+    else:
+        words = dict.fromkeys(state.tasks, _checked(text))
     named = [run.task(name) for name in dict.fromkeys(names)]
     corrected = [one for one in named if one.status in SUCCEEDED and words[one.task.id]]
     for one in named:

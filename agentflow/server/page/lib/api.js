@@ -7,7 +7,6 @@ class ApiError extends Error {
   constructor(status, body) {
     super(explain(body));
     this.status = status;
-    this.code = body.code;
   }
 }
 

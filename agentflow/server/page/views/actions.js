@@ -41,7 +41,7 @@ export class RunActions {
       [hasResult, ".quiet", "pull", pr, () => commands.pullRequest()],
       [canFollow, "", "reply", "Follow up", () => commands.followUp()],
       [hasResult, "", "diff", "Review", () => select({ tab: "diff" })],
-      [live, "", "stop", "Cancel", () => commands.cancel()],
+      [live, "", "stop", "Cancel", () => commands.post("cancel")],
       [canApply && !whole, "", "branch", "Apply what merged", () => commands.apply()],
       [canApply && whole, ".primary", "branch", "Apply", () => commands.apply()],
       [canRetry && status === "failed", ".primary", "retry", "Retry", () => commands.retry(null)],

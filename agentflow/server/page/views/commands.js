@@ -37,10 +37,6 @@ export class Commands {
     return this.#api.send(path, body).finally(() => this.#feed.refresh());
   }
 
-  cancel() {
-    return this.post("cancel");
-  }
-
   resume() {
     return NEED_SETTINGS.has(this.#run.code) ? this.resumeWithSettings() : this.post("resume");
   }
