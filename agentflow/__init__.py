@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from agentflow.core.errors import AgentflowError, InputError, ToolError
     from agentflow.core.protocols import Middleware
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AgentflowError", "InputError", "Middleware", "Project", "Run", "ToolError"]
 
 

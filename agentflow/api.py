@@ -205,9 +205,8 @@ class Project:
             raise RunIsLive(f"Run {earlier.id} is still running.", "Follow it up when it ends.")
         require_no_rewrite(state := earlier.state())
         before, _ = recovery.load_spec(earlier, self._paths)
-        kept = follow_up.inherited_settings(before, new_team=team is not None)
         chosen = self._team(team, given=inputs, earlier=None if before.tasks else before.inputs)
-        config = self._config(before.kept_options, flow=chosen.settings, inherited=kept)
+        config = self.follow_up_config(before, chosen.settings)
         repo, request = self._repository(config), self._request(config, task, issue, on_event)
         if from_pr:
             remote = RemoteState.read(repo, self.runs, earlier, on_event or ev.ignore)
@@ -215,6 +214,11 @@ class Project:
         spec = create_team_spec(config, self.folder, chosen, request.goal, images)
         spec = follow_up.following(spec, before, state, repo)
         return Run.create(config, spec, self._extensions, earlier, branch, request)
+
+    def follow_up_config(self, earlier: RunSpec, team: Mapping[str, Any] | None = None) -> Config:
+        """The settings of a follow-up. `team` has those of a team that is named for it."""
+        kept = follow_up.inherited_settings(earlier, new_team=team is not None)
+        return self._config(earlier.kept_options, flow=team, inherited=kept)
 
     def deploy_issues(
         self,

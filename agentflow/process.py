@@ -92,7 +92,7 @@ class Reaper:
 
     @property
     def alive(self) -> bool:
-        """A reaper never writes, so its socket is readable only once it has closed."""
+        """A reaper never writes to its socket, so the socket is readable only after it exits."""
         try:
             self.control.recv(1, socket.MSG_DONTWAIT)
         except OSError as error:
@@ -105,7 +105,7 @@ class Reaper:
 
 
 def _short_temporary_folder() -> Path:
-    """The user's own, unless that is too long to hold commands' sockets, as on macOS."""
+    """The user's temporary folder, or /tmp if its path is too long for sockets, as on macOS."""
     usual, short = Path(tempfile.gettempdir()).resolve(), Path("/tmp").resolve()
     is_long = len(bytes(usual)) > _MAX_TEMPORARY_BYTES
     return short if is_long and os.access(short, os.W_OK | os.X_OK) else usual

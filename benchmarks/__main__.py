@@ -23,16 +23,13 @@ BENCHMARKS = {
         *(peers.agentork, peers.bernstein, peers.mini),
     )
 }
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-_TABLE = re.compile(r"(?s)(?<=<!-- figures -->\n).*(?=\n<!-- end of figures -->)")
-_HEAD = ["| Name | Work | Figure | Target | Met | Detail | Runs | Load |", "|---" * 8 + "|"]
+_HEAD = ["| Name | Work | Figure | Detail | Runs | Load |", "|---" * 6 + "|"]
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--runs", type=int, default=3, help="how many to take the median of")
-    parser.add_argument("--write", action="store_true", help=f"put the rows in docs/{PAGE.name}")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is named {unknown[0]}; there are {', '.join(BENCHMARKS)}")
@@ -48,8 +45,6 @@ def main():
             status = 1
             continue
         print(*rows, sep="\n", flush=True)
-        if options.write:
-            _write(name, rows)
     return status
 
 
@@ -60,9 +55,7 @@ def _rows(name, runs):
     rows = []
     for figure in figures:
         value = f"{figure.value:.{0 if figure.value >= 50 else 2}f} {figure.unit}"
-        bound = f"≤ {figure.most:.3g}" if figure.most else figure.least and f"≥ {figure.least:.3g}"
-        met = {True: "yes", False: "**no**", None: ""}[figure.met]
-        cells = [f"`{name}`", figure.what, value, bound or "", met, figure.detail]
+        cells = [f"`{name}`", figure.what, value, figure.detail]
         rows.append(f"| {' | '.join(cells)} | {runs} | {load:.0%} |")
     return rows
 
@@ -70,16 +63,6 @@ def _rows(name, runs):
 def _cpu_of_others():
     machine = psutil.cpu_times()
     return machine.user + machine.nice + machine.system - sum(os.times()[:4])
-
-
-def _write(name, rows):
-    """Replace one benchmark's rows, and keep the others."""
-    page = PAGE.read_text(encoding="utf-8")
-    old = _TABLE.search(page)[0].splitlines()
-    lines = [_hardware(), "", *_HEAD]
-    for each in BENCHMARKS:
-        lines += rows if each == name else [row for row in old if row.startswith(f"| `{each}` ")]
-    PAGE.write_text(_TABLE.sub(lambda _: "\n".join(lines), page), encoding="utf-8")
 
 
 def _hardware():

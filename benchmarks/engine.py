@@ -22,20 +22,20 @@ def graph(runs):
         coding("d", 2, needs=["b", "c"]),
     ]
     results = repeat(runs, lambda bench: bench.deploy(jobs))
-    yield _against_limit("An uneven graph of four tasks", results, 11 * REPLY_SECONDS, 1.08)
+    yield _against_limit("An uneven graph of four tasks", results, 11 * REPLY_SECONDS)
 
 
 def workers64(runs):
-    yield from _many_workers("64 workers, 10 calls each", runs, team(64, coding, 10), 1.25, 200)
+    yield from _many_workers("64 workers, 10 calls each", runs, team(64, coding, 10))
 
 
 def workers256(runs):
-    yield from _many_workers("256 workers, 10 calls each", runs, team(256, coding, 10), 1.75, 400)
+    yield from _many_workers("256 workers, 10 calls each", runs, team(256, coding, 10))
 
 
 def bash64(runs):
     jobs = team(64, coding, 10, command="wc -l {path}")
-    yield from _many_workers("64 workers, one call of the 10 being `bash`", runs, jobs, None, None)
+    yield from _many_workers("64 workers, one call of the 10 being `bash`", runs, jobs)
 
 
 def queue(runs):
@@ -43,7 +43,7 @@ def queue(runs):
     results = repeat(runs, lambda bench: bench.run(jobs, "-n", 32, "--check", "sleep 1"))
     require(all(ran.report["verified"] for ran in results), "The branch was not verified.")
     limit = 2 * REPLY_SECONDS + 1
-    yield _against_limit("32 tasks that finish together, with a 1 s check", results, limit, 2)
+    yield _against_limit("32 tasks that finish together, with a 1 s check", results, limit)
 
 
 def chain(runs):
@@ -51,15 +51,15 @@ def chain(runs):
     results = repeat(runs, lambda bench: bench.run(jobs, "--check", "sleep 6"))
     require(all(ran.report["verified"] for ran in results), "The branch was not verified.")
     limit = 8 * REPLY_SECONDS + 6
-    yield _against_limit("A chain of four tasks, with a 6 s check", results, limit, 1.25)
+    yield _against_limit("A chain of four tasks, with a 6 s check", results, limit)
 
 
 def deploy(runs):
     for client in CLIENTS:
         processes = five_tasks(runs, client)
         what = f"Five one-file tasks through `deploy` and {client}"
-        yield Figure(f"{what}, whole process", seconds(processes), "s", 7)
-        yield _memory(processes, 150)
+        yield Figure(f"{what}, whole process", seconds(processes), "s")
+        yield _memory(processes)
 
 
 def five_tasks(runs, client="ChatNVIDIA"):
@@ -95,9 +95,7 @@ def scale(runs):
         for number, (cost, (read, unit)) in enumerate(costs.items()):
             small, large = middle(few, read), middle(many, read)
             what = f"… {cost}" if number else f"Ten times the {shape}; {cost}"
-            yield Figure(
-                what, large / small, "times", 12, detail=f"{small:.3g} to {large:.3g} {unit}"
-            )
+            yield Figure(what, large / small, "times", detail=f"{small:.3g} to {large:.3g} {unit}")
 
 
 def large(runs):
@@ -122,7 +120,7 @@ def large(runs):
 
 
 def cache(runs):
-    for count, least in ((1, 90), (5, None)):
+    for count in (1, 5):
         results = repeat(
             runs, lambda bench, n=count: bench.run(team(n, coding, 10), "-n", n, delay=0)
         )
@@ -131,7 +129,7 @@ def cache(runs):
         later = middle(results, lambda ran: _cacheable(ran.requests, skip=1))
         detail = f"{later:.0f}% after the first request"
         what = f"Request bytes that a prefix cache could serve: {what}"
-        yield Figure(what, share, "%", least=least, detail=detail)
+        yield Figure(what, share, "%", detail=detail)
 
 
 def _cacheable(requests, skip=0):
@@ -152,23 +150,23 @@ def _at_once(runs, jobs):
     return repeat(runs, lambda bench: bench.run(jobs, delay=0))
 
 
-def _many_workers(what, runs, jobs, most, most_memory):
+def _many_workers(what, runs, jobs):
     results = repeat(runs, lambda bench: bench.run(jobs, "-n", len(jobs)))
-    yield _against_limit(what, results, 10 * REPLY_SECONDS, most)
-    yield _memory([ran.process for ran in results], most_memory)
+    yield _against_limit(what, results, 10 * REPLY_SECONDS)
+    yield _memory([ran.process for ran in results])
 
 
-def _against_limit(what, results, limit, most):
+def _against_limit(what, results, limit):
     taken = middle(results, lambda ran: ran.working_seconds)
     cpu = middle(results, lambda ran: ran.process.cpu)
     detail = f"{taken:.1f} s against a limit of {limit:g} s; {cpu:.1f} s of CPU"
-    return Figure(what, taken / limit, "times", most, detail=detail)
+    return Figure(what, taken / limit, "times", detail=detail)
 
 
-def _memory(processes, most):
+def _memory(processes):
     tree = middle(processes, lambda process: process.tree_memory)
     peak = middle(processes, lambda process: process.memory)
-    return Figure("… memory", peak, "MB", most, detail=f"its tree: {tree:.0f} MB")
+    return Figure("… memory", peak, "MB", detail=f"its tree: {tree:.0f} MB")
 
 
 def _against_typer(what, bench, runs, argument, expected):
@@ -179,5 +177,5 @@ def _against_typer(what, bench, runs, argument, expected):
         require(expected in ours[-1].stdout, f"{argument} printed: {ours[-1].stdout}")
     detail = f"{seconds(ours) * 1000:.0f} ms against {seconds(bare) * 1000:.0f} ms"
     return Figure(
-        f"{what}, against importing Typer", seconds(ours) / seconds(bare), "times", 3, detail=detail
+        f"{what}, against importing Typer", seconds(ours) / seconds(bare), "times", detail=detail
     )

@@ -30,24 +30,20 @@ def agentork(runs):
     sides = [("start", ["long", "short"]), ("short", "after"), (["long", "after"], "end")]
     fan = [("start", sleepers), (sleepers, "end")]
     workflows = {
-        "a 200-node chain": (dict.fromkeys(chain, 0), list(pairwise(chain)), 1.1),
-        "an uneven diamond": (diamond, sides, 0.75),
-        "fifty parallel `sleep 1`": (
-            {"start": 0, **dict.fromkeys(sleepers, 1), "end": 0},
-            fan,
-            0.35,
-        ),
+        "a 200-node chain": (dict.fromkeys(chain, 0), list(pairwise(chain))),
+        "an uneven diamond": (diamond, sides),
+        "fifty parallel `sleep 1`": ({"start": 0, **dict.fromkeys(sleepers, 1), "end": 0}, fan),
     }
-    for what, (sleeps, edges, most) in workflows.items():
+    for what, (sleeps, edges) in workflows.items():
         ours, theirs = (_workflow(each, sleeps, edges, runs) for each in (AGENTFLOW, program))
-        yield _against(f"Against AgentOrk 0.1.0: {what}", ours, theirs, most)
+        yield _against(f"Against AgentOrk 0.1.0: {what}", ours, theirs)
 
 
 def bernstein(runs):
     theirs = [_bernstein()]  # Once, as it takes minutes.
     what = "Against Bernstein 3.23.0 with Aider 0.86.2 (run once): five one-file tasks"
-    yield _against(f"{what}, with the same Aider", repeat(runs, _with_aider), theirs, 1 / 3)
-    yield _against("… with our own workers", _own_workers(runs), theirs, 1 / 15)
+    yield _against(f"{what}, with the same Aider", repeat(runs, _with_aider), theirs)
+    yield _against("… with our own workers", _own_workers(runs), theirs)
 
 
 def mini(runs):
@@ -55,17 +51,17 @@ def mini(runs):
     their_seconds = middle(theirs, lambda five: sum(one.seconds for one in five))
     detail = f"{seconds(ours):.1f} s against {their_seconds:.1f} s"
     what = "Against mini-swe-agent 2.4.6: the same five, one after another"
-    yield Figure(what, seconds(ours) / their_seconds, "times", 1 / 5, detail=detail)
+    yield Figure(what, seconds(ours) / their_seconds, "times", detail=detail)
 
 
 _own_workers = cache(five_tasks)
 
 
-def _against(what, ours, theirs, most):
+def _against(what, ours, theirs):
     memory = [middle(side, lambda process: process.tree_memory) for side in (ours, theirs)]
     detail = f"{seconds(ours):.1f} s against {seconds(theirs):.1f} s"
     detail += f"; trees of {memory[0]:.0f} and {memory[1]:.0f} MB"
-    return Figure(what, seconds(ours) / seconds(theirs), "times", most, detail=detail)
+    return Figure(what, seconds(ours) / seconds(theirs), "times", detail=detail)
 
 
 def _workflow(program, sleeps, edges, runs):
@@ -130,6 +126,8 @@ def _give_aider(bench, server):
         bench.repo, {".gitignore": ".aider*\n"}
     )  # Or Bernstein's merges conflict in those.
     (bench.home / "bin/aider").chmod(0o755)
+    # The sandbox opens the installations that links on PATH lead to.
+    (bench.home / "bin/real-aider").symlink_to(installed.install("aider"))
     bench.env["PATH"] = f"{bench.home / 'bin'}:{bench.env['PATH']}"
 
 

@@ -1,9 +1,12 @@
+import gc
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import settings
 
+from tests.support.quick import QuickSuite
 from tests.support.repos import make_repo
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -15,13 +18,47 @@ OUTSIDE_VARIABLES = re.compile(
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="skip the tests that are marked slow")
+    parser.addoption(
+        "--quick", action="store_true", help="leave out the tests that are marked slow"
+    )
 
 
-def pytest_collection_modifyitems(config, items):
+def pytest_configure(config):
+    if config.getoption("--quick"):
+        config.pluginmanager.register(QuickSuite())
+    # As in the command itself, the collector need not go through the libraries again and again.
+    gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = set()
     for item in items:
-        if config.getoption("--quick") and item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.skip("slow: `scripts/test --all` runs it"))
+        if item.get_closest_marker("slow_after_first"):
+            if item.function in seen:
+                item.add_marker("slow")
+            seen.add(item.function)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since some tests wait for a time limit or a retry."""
+    return os.cpu_count() + 1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals_in_children():
+    """Under nohup or in a script's background, children would inherit an ignored signal.
+
+    A handler that does nothing is the same to us, and is not inherited.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

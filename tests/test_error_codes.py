@@ -8,8 +8,6 @@ from typing import get_args
 from agentflow.core.errors import Limit
 
 ROOT = Path(__file__).parents[1]
-SOURCES = [ast.parse(path.read_bytes()) for path in (ROOT / "agentflow").rglob("*.py")]
-NODES = [node for source in SOURCES for node in ast.walk(source)]
 LIMITS = {f"{limit}_limit" for limit in get_args(Limit)}
 
 
@@ -30,7 +28,9 @@ def given_as_code(node):
 
 
 def test_the_manual_and_the_source_have_the_same_codes():
+    sources = [ast.parse(path.read_bytes()) for path in (ROOT / "agentflow").rglob("*.py")]
+    nodes = [node for source in sources for node in ast.walk(source)]
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/errors.md").read_text(), re.MULTILINE)
     assert len(listed) == len(set(listed))
-    assert set().union(*map(given_as_code, NODES)) - set(listed) == set()
-    assert set(listed) - set().union(*map(texts, NODES)) == LIMITS
+    assert set().union(*map(given_as_code, nodes)) - set(listed) == set()
+    assert set(listed) - set().union(*map(texts, nodes)) == LIMITS

@@ -33,7 +33,7 @@ jobs:
           go-version: stable
           cache: false
       - name: Apple's tools under Seatbelt, with Xcode
-        run: scripts/test tests/sandbox/test_system_tools.py
+        run: scripts/test --all tests/sandbox/test_system_tools.py
       # Xcode's stubs print warnings, which tests that compare a command's output would see.
       - name: Select the Command Line Tools
         if: ${{ !cancelled() }}
@@ -42,7 +42,7 @@ jobs:
       - name: The main path
         if: ${{ !cancelled() }}
         run: >-
-          scripts/test
+          scripts/test --all
           tests/sandbox/test_{commands,endings,files,system_tools}.py
           tests/checks/test_{run,python_runners}.py
           tests/engine/test_{deploy,mac_folders,resume}.py

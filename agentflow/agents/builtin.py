@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from agentflow.agents.tool_loop import ToolLoop
 from agentflow.core.agent import TaskSession, Turn
 from agentflow.core.commands import Answer
 from agentflow.core.errors import PlanError, TaskFailed
-from agentflow.core.events import NotePosted
-from agentflow.core.messages import Message, ToolResult, ToolSpec, unanswered_calls
+from agentflow.core.messages import Message, ToolResult, unanswered_calls
 from agentflow.core.outcomes import Outcome
+from agentflow.core.plan import Task
 from agentflow.core.protocols import Model, Tool
 from agentflow.core.text import clip
 from agentflow.prompts import render, render_sections
@@ -25,16 +26,11 @@ from agentflow.settings.schema import Role
 from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.ask import ask_tool
 from agentflow.tools.files import file_tools
+from agentflow.tools.note import note_tool
 from agentflow.tools.shell import shell_tools
 from agentflow.tools.skills import find_skills, skill_tool
 from agentflow.tools.toolbox import Toolbox
 
-_NOTE_CHARS = 2_000
-_NOTE = ToolSpec(
-    "note",
-    render("agent.note_tool"),
-    {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
-)
 _FILE_WRITERS = ("write", "edit")
 _FOR_REVIEWERS = ["read", "grep", "bash"]
 
@@ -56,13 +52,17 @@ class BuiltinAgent:
         toolbox = self._toolbox(turn, allowed, window)
 
         def add(tool: Tool) -> None:
-            toolbox.add(_track_writes(tool, session))
+            tool = _track_writes(tool, session)
+            if self._is_offline(session):
+                ask_user = partial(_ask_user, turn) if session.run_info.can_ask else None
+                tool = self.dependencies.mcp.limit_hosts(tool, ask_user)
+            toolbox.add(tool)
             if tool.spec.name not in conversation.tools:
                 conversation.tools.append(tool.spec.name)
 
         servers = self.dependencies.mcp.for_worker(session.shell, add, allowed)
         try:
-            if servers.find_tools and not self.external:  # Its tools are fixed when it starts.
+            if servers.find_tools and not self.external:  # An external agent cannot gain tools.
                 toolbox.add(servers.find_tools)
             await servers.preload([*settings.mcp.preload, *self.role.preload, *conversation.tools])
             if not conversation.open:
@@ -99,7 +99,7 @@ class BuiltinAgent:
     ) -> list[Message]:
         if turn.conversation.messages:
             request = turn.request or render("agent.go_on")
-            # A turn that failed may have left some, and providers refuse such a history.
+            # A failed turn may have left calls without results, which providers refuse.
             left = unanswered_calls(turn.conversation.messages)
             return [
                 *(Message("tool", render("agent.not_run"), call_id=call.id) for call in left),
@@ -116,30 +116,30 @@ class BuiltinAgent:
 
     def _system(self, turn: Turn, window: ContextWindow, toolbox: Toolbox) -> str:
         session, settings = turn.session, self.dependencies.config.settings
-        names = {spec.name for spec in toolbox.specs}
-        tips = {
-            name: f" {render(f'agent.use_{name}')}" if name in names else ""
-            for name in ("note", "edit", "install")
-        }
-        if turn.reviewing:
-            duties = render("reviewer")
-        elif session.task.in_place:
-            duties = render("worker", place=render("agent.in_place"), environment="", **tips)
-        else:
-            offline = f" {self._network_note}".rstrip()
-            environment = render("worker_in_worktree", offline=offline, **tips) + "\n"
-            duties = render(
-                "worker", place=render("agent.in_worktree"), environment=environment, **tips
-            )
         instructions = project_instructions(self._checkout(session), session.shell.folder)
         return render_sections(
             "worker_system",
-            duties=duties,
+            duties=render("reviewer") if turn.reviewing else self._duties(session.task, toolbox),
             guardrails=prompting.guardrails(settings),
             instructions=clip(instructions, window.share(0.1)),
             run=clip(prompting.describe_run(session.run_info), window.share(0.15, 120_000)),
             role=self.role.prompt,
         )
+
+    def _duties(self, task: Task, toolbox: Toolbox) -> str:
+        """A worker is told only of the tools that it has."""
+        names = {spec.name for spec in toolbox.specs}
+        tips = {
+            name: f" {render(f'agent.use_{name}')}" if name in names else ""
+            for name in ("note", "edit", "install")
+        }
+        tips["tests"] = render("agent.use_bash" if "bash" in names else "agent.no_bash")
+        if task.in_place:
+            return render("worker", place=render("agent.in_place"), environment="", **tips)
+        offline = f" {self._network_note}".rstrip()
+        shell = "\n" + render("worker_shell", offline=offline) if "bash" in names else ""
+        environment = render("worker_in_worktree", shell=shell, **tips) + "\n"
+        return render("worker", place=render("agent.in_worktree"), environment=environment, **tips)
 
     def _checkout(self, session: TaskSession) -> Path:
         return (
@@ -151,17 +151,15 @@ class BuiltinAgent:
         """What commands can reach. It is empty where the network is open."""
         return self.dependencies.sandbox.network_note if self.dependencies.sandbox else ""
 
+    def _is_offline(self, session: TaskSession) -> bool:
+        return bool(self._network_note) and not session.task.in_place
+
     def _toolbox(self, turn: Turn, allowed: Sequence[str] | None, window: ContextWindow) -> Toolbox:
         session, config = turn.session, self.dependencies.config
-        offline = bool(self._network_note) and not session.task.in_place
-        room = window.result_chars
+        ask_user, room = partial(_ask_user, turn), window.result_chars
 
         def is_allowed(tool: str) -> bool:
             return allowed is None or any(fnmatchcase(tool, name) for name in allowed)
-
-        async def ask_user(subject: str, assumption: str | None = None) -> Answer:
-            await session.checkpoint(turn.role)  # So that a resume asks about this very call.
-            return await session.ask_user(subject, assumption)
 
         tools = [
             *file_tools(
@@ -176,11 +174,11 @@ class BuiltinAgent:
             *shell_tools(
                 session.shell,
                 session.install,
-                offline=offline,
+                offline=self._is_offline(session),
                 in_place=session.task.in_place,
                 can_install=is_allowed("install"),
             ),
-            _note_tool(session),
+            note_tool(session.task.id, session.emit),
             ask_tool(ask_user),
             *self.dependencies.user_tools,
         ]
@@ -202,6 +200,11 @@ class BuiltinAgent:
         )
 
 
+async def _ask_user(turn: Turn, subject: str, assumption: str | None = None) -> Answer:
+    await turn.session.checkpoint(turn.role)  # So that a resume asks about this very call.
+    return await turn.session.ask_user(subject, assumption)
+
+
 def _track_writes(tool: Tool, session: TaskSession) -> Tool:
     """The file tools say what they write. Any other that can write may have changed anything."""
     if tool.read_only or tool.spec.name in _FILE_WRITERS:
@@ -215,11 +218,3 @@ def _track_writes(tool: Tool, session: TaskSession) -> Tool:
             return await tool.run(arguments)
 
     return replace(tool, run=run)
-
-
-def _note_tool(session: TaskSession) -> Tool:
-    async def run(arguments: dict[str, Any]) -> ToolResult:
-        session.emit(NotePosted(task=session.task.id, text=clip(arguments["text"], _NOTE_CHARS)))
-        return ToolResult("Posted.")
-
-    return Tool(_NOTE, run, read_only=True)

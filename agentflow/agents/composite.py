@@ -77,5 +77,5 @@ class GroupAgent(_CompositeAgent):
         raise TaskFailed(cause, code="too_many_turns")
 
 
-def _quoted(role: str, words: str) -> str:
-    return f"{role} said:\n{clip(words, _TURN_CHARS)}"
+def _quoted(role: str, text: str) -> str:
+    return f"{role} said:\n{clip(text, _TURN_CHARS)}"

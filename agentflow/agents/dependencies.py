@@ -36,7 +36,7 @@ class AgentDependencies:
         self._check_tool_names()
 
     def _check_tool_names(self) -> None:
-        """A misspelt name would take a tool from a role, or an approval from a tool, in silence."""
+        """A misspelt name would silently cost a role its tool, or a tool its approval."""
         settings, own = self.config.settings, [tool.spec.name for tool in self.user_tools]
         if twice := next((name for name in own if [*RESERVED_NAMES, *own].count(name) > 1), None):
             cause = f"There are two tools named {twice!r}."

@@ -15,7 +15,7 @@ from agentflow.prompts import render
 
 # A planner that takes no tools writes the arguments of these between tags.
 TOOL_TAGS = {"submit_plan": "plan", "try_setup": "try"}
-# It has no window, since the agent shortens its own history. Agents cut a longer result.
+# No context window is given, since an agent shortens its own history. Agents cut longer results.
 LIMITS = ModelLimits(vision=True, max_result=30_000)
 
 
@@ -29,7 +29,7 @@ class ModelContext:
 
 
 class ExternalModel(Model, Closable, Protocol):
-    """To close it ends its program."""
+    """Closing it ends its program."""
 
 
 def tagged_tool(request: ModelRequest) -> ToolSpec:

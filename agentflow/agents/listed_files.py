@@ -94,8 +94,14 @@ def _definitions(lines: list[str], names: set[str]) -> Iterator[range]:
 
 
 def _with_decorators(lines: list[str], start: int) -> int:
-    while start and lines[start - 1].lstrip().startswith("@"):
-        start -= 1
+    """A decorator's arguments may fill several lines, which are indented or close a bracket."""
+    indent = " " * (len(lines[start]) - len(lines[start].lstrip()))
+    for number in reversed(range(start)):
+        line = lines[number].expandtabs(1)
+        if line.startswith(f"{indent}@"):
+            start = number
+        elif not line.startswith((f"{indent} ", f"{indent})", f"{indent}]", f"{indent}}}")):
+            break
     return start
 
 

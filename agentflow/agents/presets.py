@@ -1,7 +1,7 @@
 """The coding agents that need only be named, and how each is started as an ACP program.
 
-A program's own tools would run beside its login, where a command or a link could reach that. So
-each preset turns them off, and its model works through ours.
+A program's own tools run in the sandbox that holds its login, so a command or a symlink could read
+that login. Each preset therefore turns those tools off, and its model uses ours.
 """
 
 import json
@@ -20,6 +20,7 @@ class Preset:
     argv: tuple[str, ...]
     install: str = ""
     log_in: str = "Log in to it, and name its login in the role's `access`."
+    key_variable: str | None = None  # The API key of one that has no login of its own.
     versions: tuple[str, str] | None = None  # The oldest that works, and the first that may not.
     access: Access = field(default_factory=Access)
     env: Mapping[str, str] = field(default_factory=dict)
@@ -30,7 +31,7 @@ class Preset:
     # With neither of these two, the role's model is chosen through the protocol.
     model_option: str | None = None
     model_env: Mapping[str, str] = field(default_factory=dict)
-    noise: str | None = None  # A pattern for its own remarks, which it sends as its model's words.
+    noise: str | None = None  # A pattern for status messages that it sends as its model's text.
     # Some end a turn as usual when their provider has failed. These patterns tell that they have.
     error_message: str | None = None
     error_status: str | None = None
@@ -124,6 +125,7 @@ PRESETS = {
         ),
         install="npm install -g @google/gemini-cli@0.72",
         log_in="Set GEMINI_API_KEY. Gemini CLI takes no personal Google login.",
+        key_variable="GEMINI_API_KEY",
         versions=("0.72", "1"),
         access=Access(
             allow=[

@@ -63,6 +63,11 @@ def attempt_roles(settings: Settings, task: Task) -> list[str]:
     return [own] if task.agent and not task.attempts else attempts
 
 
+def task_roles(settings: Settings, task: Task = ANY_TASK) -> dict[str, Role]:
+    """The roles that work on the task, by the names that users see. By default, on any task."""
+    return {name or BUILTIN: find_role(settings, name) for name in attempt_roles(settings, task)}
+
+
 def planning_role(settings: Settings) -> Role | None:
     """The external agent that plans, if no model does. The default agent needs no other key."""
     if settings.supervisor.agent:
@@ -87,5 +92,5 @@ def roles_in_use(settings: Settings, tasks: Sequence[Task] = ()) -> Iterator[Rol
 
 
 def reads_notices(settings: Settings, name: str) -> bool:
-    """A plain command reads none, so another turn would only do its work twice."""
+    """A plain command reads no notices, so giving it another turn would only repeat its work."""
     return not any(role.kind in COMMAND_KINDS for role in expand_roles(settings, [name]))

@@ -11,7 +11,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.S)
 
 
 def _tag(name: str) -> re.Pattern[str]:
-    # In backticks a tag is being spoken of, not used.
+    # A tag in backticks is only being mentioned.
     return re.compile(rf"(?<!`)<{name}\s*(?:/>|>(.*?)(?:</{name}>|\Z))", re.S)
 
 

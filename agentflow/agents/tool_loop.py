@@ -1,4 +1,4 @@
-"""The tool loop: ask the model, run what it calls, and hold it to usable replies."""
+"""The tool loop: ask the model, run what it calls, and stop it if its replies are unusable."""
 
 import re
 from collections import Counter
@@ -99,7 +99,7 @@ class ToolLoop:
 
 
 class _Repeats:
-    """Counts each call since the last one that was new. To test after each edit is no loop."""
+    """Counts repeated calls. A new call resets the counts, so testing after each edit is fine."""
 
     def __init__(self) -> None:
         self._ever: set[int] = set()

@@ -14,7 +14,7 @@ from agentflow.git.repository import Repository
 def unaffected_projects(
     repo: Repository, base: str, commit: str, folders: Collection[str]
 ) -> set[str]:
-    """Those of the projects' `folders` that neither changed nor name a path to one that did."""
+    """The project folders that did not change, and have no relative path to one that did."""
     changed = repo.changed_files(base, commit)
     # Any project may use a file that belongs to none.
     if not all(any(is_inside(path, folder) for folder in folders) for path in changed):
@@ -46,7 +46,7 @@ def unchecked_projects(
 
 
 def _refers_to(repo: Repository, commit: str, folder: str, others: Collection[str]) -> bool:
-    """From `apps/api`, a relative path to `apps/web` has `../web` or `../apps/web` in it."""
+    """Whether a file in the folder has a relative path to one of the others, such as `../web`."""
     ends = (
         other.split("/", depth)[-1] for other in others for depth in range(other.count("/") + 1)
     )

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from functools import cache, partial
 from posixpath import basename
 
-from agentflow.checks.added_tests import only_adds_tests
 from agentflow.checks.runner_files import RunnerFiles
 from agentflow.core.outcomes import CheckResult
+from agentflow.ecosystems.added_tests import only_adds_tests
 from agentflow.ecosystems.files import is_inside
 from agentflow.ecosystems.manifests import is_manifest
-from agentflow.ecosystems.registry import any_of, ecosystem_of, ecosystems
+from agentflow.ecosystems.registry import any_of, ecosystem_of, ecosystems, is_code
 from agentflow.git.repository import Repository
 from agentflow.git.trees import ABSENT, tree_changes
 
@@ -23,11 +23,11 @@ _TEST_PATH = re.compile(
 )
 _ECOSYSTEM_TEST_PATH = any_of(one.tests.paths for one in ecosystems())
 _NEVER_A_TEST = re.compile(r"^(\.|docs?/)|(^|/)README[^/]*$|^specs?/.*\.md$")
-_PROSE = re.compile(r"(^|/)(docs?/|\.|[A-Z]+$)|\.(md|rst|txt|adoc|png|jpe?g|gif|svg|ico)$")
+_NOT_TESTABLE = re.compile(r"(^|/)(docs?/|\.|[A-Z]+$)|\.(md|rst|txt|adoc|png|jpe?g|gif|svg|ico)$")
 
 
 class SplitChange:
-    """The difference between two commits, as one check sees it. Its constructor calls git."""
+    """Sorts the changed files into code, tests and runner settings. The constructor calls git."""
 
     def __init__(
         self, repo: Repository, before: str, after: str, command: str, results: list[CheckResult]
@@ -71,11 +71,15 @@ class SplitChange:
         self.scripts = runner.scripts & set(self.runner)
         # The changed files whose change a test could be expected to notice.
         same = {path for path, (old, new) in self._split.items() if old[0] == new[0]}
-        self.source = [p for p in self._code_files if not _PROSE.search(p) and p not in same]
+        self.source = [p for p in self._code_files if not _NOT_TESTABLE.search(p) and p not in same]
         self.has_code = bool(self._code_files)
 
     def old_tests_on_new_code(self) -> str:
-        joined = {p: new[0] + old[1] for p, (old, new) in self._split.items() if p in self.tests}
+        joined = {}
+        for path, (old, new) in self._split.items():
+            if path in self.tests and (split := ecosystem_of(path).tests.split_source):
+                code = split(self._old_doctests[path])[0] if path in self._old_doctests else new[0]
+                joined[path] = code + old[1]
         taken = [*self._test_files, *self._runner_files]
         written = self._old_runner_parts | self._old_doctests | joined
         return self._repo.commit_with(self._after, self._before, taken, written)
@@ -98,17 +102,24 @@ class SplitChange:
         return self._read(self._before, path) or b"", self._read(self._after, path) or b""
 
     def _edited_runner_parts(self, paths: Iterable[str]) -> Iterable[tuple[str, bytes]]:
-        """Each file that holds more than the runner's settings, with those as they were."""
+        """Each mixed file whose runner settings changed, with the old settings put back."""
         for path in sorted(filter(self._runner.is_mixed, paths)):
             old, new = (source.decode("utf-8-sig", "replace") for source in self._versions(path))
             if (restored := self._runner.restored(path, new, old) if new else old) != new:
                 yield path, restored.encode()
 
     def _edited_doctests(self, results: list[CheckResult]) -> Iterable[tuple[str, bytes]]:
-        """Each file of code whose doctests the check runs, with those as they were."""
+        """Each tested or included file whose doctests changed, with the old doctests put back."""
         tested = {test.file for result in results for test in (result.tests or {}).values()}
+        restorers = {path: ecosystem_of(path).tests.with_old_doctests for path in tested if path}
+        # Reading every tested file is slow, and only a file that is not code can be included.
+        for path in [] if all(map(is_code, self._code_files)) else [*restorers]:
+            if (tests := ecosystem_of(path).tests).included_docs:
+                text = (self._read(self._before, path) or b"").decode(errors="replace")
+                for doc in tests.included_docs(path, text):
+                    restorers[doc] = tests.with_old_included_doctests
         for path in self._code_files:
-            if path in tested and (restore := ecosystem_of(path).tests.with_old_doctests):
+            if restore := restorers.get(path):
                 old, new = self._versions(path)
                 if (restored := restore(new, old)) != new:
                     yield path, restored

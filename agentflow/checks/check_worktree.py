@@ -1,4 +1,4 @@
-"""Resets the checks' worktree to a commit, and keeps what the set-up made where that is valid."""
+"""Resets the checks' worktree to a commit, and keeps what the setup made where that is valid."""
 
 import os
 from collections.abc import Callable
@@ -29,11 +29,11 @@ class CheckWorktree:
         self._private = [shell.scratch, shell.private / HOME_FOLDER]
         self._private_files: Listing = {}
         self._copies: Listing = {}  # The files that were copied for `.worktreeinclude`.
-        self._prepared: Listing = {}  # The copies, and what the set-up made beside them.
-        self._built = False  # The set-up's work is valid only for the commit that it ran on.
-        self._builds_dependencies = False  # The set-up may have built some of the dependencies.
+        self._prepared: Listing = {}  # The copies, and what the setup made beside them.
+        self._built = False  # The setup's work is valid only for the commit that it ran on.
+        self._builds_dependencies = False  # The setup may have built some of the dependencies.
         self._copies_source = False  # Some dependencies are copies of the project's folders.
-        self._edited = False  # The set-up changed tracked files, which every reset undoes.
+        self._edited = False  # The setup changed tracked files, which every reset undoes.
 
     @os_errors_halt_run()
     def record_start(self) -> None:
@@ -58,7 +58,7 @@ class CheckWorktree:
 
     @os_errors_halt_run()
     def reset(self, commit: str) -> bool:
-        """Return whether the last set-up is still valid."""
+        """Return whether the last setup is still valid."""
         last = self.worktree.head
         changed = [] if last == commit else self._repo.changed_files(last, commit)
         self.worktree.reset_and_clean(commit)
@@ -83,7 +83,7 @@ class CheckWorktree:
 
     @os_errors_halt_run()
     def installed_paths(self) -> list[str]:
-        """What the set-up made, if a copy of that is all that another worktree needs."""
+        """The paths that the setup made, or none if copying them would not replace an install."""
         worktree = self.worktree
         elsewhere = self._repo.outside_packages or worktree.submodules_at(worktree.head)
         if self._edited or self._built or elsewhere or any(map(in_dependency, worktree.copied)):
@@ -110,5 +110,5 @@ class CheckWorktree:
 
 
 def _is_byproduct(path: str) -> bool:
-    """Whether a set-up can write it without having built anything, as it may a lock file."""
+    """Whether a setup can write this file, such as a lock file, without building anything."""
     return is_manifest(path) or any(has_trait(part, Trait.BYPRODUCT) for part in path.split("/"))

@@ -1,4 +1,4 @@
-"""Runs checks on commits, one at a time, each on what a fresh clone and its set-up would hold."""
+"""Runs checks on commits, one at a time, each on what a fresh clone and its setup would hold."""
 
 import asyncio
 import base64
@@ -16,7 +16,7 @@ from agentflow.core.outcomes import CheckResult, CommandResult
 from agentflow.core.protocols import Shell
 from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
-from agentflow.git.artifacts import is_code
+from agentflow.ecosystems.registry import is_code
 from agentflow.git.changes import FileChange, write_tree
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
@@ -115,7 +115,7 @@ class Checker:
         return self._opened
 
     def _create(self, commit: str) -> None:
-        # A killed run may have left the worktree, with no record of what its set-up made.
+        # A killed run may have left the worktree, with no record of what its setup made.
         Worktree(self._repo, self._run, self.worktree_name, commit).remove()
         worktree = Worktree.add(self._repo, self._run, self.worktree_name, commit)
         shell = self._new_shell(worktree)

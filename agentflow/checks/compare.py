@@ -108,7 +108,7 @@ def failures(result: CheckResult) -> list[str]:
 
 
 def _moves(old: TestResults, new: TestResults) -> dict[str, str]:
-    """A test has moved if one of its name is gone from one file or class and new in another."""
+    """Map each moved test to its old name. It left one file or class and appeared in another."""
     gone = defaultdict(list)
     for name in sorted(old.keys() - new.keys()):
         if not old[name].whole:

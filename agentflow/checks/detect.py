@@ -19,10 +19,10 @@ class CheckCommand:
 
     command: str
     source: str
-    # A detected check's ecosystem, after its folder. It stays the same if the command changes.
+    # A detected check's folder and ecosystem, as in `api/python`. It outlasts a change of command.
     kind: str = ""
     by_task_runner: bool = False
-    fallback: "CheckCommand | None" = None  # For a runner of the project's own that does not work.
+    fallback: "CheckCommand | None" = None  # Used if the project's own runner does not work.
     # The run was started in another project, which does not depend on this one.
     only_if_changed: bool = False
 
@@ -63,10 +63,10 @@ def detect_checks(
             if not (one.workspace and _kind(one.workspace) in checked)
             if (check := _check_of(one, _own_files(one, tested)))
         ]
-        # An ecosystem that finds the task runner's command too knows what may take its place.
+        # If Python's detection also chose `make test`, Make's own check takes Python's fallback.
         fallbacks = {check.command: check.fallback for _, check in here if check.fallback}
         here = [(one, replace(check, fallback=fallbacks.get(check.command))) for one, check in here]
-        # What a manifest shows comes first, then a task runner's check, then any others.
+        # Prefer checks that a manifest declares, then a task runner's, then guessed ones.
         declared = [check for one, check in here if _is_declared(one, check)]
         chosen = declared or [check for _, check in here if check.by_task_runner]
         found += [each for each in here if each[1] in chosen or not chosen or each[1].kind in keep]
@@ -90,7 +90,7 @@ def _kind(project: Project) -> str:
 
 
 def _own_files(project: Project, tested: list[Project]) -> ProjectFiles:
-    """Without the projects below it, so that their tests are not taken for its own."""
+    """The project's files without those of nested projects, whose tests are not its own."""
     below = [
         one.folder.removeprefix(f"{project.folder}/")
         for one in tested
@@ -129,7 +129,7 @@ def _starts_tests_in(folder: str, project: Project, check: CheckCommand) -> bool
 
 
 def _is_apart(project: Project, meant: list[str]) -> bool:
-    """Whether a change in the folders that are meant cannot break this project."""
+    """Whether the project is independent of `meant`, the projects in which the run started."""
     folder = (project.workspace or project).folder
     if any(is_inside(one, folder) or is_inside(folder, one) for one in meant):
         return False

@@ -8,28 +8,24 @@ from posixpath import basename, dirname, splitext
 from agentflow.checks.change import looks_like_a_test
 from agentflow.checks.detect import files_at
 from agentflow.checks.folders import called_lines, folder_of
-from agentflow.checks.setup_errors import NO_SERVICE, NO_VARIABLE, UNUSUAL_ERROR, missing_names
+from agentflow.checks.setup_errors import NO_SERVICE, UNUSUAL_ERROR, missing_names, missing_variable
 from agentflow.core.evidence import main_error
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.text import listing
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.generated import in_dependency
+from agentflow.ecosystems.other import OTHER_CODE
 from agentflow.ecosystems.projects import is_foreign
-from agentflow.git.artifacts import is_code
+from agentflow.ecosystems.registry import is_code
 from agentflow.git.repository import Repository
 
 CURE = (
     "List an ignored file that the tests need in `.worktreeinclude`, open a service or a host with"
     " `sandbox.allow`, or give the commands with --setup and --check. Then start a new run."
 )
-# Few projects commit so many tests that fail for their authors too.
+# So many failures on the base point to the setup, since few projects commit that many.
 _MANY_FAILURES = 10
 _TEST_FILE = re.compile(r"^(tests?|test[-_].+|.+[-_.](tests?|spec)|.+(Tests?|Spec))\.\w+$")
-# Languages that have no ecosystem here.
-_OTHER_CODE = re.compile(
-    r"\.(bash|bats|clj[cs]?|cr|d|dart|el|elm|erl|exs?|f90|fs|gleam|groovy|hs|jl|lisp|lua|ml?|nim"
-    r"|pl|ps1|[rR]|rkt|scala|scm|sol|t|tcl|zig|zsh)$"
-)
 _DATA = re.compile(r"\.(md|rst|txt|json|ya?ml|toml|ini|cfg|csv|xml|html|log|env|png|jpe?g|pdf)$")
 
 
@@ -37,7 +33,7 @@ _DATA = re.compile(r"\.(md|rst|txt|json|ya?ml|toml|ini|cfg|csv|xml|html|log|env|
 class Problem:
     cause: str
     output: str = ""
-    # The tests cannot judge any work as it is. Otherwise some ran, or the code may be at fault.
+    # True if the tests can judge no work. False if some ran, or if the code may be at fault.
     fatal: bool = False
     some_passed: bool = False
 
@@ -47,7 +43,7 @@ class Problem:
 
 
 def diagnose(results: Mapping[str, CheckResult], files: ProjectFiles) -> list[Problem]:
-    """`results` are by command. A check that is merely red or slow is no problem."""
+    """Find what keeps each command's tests from running. Failing or slow tests do not count."""
     problems, some_passed = [], any(result.shows_a_pass for result in results.values())
     for command, result in results.items():
         if problem := _problem(command, result, files):
@@ -64,7 +60,7 @@ def diagnose(results: Mapping[str, CheckResult], files: ProjectFiles) -> list[Pr
 
 
 def describe_causes(problems: list[Problem]) -> str:
-    """Projects that share a set-up have the same cause, which is said once."""
+    """Projects that share a setup have the same cause, which is said once."""
     return " ".join(dict.fromkeys(problem.cause for problem in problems))
 
 
@@ -72,7 +68,7 @@ def named_as_tests(files: ProjectFiles) -> list[str]:
     return [
         path
         for path in _test_files(files)
-        if _TEST_FILE.match(basename(path)) and (is_code(path) or _OTHER_CODE.search(path))
+        if _TEST_FILE.match(basename(path)) and (is_code(path) or OTHER_CODE.search(path))
     ]
 
 
@@ -104,11 +100,11 @@ def tests_ran(result: CheckResult) -> bool:
 def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem | None:
     passed = result.shows_a_pass
     if result.setup_error:
-        return Problem("The set-up fails.", result.output, not result.green, result.passed)
+        return Problem("The setup fails.", result.output, not result.green, result.passed)
     if result.green or result.timed_out:
         return None
     if missing := list(dict.fromkeys(missing_names(result.output, files))):
-        cause = f"`{command}` needs {listing(missing)}, which the set-up did not install."
+        cause = f"`{command}` needs {listing(missing)}, which the setup did not install."
         # Tests are often written before the module that they are named after.
         awaited = all(files.named(f"test_{name}.*", f"{name}[._]test.*") for name in missing)
         return Problem(cause, result.output, not (passed or awaited), passed)
@@ -116,11 +112,11 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
         return Problem(f"`{command}` fails before it reports any test.", result.output)
     if not passed and NO_SERVICE.search(result.output):
         return Problem(f"No test of `{command}` passes here.", result.output)
-    if "os.environ" in result.output and (variable := NO_VARIABLE.search(result.output)):
-        cause = f"`{command}` needs the variable {variable[1]}, which is not set here."
+    if variable := missing_variable(result.output):
+        cause = f"`{command}` needs the variable {variable}, which is not set here."
         return Problem(cause, result.output, some_passed=passed)
     if len(result.failing) >= _MANY_FAILURES and UNUSUAL_ERROR.search(result.output):
-        cause = f"Many tests of `{command}` fail, with errors that may come from the set-up."
+        cause = f"Many tests of `{command}` fail, with errors that may come from the setup."
         return Problem(cause, result.output, some_passed=passed)
     if _can_stop_early(command, result, files) and _leaves_out_most(result, files):
         cause = f"`{command}` stops at a failure, before it gets to most of the test files."
@@ -129,13 +125,13 @@ def _problem(command: str, result: CheckResult, files: ProjectFiles) -> Problem 
 
 
 def _can_stop_early(command: str, result: CheckResult, files: ProjectFiles) -> bool:
-    """A lone runner that finished has left out only what the project's settings leave out."""
+    """Whether a failure may have kept tests from running, as in `a && b` or under `--bail`."""
     folder, line = folder_of(command)
     return result.partial or bool(re.search("&&|\n.", called_lines(line, files.inside(folder))))
 
 
 def _leaves_out_most(result: CheckResult, files: ProjectFiles) -> bool:
-    """After one old failure in `a && b`, or under `--bail`, the other tests judge nothing."""
+    """Whether most test files reported nothing, among those of the kinds that did report."""
 
     def kind(path: str) -> tuple[str, str]:
         return dirname(path).partition("/")[0], splitext(path)[1]

@@ -33,7 +33,7 @@ class ExtraChecker(Checker):
                 await self._set_up(request)
 
     async def check(self, request: CheckRequest) -> CheckResult:
-        """A test's name or an error may hold the worktree's path, so that is made the first's."""
+        """Put the first worktree's path in test names and output, so that results compare."""
         result = await super().check(request)
         own, first = (f"/{self._run}/{n}" for n in (self.worktree_name, Checker.worktree_name))
         tests = result.tests and {n.replace(own, first): test for n, test in result.tests.items()}
@@ -43,5 +43,5 @@ class ExtraChecker(Checker):
         try:
             return await super()._set_up(request)
         except asyncio.CancelledError:
-            await self.close()  # What a set-up leaves when it is cut short cannot be trusted.
+            await self.close()  # What a setup leaves when it is cut short cannot be trusted.
             raise

@@ -1,4 +1,4 @@
-"""Where a check that the setup agent has found stands among the detected ones."""
+"""Decides which detected checks are replaced by the check that the setup agent found."""
 
 from collections.abc import Mapping
 from posixpath import basename
@@ -19,7 +19,7 @@ def replaced_checks(
 ) -> list[CheckCommand] | None:
     """The detected checks whose tests `command` runs instead. None if it adds nothing to them.
 
-    All the results are those under the set-up that was found with `command`.
+    All the results are those under the setup that was found with `command`.
     """
     if {*by_folder(command)} <= {step for one in detected for step in by_folder(one.command)}:
         return None
@@ -35,7 +35,7 @@ def replaced_checks(
 
 
 def _covers(command: str, result: CheckResult, check: CheckCommand, files: ProjectFiles) -> bool:
-    """The files of the tests that ran are the best evidence, and else what the command names."""
+    """Whether `command` runs the check's tests, going by the files reported or else its text."""
     if paths := {test.file for test in (result.tests or {}).values() if test.file}:
         inside = {ecosystem_of(path).name for path in paths if is_inside(path, check.folder)}
         return bool(inside) and (check.by_task_runner or basename(check.kind) in inside)

@@ -52,7 +52,7 @@ class HookChecker(Checker):
     ) -> CheckResult:
         assert request.hook
         with os_errors_halt_run():
-            await in_thread(worktree.restore, ".")  # The set-up's edits are not the hook's.
+            await in_thread(worktree.restore, ".")  # The setup's edits are not the hook's.
             await in_thread(stage_last_commit, worktree, request.hook.branch)
             archive = scratch_file(shell, "hook", request.hook.archive)
         words = {"archive": archive, "store": self._store, "scratch": shell.scratch}
@@ -91,7 +91,7 @@ class HookChecker(Checker):
         return user.path("PRE_COMMIT_HOME", cache / "pre-commit").resolve()
 
     def _readable(self) -> Iterator[Path]:
-        """This machine's own hook decides, so no request opens a remote worker's files."""
+        """What the hook may read. It comes from the local hook, since a request is not trusted."""
         yield from object_folders(self._repo.common_dir)
         found = (find_hook(self._repo, name) for name in ("pre-commit", "commit-msg"))
         if not (text := "\n".join(hook.read_text(errors="replace") for hook in found if hook)):
@@ -111,13 +111,14 @@ def _patch(worktree: Worktree, staged: list[str], passed: bool) -> str:
     taken = {
         path: change
         for path, change in worktree.preview_commit().kept.items()
-        if (path in wanted or not (passed or change.new)) and not _is_cipher(worktree.path / path)
+        if (path in wanted or not (passed or change.new))
+        and not _is_encrypted(worktree.path / path)
     }
     return patch_of(worktree, taken)
 
 
-def _is_cipher(file: Path) -> bool:
-    """The hook's git has no key, so a file that it restores is left encrypted."""
+def _is_encrypted(file: Path) -> bool:
+    """Whether the file is encrypted. The hook's git has no git-crypt key to restore it with."""
     return (
         not file.is_symlink() and file.is_file() and file.read_bytes().startswith(ENCRYPTED_START)
     )

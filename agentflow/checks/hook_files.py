@@ -9,24 +9,20 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cache, partial
 from pathlib import Path
 from posixpath import basename
 
-from agentflow.ecosystems.files import ProjectFiles, is_inside
+from agentflow.checks.detect import files_at
+from agentflow.ecosystems.files import is_inside
 from agentflow.ecosystems.generated import in_dependency
-from agentflow.ecosystems.registry import ecosystems
+from agentflow.ecosystems.registry import any_of, ecosystems
 from agentflow.git.files import files_under
 from agentflow.git.repository import Repository
 from agentflow.settings.env_files import is_env_file
 
-_SETTINGS = re.compile(
-    r"(^|/)(\.pre-commit-config\.ya?ml|\.?(lint-?staged|nano-staged|husky|simple-git-hooks"
-    r"|commitlint)"
-    r"(rc|rc\.\w+|\.config\.\w+|\.c?js(on)?)|\.?lefthook(-local)?(\.\w+|/.*))$"
-)
+_SETTINGS = re.compile(rf"(^|/)({any_of(one.runner.hook_files for one in ecosystems()).pattern})$")
 _KEYS = {name: keys for one in ecosystems() for name, keys in one.runner.hook_keys.items()}
-# A hook also names the code that it judges, so a script must look like one.
+# A hook also names the code that it checks, so a path counts only if it looks like a script's.
 _SCRIPT = re.compile(r"^(scripts?|bin|tools?|ci|\.\w+)/|hook|commit|\.(ba)?sh$")
 _HOOK = re.compile(r"post-|pre-|.*-msg")
 _OUTSIDE = ".git/user-hooks"
@@ -37,7 +33,7 @@ class HookFiles:
 
     def __init__(self, repo: Repository, hook: Path, commit: str) -> None:
         self._repo, self._commit, self._root = repo, commit, repo.paths.root
-        self._project = ProjectFiles(repo.ls_tree(commit), cache(partial(repo.cat_file, commit)))
+        self._project = files_at(repo, commit)
         self.program = self._place(hook)  # Its path from a worktree's top.
         folder = hook.parent.parent if hook.parent.name == "_" else hook.parent
         own = [] if self._root.is_relative_to(folder) else [folder]
@@ -102,7 +98,7 @@ class HookFiles:
             self._text += f"\n{self._project.text(*sorted(named))}"
 
     def _place(self, path: Path) -> str:
-        """Where a worktree gets it. Scripts find each other by relative paths, so those stay."""
+        """The file's path in a worktree. The layout is kept, since scripts use relative paths."""
         for folder, place in ((self._repo.common_dir.resolve(), ".git"), (self._root, "")):
             if path.is_relative_to(folder):
                 return str(place / path.relative_to(folder))

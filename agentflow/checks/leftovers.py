@@ -52,7 +52,7 @@ def walk(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def may_build(setup: str | None, project: ProjectFiles) -> bool:
-    """Whether a set-up may put something made from the source among the dependencies."""
+    """Whether a setup may put something made from the source among the dependencies."""
     steps = filter(None, map(str.strip, re.split(r"&&|\|\||[;\n]", setup or "")))
     builds = (ecosystem.packages.builds_source(project) for ecosystem in ecosystems())
     return not all(map(_PLAIN_STEP.fullmatch, steps)) or any(builds)

@@ -131,7 +131,7 @@ def _in_files(result: CheckResult, files: Collection[str]) -> list[str]:
 
 
 def _selection(result: CheckResult, files: Collection[str]) -> tuple[str, ...]:
-    """The names that select these files. A file with no tests may help any, so then all run."""
+    """The names that select these files' tests. Empty, to run all, if one is a helper file."""
     tests = {name: test.file for name, test in (result.tests or {}).items() if test.file in files}
     if set(tests.values()) != set(files):
         return ()

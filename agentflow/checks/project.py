@@ -1,4 +1,4 @@
-"""A project is a list of checks. Each is run, and compared with itself, whatever the others do."""
+"""Runs all of a project's checks on two commits, and compares each with its earlier result."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -20,11 +20,10 @@ from agentflow.core.outcomes import ChangedTest, CheckResult, Rejection
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import is_inside
 from agentflow.ecosystems.manifests import is_manifest
-from agentflow.ecosystems.registry import ecosystem_of, ecosystems
-from agentflow.git.artifacts import is_code
+from agentflow.ecosystems.registry import ecosystem_of, ecosystems, is_code
 
 BY_SETUP_AGENT = "the setup agent"
-_FOUND = "found"  # The kind of its check.
+_FOUND = "found"  # The kind of the check that the setup agent found.
 _SUFFIXES = {one.name: one.suffixes for one in ecosystems() if one.suffixes}
 
 
@@ -72,7 +71,7 @@ class Comparisons:
         return False
 
     async def is_out_of_reach(self, kind: str) -> bool:
-        """Whether it is an untouched project whose tests cannot run here, though others' can."""
+        """Whether its project is unchanged and passes no test here, while other projects do."""
         checked = self.by_kind[kind]
         folder = folder_of(checked.new_command or "")[0]
         results = checked.before, checked.after
@@ -84,7 +83,7 @@ class Comparisons:
         return others_pass and not any(is_inside(path, folder) for path in changed)
 
     async def changed_tests(self, known: Collection[str] = ()) -> list[ChangedTest]:
-        """The `known` tests were shown at a merge to fail because of it, so are not repeated."""
+        """The old tests that the change altered. The `known` ones were confirmed at a merge."""
         for kind in self.by_kind.keys() - self.changes.keys():
             own, names = basename(kind), set(map(basename, self.by_kind))
             others = names - {own} if own in _SUFFIXES else ()
@@ -148,7 +147,7 @@ class ProjectChecks:
                     self._falls_back[check.kind] = True
 
     async def ignores_the_tests(self, commit: str, command: str) -> bool:
-        """A command that passes may only print its usage, or be a Make rule named like a folder."""
+        """Whether the command passes even on broken tests, as one that prints its usage does."""
         result = await self.runner.result(commit, command, "baseline")
         if not result.passed or tests_ran(result):
             return False
@@ -234,7 +233,7 @@ class ProjectChecks:
             found.flaky += checked.flaky
         self._results[new] = found.after
         if not found.rejections:
-            self._accepted = {key: found}  # The verdict on a run with one merge asks again.
+            self._accepted = {key: found}  # With one merge, the verdict repeats this comparison.
         return found
 
 
@@ -254,5 +253,5 @@ def merge_results(results: Sequence[CheckResult]) -> CheckResult:
 
 
 def _had_no_tests(checked: CheckedChange) -> bool:
-    """A model names a check for a project that does not exist yet, so it fails at first."""
+    """Whether the check failed before only because there was no project to test yet."""
     return not checked.before.passed and not checked.before.tests and bool(checked.after.tests)

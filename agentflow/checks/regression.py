@@ -110,7 +110,7 @@ class CheckedChange:
         return self._change
 
     async def _confirm_old_failures(self, found: Comparison, confirmed: set[str]) -> bool:
-        """Repeat the old failures that would excuse new ones. Return whether any was flaky."""
+        """Repeat old failures, since a flaky one could hide a break. Return whether any passed."""
         old = self._old_repeats(found)
         if not old or self.before.timed_out or self.before.setup_error:
             return False

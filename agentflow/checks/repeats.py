@@ -13,7 +13,7 @@ from agentflow.core.outcomes import CheckResult, TestStatus
 REPEATS = 8
 CONFIRMATIONS = 4
 REPEAT_SECONDS = 60  # No repeat starts after this time, so that a slow suite gets fewer.
-_FIRST_TRIED = 3  # One broken test is enough to refuse a change that may have broken thousands.
+_FIRST_TRIED = 3  # Suspects to repeat first. One broken test is enough to refuse a change.
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ async def _execute(shell: Shell, check: CheckScript, timeout: float) -> tuple[Co
 
 
 def _report_times(folder: Path, patterns: list[str]) -> dict[Path, int]:
-    """The times tell a new report from one that an earlier command left."""
+    """Each matching report's change time, which tells a new report from an old one."""
     names = [
         name
         for pattern in patterns
@@ -148,7 +148,7 @@ def _read_result(check: CheckScript, done: CommandResult, log: _Log) -> CheckRes
 
 
 def _with_errors_first(result: CheckResult) -> str:
-    """The middle of a long output is cut, and the cause of its failures may stand only there."""
+    """Put a long output's commonest errors first, since its middle will be cut out."""
     if result.passed or len(result.output) <= MAX_OUTPUT_CHARS:
         return result.output
     if not (errors := "\n".join(commonest_errors(result.output))):
@@ -157,7 +157,7 @@ def _with_errors_first(result: CheckResult) -> str:
 
 
 async def _redacted(shell: Shell, text: str) -> str:
-    """Only the shell knows the secrets, and the output went around it."""
+    """Pass the text through the shell to hide secrets. `on_output` received it unredacted."""
     if not text:
         return ""
     with tempfile.NamedTemporaryFile(dir=shell.scratch) as file:

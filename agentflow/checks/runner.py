@@ -105,7 +105,7 @@ class CheckRunner:
             timer.cancel()
 
     async def trial(self, request: CheckRequest) -> CheckResult:
-        """Its set-up is not the run's, so its result is not remembered."""
+        """Try a setup and a check that the setup agent proposes. The result is not remembered."""
         start = ev.CheckStarted(task=ev.SETUP_TASK, kind="trial", command=request.command)
         return await run_with_events(lambda: self._check(request), self._emit, start)
 

@@ -1,28 +1,31 @@
-"""Lines of a check's output that point to the set-up, and not to the code under test."""
+"""Lines of a check's output that point to the setup, and not to the code under test."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 
 from agentflow.ecosystems.files import ProjectFiles
-from agentflow.ecosystems.registry import ecosystems
+from agentflow.ecosystems.registry import any_of, ecosystems
 
-NO_SERVICE = re.compile(r"[Cc]onnection refused|ECONNREFUSED|ould not connect|KeyError: '[A-Z_]+'")
-NO_VARIABLE = re.compile(r"KeyError: '([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)'")
-# It leaves out assertions, and what code raises that is wrong or still to be written.
+_TESTS = [ecosystem.tests for ecosystem in ecosystems()]
+NO_SERVICE = any_of(
+    ["[Cc]onnection refused|ECONNREFUSED|ould not connect", *(one.no_service for one in _TESTS)]
+)
+_NO_VARIABLE = any_of((one.missing_variable for one in _TESTS), re.S)
+_CODE_ERROR = any_of([r"Assertion\w*", *(one.code_errors for one in _TESTS)]).pattern
+_ANY_ERROR = any_of([r"\w+(?:Error|Exception)", *(one.setup_errors for one in _TESTS)]).pattern
+# An error that is neither a failed assertion nor one that wrong or unfinished code usually raises.
 UNUSUAL_ERROR = re.compile(
-    r"^(?:E +| *)(?:\w+(?:\.|::))*"
-    r"(?!(?:Assertion\w*|NotImplemented|Attribute|Name|NoMethod|Type|Reference|Index|ZeroDivision"
-    r"|Import|ModuleNotFound|Argument|UnsupportedOperation|NullPointer|\w+Element)"
-    r"(?:Error|Exception))"
-    r"(?:\w+(?:Error|Exception)|Improperly\w+|Error: E[A-Z]{4,})(?::|$)(?!.*(?i:todo|implemented))",
+    rf"^(?:E +| *)(?:\w+(?:\.|::))*(?!(?:{_CODE_ERROR})(?:Error|Exception))"
+    rf"(?:{_ANY_ERROR})(?::|$)(?!.*(?i:todo|implemented))",
     re.M,
 )
 _MISSING = [
     re.compile(r": (\S+): (?:command )?not found$", re.M),
-    *(re.compile(one.tests.not_installed or "(?!)", re.M) for one in ecosystems()),
+    *(re.compile(one.not_installed, re.M) for one in _TESTS if one.not_installed),
 ]
 _LINE_CHARS = 400
+_MAX_ERRORS = 5
 
 
 def missing_names(output: str, files: ProjectFiles) -> Iterator[str]:
@@ -36,9 +39,14 @@ def missing_names(output: str, files: ProjectFiles) -> Iterator[str]:
                 yield name
 
 
-def commonest_errors(output: str, most: int = 5) -> list[str]:
+def missing_variable(output: str) -> str | None:
+    found = _NO_VARIABLE.search(output)
+    return next(filter(None, found.groups())) if found else None
+
+
+def commonest_errors(output: str) -> list[str]:
     """A long line is left out, since a secret in it could not be redacted once it was cut."""
     lines = Counter(line for line in output.splitlines() if len(line) <= _LINE_CHARS)
     patterns = (*_MISSING, NO_SERVICE, UNUSUAL_ERROR)
     errors = [line for line, _ in lines.most_common() if any(p.search(line) for p in patterns)]
-    return errors[:most]
+    return errors[:_MAX_ERRORS]

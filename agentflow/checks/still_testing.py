@@ -8,7 +8,7 @@ from agentflow.core.threads import in_thread
 
 
 async def detect_lost_tests(checked: CheckedChange, changes: TestChanges) -> None:
-    """An exit status cannot show that one test is gone, but it can show that all are."""
+    """Record in `changes` whether the check still runs tests, even if it reports no names."""
     if not checked.after.green:
         return
     changes.still_runs = await _still_runs(checked, changes)

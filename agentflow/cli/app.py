@@ -17,39 +17,39 @@ from agentflow.cli.help import tidy_help
 # Under each heading of `--help`: a command's name, its function or Typer app, and its summary.
 COMMANDS = {
     "Do work": {
-        "deploy": ("start:deploy", "Plan a task, work on it in parallel, merge and verify."),
+        "deploy": ("start:deploy", "Plan a task, run agents on it, and test the result."),
         "run": ("start:run", "Run a flow or team file."),
         "resume": ("start:resume", "Continue an interrupted run."),
-        "demo": ("demo:demo", "Watch a run on a bundled project. It needs no key."),
-        "eval": ("evals:evaluate", "Compare models, teams and worker counts on cases."),
-        "worker": ("worker:worker", "Do the tasks of runs that use a Temporal server."),
+        "demo": ("demo:demo", "Watch a run on a sample project, with no API key."),
+        "eval": ("evals:evaluate", "Compare models, teams and worker counts."),
+        "worker": ("worker:worker", "Start a remote worker for a Temporal server."),
     },
     "Watch and control": {
         "status": ("history:status", "List this repository's runs, or show one."),
         "logs": ("history:logs", "Show what happened in a run."),
-        "send": ("control:send", "Tell a running worker, or the supervisor, something."),
-        "approve": ("control:approve", "Say yes or no to what a run asks."),
-        "answer": ("control:answer", "Answer what a run asks, in words."),
+        "send": ("control:send", "Send a message to a running worker or the supervisor."),
+        "approve": ("control:approve", "Approve or decline what a run is waiting for."),
+        "answer": ("control:answer", "Answer a run's question with text."),
         "stop": ("control:stop", "Interrupt a live run. It can be resumed."),
         "dashboard": ("serve:dashboard", "Watch and start runs in the browser."),
         "serve": ("serve:serve", "Serve the HTTP API, the dashboard and MCP."),
     },
     "Review and take the result": {
-        "diff": ("changes:diff", "Show what applying a run would add, or one task's part."),
+        "diff": ("diff:diff", "Show the changes of a run, or of one task."),
         "open": ("changes:open_result", "Print the path of a worktree with the result."),
         "retry": ("reopen:retry", "Try failed tasks again, or correct a merged one."),
-        "drop": ("reopen:drop", "Take a task out of the result."),
+        "drop": ("reopen:drop", "Remove a task from the result."),
         "rebase": ("reopen:rebase", "Move the result onto your current branch."),
         "apply": ("changes:apply", "Merge a run's result into the current branch."),
         "pr": ("changes:pull_request", "Open the run's pull request, or update it."),
         "clean": ("clean:clean", "Remove the worktrees and branches of past runs."),
     },
     "Set up": {
-        "init": ("project:init", "Write .env.example and starter settings."),
+        "init": ("init:init", "Choose a model or an installed agent, and try it."),
         "templates": ("project:templates", "List the teams that `init --template` can write."),
         "validate": ("project:validate", "Check a flow, a team or the settings."),
-        "trust": ("project:trust", "Accept this repository's settings."),
-        "doctor": ("doctor:doctor", "Check the set-up."),
+        "trust": ("project:trust", "Trust this repository's settings."),
+        "doctor": ("doctor:doctor", "Check that everything a run needs is in place."),
         "mcp": ("mcp:app", "List, install and call MCP servers."),
         "memory": ("memory:app", "List and forget this repository's memories."),
     },
@@ -108,7 +108,8 @@ def _root(
 ) -> None:
     """Run coding agents in parallel and get one tested branch.
 
-    Try `agentflow demo`, then `agentflow deploy -t "TASK"` in a repository.
+    Try `agentflow demo`. Then run `agentflow init` once, and `agentflow deploy -t "TASK"` in a
+    repository.
     """
     if version or not context.invoked_subcommand:
         typer.echo(f"agentflow {__version__}" if version else context.get_help())

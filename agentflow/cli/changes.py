@@ -1,94 +1,30 @@
-"""`diff`, `open`, `apply` and `pr`."""
+"""`open`, `apply` and `pr`."""
 
-import os
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from agentflow.cli.context import confirm_trust, repository, run_and_tasks, runs
-from agentflow.cli.error_handler import UsageError
+from agentflow.cli.context import open_project, run_and_tasks, runs
 from agentflow.cli.event_format import Level, format_event
 from agentflow.cli.options import AsJson, NoSandbox, RunArgument, argument, flag, sandbox_settings
-from agentflow.cli.output import page, print_json, say, text
+from agentflow.cli.output import print_json, say
 from agentflow.cli.streams import reserve_stdout
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import CheckStarted, Emit, Event, PullRequestOpened
-from agentflow.core.report import base_and_branch
 from agentflow.core.text import headline
-from agentflow.git.command import ANY_STATUS
-from agentflow.git.run_diff import APPLICABLE, READABLE, STAT, RunDiff
 from agentflow.store.runs import StoredRun
 
 if TYPE_CHECKING:
     from agentflow.api import Project
-    from agentflow.git.repository import Repository
-
-_DIFF_STYLES = (
-    (("diff --git ", "+++ ", "--- "), "bold"),
-    ("@@", "cyan"),
-    ("+", "green"),
-    ("-", "red"),
-)
-
-
-def diff(
-    names: Annotated[
-        list[str] | None, argument("RUN TASK -- PATH...", "Each may be left out.")
-    ] = None,
-    stat: Annotated[bool, flag("--stat", "Only list the files.")] = False,
-) -> None:
-    """With no task, it is what `apply` would add to your checkout now. Piped, it is a patch for
-    `git apply`."""
-    # The parser drops the `--`.
-    paths = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
-    given = names or []
-    run, tasks = run_and_tasks(given[: len(given) - len(paths)])
-    if len(tasks) > 1:
-        raise UsageError(f"Unexpected argument {tasks[1]!r}.", "Paths go after `--`.")
-    store = runs()
-    stored = store.find(run)
-    base_and_branch(stored.recorded_report())  # A run in place may have no repository.
-    found = RunDiff.of(repository(), store, stored, tasks[0] if tasks else None)
-    form = STAT if stat else READABLE if sys.stdout.isatty() else APPLICABLE
-    patch = found.patch(form, paths, Path.cwd())
-    if form is APPLICABLE:
-        sys.stdout.buffer.write(patch)
-    elif stat:
-        for line in patch.decode(errors="replace").splitlines():
-            say(line)
-    elif patch:
-        lines = patch.decode(errors="replace").split("\n")[:-1]
-        coloured = ((line.removesuffix("\r") + "\n", _diff_style(line)) for line in lines)
-        page(text(*coloured), _pager(found.repo))
-    if note := found.note or ("No change is in those paths." if paths and not patch else ""):
-        say((note, "yellow"), err=True)
-
-
-def _pager(repo: "Repository") -> str:
-    """The command that git would use, or `cat` for none."""
-    own = repo.git.run("config", "pager.diff", accept=ANY_STATUS).line
-    if own.lower() in ("false", "no", "off", "0"):
-        return "cat"
-    if own.lower() in ("", "true", "yes", "on", "1") or "GIT_PAGER" in os.environ:
-        return repo.git.run("var", "GIT_PAGER", accept=ANY_STATUS).line or "cat"
-    return own
-
-
-def _diff_style(line: str) -> str:
-    return next((style for starts, style in _DIFF_STYLES if line.startswith(starts)), "")
 
 
 def open_result(
     run: RunArgument = None,
-    task: Annotated[str | None, argument("TASK", "Only as far as this task.")] = None,
+    task: Annotated[str | None, argument("TASK", "Open the result as of this task.")] = None,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """Its dependencies are installed. Use it as in `cd "$(agentflow open)"`. For a task that has
-    failed it is that task's own worktree, and `retry` goes on from your edits there."""
-    from agentflow.api import Project
-
+    """The worktree has its dependencies installed. Use it as in `cd "$(agentflow open)"`. For a
+    failed task you get that task's own worktree, and `retry` continues from your edits there."""
     run, tasks = (run, [task]) if task else run_and_tasks([run] if run else [])
-    project = Project(Path.cwd(), confirm=confirm_trust, **sandbox_settings(no_sandbox))
+    project = open_project(**sandbox_settings(no_sandbox))
     say(str(project.open(run, *tasks, on_event=_progress_printer())))
 
 
@@ -97,15 +33,13 @@ def apply(
     no_check: Annotated[bool, flag("--no-check", "Do not test the merged result.")] = False,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """If your branch has moved, it first runs the check on the merged result. It changes nothing
-    if that is worse than your branch, conflicts, or would overwrite your own changes."""
-    from agentflow.api import Project
-
+    """If your branch has moved, the tests first run on the merged result. Nothing is changed if
+    they do worse than on your branch, or if the merge conflicts or would overwrite your edits."""
     report = runs().find(run).recorded_report()
-    project = Project(Path.cwd(), confirm=confirm_trust, **sandbox_settings(no_sandbox))
+    project = open_project(**sandbox_settings(no_sandbox))
     say(apply_result(project, report["run"], check=not no_check))
     if report["status"] != "succeeded":
-        say((f"The run's status is {report['status']}, so its work is not whole.", "yellow"))
+        say((f"The run's status is {report['status']}, so its work is incomplete.", "yellow"))
 
 
 def apply_result(project: "Project", run: str, *, check: bool = True) -> str:
@@ -128,17 +62,15 @@ def _progress_printer() -> Emit:
 
 def pull_request(
     run: RunArgument = None,
-    draft: Annotated[bool, flag("--draft", "Make it a draft, though it is verified.")] = False,
+    draft: Annotated[bool, flag("--draft", "Make it a draft even if verified.")] = False,
     as_json: AsJson = False,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """It pushes the run's branch. Follow-ups, retries and rebases all go to the same pull request.
+    """This pushes the run's branch. Follow-ups, retries and rebases update the same pull request.
     Commits that someone else has pushed there are merged and checked first."""
-    from agentflow.api import Project
-
     if as_json:
         reserve_stdout()
-    project = Project(Path.cwd(), confirm=confirm_trust, **sandbox_settings(no_sandbox))
+    project = open_project(**sandbox_settings(no_sandbox))
     stored = project.runs.find(run)
     say(publish_result(project, stored, draft=draft), err=as_json)
     if as_json:
@@ -146,7 +78,7 @@ def pull_request(
 
 
 def require_not_confidential(run: StoredRun) -> None:
-    """For `--pr`, which publishes what nobody has read."""
+    """`--pr` publishes a result that nobody has read, so it refuses a confidential issue."""
     if (issue := run.start().issue) and issue.confidential and not run.state().published:
         cause = f"{issue.address} is confidential, and a pull request would not be."
         cure = f"Read the result, and then open one with `agentflow pr {run.id}`."

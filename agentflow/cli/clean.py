@@ -14,6 +14,7 @@ from agentflow.cli.results import show_commands
 from agentflow.cli.streams import can_ask
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.secrets import Secrets
+from agentflow.executors.temporal.git_transport import remove_refs, runs_with_refs
 from agentflow.git.clean import Cleaned
 from agentflow.git.clean import clean as clean_git
 from agentflow.git.leftovers import find_leftovers
@@ -23,12 +24,12 @@ from agentflow.store.runs import StoredRun
 
 
 def clean(
-    run: Annotated[str | None, argument("RUN", "Only this run.")] = None,
-    purge: Annotated[bool, flag("--purge", "Drop the saved work too.")] = False,
+    run: Annotated[str | None, argument("RUN", "Clean only this run.")] = None,
+    purge: Annotated[bool, flag("--purge", "Delete the saved work too.")] = False,
     yes: Annotated[bool, flag("--yes", "Do not ask before a purge.", "-y")] = False,
 ) -> None:
-    """Live runs are spared. Work is first saved under refs/agentflow/, so that diff, apply and
-    resume still work."""
+    """Live runs are left alone. Work is first saved under refs/agentflow/, so that diff, apply
+    and resume still work."""
     # Leftovers are found in git, not in a run's own files, so a damaged run is cleaned too.
     chosen = [runs().find(run)] if run else list(map(StoredRun, sorted(paths().runs.glob("*/"))))
     if not chosen or not (paths().root / ".git").exists():
@@ -38,7 +39,7 @@ def clean(
     found = find_leftovers(repo, (stored.id for stored in chosen))
     dirty = {*found.with_worktrees, *found.branches}
     dirty.update(found.with_saved_work if purge or run else ())
-    dirty.update(receipt.parent.name for receipt in repo.paths.runs.glob("*/remote.json"))
+    dirty.update(runs_with_refs(repo.paths.runs))
     if not (chosen := [stored for stored in chosen if stored.id in dirty]):
         say("There is nothing to clean.")
         return
@@ -59,7 +60,7 @@ def clean(
             results.append(_clean_run(repo, stored, branch, purge=purge))
     _show_cleaned(results)
     if failures := [failure for result in results for failure in result.failures]:
-        cure = "Mend that, then run `agentflow clean` again."
+        cure = "Fix that, then run `agentflow clean` again."
         raise AgentflowError("\n".join(failures), cure, code="clean_failed")
 
 
@@ -82,8 +83,6 @@ def _clean_run(repo: Repository, stored: StoredRun, branch: str, *, purge: bool)
 
 
 def _clean_remote(repo: Repository, run_folder: Path) -> None:
-    from agentflow.executors.temporal.git_transport import remove_refs
-
     try:
         if removed := remove_refs(repo, run_folder):
             say(f"Removed {count(removed, 'ref')} of run {run_folder.name} from its remote.")

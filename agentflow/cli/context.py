@@ -13,6 +13,7 @@ from agentflow.settings.paths import Paths, locate
 from agentflow.store.runs import RunStore
 
 if TYPE_CHECKING:
+    from agentflow.api import Project
     from agentflow.git.repository import Repository
     from agentflow.settings.config import Config
 
@@ -46,6 +47,12 @@ def config(*, ask: bool = True, **options: Any) -> "Config":
     from agentflow.settings.load import load_config
 
     return load_config(Path.cwd(), options=options, confirm=confirm_trust if ask else None)
+
+
+def open_project(**settings: Any) -> "Project":
+    from agentflow.api import Project
+
+    return Project(Path.cwd(), confirm=confirm_trust, **settings)
 
 
 def repository() -> "Repository":

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from agentflow.cli.context import runs
 from agentflow.cli.error_handler import UsageError
-from agentflow.cli.options import RunArgument, argument, flag
+from agentflow.cli.options import RUN_HELP, RunArgument, argument, flag
 from agentflow.cli.output import say
 from agentflow.cli.results import show_next
 from agentflow.core.commands import Send
@@ -12,21 +12,21 @@ from agentflow.store.runs import StoredRun
 
 
 def send(
-    run: Annotated[str, argument("RUN", "An id, its start or last part.")],
+    run: Annotated[str, argument("RUN", RUN_HELP)],
     task: Annotated[str, argument("TASK", "The worker's task, or `supervisor`.")],
-    text: Annotated[str, argument("TEXT", "What to tell it.")],
+    text: Annotated[str, argument("TEXT", "The message.")],
 ) -> None:
-    """What you tell `supervisor` is added to the request."""
+    """A message to `supervisor` is added to the run's request."""
     runs().find(run).send(task, text)
     say(Send(task, text).receipt)
 
 
 def approve(
     run: RunArgument = None,
-    decline: Annotated[bool, flag("--decline", "Say no.")] = False,
+    decline: Annotated[bool, flag("--decline", "Decline instead.")] = False,
 ) -> None:
-    """It answers the oldest question. `agentflow status RUN` shows them all. To an agent's
-    question, a yes accepts what the agent assumes."""
+    """This answers the oldest waiting question. `agentflow status RUN` shows them all. If an
+    agent asked the question, approving it accepts the agent's assumption."""
     stored = runs().find(run)
     asked = stored.approve(not decline)
     say(("Declined: ", "yellow") if decline else ("Approved: ", "green"), asked.subject)
@@ -34,9 +34,12 @@ def approve(
 
 
 def answer(
-    given: Annotated[list[str], argument("[RUN] TEXT", "The run (the newest), and your answer.")],
+    given: Annotated[
+        list[str], argument("[RUN] TEXT", "The run (default: the newest), and your answer.")
+    ],
 ) -> None:
-    """It answers the oldest question. Words approve nothing, and to a plan mean "revise it so"."""
+    """This answers the oldest waiting question. For a plan, the text says how to revise it. Text
+    other than a plain yes approves nothing."""
     *run, text = given
     if len(run) > 1:
         raise UsageError(f"Unexpected argument {text!r}.", 'Quote the whole answer: "TEXT".')
@@ -54,11 +57,11 @@ def _names_run(text: str, run: str) -> bool:
 
 def _suggest_resume(stored: StoredRun) -> None:
     if not stored.live:
-        say(f"The run is not live. `agentflow resume {stored.id}` goes on with this answer.")
+        say(f"The run is not live. `agentflow resume {stored.id}` continues with this answer.")
 
 
 def stop(run: RunArgument = None) -> None:
-    """It returns once the run has saved its work."""
+    """The command returns once the run has saved its work."""
     stored = runs().find(run)
     stored.stop()
     stored.wait_until_stopped()

@@ -14,7 +14,7 @@ _SECONDS_TO_WATCH_A_REPLY = 0.6
 
 
 def demo(as_json: AsJson = False, verbose: Verbose = False) -> None:
-    """It works in a temporary folder, and uses no network and none of your settings."""
+    """The demo works in a temporary folder, and uses no network and none of your settings."""
     from agentflow.demo.setup import demo_run
 
     pause = _SECONDS_TO_WATCH_A_REPLY if console(as_json).is_terminal else 0

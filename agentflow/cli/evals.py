@@ -43,33 +43,38 @@ _FIGURES = {
 def evaluate(
     file: Annotated[Path, argument("FILE", "The cases, as YAML or JSON.")],
     case: Annotated[list[str] | None, option("GLOB", "Only cases with this name or tag.")] = None,
-    model: Annotated[list[str] | None, option("[PROVIDER:]NAME", "A model to try.")] = None,
+    model: Annotated[list[str] | None, option("[PROVIDER:]NAME", "A model to compare.")] = None,
     count: Annotated[
-        list[int] | None, option("N", "Workers at once.", "-n", "--count", min=1)
+        list[int] | None, option("N", "A worker count to compare.", "-n", "--count", min=1)
     ] = None,
-    team: Annotated[list[str] | None, option("NAME", "A template, or a team's file.")] = None,
-    repeats: Annotated[int | None, option("N", "Trials of each case (1).", min=1)] = None,
-    jobs: Annotated[int, option("N", "Trials at once.", "-j", "--jobs", min=1)] = 4,
-    judge: Annotated[bool, flag("--judge", "Add a model's score.")] = False,
+    team: Annotated[list[str] | None, option("NAME", "A template or team file to compare.")] = None,
+    repeats: Annotated[int | None, option("N", "Trials of each case. Default: 1.", min=1)] = None,
+    jobs: Annotated[int, option("N", "Trials to run at once.", "-j", "--jobs", min=1)] = 4,
+    judge: Annotated[bool, flag("--judge", "Have a model score each result.")] = False,
     judge_model: Annotated[str | None, option("[PROVIDER:]NAME", "The judge's model.")] = None,
-    record: Annotated[Path | None, option("FOLDER", "Store the replies.")] = None,
-    replay: Annotated[Path | None, option("FOLDER", "Use stored replies, and no key.")] = None,
+    record: Annotated[Path | None, option("FOLDER", "Record the model's replies.")] = None,
+    replay: Annotated[
+        Path | None, option("FOLDER", "Replay recorded replies, with no key.")
+    ] = None,
     pace: Annotated[
-        tuple[float, float], option("SECONDS TOKENS", "A call's delay, and tokens a second.")
+        tuple[float, float],
+        option("SECONDS TOKENS", "For the time estimate: a call's latency, and tokens per second."),
     ] = (2, 60),
-    verify: Annotated[bool, flag("--verify", "Only test the cases themselves.")] = False,
+    verify: Annotated[
+        bool, flag("--verify", "Only check that each case fails unsolved and passes solved.")
+    ] = False,
     junit: Annotated[Path | None, option("FILE", "Write the results as JUnit too.")] = None,
     as_json: AsJson = False,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """Give --model, -n or --team more than once to compare. Each trial works on a copy."""
+    """Give --model, -n or --team more than once to compare. Each trial gets its own repository."""
     from agentflow.evals import report
     from agentflow.evals.harness import Harness, in_parallel, is_sandboxed
     from agentflow.evals.pace import Pace
     from agentflow.evals.suite import load_suite
 
     if record and replay:
-        raise UsageError("--record and --replay contradict each other.", "Drop one.")
+        raise UsageError("--record and --replay contradict each other.", "Use only one.")
     if verify and (record or replay or junit):
         raise UsageError("--verify runs no trials.", "Drop --record, --replay and --junit.")
     if not (0 <= pace[0] < inf and 0 < pace[1] < inf):

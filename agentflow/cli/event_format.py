@@ -13,7 +13,7 @@ from agentflow.core.text import headline, listing
 
 _WIDE = 200
 _CHECK_NAMES = {
-    "setup": "set-up",
+    "setup": "setup",
     "trial": "try",
     "repeat": "repeat",
     "old_tests": "old tests on the code",
@@ -40,7 +40,7 @@ class LogLine:
 
 def format_event(event: ev.Event, level: Level) -> list[LogLine]:
     lines = chain(*(of(event) for of in (_of_run, _of_result, _of_plan, _of_task, _of_step)))
-    named = (replace(one, who="set-up") if one.who == ev.SETUP_TASK else one for one in lines)
+    named = (replace(one, who="setup") if one.who == ev.SETUP_TASK else one for one in lines)
     return [line for line in named if line.level <= level]
 
 
@@ -120,7 +120,7 @@ def _of_plan(event: ev.Event) -> Iterator[LogLine]:
         case ev.SetupDecided():
             note = "Remembered from an earlier run:" if event.remembered else event.note
             lines = [note, *settings_lines(event.settings)]
-            yield LogLine(Level.NOTICE, "set-up", "\n".join(filter(None, lines)) or "It stays.")
+            yield LogLine(Level.NOTICE, "setup", "\n".join(filter(None, lines)) or "It stays.")
         case ev.ApprovalAsked(assumption=str(assumption)):
             asked = f"waits for `agentflow answer`: {event.subject}\nOtherwise: {assumption}"
             yield LogLine(Level.NOTICE, who, asked, "yellow")

@@ -22,7 +22,7 @@ def _tidy(parameter: Any) -> None:
         name, text = typers_record(context)
         if notes := _NOTES.search(text):
             text = text[: notes.start()]
-            text = f"{text.removesuffix('.')} ({notes[1]})." if notes[1] else text
+            text = f"{text} Default: {notes[1]}." if notes[1] else text
         return parameter.metavar if is_argument else name, text
 
     parameter.get_help_record = record

@@ -12,10 +12,9 @@ from agentflow.cli.output import Part, print_json, say, table, text
 from agentflow.cli.results import show_next, show_places, show_results, task_label
 from agentflow.cli.streams import reader_gone
 from agentflow.core import events as ev
-from agentflow.core.errors import InputError
 from agentflow.core.plan import SUCCEEDED
-from agentflow.core.report import Report
-from agentflow.core.text import headline, listing
+from agentflow.core.report import Report, find_task
+from agentflow.core.text import headline
 from agentflow.store.runs import RunStore
 
 _RECENT = 10
@@ -23,7 +22,7 @@ _RECENT = 10
 
 def status(
     run: Annotated[str | None, argument("RUN", "The run to show.")] = None,
-    every: Annotated[bool, flag("--all", "List more than the newest ten.")] = False,
+    every: Annotated[bool, flag("--all", "List all runs, not only the newest ten.")] = False,
     as_json: AsJson = False,
 ) -> None:
     store = runs()
@@ -81,11 +80,11 @@ def _run_row(report: Report) -> list[Part]:
     state, stale = report["status"], report["stale"]
     tasks = [task for task in report["tasks"] if task["status"] != "dropped"]
     facts = {"applied": report["applied"], "PR": report["pr"], f"branch {stale}": stale}
-    words = ["waits for you" if report["approvals"] else state, *filter(facts.get, facts)]
+    labels = ["waits for you" if report["approvals"] else state, *filter(facts.get, facts)]
     needs_a_look = stale or report["approvals"]
     return [
         text(("!", "yellow") if needs_a_look else mark(state), " ", report["run"]),
-        (", ".join(words), "yellow" if needs_a_look else colour(state)),
+        (", ".join(labels), "yellow" if needs_a_look else colour(state)),
         f"{sum(task['status'] in SUCCEEDED for task in tasks)}/{len(tasks)}",
         (clock(report["seconds"]), "dim"),
         headline(report["goal"], 200),
@@ -94,23 +93,22 @@ def _run_row(report: Report) -> list[Part]:
 
 def logs(
     run: RunArgument = None,
-    task: Annotated[str | None, argument("TASK", "Only this task.")] = None,
-    follow: Annotated[bool, flag("--follow", "Go on until it ends.", "-f")] = False,
+    task: Annotated[str | None, argument("TASK", "Show only this task.")] = None,
+    follow: Annotated[bool, flag("--follow", "Keep printing until the run ends.", "-f")] = False,
     verbose: Annotated[bool, flag("--verbose", "Add what tools and checks printed.", "-v")] = False,
 ) -> None:
-    """With a TASK alone, it is that task of the newest run."""
+    """A TASK without a RUN means that task of the newest run."""
     if run and not task and run_and_tasks([run])[1]:
         run, task = None, run
     stored = runs().find(run)
-    state = stored.state()
+    started = stored.start().time
     # A live run may yet add the task.
-    if task and task not in state.tasks and not (follow and stored.live):
-        cure = f"Its tasks: {listing(list(state.tasks)) or 'none'}."
-        raise InputError(f"Run {stored.id} has no task {task!r}.", cure, code="unknown_task")
+    if task and not (follow and stored.live):
+        find_task(stored.recorded_report(), task)
 
     def show(event: ev.Event) -> None:
         if not task or _concerns(event, task):
-            print_event(event, state.start.time, Level.EVERYTHING if verbose else Level.STEPS)
+            print_event(event, started, Level.EVERYTHING if verbose else Level.STEPS)
         if reader_gone():
             raise typer.Exit
 

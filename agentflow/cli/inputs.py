@@ -8,7 +8,7 @@ from agentflow.cli.error_handler import UsageError
 from agentflow.cli.options import argument, option
 
 FlowArgument = Annotated[Path | None, argument("FILE", "The flow file.")]
-FlowOption = Annotated[Path | None, option("FILE", "The same, as an option.", "-c", "--config")]
+FlowOption = Annotated[Path | None, option("FILE", "Another way to give FILE.", "-c", "--config")]
 
 
 def flow_file(file: Path | None, config: Path | None) -> Path:

@@ -7,8 +7,9 @@ from rich.text import Text
 from agentflow.cli.format import clock, colour, compact, format_usage, mark
 from agentflow.cli.output import text
 from agentflow.core import events as ev
+from agentflow.core.actions import THINKING
 from agentflow.core.plan import SETTLED, SUCCEEDED
-from agentflow.core.state import THINKING, RunState, TaskState
+from agentflow.core.state import RunState, TaskState
 from agentflow.core.text import headline, listing
 
 FRAMES_A_SECOND = 5

@@ -32,7 +32,7 @@ Names = Annotated[list[str] | None, argument("SERVER...", "By default, all that 
 
 @app.command("list")
 def list_servers(as_json: AsJson = False) -> None:
-    """Show each server and what it lacks. Nothing is started."""
+    """List the servers and what each still needs. Nothing is started."""
     config = context.config()
     for warning in config.warnings:
         print_remark(Remark(text=warning, level="warning"))
@@ -45,7 +45,7 @@ def list_servers(as_json: AsJson = False) -> None:
 
 @app.command()
 def install(names: Names = None, as_json: AsJson = False) -> None:
-    """Install servers now, so that no run waits for them. A named one needs no key yet."""
+    """Install servers now, so that no run waits for them. One that you name needs no key yet."""
     config = context.config()
     faults = asyncio.run(install_servers(_chosen(config, names), print_remark))
     if as_json:
@@ -59,7 +59,7 @@ def install(names: Names = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def tools(names: Names = None, as_json: AsJson = False, no_sandbox: NoSandbox = False) -> None:
-    """List tools, hidden ones too. A named server is asked, and --json has its parameters."""
+    """List tools, including hidden ones. For a named server, --json adds their parameters."""
     config = context.config(**sandbox_settings(no_sandbox))
     found = []
     for server in _chosen(config, names):
@@ -77,13 +77,13 @@ def tools(names: Names = None, as_json: AsJson = False, no_sandbox: NoSandbox = 
 def call(
     given: Annotated[
         list[str],
-        argument("SERVER TOOL [JSON]", "Or SERVER__TOOL. JSON holds the arguments; - reads it."),
+        argument("SERVER TOOL [JSON]", "The tool, and its arguments as JSON, or - to read stdin."),
     ],
     as_json: AsJson = False,
     no_sandbox: NoSandbox = False,
     yes: Annotated[bool, flag("--yes", "Approve a call that needs it.")] = False,
 ) -> None:
-    """Call a tool as a worker would. It has the same sandbox, hidden tools and approvals."""
+    """Call a tool as a worker would. The same sandbox, hidden tools and approvals apply."""
 
     async def ask_user(subject: str) -> Answer:
         if not yes and not can_ask():

@@ -22,7 +22,7 @@ SHORT_ID_CHARS = 8
 _LIST_THE_IDS = "`agentflow memory list` shows the ids."
 Kind = Annotated[
     Literal["local", "hosted"] | None,
-    option("local|hosted", "Which store (as in the settings).", "--memory"),
+    option("local|hosted", "The store to use. Default: the one in the settings.", "--memory"),
 ]
 
 
@@ -43,7 +43,7 @@ def list_memories(kind: Kind = None, as_json: AsJson = False) -> None:
 @app.command()
 def forget(
     ids: Annotated[list[str] | None, argument("ID...", "Ids, or unique prefixes.")] = None,
-    everything: Annotated[bool, flag("--all", "All of this repository's.")] = False,
+    everything: Annotated[bool, flag("--all", "Forget all of this repository's memories.")] = False,
     kind: Kind = None,
 ) -> None:
     """Delete memories."""

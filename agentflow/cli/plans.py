@@ -5,13 +5,11 @@ from typing import Any
 
 from agentflow.cli.format import count
 from agentflow.cli.output import say, table
-from agentflow.core.plan import Task, in_order, longest_path
+from agentflow.core.plan import Task, in_order, longest_path, planned_fields
 
 
 def plan_as_json(tasks: Sequence[Task]) -> dict[str, Any]:
-    shown = ("id", "goal", "needs", "files", "check", "agent")
-    rows = [{name: getattr(task, name) for name in shown} for task in tasks]
-    return {"tasks": [{**row, "status": "pending"} for row in rows]}
+    return {"tasks": [{**planned_fields(task), "status": "pending"} for task in tasks]}
 
 
 def show_plan(tasks: Sequence[Task], check: str | None = None, notes: str = "") -> None:

@@ -19,7 +19,7 @@ from agentflow.settings.files import read_text
 from agentflow.store.runs import StoredRun
 
 _EDIT = ("e", "edit")
-_HEADER = "# Edit the plan and save it. The supervisor reads any comment or words that you add.\n"
+_HEADER = "# Edit the plan and save it. The supervisor reads any comment or text that you add.\n"
 
 
 class QuestionPrompt:
@@ -46,11 +46,11 @@ class QuestionPrompt:
             screen.print(text(("With Enter, or no answer: ", "dim"), asked.assumption))
         elif asked.task:
             say(("\n" + asked.subject, "bold"), err=True)
-            say(("You can also answer in words, which approve nothing.", "dim"), err=True)
+            say(("You can also type a reply, which does not approve it.", "dim"), err=True)
         else:
             _show_plan(asked.subject)
             if self._plan(asked):
-                say(("To change it, say how in words, or type e to edit it.", "dim"), err=True)
+                say(("To change it, type what you want, or type e to edit it.", "dim"), err=True)
         self._show_prompt(asked)
 
     def poll(self, pending: list[ev.ApprovalAsked]) -> bool:
@@ -60,14 +60,14 @@ class QuestionPrompt:
         if asked not in pending:  # It was answered elsewhere, or has expired.
             say(err=True)
         elif can_ask() and select.select([sys.stdin], [], [], 0)[0]:
-            words = sys.stdin.readline().strip()
-            plan = self._plan(asked) if words.lower() in _EDIT else None
-            if plan and not (words := _edit(plan)):
+            typed = sys.stdin.readline().strip()
+            plan = self._plan(asked) if typed.lower() in _EDIT else None
+            if plan and not (typed := _edit(plan)):
                 self._show_prompt(asked)
                 return True
             with suppress(InputError):
-                if words:
-                    self._run.answer(words, asked.approval)
+                if typed:
+                    self._run.answer(typed, asked.approval)
                 else:
                     self._run.approve(asked.assumption is not None, asked.approval)
         else:

@@ -5,7 +5,8 @@ from collections import Counter
 from agentflow.cli.format import clock, colour, compact, count, format_usage, mark, settings_lines
 from agentflow.cli.output import Part, console, say, table, text
 from agentflow.cli.streams import plain
-from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
+from agentflow.core.errors import NO_TESTS_RAN
+from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts, group_cases
 from agentflow.core.messages import Usage
 from agentflow.core.plan import SUCCEEDED, UNSUCCESSFUL
 from agentflow.core.report import FileGroup, Report, TaskReport
@@ -13,6 +14,7 @@ from agentflow.core.text import clip, headline, listing
 
 _WIDEST_TEXT = 100
 _WIDEST_NAME = 24
+_MOST_PROVING = 3
 _MOST_ROWS = 30
 _LONGEST_FAILURE = 1200
 
@@ -80,25 +82,25 @@ def show_next(
     is_new = not (applied or report["applied"] or report["stale"] == "gone")
     changed = has_changes(report) and is_new and report["code"] != "rewrite_unfinished"
     waiting = report["approvals"][:1]
-    wants_words = waiting and waiting[0]["assumption"] is not None
+    wants_text = waiting and waiting[0]["assumption"] is not None
     failed = [task for task in report["tasks"] if task["status"] in UNSUCCESSFUL]
-    can_retry = status == "failed" and (failed or report["code"] == "setup_failed")
-    mendable = [task["id"] for task in failed if task["status"] == "failed" and task["branch"]]
+    can_retry = status == "failed" and (failed or report["code"] in NO_TESTS_RAN)
+    fixable = [task["id"] for task in failed if task["status"] == "failed" and task["branch"]]
     on_forge = status in ("succeeded", "failed") and (report["issue"] or report["pr"])
     steps = [
-        (waiting and not wants_words, f"approve {run}", "say yes to what it asks"),
-        (waiting, f'answer {run} "TEXT"', "answer in words"),
+        (waiting and not wants_text, f"approve {run}", "say yes to what it asks"),
+        (waiting, f'answer {run} "TEXT"', "answer with text"),
         (status == "running", f"logs -f {run}", "watch it"),
-        (status == "interrupted", f"resume {run}", "go on from here"),
+        (status == "interrupted", f"resume {run}", "continue from here"),
         (status == "failed", f"logs {run}", "see what went wrong"),
-        (can_retry and mendable, f"open {run} {''.join(mendable[:1])}", "mend it by hand"),
+        (can_retry and fixable, f"open {run} {''.join(fixable[:1])}", "fix it by hand"),
         (can_retry, f"retry {run}", "try again; -t gives a hint"),
         (changed, f"diff {run}", "read the change"),
         (changed and status == "succeeded", f"apply {run}", "merge it into your branch"),
         (changed and on_forge and not pushed, f"pr {run}", "open or update its pull request"),
         (changed and status == "failed", f"apply {run}", "take the part that merged"),
     ]
-    show_commands([(f"agentflow {words}", why) for fits, words, why in steps if fits], err=err)
+    show_commands([(f"agentflow {rest}", why) for fits, rest, why in steps if fits], err=err)
 
 
 def show_commands(commands: list[tuple[str, str]], *, err: bool = False) -> None:
@@ -188,7 +190,12 @@ def _show_verdict(report: Report) -> None:
     for check in report["checks"]:
         say(f"  `{headline(check['command'])}`: {describe_counts(check['tests'])}")
     if proving := report["tests"].get("proving"):
-        say(f"  {TEST_FLAGS['proving']}: {listing(proving, 3)}")
+        say(f"  {TEST_FLAGS['proving']} ({len(proving)}):")
+        entries = group_cases(proving)
+        for entry in entries[:_MOST_PROVING]:
+            say(f"    {entry}")
+        if len(entries) > _MOST_PROVING:
+            say(f"    and {len(entries) - _MOST_PROVING} more")
     requests = [count(usage.requests, "request")] if usage.requests else []
     facts = [clock(report["seconds"]), *requests, *format_usage(usage)]
     if report["branch"] and has_changes(report):
@@ -201,7 +208,7 @@ def _verification(report: Report) -> Part:
     if report["stale"]:
         return ("· not verified", "yellow")
     if report["verified"]:
-        return f"· {check} passes"
+        return f"· verified: {check} passes"
     if report["verified"] is False:
         if report["checks"] and all(one["passed"] for one in report["checks"]):
             return ("· not verified", "yellow")

@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 PORT = 8765
 MAX_RUNS = 8
 _Port = Annotated[
-    int, typer.Option(metavar="P", min=0, max=65535, help="On 127.0.0.1; 0 is any free port.")
+    int, typer.Option(metavar="PORT", min=0, max=65535, help="The port on 127.0.0.1, or 0 for any.")
 ]
-_MaxRuns = Annotated[int, typer.Option(metavar="N", min=1, help="Start no run while N are live.")]
+_MaxRuns = Annotated[int, typer.Option(metavar="N", min=1, help="The most runs that may be live.")]
 
 
 def serve(port: _Port = PORT, max_runs: _MaxRuns = MAX_RUNS, no_sandbox: NoSandbox = False) -> None:
-    """The token is AGENTFLOW_SERVER_TOKEN, or a new one. Runs go on when the server ends."""
+    """Requests need the token in AGENTFLOW_SERVER_TOKEN, or else the one that is printed. Runs
+    continue after the server stops."""
     server = _web_server(port, max_runs, no_sandbox)
     _print_address(server, None)
     say("API        ", f"{server.url}/api/v1")
@@ -44,7 +45,7 @@ def dashboard(
     max_runs: _MaxRuns = MAX_RUNS,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """It is `serve` on a free port, and opens the browser."""
+    """This starts `serve` on a free port, and opens the browser."""
     shown = runs().find(run).id if run else None
     server = _web_server(port, max_runs, no_sandbox)
     _print_address(server, shown)
@@ -95,14 +96,14 @@ def _web_server(port: int, max_runs: int, no_sandbox: bool) -> "WebServer":
     return WebServer(_service(max_runs, no_sandbox), port)
 
 
-def _page_address(server: "WebServer", token: str, run: str | None) -> str:
-    return f"{server.url}/#token={token}" + (f"&run={run}" if run else "")
+def _page_path(token: str, run: str | None) -> str:
+    return f"/#token={token}" + (f"&run={run}" if run else "")
 
 
 def _print_address(server: "WebServer", run: str | None, *, err: bool = False) -> None:
     # A token that the user has set outlasts this process, so it stays out of any log.
     token = "$AGENTFLOW_SERVER_TOKEN" if server.given_token else server.token
-    say("Dashboard  ", (_page_address(server, token, run), "cyan"), err=err)
+    say("Dashboard  ", (server.url + _page_path(token, run), "cyan"), err=err)
 
 
 def _open_browser(server: "WebServer", run: str | None) -> None:
@@ -110,6 +111,6 @@ def _open_browser(server: "WebServer", run: str | None) -> None:
     from agentflow.process import run_detached
 
     argv = [sys.executable, "-Ic", "import webbrowser; webbrowser.open(input())"]
-    address = _page_address(server, quote(server.token, safe=""), run)
+    address = server.url + server.login_links.create(_page_path(quote(server.token, safe=""), run))
     opening = partial(run_detached, argv, cwd=Path.cwd(), env=os.environ, input=address)
     threading.Thread(target=opening, daemon=True).start()

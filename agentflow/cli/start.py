@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentflow.cli.changes import apply_result, publish_result, require_not_confidential
-from agentflow.cli.context import confirm_trust
+from agentflow.cli.context import open_project
 from agentflow.cli.error_handler import FAILED, UsageError
 from agentflow.cli.event_format import print_remark
 from agentflow.cli.inputs import FlowArgument, FlowOption, flow_file, read_given, read_inputs
@@ -26,9 +26,11 @@ from agentflow.core.report import Report
 if TYPE_CHECKING:
     from agentflow.api import Project, Run
 
-_TASK = option("TASK", "What to do. - is stdin, @FILE a file.", "-t", "--task")
-_Images = Annotated[list[str] | None, option("FILE", "Attach a picture to the task.", "--image")]
-_Branch = Annotated[str | None, option("NAME", "The result's branch (agentflow/RUN).", "--branch")]
+_TASK = option("TASK", "What to do. Give - to read stdin, or @FILE to read a file.", "-t", "--task")
+_Images = Annotated[list[str] | None, option("FILE", "Attach an image to the task.", "--image")]
+_Branch = Annotated[
+    str | None, option("NAME", "The result's branch. Default: agentflow/RUN.", "--branch")
+]
 
 
 @with_run_options
@@ -37,16 +39,18 @@ def deploy(
     task: Annotated[str | None, _TASK] = None,
     run: Annotated[str | None, argument("RUN", "With --continue: the run to follow up.")] = None,
     follow_up: Annotated[
-        bool, flag("--continue", "Go on from the branch, conversation and options of RUN.")
+        bool, flag("--continue", "Build on the branch, conversation and options of RUN.")
     ] = False,
     issues: Annotated[
         list[str] | None,
-        option("NUMBER|URL", "Take the task from an issue; a run each.", "--issue"),
+        option(
+            "NUMBER|URL", "Take the task from an issue. Repeat it to start several runs.", "--issue"
+        ),
     ] = None,
     from_pr: Annotated[
-        bool, flag("--from-pr", "With --continue: take review comments and failed checks.")
+        bool, flag("--from-pr", "With --continue: address review comments and failed checks.")
     ] = False,
-    team: Annotated[str | None, option("FILE", "A team's file.", "-c", "--config")] = None,
+    team: Annotated[str | None, option("FILE", "A team file to use.", "-c", "--config")] = None,
     images: _Images = None,
     branch: _Branch = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only show the plan.")] = False,
@@ -69,9 +73,9 @@ def deploy(
         raise UsageError("--continue, --dry-run and --branch take one issue at most.")
     if save and issues:
         raise UsageError("A flow file cannot hold an issue.", "Use --review-plan with --issue.")
-    follows, words = (run or "") if follow_up else None, "" if task is None else read_given(task)
+    follows, text = (run or "") if follow_up else None, "" if task is None else read_given(task)
     issue = issues[0] if issues else None
-    command = Deploy(words, team, tuple(images or ()), follows, branch, issue, from_pr)
+    command = Deploy(text, team, tuple(images or ()), follows, branch, issue, from_pr)
     if dry_run:
         _plan_only(command, options, save)
     elif len(issues) > 1:
@@ -79,7 +83,7 @@ def deploy(
 
         project = _project(options, command)
         runs = project.deploy_issues(
-            issues, words, team=team, images=command.images, on_event=print_remark
+            issues, text, team=team, images=command.images, on_event=print_remark
         )
         show_issues(project, runs, options)
     else:
@@ -91,7 +95,7 @@ def run(
     options: RunOptions,
     file: FlowArgument = None,
     config: FlowOption = None,
-    inputs: Annotated[str | None, option("JSON", "The flow's inputs, or @FILE.")] = None,
+    inputs: Annotated[str | None, option("JSON", "The flow's inputs, as JSON or @FILE.")] = None,
     task: Annotated[str | None, _TASK] = None,
     images: _Images = None,
     branch: _Branch = None,
@@ -104,13 +108,11 @@ def run(
 
 @with_run_options
 def resume(options: RunOptions, run: RunArgument = None) -> None:
-    """It keeps the settings that it began with, except for the options given here."""
+    """The run keeps its settings, except for the options given here."""
     start_and_show(Resume(run), options)
 
 
 def _project(options: RunOptions, command: StartCommand) -> "Project":
-    from agentflow.api import Project
-
     if options.json:
         reserve_stdout()
     if options.dashboard:
@@ -118,7 +120,7 @@ def _project(options: RunOptions, command: StartCommand) -> "Project":
 
         given_token(Path.cwd())  # A refusal must come before the run exists.
     attended = can_ask() or options.dashboard
-    project = Project(Path.cwd(), confirm=confirm_trust, attended=attended, **options.settings())
+    project = open_project(attended=attended, **options.settings())
     if options.pr:
         project.check_pull_request(command, print_remark)
     return project
@@ -163,8 +165,8 @@ def start_and_show(command: StartCommand, options: RunOptions) -> None:
                 run, verbose=options.verbose, as_json=options.json, show=not holds_back
             )
             # A follow-up's branch also holds the work of the runs before it.
-            has_work = has_changes(report) or run.state.start.follows
-            if report["status"] == "succeeded" and options.pr and (has_work or report["pr"]):
+            has_result = has_changes(report) or run.state.start.follows
+            if report["status"] == "succeeded" and options.pr and (has_result or report["pr"]):
                 say(_publish(project, run), err=err)
                 report = run.stored.report()  # Others' commits may have changed the verdict.
         except KeyboardInterrupt:
@@ -176,7 +178,7 @@ def start_and_show(command: StartCommand, options: RunOptions) -> None:
         if report["status"] != "succeeded":
             show_next(report, err=err)
             raise typer.Exit(FAILED)
-        if options.apply and has_work:
+        if options.apply and has_result:
             say(apply_result(project, run.id), err=err)
         show_next(report, applied=options.apply, pushed=options.pr, err=err)
 

@@ -13,12 +13,14 @@ from agentflow.cli.output import say
 
 def worker(
     temporal: Annotated[str, option("ADDRESS", "The Temporal server.")],
-    remote: Annotated[str, option("GIT_URL", "How commits come and go.")],
-    count: Annotated[int | None, option("N", "Tasks at once (4).", "-n", "--count", min=1)] = None,
+    remote: Annotated[str, option("GIT_URL", "The git remote shared with the runs.")],
+    count: Annotated[
+        int | None, option("N", "Tasks to run at once. Default: 4.", "-n", "--count", min=1)
+    ] = None,
     network: Network = False,
     no_sandbox: NoSandbox = False,
 ) -> None:
-    """It needs no checkout. Its keys, sandbox and MCP servers are its own, whatever a run asks."""
+    """A worker needs no checkout. It always uses its own keys, sandbox and MCP servers."""
     import asyncio
 
     from agentflow.executors.temporal.policy import require_temporal

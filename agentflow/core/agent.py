@@ -28,11 +28,12 @@ class RunInfo:
     notes: str = ""
     folder: str = ""  # The subfolder in which the run was started.
     check: str | None = None
-    setup: str = ""  # The set-up command that the `setup` conversation has found.
+    setup: str = ""  # The setup command that the `setup` conversation has found.
     failing: str = ""  # The tests that fail where the task starts, if that is known by then.
     inputs: Mapping[str, Any] = field(default_factory=dict)
     needs: Mapping[str, Outcome] = field(default_factory=dict)  # By the needed task's id.
     memories: str = ""
+    can_ask: bool = False  # Whether an agent's question waits for the user.
     images: tuple[Image, ...] = ()
 
 
@@ -43,7 +44,7 @@ class Conversation:
     messages: list[Message] = field(default_factory=list)
     tools: list[str] = field(default_factory=list)  # Those that `find_tools` made callable.
     rounds: int = 0
-    earlier_rounds: int = 0  # Those before this turn, which has a limit of its own.
+    earlier_rounds: int = 0  # They do not count against this turn's limit of rounds.
     open: bool = False  # Whether `messages` has this turn's request already.
     output: Any = None
     new_tasks: list[str | dict[str, Any]] = field(default_factory=list)
@@ -71,7 +72,8 @@ class TaskSession(Protocol):
     task: Task
     run_info: RunInfo
     shell: Shell
-    programs: dict[str, Closable]  # By role. They run on between turns, and end with the attempt.
+    # External agents by role. They keep running between turns, until the attempt ends.
+    programs: dict[str, Closable]
 
     @property
     def state_folder(self) -> Path:
@@ -80,10 +82,13 @@ class TaskSession(Protocol):
     def emit(self, event: Event) -> None: ...
 
     async def ask_user(self, subject: str, assumption: str | None = None) -> Answer:
-        """Ask for approval, or with an `assumption` for an answer. A yes then means to assume."""
+        """Ask for approval, or for an answer if `assumption` is given.
+
+        In the second case, `granted` means that the agent is to go on with its assumption.
+        """
 
     async def install(self, force: bool = False) -> CommandResult | None:
-        """Run the set-up command, if there is one and this folder needs it."""
+        """Run the setup command, if there is one and this folder needs it."""
 
     def mark_read(self, path: str) -> None:
         """Note that the agent has read this file, so that it is told when the file changes."""

@@ -33,7 +33,8 @@ class Position:
     large_commit: str | None = None  # The commit that added the large files at the end.
     moves: int = 0  # How often saved files have stayed behind on another machine.
     edited: bool = False  # Whether the user has edited the files.
-    unread: list[str] = field(default_factory=list)  # Notices that cannot be worked out again.
+    # Notices that the worker has not read, and that a resume could not compute again.
+    unread: list[str] = field(default_factory=list)
     notes_read: int = 0
 
     @property

@@ -14,8 +14,8 @@ class Deploy:
     follows: str | None = None  # The run to go on from. The empty string means the newest.
     branch: str | None = None  # The name of the result's branch.
     issue: str | None = None  # Its number or address. `task` then adds to it, and may be empty.
-    from_pr: bool = False  # The same with the feedback on the pull request of `follows`.
-    inputs: dict[str, Any] = field(default_factory=dict)  # The team's.
+    from_pr: bool = False  # Take the task from the feedback on the pull request of `follows`.
+    inputs: dict[str, Any] = field(default_factory=dict)  # The values of the team's inputs.
     kind: Literal["deploy"] = "deploy"
 
 

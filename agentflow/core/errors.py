@@ -4,6 +4,9 @@ from typing import Literal
 
 Limit = Literal["budget", "time"]
 
+# A run that ends with one of these can be retried as it is, with another --setup or --check.
+NO_TESTS_RAN = ("setup_failed", "no_test_passed")
+
 
 class AgentflowError(Exception):
     """`cause` and `cure` are for people. `code` is for programs, and is in `docs/errors.md`."""
@@ -18,7 +21,7 @@ class AgentflowError(Exception):
 
 
 class InputError(AgentflowError):
-    """Bad input or set-up, found before anything was started."""
+    """Bad input or setup, found before anything was started."""
 
     code = "bad_input"
 

@@ -28,6 +28,7 @@ CheckKind = Literal[
 TestFlag = Literal["already_failing", "flaky", "rewritten", "proving", "removed", "skipped"]
 SETUP_TASK = "_setup"  # In the events of the `setup` conversation. No task's id starts so.
 SUPERVISOR = "_supervisor"  # The `to` of what the user adds to the request.
+FLOW_ORIGIN = "flow"  # The `origin` of a flow's own tasks, and the id of the question about them.
 NoticeKind = Literal["note", "user", "collision", "merged"]
 
 
@@ -79,7 +80,7 @@ class RunResumed(Event):
 
 @dataclass(kw_only=True)
 class RunReopened(Event):
-    """A `retry`, `drop` or `rebase`. It is one event, so that a kill leaves all or none of it."""
+    """The effect of a `ReopenCommand`. It is one event, so that a kill leaves all or none of it."""
 
     tasks: list[Reopening] = field(default_factory=list)
     dropped: dict[str, str] = field(default_factory=dict)  # Each task's new summary.
@@ -87,6 +88,13 @@ class RunReopened(Event):
     base: str | None = None  # The new one, for a rebase.
     skips_review: bool = False  # The tasks' summaries take the place of the supervisor's answer.
     pr_head: str | None = None  # The pull request's last commit, if the rewrite takes that in.
+
+    @property
+    def rewrite_name(self) -> str:
+        """What messages call its `rewrite`."""
+        if self.pr_head:
+            return "pull request update"
+        return "drop" if self.dropped else "rebase"
 
 
 @dataclass(kw_only=True)
@@ -111,7 +119,7 @@ class RewriteFinished(Event):
 
 @dataclass(kw_only=True)
 class CommitsReplaced(Event):
-    """The branch holds the same files in new commits, as after signing. They are given by task."""
+    """The commits were replaced with no change to the files, as by signing. The keys are tasks."""
 
     commits: dict[str, str]
 
@@ -128,7 +136,7 @@ class PullRequestOpened(Event):
     address: str
     updated: bool = False  # It was there already.
     commit: str | None = None
-    title: str = ""  # Our own, whatever people have made of it.
+    title: str = ""  # The title that agentflow wrote. People may have changed it since.
     draft: DraftReason | None = None
 
     @property
@@ -183,7 +191,7 @@ class SetupDecided(Event):
     setup: str = ""
     check: str = ""
     replaces: tuple[str, ...] = ()  # The kinds of detected checks whose place `check` takes.
-    beside: tuple[str, ...] = ()  # The commands of those that stay.
+    beside: tuple[str, ...] = ()  # The commands of the detected checks that still run.
     note: str = ""  # The model's own words.
     remembered: bool = False  # An earlier run found the commands.
 
@@ -334,19 +342,23 @@ class TestsFlagged(Event):
 
 @dataclass(kw_only=True)
 class TestsChanged(Event):
-    """What `task` is about to land. With no task it is the whole run's, and replaces the rest."""
+    """The tests that `task` changes as it merges.
+
+    With no task, this is the final list for the whole run, and replaces the earlier ones.
+    """
 
     tests: list[ChangedTest]
 
 
 @dataclass(kw_only=True)
 class FilesFlagged(Event):
-    """Files that the report must name: work that no commit of the task holds, or huge ones."""
+    """Files that the report must name: those that could not be committed, and large ones."""
 
     kind: Literal["saved", "large"]
     files: list[str]
     place: str | None = None  # The ref or the folder that holds saved files.
-    key: str = ""  # If set, this replaces the earlier event with that key. No files withdraws it.
+    # If set, this replaces the earlier event with that key. An empty `files` withdraws it.
+    key: str = ""
 
 
 @dataclass(kw_only=True)
@@ -371,7 +383,8 @@ class ApprovalAsked(Event):
 
     approval: str  # The question's id.
     subject: str
-    assumption: str | None = None  # Set if an agent asks what it does not know, and not for a yes.
+    # Set if an agent asks for information. It is None for an approval.
+    assumption: str | None = None
 
 
 @dataclass(kw_only=True)

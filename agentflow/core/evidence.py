@@ -1,7 +1,7 @@
 """What the tests show, described in the same way for the user and for the supervisor's review."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -31,6 +31,18 @@ def describe_counts(counts: Mapping[str, int] | None) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
+def group_cases(tests: Iterable[str]) -> list[str]:
+    """One entry for each parametrised test, so that its cases do not crowd out other tests."""
+    names = list(tests)
+    functions = [re.sub(r"(?s)(::\w+)\[.*\]$", r"\1", name) for name in names]
+    cases = Counter(functions)
+    entries = (
+        name if cases[function] == 1 else f"{function} ({cases[function]} cases)"
+        for name, function in zip(names, functions, strict=True)
+    )
+    return list(dict.fromkeys(entries))
+
+
 def describe_changed_tests(tests: Iterable[Mapping[str, Any]], most: int = 50) -> list[str]:
     """One line for each kind of change and reason."""
     groups = defaultdict(list)
@@ -39,8 +51,9 @@ def describe_changed_tests(tests: Iterable[Mapping[str, Any]], most: int = 50) -
     lines = []
     for (change, task, reason), names in groups.items():
         said = headline(" ".join(reason.split()), _REASON_CHARS)
-        why = f"Reason, from {task}: {said}" if said else "No reason was given."
-        lines.append(f"{_CHANGES[change]} ({len(names)}): {listing(names, most)}. {why}")
+        unsaid = "" if change == "added_skipped" else " No reason was given."  # That needs none.
+        why = f" Reason, from {task}: {said}" if said else unsaid
+        lines.append(f"{_CHANGES[change]} ({len(names)}): {listing(names, most)}.{why}")
     return lines
 
 

@@ -34,7 +34,8 @@ class TaskResult:
     commit: str | None
     changed: list[str]
     repairs: int
-    suspects: Suspects = field(default_factory=dict)  # They failed its own check, and then passed.
+    # Tests that failed in the task's own check, and passed later.
+    suspects: Suspects = field(default_factory=dict)
     base: str | None = None  # The commit that `changed` is counted from. It may never merge.
 
 
@@ -49,15 +50,15 @@ class HookRequest:
 
 @dataclass(frozen=True)
 class CheckRequest:
-    """Run a command on what a fresh clone of the commit would hold after its set-up."""
+    """Run a command on what a fresh clone of the commit would hold after its setup."""
 
     commit: str
     command: str
     only: tuple[str, ...] = ()  # Tests or their files. A runner that cannot choose runs them all.
-    setup: str = ""  # The set-up command that the `setup` conversation has found, or is trying.
-    trial: bool = False  # The worktree is made anew, and the set-up must leave nothing to commit.
+    setup: str = ""  # The setup command that the `setup` conversation has found, or is trying.
+    trial: bool = False  # The worktree is made anew, and the setup must leave nothing to commit.
     hook: HookRequest | None = None  # The command is then the hook's path.
-    lock_files: tuple[str, ...] = ()  # What the set-up changes in these comes back as a patch.
+    lock_files: tuple[str, ...] = ()  # What the setup changes in these comes back as a patch.
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class SyncRequest:
     base: str | None  # The commit of the run's branch that its worktree has merged.
     seen: list[str] = field(default_factory=list)  # The files read since the last request.
     files: dict[str, str | None] = field(default_factory=dict)  # The text of those changed since.
-    # It makes no further call unless the user has sent a message, so other notices must wait.
+    # Set when the agent has given its last reply. Only a message from the user makes it go on, so
+    # other notices are held back.
     finished: bool = False
 
 
@@ -104,7 +106,7 @@ class SpareChecker(Protocol):
     """Runs checks in a worktree of its own, beside those of `Executor.check`."""
 
     async def prepare(self, request: CheckRequest) -> None:
-        """Make its worktree and run the set-up there, unless that is done."""
+        """Make its worktree and run the setup there, unless that is done."""
 
     async def check(self, request: CheckRequest) -> CheckResult: ...
 
@@ -113,7 +115,7 @@ class Executor(Protocol):
     """Runs agents and checks."""
 
     def open(self, run: str, base: str | None) -> None:
-        """Begin work for a run. Building an executor only finds out whether it could."""
+        """Begin work for a run. The constructor only checks the settings, and starts nothing."""
 
     async def run_task(self, request: TaskRequest, engine: EngineClient) -> TaskResult:
         """Raise TaskFailed, with the work so far on the request's branch, or RunHalted."""
@@ -127,6 +129,6 @@ class Executor(Protocol):
     async def check(self, request: CheckRequest) -> CheckResult: ...
 
     def spare_checkers(self) -> Sequence[SpareChecker]:
-        """There are none where two checks could disturb each other."""
+        """The checkers for running checks in parallel. Empty if two could disturb each other."""
 
     async def close(self) -> None: ...

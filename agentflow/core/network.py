@@ -58,7 +58,7 @@ class Endpoint(NamedTuple):
 
     @property
     def is_address(self) -> bool:
-        """Whether it says where to connect, and nothing of which site is there."""
+        """Whether the host is an IP address or `localhost`, and so names no particular site."""
         with suppress(ValueError):
             return bool(ip_address(self.host))
         return self.is_loopback
@@ -75,11 +75,12 @@ class Endpoint(NamedTuple):
 
 @dataclass
 class HostFilter:
-    """Decides on a sandbox's connections, and keeps what came of them."""
+    """Decides which connections a sandbox may make, and records those made and refused."""
 
     allowed: list[Endpoint] = field(default_factory=list)  # At any address.
     others: Callable[[Endpoint], Awaitable[Reach]] | None = None  # By default they are refused.
-    reached: dict[Endpoint, Reach] = field(default_factory=dict)  # With the reach that each took.
+    # The endpoints that were connected to, each with the reach that it needed.
+    reached: dict[Endpoint, Reach] = field(default_factory=dict)
     refused: list[Endpoint] = field(default_factory=list)
 
     async def reach(self, endpoint: Endpoint) -> Reach:

@@ -38,9 +38,9 @@ class CheckResult:
     no_tests: bool = False
     timed_out: bool = False
     partial: bool = False  # The runner stopped early, so more tests may exist than `tests` has.
-    setup_error: str | None = None  # What the set-up printed, if it failed.
+    setup_error: str | None = None  # What the setup printed, if it failed.
     setup_commands: tuple[str, ...] = ()  # Those that have run in its worktree.
-    patch: str = ""  # What the pre-commit hook changed, or the set-up in lock files, in base64.
+    patch: str = ""  # What the pre-commit hook changed, or the setup in lock files, in base64.
     message: str = ""  # The commit message, as the commit-msg hook left it.
 
     @property
@@ -105,8 +105,9 @@ class Rejection:
 
     reason: str
     evidence: str = ""
-    of_new_tasks: bool = False  # The tasks that it asked for are the cause, and are dropped.
-    # The worker has other conflicts to mend, and gets both sides' additions to code already kept.
+    of_new_tasks: bool = False  # Its `<new_tasks>` are at fault, and are dropped.
+    # In the files that the worker gets for its repair, a conflict in which both sides only added
+    # lines is already resolved by keeping both.
     keeps_additions: bool = field(default=False, kw_only=True)
     suspects: Suspects = field(default_factory=dict)
     code: str = field(default="rejected", kw_only=True)  # As an error's code.

@@ -48,6 +48,14 @@ class Task:
     depth: int = 0
 
 
+# The fields of a task that a model sets. They are also those that a user is shown of a plan.
+PLANNED_FIELDS = ("id", "goal", "needs", "files", "check", "agent")
+
+
+def planned_fields(task: Task) -> dict[str, Any]:
+    return {name: getattr(task, name) for name in PLANNED_FIELDS}
+
+
 def matches(path: str, patterns: Iterable[str]) -> bool:
     """Whether a pattern names the path, a folder above it, or matches it as a glob."""
     for pattern in patterns:

@@ -41,7 +41,7 @@ class Feedback:
 
 @dataclass(frozen=True)
 class Head:
-    """A commit that a run's work has included. A push may replace it, and nobody loses work."""
+    """A commit that a run's result has contained, so that a push may replace it with no loss."""
 
     commit: str
     time: float

@@ -29,13 +29,9 @@ class Replay:
 
 @dataclass(kw_only=True)
 class Rewrite:
-    """A `drop` or `rebase` that is under way."""
+    """A drop, a rebase or a merge with others' pushed commits that is under way."""
 
     tip: str  # Where the run's branch is with all that has been merged again so far.
     waiting: list[Replay] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)  # Empty for a rebase.
+    dropped: list[str] = field(default_factory=list)  # Set only for a drop.
     repairing: str | None = None  # The task whose commit was refused. The rest wait for it.
-
-    @property
-    def command(self) -> str:
-        return "drop" if self.dropped else "rebase"

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentflow.core import events as ev
+from agentflow.core.actions import action_of
 from agentflow.core.messages import Usage
 from agentflow.core.outcomes import ChangedTest, Outcome
 from agentflow.core.plan import SETTLED, SUCCEEDED, Task, TaskStatus
 from agentflow.core.pull_requests import Feedback, Head
 from agentflow.core.reopening import Reopening, Rewrite
-from agentflow.core.text import headline
 
-THINKING = "thinking"  # The action of a task that waits for its model.
 # Nearly all of a journal is these and the replies, so they take a short path through the reducer.
 _STEPS = (ev.ModelStarted, ev.TextStreamed, ev.ToolStarted, ev.ToolFinished)
 _AFTER_A_PAUSE = (
@@ -26,7 +25,7 @@ _AFTER_A_PAUSE = (
 
 @dataclass
 class TaskState:
-    """A task that is added to the plan again gets a new one."""
+    """The state of one task. It is replaced if the task is added to the plan again."""
 
     task: Task
     added: int = 0  # The `seq` of the event that added it.
@@ -92,14 +91,16 @@ class TaskState:
                 self.on_branch |= event.status == "merged"
                 if self.settled:
                     self.finished, self.queued = now, None
-            # If it is `queued`, the journal had missed its merge, which the scheduler now finds.
+            # A task that is still `queued` merged just before an interruption. The scheduler
+            # records that merge, so it is not recorded here.
             case ev.CommitReplayed() if not self.queued:
                 self.commit, self.on_branch = event.tip, True
                 if self.status == "pending":
                     self.status, self.finished = "merged", self.finished or now
 
     def reopen(self, reopening: Reopening, seq: int, now: float) -> None:
-        if self.started is not None and self.finished is not None:  # Its clock stood still.
+        # The time between its end and now does not count as work.
+        if self.started is not None and self.finished is not None:
             self.started, self.finished = now - (self.finished - self.started), None
         self.status, self.code, self.reviewed, self.unchanged = "pending", None, False, False
         self.reopened, self.reopening, self.queued = seq, reopening, None
@@ -127,12 +128,14 @@ class RunState:
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
     flagged_files: dict[str, ev.FilesFlagged] = field(default_factory=dict)
     changed_tests: dict[str, ChangedTest] = field(default_factory=dict)
+    corrected_tests: set[str] = field(default_factory=set)  # Those first changed by a correction.
     questions: dict[str, ev.ApprovalAsked] = field(default_factory=dict)
     answers: dict[str, ev.ApprovalAnswered] = field(default_factory=dict)
     assumptions: dict[tuple[str | None, str], str] = field(default_factory=dict)  # By question.
     additions_read: int = 0  # As of the supervisor's last decision.
     reopened: int = 0  # The `seq` of the last `retry`, `drop` or `rebase`.
     rewrite: Rewrite | None = None
+    rewrite_name: str = ""
     published: ev.PullRequestOpened | None = None
     heads: list[Head] = field(default_factory=list)
     answered: set[str] = field(default_factory=set)  # The keys of feedback.
@@ -177,7 +180,7 @@ class RunState:
 
     @property
     def unpriced_models(self) -> list[str]:
-        """Those that `usage.cost` leaves out."""
+        """The models with no known price, which `usage.cost` leaves out."""
         used = self.usage_by_model.items()
         return [model for model, usage in used if usage.requests and usage.cost is None]
 
@@ -195,28 +198,34 @@ class RunState:
         return self.clock(self.updated)
 
     def needs_of(self, task: Task) -> list[TaskState]:
-        """A damaged journal may have lost some. Those belonged to a plan that has ended."""
+        """The states of the tasks that it needs.
+
+        A damaged journal may lack some. They are left out, since their plan has already ended.
+        """
         return [self.tasks[name] for name in task.needs if name in self.tasks]
 
     def tasks_for(self, item: Feedback) -> list[str]:
-        """Those whose id or goal has its label."""
+        """The tasks whose id or goal mentions the label of this feedback."""
         label = re.compile(rf"\b{item.label}\b", re.I)
         return [name for name, task in self.plan.items() if label.search(f"{name} {task.goal}")]
 
     def whole_of(self, task: Task) -> TaskState | None:
-        """The task whose `for_each` or fan-out made this one. `<new_tasks>` add to the depth."""
+        """The task that this one is a part of, through `for_each` or a fan-out.
+
+        A task from `<new_tasks>` has a parent too, but it is one level deeper and is no part of it.
+        """
         parent = self.tasks.get(task.parent or "")
         return parent if parent and parent.task.depth == task.depth else None
 
     def awaited_by(self, task: Task) -> list[TaskState]:
-        """A commit that is repaired in a drop or a rebase keeps its place, whatever it needs."""
+        """The needs that must end first. A repair during a drop or a rebase waits for none."""
         return [] if self.rewrite and self.rewrite.repairing == task.id else self.needs_of(task)
 
     def failed_needs(self, task: Task) -> list[str]:
         return [one.task.id for one in self.awaited_by(task) if one.settled and one.blocks_others]
 
     def is_obsolete(self, task: TaskState) -> bool:
-        """Whether the plan has a new task by that name, or it began on a need that then failed."""
+        """Whether the task has been added again since, or started early on a need that failed."""
         if self.tasks[task.task.id] is not task:
             return True
         return not task.settled and bool(self.failed_needs(task.task))
@@ -241,7 +250,7 @@ class RunState:
             self._apply_to_pull_request(event)
         if task := self.tasks.get(event.task or ""):
             task.apply(event, self.seconds)
-        if (action := _action(event)) is not None:
+        if (action := action_of(event)) is not None:
             (task or self).action = action
 
     def interrupt(self) -> None:
@@ -320,6 +329,7 @@ class RunState:
             self._drop(self.tasks[name], event.dropped[name])
         if event.rewrite:
             self.rewrite = replace(event.rewrite, waiting=[*event.rewrite.waiting])
+            self.rewrite_name = event.rewrite_name
             for name in {one.task or "" for one in self.rewrite.waiting} & self.tasks.keys():
                 state = self.tasks[name]
                 if state.status in ("merged", "skipped"):
@@ -362,6 +372,9 @@ class RunState:
                 known = self.flagged_tests.get(event.kind, [])
                 self.flagged_tests[event.kind] = list(dict.fromkeys([*known, *event.tests]))
             case ev.TestsChanged():
+                if (task := self.tasks.get(event.task or "")) and task.on_branch:
+                    names = {test.test for test in event.tests}
+                    self.corrected_tests |= names - self.changed_tests.keys()
                 kept = self.changed_tests if event.task else {}
                 self.changed_tests = kept | {test.test: test for test in event.tests}
             case ev.FilesFlagged():
@@ -389,26 +402,3 @@ def replay(events: list[ev.Event]) -> RunState:
     for event in rest:
         state.apply(event)
     return state
-
-
-def _action(event: ev.Event) -> str | None:
-    """What the event's task is doing now, in a few words, or None if the event does not say."""
-    match event:
-        case ev.ModelStarted():
-            return THINKING
-        case ev.ToolStarted():
-            return f"{event.name} {event.brief}".strip()
-        case ev.CheckStarted():
-            return f"{'installing' if event.kind == 'setup' else 'checking'}: {event.command}"
-        case ev.TaskQueued():
-            return "in the merge queue"
-        case ev.TaskSentBack():
-            return f"repairing: {event.reason}"
-        case ev.ApprovalAsked():
-            wanted = "approval" if event.assumption is None else "an answer"
-            return f"waiting for {wanted}: {headline(event.subject)}"
-        case ev.ApprovalAnswered():
-            return ""
-        case ev.TaskFinished() | ev.CheckFinished() | ev.TasksAdded() | ev.RunFinished():
-            return ""
-    return None

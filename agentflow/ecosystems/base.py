@@ -4,7 +4,7 @@ To start a new one, copy `go.py`. `suffixes` and `Tests.detect` are enough to ru
 `Packages.install` installs its dependencies, and `Tests.read` compares its results test by test.
 
 Each function sees one project, as if its folder were the repository's top. Commands run in that
-folder. `$AGENTFLOW_TOOLS` is a folder of the shell's own for programs that a set-up fetches, such
+folder. `$AGENTFLOW_TOOLS` is a folder of the shell's own for programs that a setup fetches, such
 as a package manager, and its `bin` is on PATH.
 
 A field of type `Regex` that is left empty matches nothing. A key of type `Globs` holds one or more
@@ -43,8 +43,13 @@ class Tests:
     read: Callable[[CheckScript, str], Iterable[Results | None]] = lambda check, log: ()
     none_found: Regex = ""  # What the runner prints when there are no tests.
     stopped_early: Regex = ""  # What it prints when it leaves tests out after a failure.
-    # What is printed for a missing package, or for what a set-up generates. A group holds its name.
+    # What is printed for a missing package, or for what a setup generates. A group holds its name.
     not_installed: Regex = ""
+    no_service: Regex = ""  # What code prints that cannot reach a service, or lacks its address.
+    missing_variable: Regex = ""  # What it prints for an unset variable. A group holds the name.
+    # The names, without Error or Exception, of what wrong or unfinished code usually raises.
+    code_errors: Regex = ""
+    setup_errors: Regex = ""  # The names of errors that point to the setup and end in neither.
     totals: Regex = ""  # The start of the line that ends its list of tests.
     added_lines: Regex = ""  # Lines that it prints only because of `prepare`.
 
@@ -56,13 +61,17 @@ class Tests:
     split_source: Callable[[bytes], tuple[bytes, bytes]] | None = None
     # Returns a file's new source with the documentation tests of its old source.
     with_old_doctests: Callable[[bytes, bytes], bytes] | None = None
+    # Is given a source file's path and text. Returns the files that it includes as documentation.
+    included_docs: Callable[[str, str], list[str]] | None = None
+    # Like `with_old_doctests`, for such a file.
+    with_old_included_doctests: Callable[[bytes, bytes], bytes] = lambda new, old: new
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunnerSettings:
     """The files that decide how the tests are run. A change to them must not hide a failure."""
 
-    # Each with the program that a check must use for them to count, or "" if they always count.
+    # Maps file names to the program that a check must use for them to count, or to "" for any.
     files: Mapping[Globs, str] = field(default_factory=dict)
     # The same for files that hold other things too. Each key is one exact name.
     mixed_files: Mapping[str, str] = field(default_factory=dict)
@@ -70,6 +79,7 @@ class RunnerSettings:
     restore: Callable[[str, str, str], str] = lambda command, new, old: new
     # Is given a command and the lines that it is known to run. Returns further such lines.
     called_lines: Callable[[str, str, ProjectFiles], list[str]] = lambda command, known, project: []
+    hook_files: Regex = ""  # The ends of the paths of its commit hook managers' settings.
     # For each JSON manifest, the keys that say what the pre-commit hook does.
     hook_keys: Mapping[str, Sequence[str]] = field(default_factory=dict)
     interpreters: Regex = ""  # Programs whose first argument is a script.
@@ -81,31 +91,34 @@ class RunnerSettings:
 class Packages:
     """How dependencies are installed, and where they come from."""
 
-    manifests: Sequence[str] = ()  # Globs. The set-up runs again when such a file changes.
+    manifests: Sequence[str] = ()  # Globs. The setup runs again when such a file changes.
     lock_files: Sequence[str] = ()  # The names of those manifests that an installer writes.
     project_files: Sequence[str] = ()  # Globs. A subfolder with such a file is a project.
     # Whether a project in this subfolder is installed and tested with this one, as in a workspace.
     has_member: Callable[[ProjectFiles, str], bool] = lambda project, folder: False
     # Returns the folders that the project depends on by a relative path, such as `../kit`.
     local_dependencies: Callable[[ProjectFiles], list[str]] = lambda project: []
-    other_manifests: Callable[[ProjectFiles], list[str]] = lambda project: []  # Found by path.
+    # The paths of manifests that cannot be recognised by their names.
+    other_manifests: Callable[[ProjectFiles], list[str]] = lambda project: []
     install_inputs: Sequence[str] = ()  # Globs of other files that shape what is installed.
     install: Callable[[InstallRequest], str | None] = lambda request: None
     # Returns shell lines that fail if a program which the command starts has to be installed.
     probes: Callable[[str], set[str]] = lambda command: set()
-    # Returns the user's own set-up command, with whatever must come before it.
+    # Returns the user's own setup command, with whatever must come before it.
     adapt_setup: Callable[[str, InstallRequest], str] = lambda command, request: command
     plain_install: Regex = ""  # A step of such a command that builds nothing from the source.
     # Whether an install builds something from the source, and whether it copies source folders.
     builds_source: Callable[[ProjectFiles], bool] = lambda project: False
     copies_source: Callable[[ProjectFiles], bool] = lambda project: False
-    installs_in_worktree: bool = False  # So a copy of what the set-up made is an install too.
+    # Globs of paths that an install rewrites. If a project has committed them, that is undone.
+    rewritten_paths: Sequence[str] = ()
+    installs_in_worktree: bool = False  # If so, an install can be copied between worktrees.
     # An installer builds a folder again only if one of these files in it has a newer time.
     rebuild_triggers: Sequence[str] = ()
 
     index_files: Sequence[str] = ()  # A project's settings, in which each address is an index.
     index_manifests: Sequence[str] = ()  # Files that have such settings among other things.
-    # Returns the indexes that a project and the user's set-up command name in any other place.
+    # Returns the indexes that a project and the user's setup command name in any other place.
     index_urls: Callable[[ProjectFiles, str], list[str]] = lambda project, setup: []
     # Downloads that show which hosts an index uses: of a well-known package, and of the project's.
     sample_downloads: Callable[[DownloadRequest], list[Download]] = lambda request: []
@@ -123,9 +136,12 @@ class Toolchain:
     proxy_prefix: Regex = ""  # Comes before `proxy` or `https_proxy` in the user's variables.
     proxy_variables: Sequence[str] = ()  # They override a proxy in the package manager's settings.
     offline: Variables = field(default_factory=dict)  # Stops retries where there is no network.
-    caches: Variables = field(default_factory=dict)  # Each with its folder in our package cache.
+    offline_error: Regex = ""  # What its programs print when they need the network and have none.
+    missing_program_error: Regex = ""  # What its launcher prints for a program that it lacks.
+    caches: Variables = field(default_factory=dict)  # Maps a variable to its cache subfolder.
     # The variable that points to each version manager, with its usual folder in the user's home.
     version_managers: Variables = field(default_factory=dict)
+    linked_versions: Sequence[str] = ()  # Globs, in that folder, of links to other installations.
     program_folders: Sequence[str] = ()  # In the worktree. They come first on PATH.
     # Returns further variables for a worker's commands. `sandbox.env` overrides them.
     worker_variables: Callable[[WorktreeEnvironment], Variables] = lambda worktree: {}
@@ -138,6 +154,8 @@ class Toolchain:
     # Is given such a file's place and text. Returns the part that a sandbox may have, for a format
     # whose credentials cannot be recognised line by line.
     public_part: Callable[[UserEnvironment, str, str], str] = lambda user, place, text: text
+    # The same for the variables that a file sets. A file in `sandbox.read` keeps those.
+    without_variables: Callable[[str, str], str] = lambda place, text: text
     merged_settings: Sequence[str] = ()  # Places whose format lets a later line override another.
     prepare_home: Callable[[Path, Path], None] = lambda home, cache: None
     user_programs: Callable[[UserEnvironment], list[Path]] = lambda user: []  # To add to PATH.
@@ -186,7 +204,8 @@ class Ecosystem:
     markers: Mapping[str, Trait] = field(default_factory=dict)
     # A folder's name, then the files beside it, and the words in them, that make it likely output.
     output_folders: Mapping[str, Mapping[str, Regex]] = field(default_factory=dict)
-    is_output_folder: Callable[[Path], bool] = lambda folder: False  # By any other sign.
+    # It recognises output by any other sign.
+    is_output_folder: Callable[[Path], bool] = lambda folder: False
     is_build_cache: Callable[[Path], bool] = lambda folder: False  # It has the trait REUSED.
     # Returns what must go from such a cache when a source file is deleted.
     stale_outputs: Callable[[Path], list[Path]] = lambda folder: []

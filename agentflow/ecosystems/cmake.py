@@ -156,7 +156,11 @@ def _install(request: InstallRequest) -> str | None:
 ECOSYSTEM = Ecosystem(
     name="cmake",
     suffixes=[".c", ".cc", ".cpp", ".cxx", ".h", ".hpp"],
-    generated={"*.o": Trait.LIKELY_OUTPUT, _FOLDER: Trait.UNSEARCHED | Trait.CACHE | Trait.REUSED},
+    generated={
+        "*.a *.so *.so.* *.dylib *.gcda *.gcno a.out": Trait.DISPOSABLE,
+        "*.o": Trait.LIKELY_OUTPUT,
+        _FOLDER: Trait.UNSEARCHED | Trait.CACHE | Trait.REUSED,
+    },
     markers={"CMakeCache.txt": Trait.OUTPUT},
     tests=Tests(
         detect=_detect,

@@ -29,7 +29,7 @@ def _prepare(check: CheckScript) -> None:
         check.prepend("GOFLAGS", "-test.v")
     if tests := sorted({found[1] for name in check.only if (found := _TEST_NAME.search(name))}):
         chosen = f" -run=^({'|'.join(tests)})$" if len(tests) <= MAX_NAMES else ""
-        check.prepend("GOFLAGS", f"-count=1{chosen}")  # Or a repeat comes from Go's cache.
+        check.prepend("GOFLAGS", f"-count=1{chosen}")  # Otherwise Go reuses a cached result.
 
 
 def _read(check: CheckScript, log: str) -> list[Results]:
@@ -126,6 +126,7 @@ ECOSYSTEM = Ecosystem(
     toolchain=Toolchain(
         passed_variables="GO(ROOT|FLAGS|PROXY|PRIVATE|NOPROXY|NOSUMDB|SUMDB|TOOLCHAIN)",
         index_variables="GOPROXY",
+        offline_error="disabled by GOPROXY=off",
         caches={"GOMODCACHE": "go-modules", "GOCACHE": "go-build"},
         settings_files=lambda user: [(user.native_config / "go/env", f"{NATIVE_CONFIG}/go/env")],
         installation_markers=["pkg/tool"],

@@ -17,15 +17,15 @@ class InstallRequest:
     task_files: Collection[str] = ()  # The files that the task lists.
     forced: bool = False  # A worker has asked for the install, and gets the development tools too.
     manifest_changed: bool = False  # A task has changed one, so the lock file may have to follow.
-    probes: Collection[str] = ()  # The ecosystem's own, for all the checks so far.
+    probes: Collection[str] = ()  # What `Packages.probes` gave for all the checks so far.
     probe_failed: bool = False
 
 
 @dataclass(frozen=True)
 class DownloadRequest:
-    project: ProjectFiles  # These two may be a worker's.
+    project: ProjectFiles  # A worker may have changed this and `command`.
     command: str
-    trusted_project: ProjectFiles  # These two are the user's, and alone may name an index.
+    trusted_project: ProjectFiles  # Only this and `trusted_command` may name an index.
     trusted_command: str
 
     def uses(self, programs: str, *manifests: str) -> bool:

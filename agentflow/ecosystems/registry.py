@@ -36,6 +36,10 @@ def ecosystem_of(path: str) -> "Ecosystem":
     return _by_suffix().get(splitext(path)[1], ecosystems()[-1])
 
 
+def is_code(path: str) -> bool:
+    return splitext(path)[1] in ecosystem_of(path).suffixes
+
+
 def any_of(patterns: Iterable[str], flags: int = 0) -> re.Pattern[str]:
     """Join the ecosystems' regular expressions. An empty one matches nothing."""
     return re.compile("|".join(f"(?:{one})" for one in patterns if one) or "(?!)", flags)

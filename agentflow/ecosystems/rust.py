@@ -3,12 +3,16 @@
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
-from posixpath import dirname, splitext
+from posixpath import dirname, normpath, splitext
+
+from tree_sitter import Node
 
 from agentflow.core.outcomes import TestResult, TestStatus
 from agentflow.ecosystems.base import Ecosystem, Packages, Syntax, Tests, Toolchain
 from agentflow.ecosystems.check_script import CheckScript, Results, numbered
+from agentflow.ecosystems.doctests import with_old_examples
 from agentflow.ecosystems.files import ProjectFiles, is_inside, table
 from agentflow.ecosystems.generated import Trait
 from agentflow.ecosystems.modules import Modules, module_or_folder
@@ -24,6 +28,11 @@ _TEST_LINE = re.compile(r"^test (.+?)(?: - should panic)? \.\.\. (ok|FAILED|igno
 _TOTALS_LINE = re.compile(r"^test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored", re.M)
 _TEST_NAME = re.compile(r"\.rs::([\w:]+)$")
 _TEST_ATTRIBUTE = r"#\[(\w+::)?test\b|#\[cfg\(test\)\]"
+_DOC_START = re.compile(rb"/(/[/!]|\*[*!])")
+_FENCED = re.compile(rb"(```|~~~)(.*?)\1", re.S)
+_INCLUDED_DOC = re.compile(
+    r'\bdoc\s*=\s*[\w:]*include_str!\(\s*(concat!\(\s*env!\("CARGO_MANIFEST_DIR"\),\s*)?"([^"]+)"'
+)
 _CRATE_NAME = re.compile(r"\w[\w-]*", re.A)
 _PATH_DEPENDENCY = re.compile(r"""\bpath\s*=\s*["'](\.\./[^"']*)(?<!\.rs)["']""")
 
@@ -49,7 +58,9 @@ def _read(check: CheckScript, log: str) -> list[Results]:
     if not pieces:
         return []
     functions: dict[str, list[str]] = {}
+    includers: dict[str, str] = {}
     for source in project.named("*.rs"):
+        includers |= dict.fromkeys(_included_docs(source, project.text(source)), source)
         for function in re.findall(r"\bfn (\w+)", project.text(source)):
             functions.setdefault(function, []).append(source)
     results = []
@@ -63,13 +74,21 @@ def _read(check: CheckScript, log: str) -> list[Results]:
             results.append((unit, TestResult("failed", whole=True)))
         for name, word in found:
             if documented:
-                name, file = re.sub(r" ?\(line \d+\)", "", name), project.locate(name.split()[0])
+                name = re.sub(r" ?\(line \d+\)", "", name)
+                file = _documented_source(project, normpath(name.split()[0]), includers)
             else:
                 hints = {*_words(name)[:-1], *_words(unit)}
                 sources = functions.get(name.rpartition("::")[2], [])
                 file = max(sources, key=lambda f: _fit(hints, f), default=project.locate(target))
             results.append((f"{unit}::{name}", TestResult(_STATUS[word], file)))
     return [numbered(results)]
+
+
+def _documented_source(project: ProjectFiles, path: str, includers: dict[str, str]) -> str | None:
+    """rustdoc names the example of an included file after either file, depending on the edition."""
+    whole = (doc for doc in includers if path.endswith(f"/{doc}"))  # The path may be absolute.
+    file = project.locate(path) or max(whole, key=len, default=None)
+    return file and includers.get(file, file)
 
 
 def _words(text: str) -> list[str]:
@@ -92,6 +111,52 @@ def _split_source(source: bytes) -> tuple[bytes, bytes]:
             (tests if is_test else code).append(source[start : node.end_byte])
             start, is_test = node.end_byte, False
     return b"".join([*code, b"\n"]), b"".join([*tests, b"\n"]) if tests else b""
+
+
+def _with_old_doctests(new: bytes, old: bytes) -> bytes:
+    return with_old_examples(
+        new, old, lambda source: _doc_comments(parse(_GRAMMAR, source), b""), _examples
+    )
+
+
+def _with_old_included_doctests(new: bytes, old: bytes) -> bytes:
+    return with_old_examples(new, old, lambda text: {b"": slice(0, len(text))}, _examples)
+
+
+def _examples(doc: bytes) -> Iterator[bytes]:
+    return (found[2] for found in _FENCED.finditer(doc))
+
+
+def _included_docs(path: str, text: str) -> list[str]:
+    crate = f"/{path}".rpartition("/src/")[0]
+    return [
+        normpath(f"{crate if from_crate else dirname(path)}/{name}".lstrip("/"))
+        for from_crate, name in _INCLUDED_DOC.findall(text)
+    ]
+
+
+def _doc_comments(parent: Node, prefix: bytes) -> dict[bytes, slice]:
+    """`///` documents the item that follows it, and `//!` the module that it is in."""
+    docs: dict[bytes, slice] = {}
+    outer: list[Node] = []
+    for node in parent.named_children:
+        if start := _DOC_START.match(node.text or b""):
+            if start[0].endswith(b"!"):
+                first = docs[prefix].start if prefix in docs else node.start_byte
+                docs[prefix] = slice(first, node.end_byte)
+            else:
+                outer.append(node)
+        elif node.type != "attribute_item" and "comment" not in node.type:
+            # An `impl` block has no name, and is known by its trait and its type.
+            fields = ("name",) if node.type != "impl_item" else ("trait", "type")
+            parts = filter(None, map(node.child_by_field_name, fields))
+            name = b" ".join([prefix, node.type.encode(), *(part.text or b"" for part in parts)])
+            if outer:
+                docs[name] = slice(outer[0].start_byte, outer[-1].end_byte)
+            if (body := node.child_by_field_name("body")) and node.type != "function_item":
+                docs.update(_doc_comments(body, name + b"::"))
+            outer = []
+    return docs
 
 
 def _install(request: InstallRequest) -> str | None:
@@ -170,7 +235,12 @@ def _find_import(modules: Modules, importer: str, name: str) -> str | None:
 ECOSYSTEM = Ecosystem(
     name="rust",
     suffixes=[".rs"],
-    generated={"target": Trait.UNTESTED, ".cargo": Trait.REUSED},
+    generated={
+        "target": Trait.UNTESTED,
+        ".cargo": Trait.REUSED,
+        # Cargo writes one whenever it runs, and many libraries commit none.
+        "Cargo.lock": Trait.LIKELY_OUTPUT,
+    },
     output_folders={"target": {"Cargo.toml": ""}},
     is_build_cache=_is_target,
     stale_outputs=_built_programs,
@@ -182,6 +252,9 @@ ECOSYSTEM = Ecosystem(
         stopped_early=r"^error: test failed, to(?![\s\S]*^error: \d+ targets? failed:)",
         is_in_test_file=lambda name: False,
         split_source=_split_source,
+        with_old_doctests=_with_old_doctests,
+        included_docs=_included_docs,
+        with_old_included_doctests=_with_old_included_doctests,
     ),
     packages=Packages(
         manifests=["Cargo.toml", "Cargo.lock"],
@@ -201,6 +274,7 @@ ECOSYSTEM = Ecosystem(
         r"|CARGO_(NET_OFFLINE|REGISTRIES_\w+_INDEX)",
         proxy_variables=["CARGO_HTTP_PROXY"],
         offline={"CARGO_NET_OFFLINE": "true"},
+        offline_error="--offline was specified",
         version_managers={"RUSTUP_HOME": ".rustup"},
         settings_files=lambda user: [
             (user.path("CARGO_HOME", user.home / ".cargo") / "config.toml", ".cargo/config.toml")

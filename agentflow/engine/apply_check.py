@@ -40,16 +40,17 @@ class ApplyCheck:
             reason = rejection.reason[:1].upper() + rejection.reason[1:]
             cause = f"The merged result is refused: it must be no worse than {here}. {reason}."
             evidence = clip(rejection.evidence.strip(), _EVIDENCE_CHARS)
-            mend = f"`agentflow rebase {self.state.start.run}` has the workers mend it."
-            cause, cure = f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {mend} {anyway}"
+            fix = f"`agentflow rebase {self.state.start.run}` has the workers fix it."
+            cause, cure = f"{cause}\n\n{evidence}".strip(), f"{UNCHANGED} {fix} {anyway}"
             raise AgentflowError(cause, cure, code="merge_check_failed")
 
     def _was_judged(self, ours: str, merged: str) -> bool:
-        """A verdict short of verified only compares with the run's base, so `ours` must be that."""
+        """A run that succeeded unverified is only known to be no worse than its base."""
         end, base = self.state.end, self.state.start.base
         if not (end and end.tip and self._same_tree(end.tip, merged)):
             return False
-        return bool(end.verified or (base and self._same_tree(base, ours)))
+        is_on_base = base is not None and self._same_tree(base, ours)
+        return bool(end.verified or (is_on_base and end.status == "succeeded"))
 
     def _same_tree(self, recorded: str, commit: str) -> bool:
         return self.repo.rev_parse(f"{recorded}^{{tree}}") == self.repo.tree(commit)
@@ -58,7 +59,7 @@ class ApplyCheck:
         config = self.load_config()
         if config.settings.check is False:
             return None
-        self.emit(ev.Remark(text="The run did not test this merged result. Checking it first."))
+        self.emit(ev.Remark(text="The run did not verify this result. Checking it first."))
         repo = Repository.open(config.paths, config.environ, config.secrets)
         events: list[ev.Event] = []
 

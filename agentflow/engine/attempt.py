@@ -18,7 +18,7 @@ from agentflow.core.task_groups import in_background
 from agentflow.core.text import clip, headline, listing
 from agentflow.core.threads import in_thread
 from agentflow.engine import plan_expansion
-from agentflow.engine.commit_messages import commit_message
+from agentflow.engine.commit_messages import close_only, commit_message, requested_issues
 from agentflow.engine.context import RunContext
 from agentflow.engine.early_start import may_build_on_candidates
 from agentflow.engine.merge_queue import MergeQueue
@@ -64,7 +64,8 @@ class Attempt:
         self._notes_read = 0
         self._slot = Slot(context.slots)
         self._start: str | None = None  # The candidate that it starts on.
-        self._base: str | None = None  # What its worktree is on, if it started on a candidate.
+        # The commit that its worktree has merged. It is tracked only if it started on a candidate.
+        self._base: str | None = None
         self._early_needs: dict[str, Outcome] = {}  # Of the needs that had not merged at its start.
         self._checkpoint = CheckpointFile(context.journal.run.folder, key, context.config.secrets)
         record_reopening(self._checkpoint, context.state.tasks[task.id])
@@ -76,13 +77,13 @@ class Attempt:
             self.announce()
             self.merged_commit = await self._work_until_merged()
         finally:
-            self._let_go()
+            self._release_slot_and_lines()
         for text in self._unread_messages():
             self._context.warn(f"This came too late for {self._task.id}: {headline(text)}")
         return self
 
     async def built_on_refused_work(self) -> bool:
-        """Wait for the verdict on the candidate that it worked on, if it worked on one."""
+        """Whether it started on a candidate that the gate then refused. This waits for the gate."""
         if not (self._queue and self._base):
             return False
         candidates, base = self._queue.candidates, self._base
@@ -128,7 +129,7 @@ class Attempt:
                 self.emit(ev.TaskQueued(task=task.id, commit=commit, outcome=result.outcome))
             submission = Submission(task, self._with_earlier_suspects(result), original)
             self._queue.candidates.submit(submission)
-            async with in_background(self._make_way(self._queue, submission)):
+            async with in_background(self._yield_slot_while_checked(self._queue, submission)):
                 merged = await submission.merged
             if not isinstance(merged, Rejection):
                 return merged if result.changed else None
@@ -145,29 +146,34 @@ class Attempt:
         self, queue: MergeQueue, result: TaskResult, original: Commit | None
     ) -> str | Rejection:
         written = result.outcome.commit_message
-        if original and not (written and original.made_by):  # The user's own words stay.
+        if original and not (written and original.made_by):  # The user's message is kept.
             return original.text
-        settings = self._context.settings
+        context, settings = self._context, self._context.settings
         message = commit_message(self._task, written, pushed=bool(settings.remote))
+        message = close_only(message, requested_issues(context.state.start, context.spec))
         can_reword = reads_notices(settings, self._role)
         return await queue.gate.message_hook.judge(self._task.id, result, message, can_reword)
 
-    async def _make_way(self, queue: MergeQueue, submission: Submission) -> None:
+    async def _yield_slot_while_checked(self, queue: MergeQueue, submission: Submission) -> None:
         """While slow checks run, the next worker can start on this one's candidate."""
         await queue.gate.runner.slow.wait()
         await submission.placed.wait()
         await self._notifier.forget_edits(self._key)
-        # A command starts only on merged work, so with one worker it would miss this task's.
+        # A command never starts on a candidate. If it got the slot now, then even with one worker
+        # it would run without this task's change.
         if not self._context.has_commands:
             self._slot.give_back()
 
-    def _let_go(self) -> None:
+    def _release_slot_and_lines(self) -> None:
         self._slot.give_back()
         if self._queue:
             self._queue.candidates.release(self._task.id)
 
     def _tip_for(self, base: str | None) -> str | None:
-        """What a worktree at `base` may merge. It must not lose a candidate that it builds on."""
+        """The commit that a worktree at `base` may merge in.
+
+        The tip is held back while it lacks a candidate that the worktree builds on.
+        """
         if not (queue := self._queue):
             return None
         if base and queue.candidates.is_candidate(base):
@@ -201,7 +207,11 @@ class Attempt:
                 await self._reject(refused)
 
     async def work_and_score(self) -> tuple[float, ...]:
-        """Higher is better: green, the user's edits, fewer failing, more passing, fewer repairs."""
+        """Do the work without merging it, and return a score, of which the highest wins.
+
+        In order of weight: the check passes, the user has edited it, fewer tests fail, more tests
+        pass, and it took fewer repairs.
+        """
         try:
             await self._slot.take()
             await self._run_executor()
@@ -214,8 +224,7 @@ class Attempt:
         edited = any(isinstance(one, Position) and one.edited for one in self._checkpoint.records)
         await self._queue.gate.ready.wait()
         check = await self._queue.gate.checks.result(commit, "task")
-        passing = sum(test.status == "passed" for test in (check.tests or {}).values())
-        return (check.passed, edited, -len(check.failing), passing, -repairs)
+        return (check.passed, edited, -len(check.failing), len(check.passing), -repairs)
 
     def announce(self) -> None:
         task, agent = self._task, self._role or None
@@ -267,7 +276,7 @@ class Attempt:
         self._checkpoint.append(record)
 
     async def run_parts(self, parts: Sequence[Task], name: str) -> list[TaskState]:
-        self._let_go()  # One of the parts may need this very slot, or these very lines.
+        self._release_slot_and_lines()  # One of the parts may need either.
         origin = f"parts:{self._key}:{name}"
         ended = await plan_expansion.run_parts(self._context, self._task, parts, origin)
         await self._slot.take()
@@ -293,6 +302,7 @@ class Attempt:
             check=state.check.command if state.check else None,
             failing=listing(checked.failing, 30) if checked else "",
             inputs=spec.inputs,
+            can_ask=self._context.questions.wait_for_words,
             needs={
                 need.task.id: need.outcome
                 if need.settled

@@ -1,4 +1,4 @@
-"""Runs the checks on the commit that the work starts from, and has a model mend their set-up."""
+"""Runs the checks on the commit that the work starts from, and has a model fix their setup."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ _WORDS_CHARS = 1_500
 
 
 def may_find_setup(config: Config) -> bool:
-    """The user's own commands, or their wish for none, are never second-guessed."""
+    """Whether a model may look for commands. It may not if the user has set or disabled one."""
     return config.settings.setup is None and config.settings.check is None
 
 
@@ -40,8 +40,9 @@ class Baseline:
     async def problems(self) -> list[Problem]:
         results = await self.checks.results(self.checks.base, "baseline")
         files = await in_thread(files_at, self.checks.runner.repo, self.checks.base)
-        problems = await in_thread(diagnose, results, files)
-        for command, result in results.items() if not problems else ():
+        if problems := await in_thread(diagnose, results, files):
+            return problems
+        for command, result in results.items():
             has_tests = result.tests is None and named_as_tests(files.inside(folder_of(command)[0]))
             if has_tests and await self.checks.ignores_the_tests(self.checks.base, command):
                 cause = f"`{command}` passes without running the tests."
@@ -53,10 +54,13 @@ class Baseline:
         known = await in_thread(RememberedSetup(self.checks.runner.repo, self.checks.base).unmended)
         return all(problem.some_passed and problem.cause in known for problem in problems)
 
-    async def mend(
+    async def fix(
         self, model: Model | ExternalAgent, budget: RunBudget, problems: list[Problem]
     ) -> ev.SetupDecided:
-        """Raise TaskFailed if there is no way to run the tests, and the work is not the cure."""
+        """Have a model look for commands that run the tests, and adopt them.
+
+        Raise TaskFailed if it finds none, unless the run's own work is meant to make them run.
+        """
         checks, runner = self.checks, self.checks.runner
         before = await checks.results(checks.base, "baseline")
         files = await in_thread(files_at, runner.repo, checks.base)
@@ -76,7 +80,8 @@ class Baseline:
         conclusion = await conversation.hold(model, problems, self.goal)
         words, tried = clip(conclusion.words, _WORDS_CHARS), conclusion.adopted
         remembered = RememberedSetup(runner.repo, checks.base)
-        # Tests that run, but all fail for want of a service, are no way forward.
+        # Commands are not adopted if the model gave up and no test passed with them, as happens
+        # when a service is missing.
         if tried and (conclusion.go_on is not False or tried.result.shows_a_pass):
             decided = replace(await self._decide(tried, files), note=words)
             await in_thread(remembered.save, decided)
@@ -86,8 +91,7 @@ class Baseline:
             raise TaskFailed(reason, CURE, code="setup_failed")
         else:
             known = checks.found or ev.SetupDecided(setup=runner.setup)
-            decided = ev.SetupDecided(setup=known.setup, check=known.check, note=words)
-            decided.replaces, decided.beside = known.replaces, known.beside
+            decided = replace(known, note=words, remembered=False)
             if conclusion.go_on is False:
                 await in_thread(remembered.save_unmended, [one.cause for one in problems])
         checks.adopt(decided)
@@ -117,7 +121,7 @@ class Baseline:
 
 
 def _stops(go_on: bool | None) -> Callable[[Problem], bool]:
-    """Where the model has not concluded, the evidence decides."""
+    """A test for the problems that end the run. If the model did not say, the fatal ones do."""
     if go_on is None:
         return lambda problem: problem.fatal
     return lambda problem: not (go_on or problem.some_passed)

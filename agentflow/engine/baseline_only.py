@@ -1,4 +1,4 @@
-"""Runs the set-up and the checks with no task, as a run would before its first merge."""
+"""Runs the setup and the checks with no task, as a run would before its first merge."""
 
 import fcntl
 from contextlib import suppress
@@ -17,9 +17,8 @@ from agentflow.models.registry import ModelRegistry
 from agentflow.planner.conversation import supervisor_model
 from agentflow.settings.config import Config
 
-_RUN = (
-    "doctor"  # It is always the same, so that the worktree of a killed one is removed by the next.
-)
+# The name is always the same, so that a worktree left by a killed process is removed by the next.
+_RUN = "doctor"
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class BaselineFindings:
     decided: SetupDecided | None  # The end of a `setup` conversation that has just been held.
 
 
-async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) -> BaselineFindings:
-    """With `mend`, a model is asked where the tests cannot run. Raise TaskFailed if it fails."""
+async def run_baseline(config: Config, start: str, emit: Emit, *, fix: bool) -> BaselineFindings:
+    """With `fix`, a model is asked where the tests cannot run. Raise TaskFailed if it fails."""
     repo = Repository.open(config.paths, config.environ, config.secrets)
     run, head, models = _RUN, repo.head(), ModelRegistry(config, emit)
     config.paths.project.mkdir(parents=True, exist_ok=True)
@@ -48,8 +47,8 @@ async def run_baseline(config: Config, start: str, emit: Emit, *, mend: bool) ->
             await checks.try_own_runners()
             baseline = Baseline(config=config, checks=checks, run=run, goal="", emit=emit)
             decided = None
-            if (problems := await baseline.problems()) and mend and may_find_setup(config):
-                decided = await baseline.mend(
+            if (problems := await baseline.problems()) and fix and may_find_setup(config):
+                decided = await baseline.fix(
                     supervisor_model(config, models), models.budget, problems
                 )
                 problems = await baseline.problems()

@@ -21,7 +21,7 @@ async def merge_best(attempts: list[Attempt]) -> Attempt:
         for attempt in attempts:
             group.create_task(work(attempt))
     finished = [attempt for attempt in attempts if attempt in scores]
-    # To do nothing breaks no test, but it is no result where another attempt found work to do.
+    # An attempt that changed nothing breaks no test, so it must not beat one that did the work.
     finished = [one for one in finished if one.result and one.result.changed] or finished
     for attempt in sorted(finished, key=scores.__getitem__, reverse=True):
         try:

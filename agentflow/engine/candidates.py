@@ -15,7 +15,11 @@ from agentflow.git.repository import Repository
 
 
 class Candidates:
-    """Work is stacked as soon as it arrives, so that others can build on it while it is checked."""
+    """The stack of candidates, and the submissions that wait to join it.
+
+    A candidate is one task's work as a commit on top of the previous candidate. Work is stacked as
+    soon as it arrives, so that others can build on it while it is checked.
+    """
 
     def __init__(self, context: RunContext, repo: Repository, base: str) -> None:
         self.tip = base  # Of the run's branch.
@@ -26,8 +30,8 @@ class Candidates:
         self._history = {base}
         self._merged: dict[str, Submission] = {}  # By task. The run's state learns of them later.
         self._waiting: list[Submission] = []
-        self._later: list[Submission] = []
-        self._blocked: list[Submission] = []
+        self._later: list[Submission] = []  # They wait until the gate has judged a candidate.
+        self._blocked: list[Submission] = []  # They wait for a reservation to be released.
         self._reservations: dict[str, Reservation] = {}
         self._changed = asyncio.Event()
         self._lock = asyncio.Lock()  # The stack must not change while more is put on it.
@@ -43,7 +47,10 @@ class Candidates:
         self._history.add(tip)
 
     def submit(self, submission: Submission) -> None:
-        """After a conflict its lines are reserved for it, until it merges or is released."""
+        """Add work to the queue.
+
+        If it conflicts, those lines are reserved for its task until it merges or calls `release`.
+        """
         self._waiting.append(submission)
         if not self._can_follow(submission):
             submission.placed.set()
@@ -70,14 +77,17 @@ class Candidates:
         )
 
     def start_for(self, task: Task) -> str:
-        """The least that holds all that the task needs. A lone worker builds on all its work."""
+        """The commit that the task starts from: the earliest one that holds all its needs.
+
+        With one worker it is `head`, so that each task sees the work of all before it.
+        """
         if self._context.settings.count == 1:
             return self.head
         needed = [one.commit for one in self.stack if one.submission.task.id in task.needs]
         return needed[-1] if needed else self.tip
 
     def has_merged(self, commit: str | None) -> bool:
-        """It knows nothing of commits that merged before a resume."""
+        """Whether the commit is on the run's branch. Those from before a resume are not known."""
         return commit in self._history
 
     def is_candidate(self, commit: str | None) -> bool:
@@ -159,7 +169,8 @@ class Candidates:
             self._refuse(submission, conflict_in(lines.conflicts), lines)
         for submission, rejection in stacker.refused.items():
             submission.settle(rejection)
-        # What blocked them may have ended meanwhile, and then nothing would wake them.
+        # A reservation may have been released while the batch was stacked. Nothing would then wake
+        # the submissions that it blocked, so they go back among the waiting ones.
         holders = {*stacker.reservations, *(one.task.id for one in stacker.conflicts)}
         waiting = self._blocked if holders <= self._reservations.keys() else self._waiting
         waiting += stacker.blocked

@@ -41,7 +41,7 @@ class Extensions:
 class RunContext:
     """One run's settings, repository, models, executor and journal, for all of the engine.
 
-    The constructor raises InputError for bad set-up, before anything is stored or started.
+    The constructor raises InputError for bad setup, before anything is stored or started.
     """
 
     def __init__(self, config: Config, spec: RunSpec, extensions: Extensions, spent: Usage) -> None:

@@ -45,7 +45,7 @@ class EarlyChecks:
                     self.claimed.add(candidates.head)
                 if not (self._is_due() and await in_thread(has_room)):
                     continue
-                # The gate must not wait for a new worktree's set-up, so nothing is claimed yet.
+                # The gate must not wait for a new worktree's setup, so nothing is claimed yet.
                 checker = idle.pop()
                 await checker.prepare(
                     CheckRequest(candidates.head, commands[0], setup=runner.setup)

@@ -20,7 +20,10 @@ def may_build_on_candidates(context: RunContext, task: Task) -> bool:
 
 
 def may_start_early(context: RunContext, task: Task) -> bool:
-    """Whether it may start before its needs have merged. A repair may change what they output."""
+    """Whether it may start before its needs have merged.
+
+    It may not if it refers to their output, which a repair could still change.
+    """
     needs = [need.task for need in context.state.needs_of(task) if not need.settled]
     fields = [task.goal, task.check, task.input, list(task.files)]
     return (

@@ -31,7 +31,7 @@ async def finish_branch(context: RunContext, queue: MergeQueue) -> None:
 
 
 async def _fold_corrections(queue: MergeQueue, commits: list[Commit], run: str) -> list[Commit]:
-    """A correction that builds on a later task stays a commit of its own."""
+    """Fold each correction into its task's first commit, unless it builds on a later task."""
     index = 0
     while index < len(commits):
         tasks = [commit.task_of(run) for commit in commits]
@@ -47,6 +47,6 @@ async def _fold_corrections(queue: MergeQueue, commits: list[Commit], run: str) 
 
 
 async def _passes(queue: MergeQueue, commit: Commit) -> bool:
-    """The correction was tested only together with the later tasks."""
+    """Check a folded commit, since the correction was only tested on top of the later tasks."""
     found = await queue.gate.checks.compare(commit.parents[0], commit.id, "final")
     return not found.rejection

@@ -10,6 +10,7 @@ from agentflow.engine.gate import BY_SUPERVISOR
 from agentflow.engine.summaries import user_said
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
+from agentflow.settings.config import Config
 from agentflow.store.spec import RunSpec
 
 _SUMMARY_CHARS = 600
@@ -27,6 +28,11 @@ def inherited_settings(earlier: RunSpec, *, new_team: bool) -> dict[str, Any]:
         return source == "option" or (source == "flow" and not is_replaced)
 
     return {name: value for name, value in earlier.settings.items() if is_kept(name)}
+
+
+def kept_names(config: Config) -> list[str]:
+    """The inherited settings that are in effect, since nothing has overridden them."""
+    return [name for name, source in config.sources.items() if source == "stored"]
 
 
 def following(spec: RunSpec, earlier: RunSpec, state: RunState, repo: Repository) -> RunSpec:

@@ -20,13 +20,15 @@ from agentflow.engine.baseline import Baseline, may_find_setup
 from agentflow.engine.context import RunContext
 from agentflow.engine.hook_check import HookCheck
 from agentflow.engine.message_hook import MessageHook
+from agentflow.engine.stacking import conflict_reason
 from agentflow.git.commits import Commit, latest_subjects
+from agentflow.git.merges import conflict_markers
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
 
 BY_OPTION = "--check"
 BY_SUPERVISOR = "the supervisor"
-LISTED = "The task lists its file."
+_LISTED = "The task lists its file."
 _MOST_NAMED = 40
 _CHANGES = {"fails": "fails in its old form", "removed": "is gone", "skipped": "is now skipped"}
 
@@ -77,7 +79,7 @@ class Gate:
     async def baseline(self, tip: str) -> None:
         """Run the checks where the work starts, while the supervisor plans.
 
-        Raise TaskFailed if they cannot run, and no way is found to mend that.
+        Raise TaskFailed if they cannot run, and no way is found to fix that.
         """
         await self.checks.try_own_runners()
         if tip == self.base:
@@ -96,7 +98,10 @@ class Gate:
 
     @property
     def _by_supervisor(self) -> bool:
-        """Its check is for work that does not exist yet, so the base says nothing of it."""
+        """Whether the supervisor chose the check.
+
+        Such a check is for work that does not exist yet, so its result on the base means nothing.
+        """
         return bool(self.checks.pinned and self.checks.pinned.source == BY_SUPERVISOR)
 
     async def _recall_setup(self) -> ev.SetupDecided | None:
@@ -124,7 +129,7 @@ class Gate:
             return
         if model := context.setup_model():
             context.setup_settled.clear()
-            await baseline.mend(model, context.models.budget, problems)
+            await baseline.fix(model, context.models.budget, problems)
             context.setup_settled.set()
 
     def _remark_on(self, baseline: CheckResult, tip: str) -> None:
@@ -180,7 +185,7 @@ class Gate:
             if protected := [path for path in changed if matches(path, protect)]:
                 evidence = f"Put back exactly as they were: {listing(protected, 50)}"
                 return Rejection("it changes protected files", evidence, code="protected_files")
-        if marked := self._repo.conflict_markers(tip, candidate):
+        if marked := conflict_markers(self._repo, tip, candidate):
             evidence = f"They are in: {listing(marked, 50)}"
             return Rejection("it leaves conflict markers", evidence, code="conflict_markers")
         return None
@@ -197,9 +202,7 @@ class Gate:
         if found.rejection:
             return found.rejection
         if untested := [path for path in combined if not found.can_judge(path)]:
-            return Rejection(
-                f"it conflicts with merged work in {listing(untested)}", code="conflict"
-            )
+            return Rejection(conflict_reason(untested), code="conflict")
         if (changed := await found.changed_tests()) and len(work) > 1:
             return Rejection("it is not known which task changed the tests", code="tests_changed")
         task, result = work[0]
@@ -233,7 +236,7 @@ class Gate:
 
 def _explained(test: ChangedTest, task: Task, result: TaskResult) -> ChangedTest:
     listed = test.files and all(matches(path, task.files) for path in test.files)
-    unsaid = LISTED if listed and test.change in _CHANGES else ""
+    unsaid = _LISTED if listed and test.change in _CHANGES else ""
     return replace(test, task=task.id, reason=result.outcome.tests_changed or unsaid)
 
 

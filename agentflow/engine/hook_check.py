@@ -1,4 +1,4 @@
-"""Holds what is about to merge against the user's pre-commit hook."""
+"""Runs the user's pre-commit hook on what is about to merge."""
 
 import base64
 import re
@@ -8,7 +8,6 @@ from dataclasses import replace
 from agentflow.checks.hook_files import HookFiles
 from agentflow.checks.run import MAX_OUTPUT_CHARS
 from agentflow.checks.runner import finish_event
-from agentflow.checks.setup.trusted import own_commit
 from agentflow.core import events as ev
 from agentflow.core.evidence import main_error
 from agentflow.core.executor import CheckRequest, HookRequest
@@ -18,7 +17,7 @@ from agentflow.core.threads import in_thread
 from agentflow.engine.context import RunContext
 from agentflow.git import trees
 from agentflow.git.command import os_errors_halt_run
-from agentflow.git.commits import amend
+from agentflow.git.commits import amend, own_commit
 from agentflow.git.hooks import find_hook
 from agentflow.git.repository import Repository
 from agentflow.prompts import render
@@ -87,7 +86,7 @@ class HookCheck:
         """`candidate`, with what the hook changed between `first` and `last`."""
         repo = self._repo
         paths = {*repo.changed_files(first, last)} - {*repo.changed_files(candidate, first)}
-        if not passed:  # It may have rewritten all of a base that was never clean.
+        if not passed:  # It may have reformatted files that the task never touched.
             paths &= {*repo.changed_files(tip, candidate)}
         if not paths:
             return candidate
@@ -95,10 +94,11 @@ class HookCheck:
         return amend(repo, candidate, trees.replace_files(repo.git, candidate, last, paths))
 
     async def _new_faults(self, tip: str, result: CheckResult) -> str:
-        """What the change is to blame for. It is empty if the hook fails just so without it."""
+        """The hook's complaints about the change. Empty if it has the same ones without it."""
         old = await self._run_unchanged(tip, tip)
         if old.passed and (missing := set(filter(MISSING.search, _faults(result)))):
-            # A program that is missing here is only started if some file is staged.
+            # A hook starts its tools only if files are staged. So to see whether a tool is also
+            # missing without the change, it runs again with every file staged.
             whole = await self._run_unchanged(await in_thread(self._repo.empty_root), tip)
             old = whole if missing & _faults(whole).keys() else old
         if old.passed:

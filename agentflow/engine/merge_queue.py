@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Self
 
+from agentflow.checks.change import looks_like_a_test
 from agentflow.core.outcomes import CONFLICT_CODES, Rejection
 from agentflow.core.task_groups import in_background
-from agentflow.core.text import listing
 from agentflow.core.threads import in_thread
+from agentflow.ecosystems.registry import ecosystem_of
 from agentflow.engine.branch_recovery import open_branch
 from agentflow.engine.candidates import Candidates
 from agentflow.engine.context import RunContext
@@ -15,7 +16,7 @@ from agentflow.engine.gate import Gate
 from agentflow.engine.lock_update import update_lock_files
 from agentflow.engine.notifier import MergedCommit, Notifier
 from agentflow.engine.reservations import Reservation
-from agentflow.engine.stacking import Candidate
+from agentflow.engine.stacking import Candidate, conflict_reason
 from agentflow.git.commits import merged_tasks
 from agentflow.git.repository import Repository
 from agentflow.git.trees import MARKED
@@ -70,7 +71,7 @@ class MergeQueue:
         return await in_thread(merged_tasks, self.repo, self._branch, self.gate.base, self._run)
 
     async def replace_tip(self, commit: str) -> None:
-        """It must hold the very files that the tip does, and so needs no check."""
+        """Move the branch to a commit with the same files as the tip, which needs no check."""
         assert self.repo.tree(commit) == self.repo.tree(self.tip)
         await in_thread(self.repo.update_branch, self._branch, commit, self.tip)
         self.candidates.restart_at(commit)
@@ -80,12 +81,22 @@ class MergeQueue:
         self.candidates.notify()
 
     def _next_batch(self) -> list[Candidate]:
-        """The candidates up to the first whose check has begun, or else all of them."""
+        """The candidates up to the first whose check has begun, or that must be judged apart."""
         stack, claimed = self.candidates.stack, self._early.claimed
+        apart = (at for at, one in enumerate(stack) if self._may_edit_new_tests(one, stack[:at]))
+        stack = stack[: next(apart, None)]
         ends = (count for count, one in enumerate(stack, 1) if one.commit in claimed)
         batch = stack[: next(ends, None)]
         claimed.update(one.commit for one in batch[-1:])
         return batch
+
+    def _may_edit_new_tests(self, candidate: Candidate, earlier: list[Candidate]) -> bool:
+        """Whether it started on unmerged work, whose tests it could weaken unseen in one batch."""
+        result = candidate.submission.result
+        if not earlier or not result.base or self.candidates.has_merged(result.base):
+            return False
+        theirs = {path for one in earlier for path in one.submission.result.changed}
+        return any(path in result.changed or _may_hold_tests(path) for path in theirs)
 
     async def _merge_or_bisect(self, batch: list[Candidate]) -> None:
         """Move the branch to the top of the batch if the gate passes that, or else split it."""
@@ -124,10 +135,16 @@ class MergeQueue:
     async def _refuse(self, candidate: Candidate, rejection: Rejection) -> None:
         paths, lines = candidate.combined_code, None
         if paths and rejection.code not in CONFLICT_CODES:
-            conflict = f"it conflicts with merged work in {listing(paths)}"
-            reason = f"{conflict}, and with both sides' lines kept, {rejection.reason}"
+            reason = (
+                f"{conflict_reason(paths)}, and with both sides' lines kept, {rejection.reason}"
+            )
             rejection = replace(rejection, reason=reason, code="conflict")
         if rejection.code in CONFLICT_CODES:
             changed = frozenset(candidate.submission.result.changed)
             lines = Reservation(candidate.commit, changed, dict.fromkeys(paths, MARKED))
         await self.candidates.refuse_first(rejection, lines)
+
+
+def _may_hold_tests(path: str) -> bool:
+    """In some languages, such as Rust, any source file can hold tests."""
+    return looks_like_a_test(path) or bool(ecosystem_of(path).tests.split_source)

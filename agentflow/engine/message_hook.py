@@ -1,4 +1,4 @@
-"""Holds a task's commit message against the user's commit-msg hook."""
+"""Runs the user's commit-msg hook on a task's commit message."""
 
 from agentflow.checks.hook_files import HookFiles
 from agentflow.checks.run import MAX_OUTPUT_CHARS

@@ -60,7 +60,7 @@ class Notifier:
         context.journal.listeners.append(self._on_event)
 
     def plan_outline(self) -> str:
-        """It is made once for each version of the plan, which may have thousands of tasks."""
+        """The plan in a few lines. It is cached, since a plan may have thousands of tasks."""
         if self._outline is None:
             states, lines = self._context.state.tasks.values(), []
             tasks = [one.task for one in states if one.status != "dropped"]
@@ -88,7 +88,7 @@ class Notifier:
         self._recipients.pop(key, None)
 
     async def forget_edits(self, key: str) -> None:
-        """Work that others start on does not collide with theirs."""
+        """Stop looking for collisions with this attempt, since other tasks may now build on it."""
         if key in self._recipients and self._detector:
             async with self._detector_lock:
                 self._detector.forget(key)
@@ -106,7 +106,8 @@ class Notifier:
         if self._detector and request.base and request.files and alone:
             compare = partial(self._detector.update, key, request.base, request.files)
             async with self._detector_lock:
-                # Waiting for a free thread would hold up every other writer too.
+                # With nothing to compare against, the update is quick. It is done here, since
+                # waiting for a thread while the lock is held would delay every other worker.
                 quick = self._detector.is_alone(key, request.files)
                 collisions = compare() if quick else await in_thread(compare)
             for collision in collisions:

@@ -1,4 +1,4 @@
-"""Makes a worktree in which the user can try a run's result, or mend a task by hand."""
+"""Makes a worktree in which the user can try a run's result, or fix a task by hand."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager

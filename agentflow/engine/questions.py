@@ -114,6 +114,6 @@ def answers_in_words(state: RunState, *, supervisors: bool) -> list[str]:
 
 
 def said_to_supervisor(state: RunState) -> str:
-    """An addition to the request counts once the supervisor has read it, and has planned for it."""
+    """The user's answers to the supervisor, and the additions that it has planned for."""
     said = [*answers_in_words(state, supervisors=True), *state.additions[: state.additions_read]]
     return "\n".join(f"- {text}" for text in said)

@@ -9,8 +9,17 @@ from typing import Any
 
 from agentflow.core.commands import ReopenCommand
 from agentflow.core.errors import InputError
-from agentflow.core.events import Event, ModelStarted, Remark, RunResumed, TasksAdded, ToolStarted
+from agentflow.core.events import (
+    FLOW_ORIGIN,
+    Event,
+    ModelStarted,
+    Remark,
+    RunResumed,
+    TasksAdded,
+    ToolStarted,
+)
 from agentflow.core.state import RunState
+from agentflow.core.text import listing
 from agentflow.engine.context import Extensions, RunContext
 from agentflow.engine.gate import BY_OPTION
 from agentflow.engine.reopen import reopening_event
@@ -47,6 +56,7 @@ def resume_run(
         spec, whole = load_spec(run, paths)
         config = stored_config(spec, load_config, whole=whole)
         _require_resumable(run, state, spec, config.settings, whole=whole)
+        _require_middleware(spec, extensions)
         context = RunContext(config, spec.with_settings(config), extensions, state.usage)
         reopened = reopening_event(EndedRun(context, run, state), command) if command else None
         if command and not reopened:
@@ -85,7 +95,7 @@ def load_spec(run: StoredRun, paths: Paths) -> tuple[RunSpec, bool]:
 def _from_journal(run: StoredRun) -> RunSpec:
     state = run.state()
     added = (event for event in run.events() if isinstance(event, TasksAdded))
-    flow = next((event.tasks for event in added if event.origin == "flow"), [])
+    flow = next((event.tasks for event in added if event.origin == FLOW_ORIGIN), [])
     settings: dict[str, Any] = {"count": state.start.workers or None}
     if ":" in (state.start.model or ""):  # An external agent's name has no provider.
         settings["model"] = state.start.model
@@ -97,7 +107,7 @@ def _from_journal(run: StoredRun) -> RunSpec:
 def _require_resumable(
     run: StoredRun, state: RunState, spec: RunSpec, settings: Settings, *, whole: bool
 ) -> None:
-    """Refuse where going on would take a guess."""
+    """Refuse to resume if a damaged file held something that nothing else records."""
     if state.start.branch and not state.start.base:
         lost = "Nothing else says where the run started."
         raise InputError(damage_warning(run.journal_file, lost), _START_AGAIN, code="damaged_run")
@@ -108,6 +118,14 @@ def _require_resumable(
     if roles or not is_known or "inputs." in to_json(spec.tasks):
         lost = "Only that file had the run's tasks, roles, commands or inputs."
         raise InputError(damage_warning(run.request_file, lost), _START_AGAIN, code="damaged_run")
+
+
+def _require_middleware(spec: RunSpec, extensions: Extensions) -> None:
+    """Middleware may be what forbids a tool call, so a run never loses it unnoticed."""
+    if spec.middleware and not extensions.middleware:
+        cause = f"This run was started with the Python middleware {listing(spec.middleware)}."
+        cure = "Continue it from Python, and pass the middleware to `Project` again."
+        raise InputError(cause, cure, code="middleware_missing")
 
 
 def _is_supervisors(event: Event) -> bool:

@@ -39,7 +39,7 @@ async def execute(context: RunContext) -> None:
         end.reason, end.code = str(halt), halt.code
         end.limit = halt.limit if isinstance(halt, LimitReached) else None
     except OSError as error:
-        end.reason, end.code = f"{error}. Mend that, then resume.", "file_error"
+        end.reason, end.code = f"{error}. Fix that, then resume.", "file_error"
     except AgentflowError as error:
         end.reason, end.code = str(error), error.code
         raise
@@ -121,10 +121,10 @@ def _has_unread_additions(context: RunContext) -> bool:
 async def _run_flow(context: RunContext, scheduler: Scheduler) -> None:
     """A person wrote the plan, so no model plans or reviews."""
     tasks, notes = list(context.spec.tasks), context.spec.notes
-    if words := await _ask_about_plan(context, describe_plan(tasks, None, notes), "flow"):
+    if words := await _ask_about_plan(context, describe_plan(tasks, None, notes), ev.FLOW_ORIGIN):
         cause = f"A flow has no supervisor to revise it. The user says: {words}"
         raise TaskFailed(cause, "Edit its file, and run it again.", code="declined")
-    context.add_tasks(tasks, "flow", notes=notes)
+    context.add_tasks(tasks, ev.FLOW_ORIGIN, notes=notes)
     await scheduler.run()
 
 
@@ -135,7 +135,8 @@ async def _run_supervisor(context: RunContext, scheduler: Scheduler, queue: Merg
     async def run_plan(plan: ev.PlanProposed) -> str | None:
         answer = state.answers.get(plan.origin)
         if answer and answer.declined and answer.seq < state.reopened:
-            await scheduler.run()  # That refusal has ended the run once, and is history now.
+            # The run already ended on that refusal, and has been reopened since.
+            await scheduler.run()
             return None
         check = gate.chosen.command if gate.chosen else plan.check
         described = describe_plan(plan.tasks, check, plan.notes)

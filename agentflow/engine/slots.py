@@ -19,7 +19,7 @@ class Slots:
 
 
 class Slot:
-    """One attempt's hold on the limit. It may let go while it waits for something else."""
+    """One attempt's worker slot. It can be given back during a wait, and taken again."""
 
     def __init__(self, slots: Slots) -> None:
         self._slots = slots

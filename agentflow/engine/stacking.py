@@ -11,23 +11,27 @@ from agentflow.core.text import clip, listing
 from agentflow.ecosystems.prose import is_prose
 from agentflow.engine.reservations import Reservation
 from agentflow.git.bulk_merge import Squash, squash_disjoint
-from agentflow.git.commits import Commit, cherry_pick, copy_commit
+from agentflow.git.commits import Commit, copy_commit, task_message
 from agentflow.git.lock_files import locks_with_changed_manifest
-from agentflow.git.repository import Merge, Repository, task_message
+from agentflow.git.merges import Merge, cherry_pick, squash_merge
+from agentflow.git.repository import Repository
 from agentflow.prompts import render
 
 _DIFF_CHARS = 8_000
-_BULK = 4  # Fewer take no more git processes one at a time.
+_BULK = 4  # Below this many submissions, merging in bulk saves no git processes.
+
+
+def conflict_reason(paths: Iterable[str]) -> str:
+    return f"it conflicts with merged work in {listing(list(paths))}"
 
 
 def conflict_in(paths: Iterable[str]) -> Rejection:
-    reason = f"it conflicts with merged work in {listing(list(paths))}"
-    return Rejection(reason, code="conflict", keeps_additions=True)
+    return Rejection(conflict_reason(paths), code="conflict", keeps_additions=True)
 
 
 @dataclass(frozen=True)
 class Replayed:
-    """A commit that had merged before a drop or a rebase merges as it is, and in its place."""
+    """Marks a commit of a drop or a rebase. It is cherry-picked, and keeps its order."""
 
     after: "Submission | None"
     adjacent: bool  # As for `cherry_pick`.
@@ -107,17 +111,21 @@ class Stacker:
         return self.stack[-1].commit if self.stack else self.tip
 
     def _add(self, one: Submission) -> None:
-        result, task = one.result, one.task.id
-        assert result.commit and result.base
-        top = self._top
-        locks = self._stale_locks(top, result)
+        locks = self._stale_locks(self._top, one.result)
         # A candidate whose lock files are made again gets a new commit, so none builds on it.
         if self.stack and (locks or self.stack[0].stale_locks):
-            return self.later.append(one)
-        if one.original and one.replayed:
-            return self._add_replayed(one, one.original, one.replayed.adjacent, locks)
+            self.later.append(one)
+        elif one.original and one.replayed:
+            self._add_replayed(one, one.original, one.replayed.adjacent, locks)
+        else:
+            self._add_squashed(one, locks)
+
+    def _add_squashed(self, one: Submission, locks: list[str]) -> None:
+        result, task, top = one.result, one.task.id, self._top
+        assert result.commit and result.base
         is_known = result.base in self.history or any(c.commit == result.base for c in self.stack)
-        merge = self.repo.squash_merge(
+        merge = squash_merge(
+            self.repo,
             top,
             result.commit,
             message=one.message,
@@ -128,37 +136,43 @@ class Stacker:
         )
         if not is_known and (rejection := self._outdated(top, one, merge)):
             if self.stack and (self._awaits_a_need(one) or not one.task.needs):
-                return self.later.append(one)  # What it built on may yet merge.
-            self.refused[one] = rejection
-            return None
+                self.later.append(one)  # What it built on may yet merge.
+            else:
+                self.refused[one] = rejection
+            return
         if not merge.commit and self._may_blame_a_candidate(one, merge):
-            return self.later.append(one)
+            self.later.append(one)
+            return
         commit = merge.commit or self.repo.commit_tree(merge.tree, [top], "A conflict")
         if task not in self.reservations and self._is_blocked(commit, result):
-            return self.blocked.append(one)
-        if merge.commit and one.original and commit != top:
+            self.blocked.append(one)
+            return
+        if not merge.commit:
+            self.conflicts[one] = Reservation(commit, frozenset(result.changed), merge.conflicts)
+            return
+        if one.original and commit != top:
             message = self.repo.commit_message(task_message(one.message, self.run, task)).decode()
             commit = copy_commit(self.repo, replace(one.original, message=message), merge.tree, top)
-        if merge.commit:
-            return self.stack.append(Candidate(one, commit, merge, locks if commit != top else []))
-        self.conflicts[one] = Reservation(commit, frozenset(result.changed), merge.conflicts)
-        return None
+        self._push(one, commit, merge, locks)
 
     def _add_replayed(
         self, one: Submission, commit: Commit, adjacent: bool, locks: list[str]
     ) -> None:
-        top = self._top
-        merge = cherry_pick(self.repo, commit, top, adjacent=adjacent, locks=locks)
+        merge = cherry_pick(self.repo, commit, self._top, adjacent=adjacent, locks=locks)
         if merge.commit:
-            self.stack.append(Candidate(one, merge.commit, merge, locks * (merge.commit != top)))
+            self._push(one, merge.commit, merge, locks)
         else:
             self.refused[one] = conflict_in(merge.conflicts)
+
+    def _push(self, one: Submission, commit: str, merge: Merge, locks: list[str]) -> None:
+        """Work that adds nothing to the top of the stack needs no new lock files."""
+        self.stack.append(Candidate(one, commit, merge, locks if commit != self._top else []))
 
     def _awaits_a_need(self, one: Submission) -> bool:
         return any(candidate.submission.task.id in one.task.needs for candidate in self.stack)
 
     def _may_blame_a_candidate(self, one: Submission, merge: Merge) -> bool:
-        """A worker can only be given a conflict with work that has merged."""
+        """Whether the conflict may be with a candidate. A worker can only merge in the tip."""
         if not self.stack:
             return False
         if one.result.base in (self.tip, *(candidate.commit for candidate in self.stack)):
@@ -167,7 +181,7 @@ class Stacker:
         return self._awaits_a_need(one) or not merge.conflicts.keys().isdisjoint(changed)
 
     def _outdated(self, top: str, one: Submission, merge: Merge) -> Rejection | None:
-        """A task that started on a candidate is told if that was repaired or has failed since."""
+        """A rejection if the task started on a candidate that has since changed or failed."""
         repo, base = self.repo, one.result.base
         assert base
         if not (built_on := repo.changed_files(repo.merge_base(top, base) or base, base)):

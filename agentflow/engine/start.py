@@ -12,11 +12,13 @@ from agentflow.core.errors import InputError
 from agentflow.core.messages import Image, Usage
 from agentflow.core.plan import MAX_GOAL_CHARS
 from agentflow.core.text import listing
+from agentflow.engine import follow_up
 from agentflow.engine.context import Extensions, RunContext
 from agentflow.flows.team import Team
 from agentflow.forges.requests import ForgeRequest
 from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
+from agentflow.git.uncommitted import commit_uncommitted, uncommitted_files
 from agentflow.settings.config import Config
 from agentflow.store.codec import FORMAT
 from agentflow.store.journal import Journal
@@ -54,6 +56,7 @@ def create_run(
     request: ForgeRequest | None = None,
 ) -> RunContext:
     request = request or ForgeRequest()
+    spec = replace(spec, middleware=tuple(type(one).__name__ for one in extensions.middleware))
     context = RunContext(config, spec, extensions, Usage())
     repo, base = context.repo, None
     if repo:
@@ -87,7 +90,7 @@ def create_run(
         )
         Journal.begin(stored, start)
         context.attach(stored, lock)
-        if kept := [name for name, source in config.sources.items() if source == "stored"]:
+        if kept := follow_up.kept_names(config):
             context.emit(ev.Remark(text=f"Kept from the earlier run: {listing(kept, 30)}."))
         for text in (*config.warnings, *request.warnings):
             context.warn(text)
@@ -96,13 +99,13 @@ def create_run(
 
 def base_commit(repo: Repository, config: Config, emit: ev.Emit) -> str:
     """The user's HEAD, with the uncommitted changes on top if the settings ask for them."""
-    if not (changed := repo.uncommitted_files()):
+    if not (changed := uncommitted_files(repo)):
         return repo.head()
     if not config.settings.include_uncommitted:
         text = f"Uncommitted changes are left out: {listing(changed)}. See --include-uncommitted."
         emit(ev.Remark(text=text, level="warning"))
         return repo.head()
-    commit = repo.commit_uncommitted()
+    commit = commit_uncommitted(repo)
     if taken := repo.changed_files(repo.head(), commit):
         emit(ev.Remark(text=f"Uncommitted changes are taken along: {listing(taken)}."))
     if withheld := sorted({*changed} - {*taken}):

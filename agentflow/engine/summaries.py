@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from agentflow.core.events import SUPERVISOR
-from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
+from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts, group_cases
 from agentflow.core.outcomes import CheckResult
 from agentflow.core.state import RunState, TaskState
 from agentflow.core.text import clip, headline, listing
@@ -27,7 +27,10 @@ def outcomes(state: RunState, verdict: Verdict, changes: str, diff: str, room: i
         if not result.passed
     ]
     passing = [name for name, result in verdict.own_checks.items() if result.passed]
-    flagged = [f"{TEST_FLAGS[kind]}: {listing(tests)}" for kind, tests in verdict.tests.items()]
+    flagged = [
+        f"{TEST_FLAGS[kind]}: {listing(group_cases(tests))}"
+        for kind, tests in verdict.tests.items()
+    ]
     changed = describe_changed_tests(map(asdict, verdict.changed_tests), most=30)
     checks = [_check(*each, verdict) for each in verdict.checks.items()]
     return render_sections(
@@ -54,7 +57,7 @@ def plain_answer(state: RunState) -> str:
     kept = [one for one in state.tasks.values() if one.status != "dropped"]
     needed = {need for one in kept if not one.reopened for need in one.task.needs}
     last = [one for one in kept if one.summary and (one.reopened or one.task.id not in needed)]
-    # An agent that had parts of its task run has answered for them.
+    # A part is left out if an agent split the task, since that agent's summary covers it.
     last = [one for one in last if not (whole := state.whole_of(one.task)) or whole.task.for_each]
     if len(last) == 1:
         return last[0].summary

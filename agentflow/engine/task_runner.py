@@ -150,6 +150,6 @@ class TaskRunner:
 
 
 def _no_longer_holds(answer: ev.ApprovalAnswered, state: TaskState) -> bool:
-    """A yes always holds. A no holds for a task that is planned again, but not for a retry."""
+    """Whether the user must be asked again. A yes holds for good, and a no until `retry`."""
     since = state.reopened if answer.declined else max(state.added, state.reopened)
     return not answer.granted and answer.seq < since

@@ -20,14 +20,14 @@ from agentflow.engine.gate import BY_OPTION, Gate
 from agentflow.engine.merge_queue import MergeQueue
 
 _CHECK_CURE = (
-    "Mend that, or name a command that works with --check. If it works in your own shell, it needs"
+    "Fix that, or name a command that works with --check. If it works in your own shell, it needs"
     " something that --setup or the `sandbox` settings must provide."
 )
 _NOTHING_DONE = (
     "The model made no plan and changed nothing. Try a stronger model, or end the request with a"
     " question mark if you only want an answer."
 )
-_SETUP_CURE = "Mend that, or name a command that works with --setup."
+_SETUP_CURE = "Fix that, or name a command that works with --setup."
 
 
 @dataclass
@@ -62,8 +62,8 @@ async def reach_verdict(context: RunContext, queue: MergeQueue | None) -> Verdic
     verdict = Verdict()
     state = context.state
     if rewrite := state.rewrite:
-        stop = f"The {rewrite.command} has stopped at {rewrite.repairing}, and lacks what follows."
-        verdict.fail("rewrite_unfinished", stop)
+        stop = f"The {state.rewrite_name} has stopped at {rewrite.repairing}"
+        verdict.fail("rewrite_unfinished", f"{stop}, and lacks what follows.")
     # A task that has succeeded in spite of a failed part has dealt with that failure.
     counted = [
         one
@@ -104,16 +104,20 @@ async def _judge_base(verdict: Verdict, gate: Gate) -> None:
 
 
 async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: str) -> None:
-    """The whole run is compared with the base: two harmless steps can add up to a cheat."""
+    """Compare the whole run with the base. Merges that each pass can together weaken a test."""
     found = await gate.checks.compare(gate.base, tip, "final")
     merged = dict(context.state.changed_tests)
     for test in await found.changed_tests([n for n in merged if merged[n].change == "fails"]):
         explained = merged.pop(test.test, test)
         verdict.changed_tests.append(replace(test, task=explained.task, reason=explained.reason))
     # One task may have changed a test that another added, and which the base cannot show.
+    # If a correction did that, the user has asked for the change, so it is not listed.
     base = {name for one in found.by_kind.values() for name in one.before.tests or [WHOLE_CHECK]}
     verdict.changed_tests += [
-        test for test in merged.values() if test.test not in base and test.change != "added_skipped"
+        merged[name]
+        for name in merged
+        if name not in base and name not in context.state.corrected_tests
+        if merged[name].change != "added_skipped"
     ]
     verdict.flag("flaky", [*context.state.flagged_tests.get("flaky", ()), *found.flaky])
     verdict.flag("rewritten", [name for one in found.changes.values() for name in one.rewritten])
@@ -126,6 +130,7 @@ async def _judge_change(verdict: Verdict, context: RunContext, gate: Gate, tip: 
     if context.settings.check is None and not gate.checks.pinned:
         repo, start, results = gate.runner.repo, context.spec.subfolder, verdict.checks.values()
         for folder in await in_thread(unchecked_projects, repo, gate.base, tip, start, results):
+            verdict.verified = False if verdict.verified is False else None
             verdict.caveats.append(
                 f"The run changed `{folder}`, and no check is known to run that project's tests."
                 " A run that starts in that folder checks it."
@@ -149,7 +154,7 @@ async def _judge_check(
         _judge_failure(verdict, gate, found, checked, rejection)
         return "fails"
     if result.setup_error:
-        verdict.caveats.append(f"The set-up failed: {main_error(result.setup_error)}")
+        verdict.caveats.append(f"The setup failed: {main_error(result.setup_error)}")
     if gate.checks.is_by_model(kind) and not result.some_test_passed:
         verdict.caveats.append(f"A model chose `{command}`, and it reports no test that passed.")
         return "unknown"
@@ -188,7 +193,7 @@ def _judge_failure(
         )
     elif result.setup_error:
         verdict.fail(
-            "setup_failed", f"The set-up failed: {main_error(result.setup_error)} {_SETUP_CURE}"
+            "setup_failed", f"The setup failed: {main_error(result.setup_error)} {_SETUP_CURE}"
         )
     elif not (ran and passing) and not (rejection or result.no_tests):
         cause = f"No test of `{command}` {'passed' if ran else 'is known to have run'}"

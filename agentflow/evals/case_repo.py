@@ -38,7 +38,7 @@ class CaseRepo:
     base: str
 
     async def run_hidden_check(self, commit: str) -> CheckResult | None:
-        """Only from here on do the hidden files exist in the copy."""
+        """Only from here on do the hidden files exist in the case's repository."""
         if not self.case.check:
             return None
         # It gets its own package cache, so that nothing built from them reaches another trial.
@@ -77,7 +77,8 @@ def _make(suite: Suite, case: Case, config: Config, folder: Path) -> CaseRepo:
     # The name of the project's folder chooses the package cache, which trials share.
     origin = locate(Path(case.repo or suite.root), config.environ)
     project = folder / f"{path_name(origin.root)}-eval"
-    # No sandbox can read `data`. The run's own data is in `project`, so this hides the suite.
+    # No sandbox can read `paths.data`, so pointing it at the suite hides the suite's files.
+    # The run's own data is kept under `project`.
     root = folder / "project"
     identity = Identity(str(project), str(root), str(root))
     paths = replace(config.paths, root=root, data=suite.root, fixed=identity)

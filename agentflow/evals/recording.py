@@ -29,7 +29,7 @@ from agentflow.store.lines import replace_text
 
 SUFFIX = ".recording.json"
 _WORKTREES = "<the run's worktrees>"
-_LONGEST_WAIT = 300  # Seconds with no step, after which a replay has left its recording.
+_LONGEST_WAIT = 300  # Seconds with no step, after which a replay counts as diverged.
 
 
 class _RecordedStep(BaseModel):

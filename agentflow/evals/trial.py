@@ -149,7 +149,7 @@ class Trial(Middleware):
             result.check_output = check.output
             manifests = (fnmatchcase(Path(p).name, m) for p in result.changed for m in MANIFESTS)
             if check.setup_error and not any(manifests):
-                raise AgentflowError("The set-up for the hidden check failed.", code="setup_failed")
+                raise AgentflowError("The setup for the hidden check failed.", code="setup_failed")
         result.failures += grading.of_result(expect, result.changed, result.answer, check)
         result.failures += grading.of_behaviour(expect, result.roles, result.tool_calls)
         if result.failures and self._refusal:

@@ -1,4 +1,4 @@
-"""Shows that a case tells right from wrong. No model is asked."""
+"""Checks that a case fails if nothing is done, and passes on its reference. No model is asked."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ class Verification:
 async def verify(suite: Suite, case: Case, config: Config) -> Verification:
     async with case_repo(suite, case, config) as copy:
         before = await copy.run_hidden_check(copy.base)
-        # With no check, the lazy result to beat is to change nothing and repeat the task.
+        # With no check, the case must reject a run that changes nothing and repeats the task.
         fails = (
             not before.passed
             if before

@@ -49,11 +49,13 @@ def create_executor(
 
 def _require_agents(dependencies: AgentDependencies, spec: RunSpec) -> None:
     """A missing key, skill or program is found now, and not when its task starts."""
-    config, confinements = dependencies.config, []
-    roles = list(roles_in_use(config.settings, spec.tasks))
-    for role in roles:
+    config, confinements, warnings = dependencies.config, [], []
+    for role in roles_in_use(config.settings, spec.tasks):
         if role.external:
-            confinements.append(external_agent(role, config, dependencies.sandbox).require())
+            agent = external_agent(role, config, dependencies.sandbox)
+            confinements.append(agent.require())
+            if spec.images and agent.image_warning:
+                warnings.append(agent.image_warning)
         elif role.kind == "builtin":
             dependencies.models.get(role.model)
             dependencies.models.get(config.settings.summary_model or role.model)
@@ -64,12 +66,12 @@ def _require_agents(dependencies: AgentDependencies, spec: RunSpec) -> None:
         confinements += [external_agent(role, config, None).require() for role in unconfined]
     for text in dict.fromkeys(confinements):
         dependencies.emit(Remark(text=text))
-    if spec.images and any(role.preset == "aider" for role in roles):
-        dependencies.emit(Remark(text="Aider is not shown the images.", level="warning"))
+    for text in dict.fromkeys(warnings):
+        dependencies.emit(Remark(text=text, level="warning"))
 
 
 def _raise_open_file_limit(workers: int) -> None:
-    """A command holds a few and an install hundreds, and the usual soft limit is 256 or 1,024."""
+    """An install opens hundreds of files, and the usual soft limit is only 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 1024 + 256 * workers
     if 0 <= soft < wanted:

@@ -100,7 +100,7 @@ def _from_text(text: str, spec: InputSpec, *, is_declared: bool) -> Any:
 
 
 def _as_spelt(value: Any, document: Document, where: Where) -> Any:
-    """The value, with text for each number that would lose its last zero."""
+    """The value, in which a number such as 3.10 becomes text so that it keeps its last zero."""
     if isinstance(value, dict):
         return {key: _as_spelt(part, document, (*where, key)) for key, part in value.items()}
     if isinstance(value, list):

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +40,8 @@ class Program:
     print_token: tuple[str, ...]  # Its arguments, which the host follows.
     missing_code: str
     login_code: str
+    # The host and the project that its variables name in the place of the remotes, if they do.
+    named_project: Callable[[Mapping[str, str]], tuple[str, str] | None] = lambda _: None
 
     def named_host(self, environ: Mapping[str, str]) -> str:
         value = next(filter(None, map(environ.get, self.host_variables)), "")

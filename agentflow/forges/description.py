@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts
+from agentflow.core.evidence import TEST_FLAGS, describe_changed_tests, describe_counts, group_cases
 from agentflow.core.plan import SUCCEEDED
 from agentflow.core.pull_requests import Feedback
 from agentflow.core.report import Report, build_report
@@ -31,7 +31,7 @@ class Description:
 
     @property
     def title(self) -> str:
-        """What the work set out to do. A follow-up serves that, and does not replace it."""
+        """The title comes from the first run, so that a follow-up does not change it."""
         first = self.runs[0].start
         own = [commit for commit in self.commits if commit.task_of(first.run)]
         has_dropped = any(task.status == "dropped" for task in self.runs[0].tasks.values())
@@ -102,7 +102,7 @@ class Description:
             "Checks": checks,
             "Tests": [*_flagged_tests(reports, changed), *_changed_tests(changed)],
             "What the checks do not show": [
-                when + caveat for one, when in _named(reports) for caveat in one["caveats"]
+                when + caveat for one, when in _with_prefixes(reports) for caveat in one["caveats"]
             ],
             "Assumptions": [
                 f"{one['question']} Assumed: {one['assumption']}"
@@ -119,7 +119,10 @@ def postable(text: str, secrets: Secrets) -> str:
 
 
 def answer_to(item: Feedback, run: RunState, changes: list[tuple[Commit, list[str]]]) -> str:
-    """`changes` has the run's commits with their files. What was changed comes from them alone."""
+    """The reply to a comment. `changes` has the run's commits, each with its files.
+
+    What the reply says was changed comes from those commits, never from the model.
+    """
     named, answer = run.tasks_for(item), run.end.answer if run.end else ""
     said = item.paragraph_in(answer)
     if named:
@@ -139,10 +142,11 @@ def answer_to(item: Feedback, run: RunState, changes: list[tuple[Commit, list[st
 
 def _flagged_tests(reports: list[Report], changed: list[Any]) -> Iterator[str]:
     gone = {test["test"] for test in changed if test["change"] in ("removed", "skipped")}
-    for report, when in _named(reports):
+    for report, when in _with_prefixes(reports):
         lasting = ("proving", "rewritten", "flaky")
         for kind in (*lasting, "already_failing") if report is reports[-1] else lasting:
-            if names := [code(test) for test in report["tests"].get(kind, ()) if test not in gone]:
+            tests = (test for test in report["tests"].get(kind, ()) if test not in gone)
+            if names := [*map(code, group_cases(tests))]:
                 yield f"{when}{TEST_FLAGS[kind]}: {listing(names, _MOST_NAMES)}"
 
 
@@ -153,7 +157,7 @@ def _changed_tests(changed: list[Any]) -> list[str]:
 
 
 def _not_done(reports: list[Report]) -> Iterator[str]:
-    for report, when in _named(reports):
+    for report, when in _with_prefixes(reports):
         for task in report["tasks"]:
             if task["status"] not in (*SUCCEEDED, "dropped"):
                 goal, why = headline(task["goal"], 200), headline(task["summary"], 300)
@@ -164,11 +168,11 @@ def _not_done(reports: list[Report]) -> Iterator[str]:
                 yield f"{when}Written, but not committed: {listing([*map(code, group['files'])])}"
 
 
-def _named(reports: list[Report]) -> Iterator[tuple[Report, str]]:
-    """What one run of several lacked, a later one may have made good."""
+def _with_prefixes(reports: list[Report]) -> Iterator[tuple[Report, str]]:
+    """Each report, with words that say which run it is. A later run may have fixed a fault."""
     for index, report in enumerate(reports):
         when = f"In follow-up {index}: " if index else "In the first run: "
-        yield report, when * (len(reports) > 1)
+        yield report, when if len(reports) > 1 else ""
 
 
 def _section(title: str, lines: list[str]) -> str:

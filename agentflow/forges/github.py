@@ -1,7 +1,7 @@
 """GitHub and GitHub Enterprise, through `gh`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -17,13 +17,21 @@ from agentflow.forges.base import (
 )
 from agentflow.forges.client import ApiClient, Program
 
-GH = Program(
+
+def _named_project(environ: Mapping[str, str]) -> tuple[str, str] | None:
+    if not (found := re.fullmatch(r"(?:([^/]+)/)?([^/]+/[^/]+)", environ.get("GH_REPO", ""))):
+        return None
+    return found[1] or GH.named_host(environ) or "github.com", found[2]
+
+
+GH: Program = Program(
     name="gh",
     public_hosts=r"github\.com|.+\.ghe\.com",
     host_variables=("GH_HOST",),
     print_token=("auth", "token", "--hostname"),
     missing_code="gh_missing",
     login_code="gh_not_logged_in",
+    named_project=_named_project,
 )
 
 # Only GraphQL says whether a thread is resolved, and only it can change a draft.
@@ -172,7 +180,10 @@ class GitHub:
             )
 
     def _can_write(self, project: str, login: str) -> bool:
-        """A member or a collaborator may only be able to read. GitHub tells only writers which."""
+        """Whether the user can push. A member or a collaborator may only be able to read.
+
+        GitHub gives this answer only to a login that can push.
+        """
         if (project, login) not in self._writers:
             path = f"repos/{quote(project)}/collaborators/{quote(login)}/permission"
             found = self._api.get(path, none_for=(403, 404)) or {}

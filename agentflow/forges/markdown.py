@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+ISSUE_REFERENCE = r"(?:[\w./-]{,200}#|GH-|https?://\S{,300}/(?:issues|work_items)/)\d+"
 CLOSING = re.compile(
     r"\b((?:clos(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|resolv(?:e[sd]?|ing)|implement(?:s|ed|ing)?)"
-    r"(?::\s*|\s+)(?:issues? +)?\[?)((?:[\w./-]{,200}#|GH-|https?://\S{,300}/(?:issues|work_items)/)\d+)",
+    rf"(?::\s*|\s+)(?:issues? +)?\[?)({ISSUE_REFERENCE})",
     re.I,
 )
 _FENCE = re.compile(r" {,3}(`{3,}(?!.*`)|~{3,})(.*)")
@@ -40,7 +41,7 @@ def split_code(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def visible(text: str) -> str:
-    """Without what the forge's page hides, and so a maintainer who chose the issue never saw."""
+    """The text without the parts that the forge's page hides, which no maintainer has seen."""
     plain = _INVISIBLE.sub("", text)
     return _HIDDEN.sub(lambda found: "" if found["comment"] else found[0], plain).strip()
 
@@ -81,7 +82,7 @@ def fenced(text: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """So that no line of it can pass for a heading of ours, or for another's comment."""
+    """A block quote, so that no line can pass for our heading or for someone else's comment."""
     return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
 
 

@@ -76,8 +76,8 @@ def pull_request_number(address: str) -> int:
 def find_hosting(repo: Repository, emit: Emit, branch: str, pull: str | None = None) -> Hosting:
     """`branch` is the user's. The address of a `pull` request settles which repository is meant."""
     environ, pushes_to = without_repository(repo.environ), push_remote(repo, branch)
-    named = _from_gh_repo(environ)
-    if not (fork := _locate(repo, pushes_to, push=True) or named):
+    named = _named_projects(environ)
+    if not (fork := _locate(repo, pushes_to, push=True) or next(iter(named.values()), None)):
         cause = f"The remote {pushes_to} is not an address on GitHub or GitLab."
         raise InputError(cause, "See `git remote -v`.", code="unknown_forge")
     program, host = _login(fork, environ)
@@ -86,7 +86,7 @@ def find_hosting(repo: Repository, emit: Emit, branch: str, pull: str | None = N
     base = _locate(repo, base_remote, push=False)
     if not base or (base.host not in hosts and hosts.isdisjoint(_host_names(base, environ))):
         base_remote, base = pushes_to, fork
-    project = named.project if named and program is GH else base.project
+    project = named.get(program, base).project
     if found := _PULL_REQUEST.fullmatch(pull or ""):
         project = found["project"]
     program.require(host, environ)
@@ -103,10 +103,9 @@ def _locate(repo: Repository, remote: str, *, push: bool) -> Location | None:
     return next((Location.of(found) for found in matches if found), None)
 
 
-def _from_gh_repo(environ: Mapping[str, str]) -> Location | None:
-    if not (found := re.fullmatch(r"(?:([^/]+)/)?([^/]+/[^/]+)", environ.get("GH_REPO", ""))):
-        return None
-    return Location(found[1] or GH.named_host(environ) or "github.com", "", found[2])
+def _named_projects(environ: Mapping[str, str]) -> dict[Program, Location]:
+    named = {program: program.named_project(environ) for program in FORGES}
+    return {program: Location(one[0], "", one[1]) for program, one in named.items() if one}
 
 
 def _login(location: Location, environ: Mapping[str, str]) -> tuple[Program, str]:

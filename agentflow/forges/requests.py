@@ -45,7 +45,7 @@ class ForgeRequest:
             self.warnings.append(f"Left out, since {why}: {listing(names, 20)}")
 
     def trusted(self, comments: Iterable[Comment], authors: Collection[str]) -> list[Comment]:
-        """Those that a model may read. The warnings name the others, but for our own replies."""
+        """The comments that a model may read. Warnings name the others, except our replies."""
         said = [one for one in comments if visible(one.text)]
         known = set(authors) - {DELETED_USER}
         strangers = [one for one in said if not (one.by_writer or one.author in known)]

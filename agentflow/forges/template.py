@@ -33,7 +33,7 @@ def read_template(repo: Repository, commit: str, patterns: Sequence[str]) -> str
 
 
 def fill(template: str, parts: Mapping[str, str]) -> str:
-    """Boxes stay unticked, since only a person can vouch for them."""
+    """The template with our parts in it. Its boxes stay unticked, for a person to tick."""
     text = "\n".join(template.splitlines()).strip()
     found = list(_STRUCTURE.finditer(text))
     headings = [one for one in found if one["heading"]]

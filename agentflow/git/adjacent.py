@@ -1,18 +1,24 @@
-"""Merges changes to neighbouring lines, which git takes for a conflict.
+"""Merges changes to neighbouring lines, which git treats as a conflict.
 
 Tasks often add their lines side by side. Without this, no task's commit could be taken out from
 under the next one's.
 """
 
 import re
-from dataclasses import replace
 from itertools import pairwise
 
 from agentflow.ecosystems.manifests import is_lock_file
-from agentflow.git.additions import indents
+from agentflow.ecosystems.source_lines import indents
 from agentflow.git.command import Git
 from agentflow.git.hunks import Hunk, Lines, find_hunks
-from agentflow.git.trees import MARKED, Entry, MergedTree, with_entries
+from agentflow.git.trees import (
+    MARKED,
+    Entry,
+    MergedTree,
+    read_entry,
+    with_resolved,
+    write_entry,
+)
 
 
 def merge_adjacent(git: Git, merged: MergedTree) -> MergedTree:
@@ -23,17 +29,13 @@ def merge_adjacent(git: Git, merged: MergedTree) -> MergedTree:
             continue
         mode = theirs.mode if ours.mode == base.mode else ours.mode
         if mode.startswith("100") and (text := _merge(git, base, ours, theirs)) is not None:
-            blob = git.run("hash-object", "-w", "--no-filters", "--stdin", stdin=text).line
-            resolved[path] = Entry(mode, blob)
-    if not resolved:
-        return merged
-    left = {path: kind for path, kind in merged.conflicts.items() if path not in resolved}
-    return replace(merged, tree=with_entries(git, merged.tree, resolved), conflicts=left)
+            resolved[path] = write_entry(git, mode, text)
+    return with_resolved(git, merged, resolved)
 
 
 def _merge(git: Git, *versions: Entry) -> bytes | None:
     """None if the file is binary, or both sides have changed a line or added at one place."""
-    texts = [git.run("cat-file", "blob", version.id).data for version in versions]
+    texts = [read_entry(git, version) for version in versions]
     if any(b"\0" in text for text in texts):
         return None
     base, *sides = (tuple(re.findall(rb"[^\n]*\n|[^\n]+", text)) for text in texts)

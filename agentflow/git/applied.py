@@ -9,7 +9,7 @@ from agentflow.git.command import ANY_STATUS, Git
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths
 
-_MOST_MERGES = 10  # To find a squashed result takes a git process for each run.
+_MOST_MERGES = 10  # Finding a squashed result takes one git process for each run.
 
 
 def has_unjudged_work(report: Report) -> bool:
@@ -18,7 +18,7 @@ def has_unjudged_work(report: Report) -> bool:
 
 
 def mark_applied(paths: Paths, environ: Mapping[str, str], reports: list[Report]) -> None:
-    """It starts no git while the user's branch is at a run's base or at its tip."""
+    """Set each report's `applied`. Git is not started if HEAD is at the run's base or tip."""
     git_dir = find_git_dir(paths.root)
     head = RefFiles(git_dir).head() if git_dir else None
     doubted = []
@@ -34,13 +34,13 @@ def mark_applied(paths: Paths, environ: Mapping[str, str], reports: list[Report]
 
 def _ask_git(git: Git, reports: list[Report]) -> None:
     names = [report["tip"] or f"refs/heads/{report['branch']}" for report in reports]
-    wanted = "".join(f"{name}\n" for name in ["HEAD^{tree}", *names]).encode()
-    tree, *found = git.run("cat-file", "--batch-check=%(objectname)", stdin=wanted).line.split("\n")
-    present = {line for line in found if " " not in line}
-    tips = "".join(f"{tip}\n" for tip in present).encode()
+    ids = git.object_ids(["HEAD^{tree}", *names])
+    tree = ids.pop("HEAD^{tree}", None)
+    tips = "".join(f"{tip}\n" for tip in ids.values()).encode()
     lacking = set(git.run("rev-list", "--stdin", "^HEAD", "--", stdin=tips).line.split())
-    for index, (report, tip) in enumerate(zip(reports, found, strict=True)):
-        report["applied"] = tip in present and tip not in lacking
+    for index, (report, name) in enumerate(zip(reports, names, strict=True)):
+        tip = ids.get(name, "")
+        report["applied"] = bool(tip) and tip not in lacking
         if tip in lacking and index < _MOST_MERGES:
             merged = git.run("merge-tree", "--write-tree", "HEAD", tip, accept=ANY_STATUS)
             report["applied"] = merged.ok and merged.line == tree

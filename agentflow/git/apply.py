@@ -83,7 +83,7 @@ def _signed(repo: Repository, plan: MergePlan, commit: str) -> tuple[str, str]:
 def _undo(plan: MergePlan) -> str:
     if not plan.status.head:
         return ""
-    # The changes that the run took along are to become uncommitted again, and not to go.
+    # Undoing must keep the changes from --include-uncommitted, as uncommitted changes again.
     keep_files = f"{plan.start[:12]} && git reset " if plan.included else ""
     return f"To undo it: git reset --keep {keep_files}{plan.head[:12]}"
 

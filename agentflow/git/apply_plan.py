@@ -9,7 +9,7 @@ from agentflow.core.text import listing
 from agentflow.git import changes
 from agentflow.git.changes import FileChange, Status
 from agentflow.git.command import os_errors_halt_run
-from agentflow.git.repository import UNCOMMITTED_TRAILER, Repository
+from agentflow.git.repository import Repository
 from agentflow.git.trees import (
     ABSENT,
     MergedTree,
@@ -18,6 +18,7 @@ from agentflow.git.trees import (
     replace_files,
     tree_changes,
 )
+from agentflow.git.uncommitted import UNCOMMITTED_TRAILER
 from agentflow.store.runs import RunStore, StoredRun
 
 MAX_NAMES = 50

@@ -5,33 +5,15 @@ from collections.abc import Callable
 from enum import Enum
 from functools import cache
 from pathlib import Path
-from posixpath import splitext
 
-from agentflow.ecosystems.generated import Trait, has_marker, has_trait
-from agentflow.ecosystems.registry import ecosystem_of, ecosystems
-
-# They are written by hand, though their names are like those of Aider's caches.
-_AIDER_SETTINGS = re.compile(r"\.aider(\.conf\.yml|ignore|\.model\..*)")
+from agentflow.ecosystems.generated import Trait, has_marker, has_trait, is_cache
+from agentflow.ecosystems.registry import ecosystems
 
 
 class Origin(Enum):
     WRITTEN = "written"
     PRODUCED = "produced"
     GUESSED = "guessed"  # It was probably produced. Code that leaves it out must report that.
-
-
-def is_output_name(name: str) -> bool:
-    """Whether builds and installs commonly use a folder of this name."""
-    known = (name in ecosystem.output_folders for ecosystem in ecosystems())
-    return any(known) or has_trait(name, Trait.OUTPUT_NAME)
-
-
-def is_code(path: str) -> bool:
-    return splitext(path)[1] in ecosystem_of(path).suffixes
-
-
-def is_cache(name: str) -> bool:
-    return has_trait(name, Trait.CACHE) and not _AIDER_SETTINGS.fullmatch(name)
 
 
 class Artifacts:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError
-from agentflow.ecosystems.generated import in_dependency
-from agentflow.git.artifacts import Origin, is_cache
+from agentflow.ecosystems.generated import in_dependency, is_cache
+from agentflow.git.artifacts import Origin
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.files import signature
 from agentflow.git.untracked import Untracked
@@ -32,14 +32,14 @@ class Authorship:
     listed: list[str] = field(default_factory=list)  # The task's files, folders and globs.
     # What a file tool wrote, with its signature, by which it is found if a command moves it.
     written: dict[str, list[int]] = field(default_factory=dict)
-    detected: set[str] = field(default_factory=set)  # Written by a program, without saying so.
-    # The signature of each file that is as we copied it, or as a set-up or a check left it.
+    detected: set[str] = field(default_factory=set)  # Found by their times, after `writing_since`.
+    # The signature of each file that is as we copied it, or as a setup or a check left it.
     provided: dict[str, list[int]] = field(default_factory=dict)
-    # Files and folders that look like source or output, and that a set-up or a check created.
+    # Files and folders that look like source or output, and that a setup or a check created.
     generated: list[str] = field(default_factory=list)
     uncommitted: list[str] = field(default_factory=list)  # The work that was last saved apart.
     deleted: list[str] = field(default_factory=list)  # Tracked files, since the last commit.
-    # Since when a program has been running that does not say which files it writes.
+    # When an external agent started, if one is running that does not report what it writes.
     writing_since: int | None = None
 
     @classmethod
@@ -52,7 +52,7 @@ class Authorship:
     def from_journal(
         cls, events: list[ev.Event], task: str, paths: WorktreePaths, copied: Collection[str]
     ) -> "Authorship":
-        """Rebuild a missing record. Without one, any ignored file has to count as work."""
+        """Rebuild a missing record. To lose nothing, every ignored file counts as work."""
         found = cls(listed=["."])
         for event in events:
             if isinstance(event, ev.TasksAdded):

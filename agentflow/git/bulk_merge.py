@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
-from agentflow.git.repository import Merge, Repository
+from agentflow.git.merges import Merge
+from agentflow.git.repository import Repository
 from agentflow.git.trees import ABSENT, Entry
 
 K = TypeVar("K")
@@ -21,7 +22,7 @@ class Squash(NamedTuple):
 
 
 def squash_disjoint(repo: Repository, onto: str, squashes: Mapping[K, Squash]) -> dict[K, Merge]:
-    """As `Repository.squash_merge` does for each in turn. Those that need a merge are left out."""
+    """As `squash_merge` does for each in turn. Those that need a merge are left out."""
     bases = list(dict.fromkeys(one.base for one in squashes.values()))
     pairs = [*((onto, base) for base in bases), *((o.commit, o.base) for o in squashes.values())]
     diffs = _diffs(repo, pairs)
@@ -40,7 +41,7 @@ def squash_disjoint(repo: Repository, onto: str, squashes: Mapping[K, Squash]) -
 
 
 class _Paths:
-    """Changed files. One meets them if it is among them, or above or below one of them."""
+    """A set of changed files. A path `meets` it if it is in it, or above or below one in it."""
 
     def __init__(self, changes: Changes) -> None:
         self._files: set[str] = set()

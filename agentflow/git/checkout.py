@@ -102,7 +102,7 @@ class Checkout:
         except RunHalted as error:
             if self._record.exists():
                 self._undo(move)
-            cure = f"{UNCHANGED} Mend that, then apply again."
+            cure = f"{UNCHANGED} Fix that, then apply again."
             raise AgentflowError(error.cause, cure, code=error.code) from error
         self._finish(move)
 

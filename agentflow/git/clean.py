@@ -6,7 +6,8 @@ from agentflow.core.errors import RunHalted
 from agentflow.git.command import os_errors_halt_run
 from agentflow.git.files import delete
 from agentflow.git.recovery import save_unfinished_work
-from agentflow.git.repository import SAVED, Repository, saved_ref
+from agentflow.git.repository import Repository
+from agentflow.git.saved_refs import SAVED, saved_ref
 from agentflow.git.trees import merge_trees
 from agentflow.git.worktree import Worktree, holds_work
 from agentflow.git.worktree_paths import WorktreePaths, worktree_names
@@ -112,8 +113,9 @@ def _unmerged_refs(
     def is_merged(commit: str) -> bool:
         return result is not None and merge_trees(repo.git, result, commit).tree == result_tree
 
-    return {
-        ref: commit
-        for ref, commit in refs.items()
-        if commit in unmerged and (ref == run_ref or not is_merged(commit))
-    }
+    # The user's edits are saved both alone and with the task's work, which may be the same files.
+    by_tree: dict[str, str] = {}
+    for ref, commit in refs.items():
+        if commit in unmerged and (ref == run_ref or not is_merged(commit)):
+            by_tree.setdefault(repo.tree(commit), ref)
+    return {ref: refs[ref] for ref in by_tree.values()}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from agentflow.core.text import clip
 from agentflow.ecosystems.prose import is_prose
-from agentflow.git.additions import defined_names, is_import
+from agentflow.ecosystems.source_lines import defined_names, is_import
 from agentflow.git.hunks import Hunk, Lines, find_hunks, split
 from agentflow.git.repository import Repository
 
@@ -51,7 +51,7 @@ class LineEdit:
 class SharedFile:
     """A path that more than one task has changed."""
 
-    # Each version that a task started from, and its gaps. A line keeps its number between them.
+    # The gap ids of each version that a task started from. An unchanged line keeps its id.
     versions: dict[Lines, list[int]] = field(default_factory=dict)
     bases: dict[str, Lines] = field(default_factory=dict)
     edits: dict[str, list[LineEdit]] = field(default_factory=dict)
@@ -97,7 +97,7 @@ class ConflictDetector:
         self._numbers = itertools.count()
 
     def update(self, task: str, base: str, files: Mapping[str, str | None]) -> list[Collision]:
-        """Take in a task's files as they are now, and return the collisions not told before."""
+        """Record a task's current files, and return the collisions that are not yet reported."""
         with self._lock:
             self._work[task].update({path: (base, text) for path, text in files.items()})
             return [collision for path in files for collision in self._compare(task, path)]

@@ -41,7 +41,7 @@ _SETTINGS = (
     "submodule.recurse=false",
 )
 _OUR_OPTIONS = ("--no-optional-locks", *(part for each in _SETTINGS for part in ("-c", each)))
-_CURE = "Mend that, then try again."
+_CURE = "Fix that, then try again."
 
 
 class GitFailed(RunHalted):
@@ -91,7 +91,7 @@ class Git:
             cure = "Install git 2.38 or newer."
             raise InputError("git is not installed, or not on PATH.", cure, code="git_missing")
         env = without_repository(environ)
-        # GitPython can add to this process's environment but not remove from it, so `env` does.
+        # GitPython can add variables but not remove inherited ones, so /usr/bin/env removes them.
         unset = [f"-u{name}" for name in os.environ if name.startswith("GIT_") and name not in env]
         changed = {name: value for name, value in env.items() if os.environ.get(name) != value}
         launcher = ("/usr/bin/env", *unset) if unset else ()
@@ -141,6 +141,12 @@ class Git:
     def rev_parse(self, name: str) -> str | None:
         found = self.run("rev-parse", "-q", "--verify", "--end-of-options", name, accept=(0, 1))
         return found.line or None
+
+    def object_ids(self, names: Sequence[str]) -> dict[str, str]:
+        """Look up many names with one process. Those that do not exist are left out."""
+        wanted = "".join(f"{name}\n" for name in names).encode()
+        lines = self.run("cat-file", "--batch-check=%(objectname)", stdin=wanted).line.split("\n")
+        return {name: line for name, line in zip(names, lines, strict=True) if " " not in line}
 
     @contextmanager
     def start(

@@ -1,17 +1,16 @@
 """Reads the commits of a run's branch, and copies them onto other parents."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from agentflow.git import conflicts
-from agentflow.git.adjacent import merge_adjacent
-from agentflow.git.repository import Merge, Repository
+from agentflow.git.repository import Repository
 from agentflow.git.trees import merge_trees
 
 # Only a message's last lines count, since a model wrote the rest.
 _TRAILERS = re.compile(r"\nAgentflow-Run: (.+)\nAgentflow-Task: (.+)\s*\Z")
+_ANY_TRAILERS = re.compile(r"\n(\n[\w-]+: .+)+\Z")
+_BY_A_RUN = re.compile(r"^Agentflow-Run: ", re.M)
 _AUTHOR = re.compile(r"^author (.*?) ?<(.*)> (\d+ \S+)$", re.M)
 _EXAMPLES = 5
 
@@ -40,6 +39,12 @@ class Commit:
         return made_by[1] if (made_by := self.made_by) and made_by[0] == run else None
 
 
+def task_message(message: str, run: str, task: str) -> str:
+    """Git takes only the last paragraph for trailers, so ours join any that the message has."""
+    gap = "\n" if _ANY_TRAILERS.search(text := message.strip() or task) else "\n\n"
+    return f"{text}{gap}Agentflow-Run: {run}\nAgentflow-Task: {task}"
+
+
 def list_commits(repo: Repository, tip: str, *excluded: str) -> list[Commit]:
     """Oldest first. `excluded` are commits, or options of `git rev-list` such as --remotes."""
     listed = repo.git.run("rev-list", "--reverse", "--topo-order", tip, "--not", *excluded, "--")
@@ -57,6 +62,18 @@ def merged_tasks(repo: Repository, branch: str, base: str, run: str) -> dict[str
     return {task: commit.id for commit in commits if (task := commit.task_of(run))}
 
 
+def own_commit(repo: Repository, base: str) -> str:
+    """`base`, without the commits at its tip that a run made and the user has not merged."""
+    head = repo.rev_parse("HEAD")
+    log = ("rev-list", "--first-parent", "--no-commit-header", "--format=%P%n%B%x00", base)
+    for entry in repo.git.run(*log, *([f"^{head}"] if head else []), "--").fields:
+        if not _BY_A_RUN.search(entry):
+            break
+        parents = entry.removeprefix("\n").partition("\n")[0].split()
+        base = parents[0] if parents else repo.empty_root()
+    return base
+
+
 def is_edited_merge(repo: Repository, commit: Commit) -> bool:
     is_merge = len(commit.parents) > 1
     return is_merge and merge_trees(repo.git, *commit.parents[:2]).tree != commit.tree
@@ -71,7 +88,7 @@ def latest_subjects(repo: Repository, commit: str) -> tuple[str, ...]:
 def copy_commit(
     repo: Repository, commit: Commit, tree: str, parent: str, *, sign: bool = False
 ) -> str:
-    """It keeps the author and the message. Signing may ask for a passphrase on the terminal."""
+    """Copy a commit's author and message onto a tree. Signing may ask for a passphrase."""
     names = (f"GIT_AUTHOR_{part}" for part in ("NAME", "EMAIL", "DATE"))
     git = repo.git.with_env(**dict(zip(names, commit.author, strict=False)))
     arguments = ("commit-tree", *["-S"] * sign, "-p", parent, tree)
@@ -83,22 +100,6 @@ def amend(repo: Repository, commit: str, tree: str) -> str:
     [old] = read_commits(repo, [commit])
     parent = old.parents[0]
     return parent if tree == repo.tree(parent) else copy_commit(repo, old, tree, parent)
-
-
-def cherry_pick(
-    repo: Repository, commit: Commit, onto: str, *, adjacent: bool, locks: Collection[str] = ()
-) -> Merge:
-    """No ref moves. If `onto` has all of the change already, it is the result.
-
-    With `adjacent`, changes to neighbouring lines are no conflict.
-    """
-    parent = commit.parents[0] if commit.parents else repo.empty_root()
-    if parent == onto:
-        return Merge(commit.id, commit.tree, {}, [])
-    by_git = merge_trees(repo.git, repo.graft(onto, parent), commit.id)
-    merged = merge_adjacent(repo.git, by_git) if adjacent else by_git
-    merged = conflicts.resolve(repo.git, merged, keep_both=lambda _: True, locks=locks)
-    return repo.commit_merged(onto, by_git, merged, partial(copy_commit, repo, commit, parent=onto))
 
 
 def _parse(name: str, content: bytes) -> Commit:

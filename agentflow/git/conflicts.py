@@ -1,13 +1,19 @@
 """Resolves the conflicts that need no model: lines added at the same place, and lock files."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from agentflow.ecosystems.manifests import is_lock_file
 from agentflow.ecosystems.prose import is_prose
 from agentflow.git import additions
 from agentflow.git.command import Git, os_errors_halt_run
-from agentflow.git.trees import MARKED, Entry, MergedTree, with_entries
+from agentflow.git.trees import (
+    MARKED,
+    Entry,
+    MergedTree,
+    read_entry,
+    with_resolved,
+    write_entry,
+)
 
 KeepBoth = Callable[[str], bool]  # Whether both sides' additions may be kept in this path.
 
@@ -37,16 +43,11 @@ def resolve(
         elif base and kind == MARKED and keep_both(path) and not is_lock_file(path):
             mode = work.mode if tip.mode == base.mode else tip.mode
             if mode.startswith("100") and (both := _combine(git, path, tip, base, work)):
-                blob = git.run("hash-object", "-w", "--no-filters", "--stdin", stdin=both.text).line
-                resolved[path] = Entry(mode, blob)
+                resolved[path] = write_entry(git, mode, both.text)
                 marked |= {path} if both.has_markers else set()
-    if not resolved:
-        return merged
-    done = resolved.keys() - marked
-    left = {path: kind for path, kind in merged.conflicts.items() if path not in done}
-    return replace(merged, tree=with_entries(git, merged.tree, resolved), conflicts=left)
+    return with_resolved(git, merged, resolved, marked)
 
 
 def _combine(git: Git, path: str, *versions: Entry) -> additions.Combined | None:
-    tip, base, work = (git.run("cat-file", "blob", version.id).data for version in versions)
+    tip, base, work = (read_entry(git, version) for version in versions)
     return additions.keep_both(git, tip, base, work, prose=is_prose(path))

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from agentflow.git.command import ANY_STATUS, Git
-from agentflow.settings.gitdir import ENCRYPTED_FILES, find_git_dir
+from agentflow.settings.gitdir import encrypted_files, find_git_dir
 
 # Git merges what it stores, and would take any two changes to a cipher text for a conflict.
 _MERGE_DRIVER = """\
@@ -25,14 +25,14 @@ def key_folder(root: Path) -> Path | None:
     return git_dir / "git-crypt" if git_dir and (git_dir / "git-crypt/keys").is_dir() else None
 
 
-def mark_unchanged(git: Git) -> None:
+def mark_unchanged(git: Git, keys: Path) -> None:
     """Date the decrypted files back, so that git trusts its index about them.
 
     Git reads a file that is as new as the index. In a sandbox it has no key, and would report it
     as changed.
     """
     earlier = time.time() - 2
-    for path in git.run("ls-files", "-z", "--", ENCRYPTED_FILES).fields:
+    for path in git.run("ls-files", "-z", "--", *encrypted_files(keys.parent)).fields:
         file = git.folder / path
         if file.resolve() == git.folder.resolve() / path and file.is_file():
             os.utime(file, (min(earlier, file.stat().st_mtime),) * 2)

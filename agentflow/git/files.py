@@ -12,7 +12,7 @@ def is_folder(path: Path) -> bool:
     return os.path.isdir(path) and not path.is_symlink()  # noqa: PTH112
 
 
-def is_inside(root: Path, path: str) -> bool:
+def stays_inside(root: Path, path: str) -> bool:
     """Whether the path stays below `root`, with no link among its folders."""
     name = Path(path)
     plain = bool(name.parts) and not name.is_absolute() and {"..", ".git"}.isdisjoint(name.parts)
@@ -27,7 +27,7 @@ def is_under(path: str, entries: Container[str]) -> bool:
 def is_file(root: Path, path: str) -> bool:
     """Whether it is a file or a link, and inside `root`."""
     file = root / path
-    return (os.path.islink(file) or os.path.isfile(file)) and is_inside(root, path)  # noqa: PTH113, PTH114
+    return (os.path.islink(file) or os.path.isfile(file)) and stays_inside(root, path)  # noqa: PTH113, PTH114
 
 
 def is_unreadable(root: Path, path: str) -> bool:

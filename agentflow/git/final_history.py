@@ -3,12 +3,13 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from agentflow.git.commits import Commit, cherry_pick, copy_commit, list_commits, read_commits
+from agentflow.git.commits import Commit, copy_commit, list_commits, read_commits
+from agentflow.git.merges import cherry_pick
 from agentflow.git.repository import Repository
 
 
 def unpublished_commits(repo: Repository, base: str, tip: str) -> list[Commit]:
-    """Those since the last merge commit that are neither on the user's branch nor pushed."""
+    """The commits after the last merge commit that are neither pushed nor on the user's branch."""
     commits = list_commits(repo, tip, base, repo.head(), "--remotes")
     merges = [index for index, commit in enumerate(commits) if len(commit.parents) != 1]
     return commits[merges[-1] + 1 :] if merges else commits

@@ -25,7 +25,7 @@ def stage_last_commit(worktree: Worktree, branch: str) -> None:
     """Replace `.git` with a repository of its own, in which the last commit is only staged.
 
     A hook may stash and stage there, and needs no GIT_DIR, which its tests would inherit. Once it
-    has run, its settings are a stranger's, so we never run git with them.
+    has run, it may have changed that repository's settings, so we never run git there again.
     """
     repo, folder = worktree.repo, worktree.path / ".git"
     delete(folder)

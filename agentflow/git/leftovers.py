@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentflow.git.repository import OUR_WORKTREES, SAVED, Repository
+from agentflow.git.repository import OUR_WORKTREES, Repository
+from agentflow.git.saved_refs import SAVED
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from agentflow.ecosystems.registry import ecosystems
 
 
 def locks_with_changed_manifest(changed: Collection[str]) -> list[str]:
-    """The changed lock files that a set-up can make again, since their manifests changed too."""
+    """The changed lock files that a setup can make again, since their manifests changed too."""
     manifests = [path for path in changed if is_manifest(path) and not is_lock_file(path)]
     return [
         lock
@@ -23,7 +23,7 @@ def locks_with_changed_manifest(changed: Collection[str]) -> list[str]:
 def abandoned_locks(root: Path, changed: Collection[str], listed: Sequence[str]) -> list[str]:
     """The deleted lock files whose projects are still in `root`, and now have none.
 
-    One that the task lists is left out, if its manifest is as it was: to delete it was the task.
+    A listed lock file whose manifest is unchanged does not count, since deleting it was the task.
     """
     suspect = locks_with_changed_manifest(changed)
     return [

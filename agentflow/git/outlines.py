@@ -6,8 +6,8 @@ from contextlib import suppress
 from posixpath import splitext
 
 from agentflow import __version__
+from agentflow.ecosystems.symbols import Outline, outline
 from agentflow.git.repository import Repository
-from agentflow.git.symbols import Outline, outline
 from agentflow.git.trees import Blob
 from agentflow.store.lines import replace_text
 

@@ -45,7 +45,7 @@ def find_outside_packages(git: Git) -> list[str]:
 
 
 def nesting(root: Path, packages: list[str]) -> Path:
-    """As many of the last folders of the checkout's path as those paths climb."""
+    """The folders to nest a worktree in, so that a package's `../` stays inside its own `top`."""
     levels = max((Path(path).parts.count("..") for path in packages), default=0)
     return Path(*root.parts[len(root.parts) - levels :])
 
@@ -89,7 +89,7 @@ def _is_package(folder: Path) -> bool:
 
 
 def _ignored_keys(git: Git, package: Path) -> Iterator[Path]:
-    """Its other ignored files may be its build output, without which it would not load."""
+    """The package's ignored files that hold keys. Others may be build output that it needs."""
     listing = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
     for name in replace(git, folder=package).run(*listing, accept=ANY_STATUS).fields:
         with suppress(OSError):
@@ -100,7 +100,7 @@ def _ignored_keys(git: Git, package: Path) -> Iterator[Path]:
 
 
 def _left_out(keys: set[Path], folder: str, names: list[str]) -> list[str]:
-    """Secrets, history and build caches. Installed packages stay, since it may load them."""
+    """What is not copied: secrets, history and build caches. Installed packages are copied."""
 
     def is_left_out(path: Path) -> bool:
         if path.name in (".git", ".envs") or str(path).endswith(

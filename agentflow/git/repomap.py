@@ -10,12 +10,12 @@ from posixpath import basename, dirname, splitext
 
 from agentflow.core.text import headline, listing
 from agentflow.ecosystems.generated import in_dependency
+from agentflow.ecosystems.imports import ImportResolver
 from agentflow.ecosystems.manifests import is_lock_file, is_manifest
 from agentflow.ecosystems.prose import is_changelog
-from agentflow.git.imports import ImportResolver
+from agentflow.ecosystems.symbols import is_source
 from agentflow.git.outlines import MAX_BYTES, outlines
 from agentflow.git.repository import Repository
-from agentflow.git.symbols import is_source
 from agentflow.git.trees import list_blobs
 from agentflow.prompts import render
 

@@ -3,54 +3,29 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from agentflow.core.errors import AgentflowError, InputError, RunHalted
 from agentflow.core.secrets import Secrets
-from agentflow.git import changes, conflicts, crypt, trees
+from agentflow.git import crypt, trees
 from agentflow.git.command import ANY_STATUS, Git, GitFailed, os_errors_halt_run
 from agentflow.git.outside_packages import find_outside_packages
 from agentflow.git.preflight import require_usable
-from agentflow.git.secrets import withhold_secrets
-from agentflow.settings.env_files import env_file_secrets, is_personal_env_file
+from agentflow.git.saved_refs import saved_ref
+from agentflow.settings.env_files import env_file_secrets
 from agentflow.settings.gitdir import ENCRYPTED_START
 from agentflow.settings.paths import Paths
 from agentflow.settings.secret_sources import exempt_committed
 
-# It is one level down, or git would take refs/agentflow/RUN for the branch agentflow/RUN.
-SAVED = "refs/agentflow/saved/"
 OUR_WORKTREES = "agentflow-"  # How their folders under `.git/worktrees` begin.
-UNCOMMITTED_TRAILER = "Agentflow-Base: uncommitted"
 _IDENTITY = {"name": "agentflow", "email": "agentflow@localhost"}
 _EMPTY_ROOT_ENV = {
     f"GIT_{role}_{part.upper()}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in {**_IDENTITY, "date": "2000-01-01T00:00:00Z"}.items()
 }
-_OWN_TRAILERS = re.compile(r"\n(\n[\w-]+: .+)+\Z")
-_CONFLICT_MARKER = "^(<{7}|>{7}) |^<{8,} HEAD"
-
-
-@dataclass(frozen=True)
-class Merge:
-    commit: str | None  # None on a conflict.
-    tree: str
-    conflicts: dict[str, str]  # As in MergedTree.
-    resolved: list[str]  # The files that git could not merge, and `conflicts.resolve` could.
-
-
-def saved_ref(name: str, commit: str = "") -> str:
-    """The ref for a branch after `clean`, or for one commit of it. `agentflow/` is optional."""
-    return SAVED + re.sub("^agentflow[/-]", "", name) + (commit and f"-at-{commit[:10]}")
-
-
-def task_message(message: str, run: str, task: str) -> str:
-    """Git takes only the last paragraph for trailers, so ours join any that the message has."""
-    gap = "\n" if _OWN_TRAILERS.search(text := message.strip() or task) else "\n\n"
-    return f"{text}{gap}Agentflow-Run: {run}\nAgentflow-Task: {task}"
 
 
 class Repository:
@@ -103,31 +78,6 @@ class Repository:
         git = self.git.with_env(**_EMPTY_ROOT_ENV)
         return git.run("commit-tree", "-m", "Start", trees.empty_tree(git)).line
 
-    def uncommitted_files(self) -> list[str]:
-        return sorted(self._uncommitted(self.head()).kept)
-
-    @os_errors_halt_run()
-    def commit_uncommitted(self) -> str:
-        """A commit on HEAD with the user's changes, except secrets. No ref or file changes."""
-        head = self.head()
-        selection = self._uncommitted(head)
-        self.hide_env_secrets(self.paths.root, selection.kept)
-        withhold_secrets(self, self.paths.root, head, selection)
-        tree = changes.write_tree(self.git, head, selection.kept)
-        if tree == self.tree(head):
-            return head
-        return self.commit_tree(tree, [head], f"Add uncommitted changes\n\n{UNCOMMITTED_TRAILER}")
-
-    def _uncommitted(self, head: str) -> changes.Selection:
-        status = changes.scan(self.git)
-        found = {
-            path: change
-            for path, change in status.changes.items()
-            if not is_personal_env_file(path)
-        }
-        found |= dict.fromkeys(status.submodules, changes.FileChange())
-        return changes.select(self.git, head, found, self.local_files())
-
     def local_files(self) -> frozenset[str]:
         """The untracked files that `.worktreeinclude` lists."""
         patterns = self.paths.root / ".worktreeinclude"
@@ -166,14 +116,14 @@ class Repository:
     # Branches and refs
 
     def branch_name(self, run: str) -> str:
-        """A branch named `agentflow` would block every `agentflow/...`."""
+        """The run's branch. It has a hyphen if a branch `agentflow` blocks `agentflow/...`."""
         return f"agentflow-{run}" if self.rev_parse("refs/heads/agentflow") else f"agentflow/{run}"
 
     def tip(self, branch: str) -> str | None:
         return self.rev_parse(f"refs/heads/{branch}") or self.rev_parse(saved_ref(branch))
 
     def ref_of(self, branch: str) -> str | None:
-        """Its own name, or after `clean` its saved ref."""
+        """The branch's name if it exists, or else the ref under which `clean` saved it."""
         return next(filter(self.rev_parse, (branch, saved_ref(branch))), None)
 
     def require_tip(self, branch: str) -> str:
@@ -246,7 +196,7 @@ class Repository:
         self.branch_marker(branch).touch()
 
     def remove_ref_lock(self, ref: str) -> None:
-        """A kill can leave one. Call this only for the refs of a run that this process holds."""
+        """Remove a lock that a killed git left. Call it only for a run that we have locked."""
         if (lock := self.common_dir / f"{ref}.lock").exists():
             lock.unlink()
 
@@ -293,46 +243,8 @@ class Repository:
         return self.commit_tree(tree, [commit], "A tree to run a check on")
 
     def graft(self, commit: str, base: str) -> str:
-        """The commit's tree on `base`, to merge with. Git before 2.40 cannot be given a base."""
+        """Copy the commit onto `base` to force a merge base, which git before 2.40 cannot take."""
         return self.commit_tree(self.tree(commit), [base], "The run's branch")
-
-    def squash_merge(
-        self,
-        onto: str,
-        commit: str,
-        *,
-        message: str,
-        run: str,
-        task: str,
-        locks: Sequence[str] = (),
-        base: str | None = None,
-    ) -> Merge:
-        """One commit on `onto` with all that `commit` changed. No ref moves.
-
-        If `onto` has all of that already, it is the result, and no trailer names the task.
-        `base` is where the commit's own changes begin, if `onto` may not descend from that.
-        """
-        by_git = trees.merge_trees(self.git, self.graft(onto, base) if base else onto, commit)
-        merged = conflicts.resolve(self.git, by_git, keep_both=lambda _: True, locks=locks)
-        text = task_message(message, run, task)
-        return self.commit_merged(
-            onto, by_git, merged, lambda tree: self.commit_tree(tree, [onto], text)
-        )
-
-    def commit_merged(
-        self,
-        onto: str,
-        by_git: trees.MergedTree,
-        merged: trees.MergedTree,
-        commit: Callable[[str], str],
-    ) -> Merge:
-        """`merged` is `by_git` with what we could resolve. `commit` makes a commit of a tree."""
-        resolved = [path for path in by_git.conflicts if path not in merged.conflicts]
-        if merged.conflicts:
-            return Merge(None, merged.tree, merged.conflicts, resolved)
-        if merged.tree == self.tree(onto) and not resolved:
-            return Merge(onto, merged.tree, {}, [])
-        return Merge(commit(merged.tree), merged.tree, {}, resolved)
 
     # Contents
 
@@ -346,24 +258,6 @@ class Repository:
         literal = [f":(literal){path}" for path in paths]
         command = ("diff-tree", "-r", "-M", *form, "--end-of-options")
         return self.git.run(*command, before, after, "--", *literal).data.decode(errors="replace")
-
-    def conflict_markers(self, before: str, after: str) -> list[str]:
-        """The files that have more conflict markers than they had before."""
-
-        def markers(commit: str, path: str) -> int:
-            content = self.cat_file(commit, path) or b""
-            return len(re.findall(_CONFLICT_MARKER.encode(), content, re.MULTILINE))
-
-        likely = [] if self.crypt_keys else [f"-G{_CONFLICT_MARKER}"]  # It sees only cipher text.
-        search = ("diff-tree", "-r", "-z", "-M", "--text", "--name-status", *likely)
-        fields = iter(self.git.run(*search, "--end-of-options", before, after, "--").fields)
-        marked = []
-        for kind in fields:
-            old = next(fields)
-            new = next(fields) if kind.startswith("R") else old
-            if markers(after, new) > markers(before, old):
-                marked.append(new)
-        return marked
 
     def ls_tree(self, commit: str) -> dict[str, str]:
         """The blob id of each file, by path."""
@@ -379,7 +273,7 @@ class Repository:
         return blob.data if blob.ok else None
 
     def read_blobs(self, ids: Iterable[str]) -> Iterator[bytes]:
-        """One at a time, since together they may be too large to hold."""
+        """Yield each object's content in turn, since together they may not fit in memory."""
         wanted = "".join(f"{blob}\n" for blob in ids).encode()
         with self.git.start("cat-file", "--batch", "--buffer", stdin=wanted) as process:
             assert process.stdout

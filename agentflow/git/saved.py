@@ -14,9 +14,9 @@ from agentflow.core.secrets import Secret
 from agentflow.git import changes
 from agentflow.git.changes import FileChange, Selection
 from agentflow.git.command import ANY_STATUS, nul_joined, os_errors_halt_run
-from agentflow.git.files import delete, is_inside, is_readable_file, signature
+from agentflow.git.files import delete, is_readable_file, signature, stays_inside
 from agentflow.git.large import large_files
-from agentflow.git.repository import SAVED
+from agentflow.git.saved_refs import SAVED
 from agentflow.git.secrets import secrets_held, withhold_secrets
 from agentflow.git.selector import Selector
 from agentflow.settings.env_files import is_env_file
@@ -82,7 +82,7 @@ class SavedFiles:
         return {str(place): paths for place, paths in places.items() if place}
 
     def _is_private(self, path: str) -> bool:
-        """Any local file of the user's may hold a secret that we do not know."""
+        """Whether it stays out of git, since it may hold secrets that we do not know of."""
         return path in self._selector.copied or is_env_file(path)
 
     def _commit(self, parent: str, selection: Selection) -> str:
@@ -114,7 +114,7 @@ class SavedFiles:
 
     def _copy_back(self, folder: Path, path: str) -> None:
         file = self._git.folder / path
-        if not is_readable_file(folder, path) or not is_inside(self._git.folder, path):
+        if not is_readable_file(folder, path) or not stays_inside(self._git.folder, path):
             return
         if signature(file) != signature(folder / path):
             with suppress(FileExistsError, NotADirectoryError):  # A file has a folder's place.
@@ -123,9 +123,9 @@ class SavedFiles:
                 shutil.copy2(folder / path, file, follow_symlinks=False)
 
     def folder_of(self, saved: Saved) -> Path | None:
-        """On a remote worker the name comes from another machine, so it is checked."""
+        """The copies' folder. Its name is checked, since it may come from another machine."""
         home = self._repo.saved_folder
-        return home / saved.folder if saved.folder and is_inside(home, saved.folder) else None
+        return home / saved.folder if saved.folder and stays_inside(home, saved.folder) else None
 
 
 def _secrets_file(folder: Path) -> Path:

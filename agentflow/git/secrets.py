@@ -6,21 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agentflow.core.secrets import REDACTED, Secret, Secrets
 from agentflow.git.changes import Selection
+from agentflow.git.repository import Repository
 from agentflow.prompts import render
 from agentflow.settings.secret_sources import committed_secrets
-
-if TYPE_CHECKING:
-    from agentflow.git.repository import Repository
 
 # A model may copy the marker without its brackets.
 _MARKER = REDACTED.strip("[]").encode()
 
 
-def withhold_secrets(repo: "Repository", folder: Path, base: str, selection: Selection) -> None:
+def withhold_secrets(repo: Repository, folder: Path, base: str, selection: Selection) -> None:
     """Leave out the folder's files that would add a secret or the marker to what `base` has."""
 
     @cache

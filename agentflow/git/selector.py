@@ -32,7 +32,7 @@ class Selector:
         selection = changes.select(self.git, self.base, status.changes, self.copied)
         untracked = Untracked(self.git.folder, status, selection)
         for path in filter(is_lock_file, [*selection.kept]):
-            # A set-up has made it, in a project that keeps none.
+            # A setup has made it, in a project that keeps none.
             if self.authorship.is_provided(self.git.folder, path) and selection.kept[path].new:
                 del selection.kept[path]
         ignored = set(status.ignored)
@@ -51,9 +51,7 @@ class Selector:
                 selection.saved[path] = selection.excluded[decider]
             else:  # It only looked like build output.
                 selection.kept[path] = FileChange(new=True)
-        selection.excluded |= dict.fromkeys(
-            untracked.ignored_source(), render("git.ignored_source")
-        )
+        selection.excluded |= dict.fromkeys(untracked.ignored_work(), render("git.ignored"))
         selection.excluded = {
             entry: why
             for entry, why in selection.excluded.items()
@@ -90,7 +88,12 @@ class Selector:
 
     def _unaccounted(self, untracked: Untracked, entry: str, selection: Selection) -> Iterator[str]:
         """The files at or under `entry` that nothing else accounts for."""
-        files = untracked.files(lambda p: untracked.origin(p)[0] is not Origin.PRODUCED, [entry])
+
+        def wanted(path: str) -> bool:
+            produced = untracked.origin(path)[0] is Origin.PRODUCED
+            return not (produced or untracked.is_disposable(path))
+
+        files = untracked.files(wanted, [entry])
         taken = (selection.kept, selection.saved, selection.large, self.copied)
         return (path for path in files if not any(path in some for some in taken))
 

@@ -7,6 +7,7 @@ from agentflow.core.events import ignore
 from agentflow.core.report import Report, Stale
 from agentflow.git.applied import has_unjudged_work, mark_applied
 from agentflow.git.command import Git
+from agentflow.git.saved_refs import saved_ref
 from agentflow.settings.gitdir import RefFiles, find_git_dir
 from agentflow.settings.paths import Paths
 from agentflow.store.runs import RunStore
@@ -27,7 +28,7 @@ def open_runs(
 def withdraw_stale_verdicts(
     paths: Paths, environ: Mapping[str, str], reports: list[Report]
 ) -> None:
-    """It starts git once at most, and only if a branch is not at the commit that was judged."""
+    """Unverify each report whose branch has changed. Git runs once at most, and only for those."""
     git_dir = find_git_dir(paths.root)
     files = RefFiles(git_dir) if git_dir else None
     doubted = []
@@ -57,17 +58,14 @@ def withdraw_stale_verdicts(
 def _refs(report: Report) -> Iterator[str]:
     """Where the result is, before and after `clean`."""
     yield f"refs/heads/{report['branch']}"
-    from agentflow.git.repository import saved_ref  # At the top, it would slow `status`.
-
     yield saved_ref(str(report["branch"]))
 
 
 def _trees(git: Git, reports: list[Report]) -> dict[str, str]:
     """The tree of each of the reports' refs and commits that exists."""
     names = [name for report in reports for name in (*_refs(report), str(report["tip"]))]
-    wanted = "".join(f"{name}^{{tree}}\n" for name in names).encode()
-    lines = git.run("cat-file", "--batch-check=%(objectname)", stdin=wanted).line.split("\n")
-    return {name: line for name, line in zip(names, lines, strict=True) if " " not in line}
+    found = git.object_ids([f"{name}^{{tree}}" for name in names])
+    return {name.removesuffix("^{tree}"): tree for name, tree in found.items()}
 
 
 def _withdraw(report: Report, stale: Stale, why: str) -> None:

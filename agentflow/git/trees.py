@@ -1,7 +1,7 @@
 """Lists, compares, mixes and merges git's trees, with no checkout."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -79,6 +79,26 @@ def with_entries(git: Git, tree: str, entries: Mapping[str, Entry]) -> str:
     with git.scratch_index(tree) as scratch:
         scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(lines))
         return scratch.run("write-tree").line
+
+
+def with_resolved(
+    git: Git, merged: MergedTree, entries: Mapping[str, Entry], marked: Collection[str] = ()
+) -> MergedTree:
+    """Put in these versions of files in conflict. Those in `marked` still hold conflict markers."""
+    if not entries:
+        return merged
+    done = entries.keys() - set(marked)
+    left = {path: kind for path, kind in merged.conflicts.items() if path not in done}
+    return replace(merged, tree=with_entries(git, merged.tree, entries), conflicts=left)
+
+
+def read_entry(git: Git, entry: Entry) -> bytes:
+    return git.run("cat-file", "blob", entry.id).data
+
+
+def write_entry(git: Git, mode: str, content: bytes) -> Entry:
+    blob = git.run("hash-object", "-w", "--no-filters", "--stdin", stdin=content).line
+    return Entry(mode, blob)
 
 
 def apply_patch(git: Git, tree: str, patch: bytes) -> str:

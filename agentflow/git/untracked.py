@@ -3,24 +3,40 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from agentflow.ecosystems.generated import Trait, in_dependency, markers
-from agentflow.git.artifacts import Artifacts, Origin, is_cache, is_code, is_output_name
+from agentflow.ecosystems.generated import (
+    Trait,
+    has_trait,
+    in_dependency,
+    is_cache,
+    is_output_name,
+    markers,
+)
+from agentflow.ecosystems.registry import is_code
+from agentflow.git.artifacts import Artifacts, Origin
 from agentflow.git.changes import Selection, Status
 from agentflow.git.files import changed_after, is_file, is_folder, is_under
 
 # An install or a build writes many files at once, and an agent that patches one writes few.
 _MAX_PATCHED = 20
 _PACKAGE_RECORDS = set(markers(Trait.PACKAGE))  # Installing even one small package writes one.
-_FILES_SAMPLED = 50
+_SCRATCH_FOLDERS = {"cache", "tmp"}
+# What a user may have asked for, though it is binary. Text is too, if compressed or in UTF-16.
+_RESULT_FORMATS = {
+    *("pdf", "doc", "docx", "xls", "xlsx", "ppt", "pptx", "odt", "ods", "odp", "epub", "zip"),
+    *("png", "jpg", "jpeg", "gif", "webp", "avif", "bmp", "ico", "tif", "tiff"),
+    *("mp3", "wav", "ogg", "flac", "mp4", "mov", "webm"),
+    *("csv", "tsv", "txt", "json", "jsonl", "xml", "sql", "parquet", "arrow", "feather", "avro"),
+    *("npy", "npz", "h5", "hdf5", "nc", "mat", "rds", "pkl", "pickle", "joblib"),
+    *("pt", "pth", "ckpt", "keras", "onnx", "safetensors"),
+}
 
 
 class Untracked:
     def __init__(self, root: Path, status: Status, selection: Selection) -> None:
         self.root = root
-        self.ignored = status.ignored
+        self.ignored = set(status.ignored)
         self._artifacts = Artifacts(root, tracked=lambda _: False)
         self._selected = {*selection.kept, *selection.uncommittable, *selection.large}
         new = (path for path, change in status.changes.items() if change.new and not change.deleted)
@@ -80,11 +96,35 @@ class Untracked:
         installed = in_dependency(folder) and not _PACKAGE_RECORDS.isdisjoint(names)
         return len(paths) <= _MAX_PATCHED and not installed
 
-    def ignored_source(self) -> list[str]:
-        """Ignored files and folders with code, which a broad rule such as `lib/` has caught."""
+    def ignored_work(self) -> list[str]:
+        """The ignored paths that hold anything but what is produced or disposable."""
 
-        def holds_code(entry: str) -> bool:
-            inside = self.files(lambda path: self.origin(path)[0] is Origin.WRITTEN, [entry])
-            return any(map(is_code, islice(inside, _FILES_SAMPLED)))
+        def may_be_work(path: str) -> bool:
+            return self.origin(path)[0] is Origin.WRITTEN and not self.is_disposable(path)
 
-        return list(filter(holds_code, self.ignored))
+        return sorted(entry for entry in self.ignored if any(self.files(may_be_work, [entry])))
+
+    def is_disposable(self, path: str) -> bool:
+        """Whether the file or folder is ignored, and of a kind that nobody would miss."""
+        if not is_under(path, self.ignored):
+            return False
+        *above, name = path.split("/")
+        if name.startswith("."):
+            return True
+        if is_code(path):
+            return False
+        if has_trait(name, Trait.DISPOSABLE):
+            return True
+        if is_folder(self.root / path):  # A broad rule may also catch source, as in `src/cache`.
+            return path in ("tmp", "var/cache")
+        if not _SCRATCH_FOLDERS.isdisjoint(above):
+            return True
+        return _RESULT_FORMATS.isdisjoint(name.lower().split(".")[1:]) and self._is_binary(path)
+
+    def _is_binary(self, path: str) -> bool:
+        file = self.root / path
+        with suppress(OSError):
+            if file.is_file() and not file.is_symlink():
+                with file.open("rb") as stream:
+                    return b"\0" in stream.read(8000)  # Git decides in the same way.
+        return False

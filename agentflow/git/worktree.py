@@ -274,7 +274,7 @@ class Worktree:
     ) -> tuple[str, dict[str, str]]:
         common, base, other = self.repo.merge_base(self.head, tip), self.selector.base, tip
         if common != base and not self.repo.contains(tip, base):
-            # It started on a candidate that did not merge, whose changes must not come back.
+            # The task began on a commit that then failed to merge. Leave that commit's changes out.
             other = self.repo.graft(tip, base)
         elif common in (self.head, tip):
             return (self.head if common == tip else tip), {}
@@ -297,11 +297,11 @@ class Worktree:
         self._set_head(commit)
 
     def _set_head(self, commit: str) -> None:
-        """Git has checked this commit out, but leaves the submodules to us."""
+        """Record the commit that git has checked out, and fill its submodules, which git leaves."""
         self.save_submodule_edits(self.head, self._submodules)
         self.head = commit
         if self.repo.crypt_keys:
-            crypt.mark_unchanged(self.git)
+            crypt.mark_unchanged(self.git, self.repo.crypt_keys)
         self._submodules = self.submodules_at(commit)
         for submodule in self._submodules:
             submodule.populate()

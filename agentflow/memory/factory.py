@@ -1,7 +1,6 @@
 """Which memory a repository has, from its settings."""
 
 import hashlib
-import importlib.util
 import socket
 from collections.abc import Callable
 from functools import partial
@@ -9,12 +8,18 @@ from pathlib import Path
 
 from agentflow.core.errors import InputError
 from agentflow.memory.backends import HostedBackend, LocalBackend, MemoryBackend
+from agentflow.settings.application_keys import is_applications_key
 from agentflow.settings.config import Config
+from agentflow.settings.extras import require_extra
 from agentflow.settings.identity import path_name
 
 
 def memory_kind(config: Config) -> str:
-    return config.settings.memory or ("hosted" if config.key("MEM0_API_KEY") else "off")
+    if config.settings.memory:
+        return config.settings.memory
+    # Mem0's client reads the key by itself, so an application may only name the package.
+    is_taken = is_applications_key(config, "MEM0_API_KEY", "mem0ai")
+    return "hosted" if config.key("MEM0_API_KEY") and not is_taken else "off"
 
 
 def local_folder(config: Config) -> Path:
@@ -27,15 +32,13 @@ def choose_backend(config: Config, kind: str) -> Callable[[], MemoryBackend] | N
     if kind == "off":
         return None
     if kind == "local":
-        if not importlib.util.find_spec("fastembed"):
-            cure = "Install it again with the extra, such as `pipx install --force './[memory]'`."
-            cause = "Local memory needs agentflow's `memory` extra."
-            raise InputError(cause, cure, code="missing_extra")
+        require_extra("memory", "Local memory", "mem0", "fastembed")
         return partial(LocalBackend, local_folder(config), paths.cache)
     key = config.key("MEM0_API_KEY")
     if not key:
         cure = "Set it, or use `--memory local`."
         raise InputError("Hosted memory needs MEM0_API_KEY.", cure, code="missing_api_key")
+    require_extra("hosted-memory", "Hosted memory, which MEM0_API_KEY turns on,", "mem0")
     # Where the state folder is named after the checkout's path, so is the owner of its memories.
     by_path = paths.project.name == path_name(paths.first_root)
     checkout = bytes(paths.first_root) if by_path else paths.project.name.encode()

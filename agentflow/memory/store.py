@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
+from agentflow.core.errors import InputError
 from agentflow.core.events import Emit, Remark
 from agentflow.core.text import clip, headline
 from agentflow.memory.backends import MemoryBackend, load_embedder, load_mem0
@@ -28,7 +29,16 @@ class Memories:
     def __init__(self, config: Config, emit: Emit) -> None:
         self._config = config
         self._emit = emit
-        self._open = choose_backend(config, memory_kind(config))
+        # Warnings have no listener yet, so the first use of the store reports this.
+        self._failure: Exception | None = None
+        self._open: Callable[[], MemoryBackend] | None = None
+        try:
+            self._open = choose_backend(config, memory_kind(config))
+        except InputError as error:
+            if config.settings.memory:
+                raise
+            self._failure = error  # Only a key turned memory on, and it may be another program's.
+        self._is_on = bool(self._open or self._failure)
         self._backend: MemoryBackend | None = None
         self._queue: queue.SimpleQueue[_Operation | None] | None = None
         self._writes: dict[str, Future[Any]] = {}
@@ -44,12 +54,11 @@ class Memories:
             if memory_kind(self._config) == "local":
                 load_embedder(self._config.paths.cache)
         except Exception as error:
-            # Warnings have no listener yet, so the first use of the store reports this.
-            self._open = partial(_fail, error)
+            self._failure = error
 
     async def recall(self, query: str) -> str:
         """The few memories that bear on `query`, as a Markdown list."""
-        query = self._one_line(query, MAX_QUERY_CHARS) if self._open else ""
+        query = self._one_line(query, MAX_QUERY_CHARS) if self._is_on else ""
         if not query or time.monotonic() < self._cooldown_until:
             return ""
         try:
@@ -62,7 +71,7 @@ class Memories:
         return "\n".join(f"- {text}" for text in dict.fromkeys(texts))
 
     def remember(self, text: str) -> None:
-        text = self._one_line(text, MAX_MEMORY_CHARS) if self._open else ""
+        text = self._one_line(text, MAX_MEMORY_CHARS) if self._is_on else ""
         if text and text not in self._writes:
             self._writes[text] = self._submit(partial(_add_once, text))
 
@@ -91,7 +100,7 @@ class Memories:
     def _warn(self, cause: str, effect: str = "The run goes on without its memory") -> None:
         if not self._warned:
             self._warned = True
-            cause = headline(self._config.secrets.redact(cause), 200)
+            cause = headline(self._config.secrets.redact(cause), 500)
             text = f"{effect}. {cause or 'It did not answer in time.'}"
             self._emit(Remark(text=text, level="warning"))
 
@@ -106,22 +115,24 @@ class Memories:
 
     def _run_operations(self, operations: queue.SimpleQueue[_Operation | None]) -> None:
         for action, future in iter(operations.get, None):
-            if self._open and future.set_running_or_notify_cancel():
+            if future.set_running_or_notify_cancel():
                 try:
-                    self._backend = self._backend or self._open()
-                    result = action(self._backend)
+                    result = action(self._opened_backend())
                     self._cooldown_until = 0.0
                     future.set_result(result)
                 except Exception as error:
                     future.set_exception(error)
 
+    def _opened_backend(self) -> MemoryBackend:
+        if self._failure:
+            raise self._failure
+        assert self._open
+        self._backend = self._backend or self._open()
+        return self._backend
+
 
 async def _wait(future: Future[Any]) -> Any:
     return await asyncio.wait_for(asyncio.wrap_future(future), TIMEOUT_SECONDS)
-
-
-def _fail(error: Exception) -> NoReturn:
-    raise error
 
 
 def _add_once(text: str, backend: MemoryBackend) -> None:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from agentflow.models.quirks import quirks_of
+
 if TYPE_CHECKING:
     from agentflow.models.http_client import HttpClient
     from agentflow.models.providers import ModelEndpoint
@@ -35,7 +37,7 @@ async def query_server(http: HttpClient, endpoint: ModelEndpoint, model: str) ->
 
     own_pages = (query(reader, root) for reader in (_llama_cpp, _ollama, _lm_studio))
     answers = await asyncio.gather(*own_pages, query(_model_list, endpoint.url))
-    unknown = ServerCapabilities(ollama=endpoint.provider.name == "ollama")
+    unknown = ServerCapabilities(ollama=quirks_of(endpoint.provider).is_ollama)
     return next((it for it in answers if it not in (None, ServerCapabilities())), unknown)
 
 

@@ -18,6 +18,7 @@ from agentflow.models.errors import ErrorKind, ProviderError
 from agentflow.models.options import RequestOptions, choose_api, request_headers
 from agentflow.models.prices import Price, Tokens, find_price, listed_window
 from agentflow.models.providers import ModelEndpoint
+from agentflow.models.quirks import quirks_of
 from agentflow.models.rate_limiter import RateLimiter
 from agentflow.models.reasoning import ReasoningFilter
 from agentflow.models.stream import TOO_LONG, StreamAccumulator
@@ -206,7 +207,7 @@ class ModelConnection:
         from agentflow.models.http_client import HttpClient
 
         self._http = self._http or HttpClient(self.endpoint.url, self.headers)
-        kind = "nvidia" if api == "chat" and self.endpoint.provider.name == "nvidia" else api
+        kind = quirks_of(self.endpoint.provider).chat_client if api == "chat" else api
         client_class: type[ModelClient] = resolve_name(CLIENTS[kind])
         return client_class(self._http, self.endpoint, self.model)
 

@@ -26,7 +26,7 @@ from agentflow.settings.secrets import map_texts
 
 WARNING_SECONDS = 60
 # After these errors the connection has changed what it sends, so there is nothing to wait for.
-_MENDED = (ErrorKind.OUTPUT_LIMIT, ErrorKind.NEEDS_RESPONSES, ErrorKind.BAD_REASONING)
+_RETRIED_AT_ONCE = (ErrorKind.OUTPUT_LIMIT, ErrorKind.NEEDS_RESPONSES, ErrorKind.BAD_REASONING)
 
 
 class ProviderModel:
@@ -118,7 +118,7 @@ class ProviderModel:
             else:
                 break
         self._last_reply = monotonic()
-        while self._gone:  # Only another model's reply shows that the address was not at fault.
+        while self._gone:  # Another model has replied, so the address itself was right.
             self._retired.add(*self._gone.pop())
         return replace(reply, usage=replace(sum(spent, Usage()), requests=1))
 
@@ -164,7 +164,7 @@ class ProviderModel:
         if error.kind is ErrorKind.NO_EFFORT:
             text = f"{connection.name} has no reasoning effort to set, so it is left out ({error})."
             self._warn_once("effort", Remark(text=text, level="warning"), inf)
-        elif error.kind not in _MENDED and not self._fall_back(connection, error, policy):
+        elif error.kind not in _RETRIED_AT_ONCE and not self._fall_back(connection, error, policy):
             delay = policy.next_delay(error, connection, self._last_reply)
             text = f"Waiting for {connection.name} ({error})."
             self._warn_once(error.kind, Remark(text=text, level="warning", topic="outage"))
@@ -220,7 +220,7 @@ def _redact(message: Message, secrets: Secrets) -> Message:
         return message if text == message.text else replace(message, text=text)
 
     def as_written(text: str) -> str:
-        """A model is shown its own words again, unless they are one of agentflow's keys."""
+        """Give a model its own text back unredacted, apart from agentflow's own keys."""
         return secrets.redact_own(secrets.unseal(text))
 
     data = map_texts(message.provider_data, lambda _, text: as_written(text))

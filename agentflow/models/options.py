@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentflow import __version__
 from agentflow.core.errors import InputError
 from agentflow.models.providers import ModelEndpoint
+from agentflow.models.quirks import quirks_of
 from agentflow.settings.config import Config
 from agentflow.settings.schema import HEADER_VARIABLE
 
@@ -15,7 +15,6 @@ from agentflow.settings.schema import HEADER_VARIABLE
 _NEEDS_RESPONSES = re.compile(
     r"(openai\.)?(gpt-(5\.([6-9]|\d\d)|[6-9])|(gpt-5[\d.]*|o\d)-pro|(gpt-.*)?codex)"
 )
-_SERVE_RESPONSES = ("openai", "azure", "copilot", "bedrock")
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,11 @@ class RequestOptions:
 
 
 def choose_api(endpoint: ModelEndpoint, model: str) -> str:
-    provider = endpoint.provider.name
-    if provider == "anthropic" or (endpoint.cloud and "claude" in model):
+    quirks = quirks_of(endpoint.provider)
+    if quirks.serves_only_messages or (endpoint.cloud and "claude" in model):
         return "messages"
-    needed = provider in _SERVE_RESPONSES and _NEEDS_RESPONSES.match(model)
-    # Only on Responses do OpenAI's models keep their reasoning from one call to the next.
-    return "responses" if needed or (provider == "openai" and endpoint.hosted) else "chat"
+    needed = quirks.serves_responses and _NEEDS_RESPONSES.match(model)
+    return "responses" if needed or (quirks.prefers_responses and endpoint.hosted) else "chat"
 
 
 def request_headers(
@@ -52,15 +50,14 @@ def request_headers(
         cause = f"A header needs {match[1]}, which is {'not plain text' if value else 'not set'}."
         raise InputError(cause, "Set it in the environment or in .env.", code="bad_header")
 
-    headers = {}
-    if endpoint.provider.name == "copilot":  # It refuses a request that names no editor.
-        headers["Editor-Version"] = f"agentflow/{__version__}"
+    quirks = quirks_of(endpoint.provider)
+    headers = dict(quirks.headers)
     if (key := endpoint.key) and not endpoint.cloud:
-        if api != "messages" or endpoint.provider.name != "anthropic":
+        if api != "messages" or not quirks.serves_only_messages:
             headers["Authorization"] = f"Bearer {key}"
         if api == "messages":
             headers["X-Api-Key"] = key
-        elif endpoint.provider.name == "azure" or endpoint.query:
+        elif quirks.takes_api_key_header or endpoint.query:  # Only Azure's addresses have a query.
             headers["Api-Key"] = key
     filled = {name: HEADER_VARIABLE.sub(variable, value).strip() for name, value in given.items()}
     return headers | filled

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentflow.models.providers import Provider
+from agentflow.models.quirks import quirks_of
 from agentflow.settings.schema import ModelSettings
 
 
@@ -53,8 +54,7 @@ def _look_up(provider: Provider, model: str, tokens: Tokens) -> Any:
         cache_write_tokens=tokens.cache_write,
     )
     try:
-        # Vertex writes Google's own models with their publisher, which the table leaves out.
-        name = model.removeprefix("google/") if provider.name == "vertex" else model
+        name = model.removeprefix(quirks_of(provider).default_publisher)  # The table omits it.
         return calc_price(usage, name, provider_id=provider.price_list)
     except LookupError:
         return None

@@ -1,6 +1,6 @@
 """One small request, to show that the model can be used."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from time import monotonic
 
 from agentflow.core.events import ignore
@@ -16,8 +16,21 @@ REQUEST = ModelRequest(
 )
 
 
-async def probe(config: Config) -> str:
-    """Describe in one line how the model answered. Raise AgentflowError if it did not."""
+@dataclass(frozen=True)
+class ProbeResult:
+    name: str
+    seconds: float
+    called_tool: bool
+    window: int | None = None
+
+    def __str__(self) -> str:
+        tools = "called a tool" if self.called_tool else "did not call the tool that it was given"
+        window = f" Its context window is {self.window:,} tokens." if self.window else ""
+        return f"{self.name} answered in {self.seconds:.1f} s and {tools}.{window}"
+
+
+async def probe(config: Config) -> ProbeResult:
+    """Raise AgentflowError if the model does not answer."""
     timeout = min(config.settings.request_timeout, PROBE_SECONDS)
     settings = config.settings.model_copy(update={"outage_timeout": 0, "request_timeout": timeout})
     models = ModelRegistry(replace(config, settings=settings), ignore)
@@ -29,6 +42,4 @@ async def probe(config: Config) -> str:
         window = (await model.limits()).context_window
     finally:
         await models.close()
-    tools = "called a tool" if reply.message.calls else "did not call the tool that it was given"
-    size = f"{window:,} tokens" if window else "not known"
-    return f"{reply.model} answered in {monotonic() - started:.1f} s and {tools}. Window: {size}."
+    return ProbeResult(reply.model, monotonic() - started, bool(reply.message.calls), window)

@@ -1,13 +1,12 @@
 """The providers, and which endpoint and key a model's name stands for."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from urllib.parse import parse_qsl, urlsplit
 
 from agentflow.core.errors import InputError
 from agentflow.settings.config import Config
+from agentflow.settings.extras import require_extra
 
 CUSTOM_KEY = "AGENTFLOW_API_KEY"
 AZURE_ADDRESS = "AZURE_OPENAI_ENDPOINT"
@@ -16,6 +15,7 @@ AZURE_ADDRESS = "AZURE_OPENAI_ENDPOINT"
 @dataclass(frozen=True)
 class Provider:
     name: str
+    title: str
     url: str  # A cloud's address has fields, which `_cloud_fields` fills.
     key_variable: str | None = None
     example: str = ""  # A current model, to suggest to someone who has this provider's key.
@@ -23,10 +23,13 @@ class Provider:
     fallbacks: tuple[str, ...] = ()  # Tried in order when no model is named.
     sdk: str | None = None  # The module that signs in without a key. An extra installs it.
     responses_url: str | None = None  # Where Responses is served, if not at `url`.
+    keys_page: str = ""  # Where a newcomer gets a key.
+    variables: tuple[str, ...] = ()  # What a cloud needs besides a key.
 
 
 NVIDIA = Provider(
     "nvidia",
+    "NVIDIA",
     "https://integrate.api.nvidia.com/v1",
     "NVIDIA_API_KEY",
     fallbacks=(
@@ -34,6 +37,7 @@ NVIDIA = Provider(
         "nvidia/nemotron-3-ultra-550b-a55b",
         "nvidia/nemotron-3.5-lightning-30b-a3b",
     ),
+    keys_page="https://build.nvidia.com",
 )
 PROVIDERS = {
     provider.name: provider
@@ -41,41 +45,52 @@ PROVIDERS = {
         NVIDIA,
         Provider(
             "openai",
+            "OpenAI",
             "https://api.openai.com/v1",
             "OPENAI_API_KEY",
             "gpt-6.2-sol",
             price_list="openai",
+            keys_page="https://platform.openai.com/api-keys",
         ),
         Provider(
             "anthropic",
+            "Anthropic",
             "https://api.anthropic.com/v1",
             "ANTHROPIC_API_KEY",
             "claude-sonnet-5-6",
             price_list="anthropic",
+            keys_page="https://platform.claude.com/settings/keys",
         ),
         Provider(
             "openrouter",
+            "OpenRouter",
             "https://openrouter.ai/api/v1",
             "OPENROUTER_API_KEY",
             "anthropic/claude-sonnet-5.6",
             price_list="openrouter",
+            keys_page="https://openrouter.ai/keys",
         ),
         Provider(
             "groq",
+            "Groq",
             "https://api.groq.com/openai/v1",
             "GROQ_API_KEY",
             "openai/gpt-oss-120b",
             price_list="groq",
+            keys_page="https://console.groq.com/keys",
         ),
         Provider(
             "gemini",
+            "Google Gemini",
             "https://generativelanguage.googleapis.com/v1beta/openai",
             "GEMINI_API_KEY",
             "gemini-3.8-flash",
             price_list="google",
+            keys_page="https://aistudio.google.com/apikey",
         ),
         Provider(
             "copilot",
+            "GitHub Copilot",
             "https://api.githubcopilot.com",
             "COPILOT_API_KEY",
             "claude-sonnet-5.5",
@@ -83,24 +98,43 @@ PROVIDERS = {
         ),
         Provider(
             "deepseek",
+            "DeepSeek",
             "https://api.deepseek.com",
             "DEEPSEEK_API_KEY",
             "deepseek-v4-pro",
             price_list="deepseek",
+            keys_page="https://platform.deepseek.com/api_keys",
         ),
-        Provider("azure", "", "AZURE_OPENAI_API_KEY", "YOUR_DEPLOYMENT", price_list="azure"),
+        Provider(
+            "azure",
+            "Azure OpenAI",
+            "",
+            "AZURE_OPENAI_API_KEY",
+            "YOUR_DEPLOYMENT",
+            price_list="azure",
+            variables=(AZURE_ADDRESS,),
+        ),
         Provider(
             "bedrock",
+            "Amazon Bedrock",
             "https://bedrock-runtime.{region}.amazonaws.com",
             "AWS_BEARER_TOKEN_BEDROCK",
             "global.anthropic.claude-sonnet-5-6",
             price_list="aws",
             sdk="botocore",
             responses_url="https://bedrock-mantle.{region}.api.aws",
+            variables=("AWS_REGION",),
         ),
-        Provider("vertex", "https://{host}/v1", price_list="google", sdk="google.auth"),
-        Provider("ollama", "http://127.0.0.1:11434/v1"),
-        Provider("lmstudio", "http://127.0.0.1:1234/v1"),
+        Provider(
+            "vertex",
+            "Google Vertex AI",
+            "https://{host}/v1",
+            price_list="google",
+            sdk="google.auth",
+            variables=("GOOGLE_CLOUD_PROJECT",),
+        ),
+        Provider("ollama", "Ollama", "http://127.0.0.1:11434/v1"),
+        Provider("lmstudio", "LM Studio", "http://127.0.0.1:1234/v1"),
     ]
 }
 
@@ -151,11 +185,14 @@ def find_endpoint(config: Config, provider: Provider) -> ModelEndpoint:
     variable = provider.key_variable
     key = _read_key(config, variable) if variable else None
     if provider.sdk:
-        _require_extra(provider.name, provider.sdk)
+        require_extra(provider.name, provider.title, provider.sdk)
         cloud = _cloud_fields(config, provider)
         return ModelEndpoint(provider, provider.url.format(**cloud), variable, key, cloud=cloud)
     if variable and not key:
-        raise InputError(f"{variable} is not set.", _cure_for_key(config), code="missing_api_key")
+        cause = (
+            f"{'' if config.settings.model else 'No model is chosen, and '}{variable} is not set."
+        )
+        raise InputError(cause, _cure_for_key(config), code="missing_api_key")
     if provider.name == "azure":
         address = _required(config, AZURE_ADDRESS, "https://NAME.openai.azure.com", ".+")
         url, query = _api_root(address, provider, AZURE_ADDRESS, str(variable))
@@ -169,12 +206,14 @@ def _cure_for_key(config: Config) -> str:
         for provider in PROVIDERS.values()
         if provider.example and (config.key(str(provider.key_variable)) or "").strip()
     ]
+    init = "Run `agentflow init` in a terminal to choose a model or an installed agent."
     if len(others) == 1 and not config.settings.model:
         variable, model = others[0].key_variable, f"{others[0].name}:{others[0].example}"
-        return f"To use your {variable}, add --model {model} (or set AGENTFLOW_MODEL to that)."
+        option = f"add --model {model} (or set AGENTFLOW_MODEL to that)"
+        return f"{init} To use your {variable} now, {option}."
     return (
-        "Put it in the environment or in .env, or choose another provider with "
-        f"--model PROVIDER:NAME ({', '.join(PROVIDERS)}). `agentflow demo` needs no key."
+        f"{init} Or put the key in .env, and name another provider's model "
+        "with --model PROVIDER:NAME. `agentflow demo` needs no key."
     )
 
 
@@ -185,14 +224,6 @@ def _read_key(config: Config, variable: str) -> str | None:
         raise InputError(cause, "Paste it again.", code="malformed_key")
     config.secrets.add(key)
     return key or None
-
-
-def _require_extra(extra: str, module: str) -> None:
-    with suppress(ModuleNotFoundError):  # It is raised if the module's parent is missing.
-        if find_spec(module):
-            return
-    cure = f"Install agentflow again with it: pipx install --force '.[{extra}]' in its clone."
-    raise InputError(f"These models need the `{extra}` extra.", cure, code="missing_extra")
 
 
 def _cloud_fields(config: Config, provider: Provider) -> dict[str, str]:

@@ -7,6 +7,7 @@ from agentflow.core.errors import AgentflowError, ContextOverflow, ModelRefused,
 from agentflow.models.connection import ModelConnection
 from agentflow.models.errors import ErrorKind, ProviderError
 from agentflow.models.providers import ModelEndpoint
+from agentflow.models.quirks import quirks_of
 
 FIRST_DELAY = 0.25
 MAX_DELAY = 20.0
@@ -28,8 +29,8 @@ class RetryPolicy:
         """Whether the model has answered nobody for so long that another would be better."""
         since = self._failing_since if self._failures else monotonic()
         waited = monotonic() + error.retry_after - max(since, last_reply)
-        patience = min(FALLBACK_SECONDS, self._outage_timeout)
-        return error.kind is ErrorKind.TRANSIENT and waited >= patience
+        limit = min(FALLBACK_SECONDS, self._outage_timeout)
+        return error.kind is ErrorKind.TRANSIENT and waited >= limit
 
     def next_delay(self, error: ProviderError, model: ModelConnection, last_reply: float) -> float:
         """Return the seconds to wait before the next try, or raise if there is to be none."""
@@ -93,9 +94,7 @@ def _key_error(error: ProviderError, endpoint: ModelEndpoint) -> RunHalted:
         cure = f"Check {endpoint.key_variable}."
         return RunHalted(f"{url} refused the key ({error}).", cure, code="key_refused")
     if endpoint.cloud:
-        login = "aws sso login"
-        if endpoint.provider.name == "vertex":
-            login = "gcloud auth application-default login"
+        login = quirks_of(endpoint.provider).login_command
         cure = f"Sign in, as with `{login}`, to an account that may use the model."
         return RunHalted(f"Cannot sign in to {url} ({error}).", cure, code="key_refused")
     cure = "Set AGENTFLOW_API_KEY, the only key that is sent to AGENTFLOW_BASE_URL."

@@ -1,4 +1,4 @@
-"""The supervisor's conversation, as of its last plan. If it is lost, the journal stands in."""
+"""The supervisor's conversation, as of its last plan. If lost, it is rebuilt from the journal."""
 
 import json
 from contextlib import suppress

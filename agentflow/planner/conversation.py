@@ -26,7 +26,7 @@ from agentflow.git.repository import Repository
 from agentflow.memory.store import Memories
 from agentflow.models.registry import ModelRegistry
 from agentflow.planner.edited_plan import parse_edited_plan
-from agentflow.planner.external import ExternalPlanner, ending
+from agentflow.planner.external import ExternalPlanner, closing_external
 from agentflow.planner.plan_parser import (
     parse_check,
     parse_plan,
@@ -35,6 +35,7 @@ from agentflow.planner.plan_parser import (
 )
 from agentflow.prompts import render, render_sections
 from agentflow.settings.config import Config
+from agentflow.settings.schema import Role
 from agentflow.store.spec import RunSpec
 from agentflow.tools.agents_md import project_instructions
 from agentflow.tools.ask import AskQuestion, ask_tool
@@ -60,7 +61,7 @@ class Plan:
 
 @dataclass
 class _Decision:
-    """What one turn may decide, and what it has."""
+    """What the supervisor may decide in one turn, and what it has decided so far."""
 
     earlier: Mapping[str, TaskState]
     may_plan: bool = True
@@ -148,7 +149,7 @@ class Planner:
 
     async def revise(self, words: str, earlier: Mapping[str, TaskState]) -> Plan | str:
         """Another plan in place of the last. Once tasks have run, an answer will do too."""
-        with suppress(PlanError):  # The model can mend a plan that cannot be run.
+        with suppress(PlanError):  # The model can fix a plan that cannot be run.
             if edited := parse_edited_plan(words):
                 self._accept(decision := _Decision(earlier), edited)
                 self.messages.append(Message("user", render("planner.edited", plan=words)))
@@ -167,7 +168,7 @@ class Planner:
         return await self._decide(_Decision(earlier, may_plan))
 
     async def _decide(self, decision: _Decision, *, add_baseline: bool = False) -> Plan | str:
-        async with ending(self.window.model):
+        async with closing_external(self.window.model):
             return await self._converse(decision, add_baseline)
 
     async def _converse(self, decision: _Decision, add_baseline: bool) -> Plan | str:
@@ -225,7 +226,7 @@ class Planner:
             return ToolResult("Accepted.")
 
         def emit(event: Event) -> None:
-            # A call of a worker's tool, such as `edit`, is no plan either.
+            # A call of a tool that only workers have, such as `edit`, counts as a refused plan.
             if isinstance(event, ToolFinished) and event.failed:
                 decision.refusals += event.name == spec.name or event.code == "unknown_tool"
             self.emit(event)
@@ -244,7 +245,7 @@ class Planner:
 
     def _system(self) -> str:
         settings = self.config.settings
-        agents = [f"- {name}: {role.description}" for name, role in settings.agents.items()]
+        agents = [_describe_role(name, role) for name, role in settings.agents.items()]
         agents += [render("planner.reviewer", role=settings.review)] if settings.review else []
         return render_sections(
             "supervisor_system",
@@ -254,6 +255,13 @@ class Planner:
             instructions=clip(project_instructions(self.config.paths.root), self.window.share(0.1)),
             own_prompt=settings.supervisor.prompt,
         )
+
+
+def _describe_role(name: str, role: Role) -> str:
+    line = f"- {name}: {role.description}"
+    if role.tools is None:
+        return line
+    return f"{line} {render('planner.role_tools', tools=', '.join(role.tools) or 'none')}"
 
 
 def _listed_goals(text: str) -> list[Any]:

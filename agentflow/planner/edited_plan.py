@@ -8,15 +8,14 @@ import yaml
 
 from agentflow.core.errors import InputError
 from agentflow.core.events import PlanProposed
+from agentflow.core.plan import PLANNED_FIELDS, planned_fields
 from agentflow.flows.save import to_yaml
 from agentflow.settings.syntax import parse_yaml
-
-_TASK_KEYS = ("id", "goal", "needs", "files", "check", "agent")
 
 
 def plan_as_yaml(plan: PlanProposed) -> str:
     tasks = [
-        {key: getattr(task, key) for key in _TASK_KEYS if getattr(task, key)} for task in plan.tasks
+        {key: value for key, value in planned_fields(task).items() if value} for task in plan.tasks
     ]
     fields = {"tasks": tasks, "check": plan.check, "notes": plan.notes}
     return to_yaml({key: value for key, value in fields.items() if value})
@@ -29,7 +28,7 @@ def parse_edited_plan(text: str) -> dict[str, Any] | None:
             case {"tasks": list(tasks), **rest} if rest.keys() <= {"check", "notes"}:
                 texts = {str(key): value for key, value in rest.items()}
                 is_plan = all(
-                    isinstance(one, dict) and one.keys() <= {*_TASK_KEYS} for one in tasks
+                    isinstance(one, dict) and one.keys() <= {*PLANNED_FIELDS} for one in tasks
                 )
                 is_plan &= all(isinstance(value, str | None) for value in texts.values())
                 return {"tasks": tasks, **texts} if is_plan and not _has_comment(text) else None

@@ -76,8 +76,8 @@ class ExternalPlanner:
 
 
 @asynccontextmanager
-async def ending(model: Model) -> AsyncIterator[None]:
-    """An external agent would otherwise wait, for the whole run, for its last call's result."""
+async def closing_external(model: Model) -> AsyncIterator[None]:
+    """Close an external agent after the block, or it would wait for its last call's result."""
     try:
         yield
     finally:

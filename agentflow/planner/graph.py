@@ -74,7 +74,7 @@ class Supervisor:
         return await self._decide(review)
 
     async def _decide(self, ask_model: Callable[[], Awaitable[Plan | str]]) -> GraphState:
-        """Tasks have run, so their work gets its verdict even if the model decides nothing."""
+        """Ask the model, after tasks have run. If it fails, their work still gets its verdict."""
         if (answer := self.journal.state.review) is not None:  # It came before an interruption.
             return {"answer": answer}
         try:

@@ -90,7 +90,7 @@ def parse_new_tasks(
     ]
     role = settings.agents.get(parent.agent or settings.agent or "")
     if parent.in_place and not (role and role.command):
-        # Nothing confines them, so a model may not choose more power than its own role has.
+        # Tasks in place have no sandbox, so a model may not give them another role or a check.
         added = [replace(task, agent=parent.agent, check=None) for task in added]
     validate(added, plan)
     return added

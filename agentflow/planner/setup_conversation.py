@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from agentflow.agents.context_window import ContextWindow
@@ -28,7 +27,7 @@ from agentflow.core.text import clip, listing
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.models.budget import RunBudget
-from agentflow.planner.external import ExternalPlanner, ending
+from agentflow.planner.external import ExternalPlanner, closing_external
 from agentflow.prompts import render, render_sections
 from agentflow.settings.config import Config
 from agentflow.tools.arguments import declare
@@ -76,8 +75,9 @@ class SetupConversation:
     ) -> Conclusion:
         repo, conclusion = self.runner.repo, self._conclusion
         if isinstance(model, ExternalAgent):
-            commit = partial(str, self.commit)
-            model = ExternalPlanner(model, repo, self.run, commit, self.emit, self.budget)
+            model = ExternalPlanner(
+                model, repo, self.run, lambda: self.commit, self.emit, self.budget
+            )
         window = await ContextWindow.of(model, model, SETUP_TASK, self.emit)
         toolbox = Toolbox(
             [
@@ -95,7 +95,7 @@ class SetupConversation:
             Message("user", self._request(problems, goal, window.share(0.15, 8_000))),
         ]
         try:
-            async with ending(model):
+            async with closing_external(model):
                 await self._converse(ToolLoop(window, toolbox, messages), messages)
         except TaskFailed as failure:
             conclusion.words = str(failure)
@@ -143,14 +143,16 @@ class SetupConversation:
     async def _refusal(self, request: CheckRequest, result: CheckResult) -> str:
         """Why the commands are not adopted."""
         if result.setup_error or result.timed_out:
-            return render("setup.not_finished")
+            return render("setup.setup_failed" if result.setup_error else "setup.timed_out")
         working = {c: one for c, one in self.before.items() if runs_its_tests(c, one, self.files)}
         passing = sum(len(one.passing) for c, one in self.before.items() if c not in working)
         if len(result.passing) < passing:
             return render("setup.fewer_pass", count=passing)
         if not (tests_ran(result) or await self._reads_the_tests(request, result)):
             return render("setup.no_test_ran")
-        for command, before in working.items() if request.setup != self.runner.setup else ():
+        if request.setup == self.runner.setup:  # Only a new setup can break the other checks.
+            return ""
+        for command, before in working.items():
             after = await self.runner.trial(replace(request, command=command, trial=False))
             if before.green > after.green or len(after.passing) < len(before.passing):
                 return render("setup.breaks_other", command=command)
@@ -168,7 +170,8 @@ class SetupConversation:
         closed = sandbox.enabled and not sandbox.network
         opened = listing(sandbox.allow) or "none"
         network = render("setup.closed", hosts=opened) if closed else render("setup.open")
-        return render("setup", tries=MAX_TRIES, network=network)
+        seconds = f"{self.config.settings.check_timeout:g}"
+        return render("setup", tries=MAX_TRIES, network=network, seconds=seconds)
 
     def _request(self, problems: list[Problem], goal: str, room: int) -> str:
         paths = sorted(self.files.files)

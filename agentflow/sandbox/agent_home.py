@@ -33,7 +33,7 @@ class AgentHome:
         self.writable = self._places(access.write)
 
     def link(self, cache: Path) -> None:
-        """`cache` is shared with the program's other tasks. One unpacks 200 MB into it."""
+        """Link the user's files in. Tasks share `cache`, since one agent unpacks 200 MB there."""
         cache.mkdir(parents=True, exist_ok=True)
         self.keep_renewed_logins()  # A run that was killed may have left one.
         places = {self.folder / ".cache": cache, **self.readable, **self.writable}
@@ -43,7 +43,7 @@ class AgentHome:
                 link.symlink_to(target)
 
     def keep_renewed_logins(self) -> None:
-        """A program that saves by renaming has put its new login in the place of our link."""
+        """Copy a login to the user's file, if the program has replaced our link with a new one."""
         for link, target in self.writable.items():
             if link == target or link.is_symlink() or not (link.is_file() and target.is_file()):
                 continue
@@ -65,7 +65,7 @@ class AgentHome:
         return "\n".join(texts)
 
     def _places(self, names: Iterable[str]) -> dict[Path, Path]:
-        """The user's path for each that the program looks at."""
+        """Map each path that the program looks at to the user's real file or folder."""
         places = {}
         for name in names:
             path = self._users_home / name.removeprefix("~/")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -14,8 +15,9 @@ from agentflow.core.network import Endpoint, HostFilter, Reach, endpoints_in
 from agentflow.core.threads import in_thread
 from agentflow.process import Process, temporary_folder
 from agentflow.sandbox.agent_home import AgentHome
-from agentflow.sandbox.backends import SandboxBackend
+from agentflow.sandbox.backends.base import SandboxBackend
 from agentflow.sandbox.environment import command_proxy_variables
+from agentflow.sandbox.git_view import allow_git, git_folders, write_launcher
 from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.running import RunningSandbox
 from agentflow.sandbox.spec import SandboxSpec
@@ -36,7 +38,8 @@ class AgentLaunch:
     may_write: bool
     home: Path
     cache: Path
-    port: int  # Of our tools, on the loopback.
+    port: int | None = None  # Of our tools, on the loopback.
+    uses_git: bool = False  # It may read the repository, and stage files in a throwaway index.
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class AgentSandbox:
 
     @asynccontextmanager
     async def run(
-        self, launch: AgentLaunch, process: Process, stdin: socket.socket
+        self, launch: AgentLaunch, process: Process, stdin: socket.socket | None = None
     ) -> AsyncIterator[HostFilter]:
         """Start the program. All that it starts ends with the block."""
         config = self.spec.config
@@ -61,11 +64,14 @@ class AgentSandbox:
             scratch = Path(private, "tmp")
             scratch.mkdir()
             policy = await in_thread(self._policy, launch, home, scratch, hosts)
+            git = (
+                await in_thread(self._open_git, launch, policy, scratch) if launch.uses_git else {}
+            )
             sandbox = RunningSandbox(self.backend, policy, config.secrets)
             keeping = asyncio.create_task(_keep_renewed_logins(home))
             try:
                 await sandbox.start_filtered(hosts, self.spec.user_proxies, Path(private, "names"))
-                env = {**self.spec.toolchain_variables, **own}
+                env = {**self.spec.toolchain_variables, **own, **git}
                 env |= command_proxy_variables(str(sandbox.proxy_url))
                 env |= {"HOME": str(home.folder), "TMPDIR": str(scratch), "PWD": str(launch.folder)}
                 # A relative folder would find programs that a model has written.
@@ -85,12 +91,33 @@ class AgentSandbox:
         sandbox = self.spec.config.settings.sandbox
         named = [*map(Endpoint.parse, launch.access.allow + sandbox.allow), *endpoints_in(settings)]
         others = _any_host if sandbox.network else None
-        return HostFilter([Endpoint("127.0.0.1", launch.port), *named], others)
+        tools = [Endpoint("127.0.0.1", launch.port)] if launch.port else []
+        return HostFilter([*tools, *named], others)
+
+    def _open_git(self, launch: AgentLaunch, policy: Policy, scratch: Path) -> dict[str, str]:
+        """Let it read the repository as a command can. Return the variables that git needs."""
+        folder, private, path = launch.folder, scratch.parent, self.spec.toolchain_variables["PATH"]
+        policy.set("read", [private])
+        folders = git_folders(folder)
+        if not (
+            folders and allow_git(policy, folder, self.spec.config.paths.root, private / "git")
+        ):
+            return {}
+        if not self.backend.replaces_files and (git := shutil.which("git", path=path)):
+            write_launcher(private / "bin" / "git", git, folder, private / "git")
+            path = f"{private / 'bin'}:{path}"
+        (scratch / "objects").mkdir()
+        return {
+            "PATH": path,
+            "GIT_INDEX_FILE": str(scratch / "index"),
+            "GIT_OBJECT_DIRECTORY": str(scratch / "objects"),
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": str(folders[1] / "objects"),
+        }
 
     def _policy(
         self, launch: AgentLaunch, home: AgentHome, scratch: Path, hosts: HostFilter
     ) -> Policy:
-        """It has no package cache and no git, through which a command could have it run code."""
+        """The package cache and git are left out, since a command could plant code in them."""
         files = [path for path in map(Path, launch.argv) if path.is_absolute()]
         policy = self.spec.widen(self.spec.shared_policy, [*filter(os.path.isfile, files)])
         policy.set("read", home.readable.values())
@@ -106,7 +133,7 @@ class AgentSandbox:
 
 
 async def _keep_renewed_logins(home: AgentHome) -> None:
-    """The old login is revoked by then, and the other tasks and the user still use it."""
+    """Copy a renewed login back at once, since renewing revokes the one that others still use."""
     while home.writable:
         await asyncio.sleep(_LOGIN_SECONDS)
         with suppress(OSError):

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentflow.core.network import LOOPBACK, Endpoint, endpoints_in
+from agentflow.core.secrets import Secret
 from agentflow.ecosystems.registry import any_of
 from agentflow.ecosystems.user import UserEnvironment, WorktreeEnvironment
 from agentflow.process import interpreter, script_environment
@@ -22,6 +23,8 @@ from agentflow.sandbox.package_settings import (
 )
 from agentflow.sandbox.software import TOOLCHAINS
 from agentflow.settings.config import Config
+from agentflow.settings.secret_sources import exempt_committed
+from agentflow.settings.secret_values import url_tokens
 from agentflow.settings.secrets import named_secrets
 
 _PASSED = any_of(
@@ -46,7 +49,7 @@ _OFFLINE = {name: value for one in TOOLCHAINS for name, value in one.offline.ite
 
 
 def package_cache(config: Config) -> Path:
-    """Each repository has its own, so that none can plant a package for another."""
+    """Each repository has its own cache, so that none can plant a package for another."""
     return config.paths.cache / "packages" / config.paths.project.name
 
 
@@ -106,10 +109,21 @@ def network_variables(config: Config, online: bool) -> dict[str, str]:
 
 def user_indexes(config: Config) -> list[Endpoint]:
     """The indexes in the variables and package settings that a sandbox gets from the user."""
+    return endpoints_in(_index_settings(config))
+
+
+def hide_index_tokens(config: Config) -> None:
+    """Some indexes take a token in their address. Installers need it, but no model may see it."""
+    if tokens := url_tokens(_index_settings(config)):
+        config.secrets.extend(Secret(token, "a package index's token") for token in tokens)
+        exempt_committed(config.secrets, config.paths.root, config.environ, "HEAD")
+
+
+def _index_settings(config: Config) -> str:
     variables = {**_matching(config, _PASSED), **named_variables(config)}
     texts = [value for name, value in variables.items() if _INDEX.search(name)]
     texts += [file.text for file in settings_files(UserEnvironment(config.environ), whole=())]
-    return endpoints_in("\n".join(texts))
+    return "\n".join(texts)
 
 
 def command_proxy_variables(url: str) -> dict[str, str]:

@@ -11,8 +11,13 @@ from agentflow.core.errors import InputError
 from agentflow.core.protocols import Shell
 from agentflow.prompts import render
 from agentflow.sandbox.agent_sandbox import AgentSandbox
-from agentflow.sandbox.backends import SandboxBackend, candidates
-from agentflow.sandbox.environment import unsandboxed_worker_variables, user_variables
+from agentflow.sandbox.backends.base import SandboxBackend
+from agentflow.sandbox.backends.registry import candidates
+from agentflow.sandbox.environment import (
+    hide_index_tokens,
+    unsandboxed_worker_variables,
+    user_variables,
+)
 from agentflow.sandbox.sandboxed_shell import SandboxedShell
 from agentflow.sandbox.shell import UnsandboxedShell
 from agentflow.sandbox.spec import SandboxSpec
@@ -40,6 +45,7 @@ class Sandbox:
     network_note: str = ""  # What a worker is told of the network. It is empty if that is open.
     isolates: bool = False  # Its shells share no loopback, service or folder of the user's.
     for_agents: AgentSandbox | None = None
+    is_weak: bool = False  # As in SandboxBackend.
 
     @property
     def offline(self) -> bool:
@@ -47,6 +53,7 @@ class Sandbox:
 
 
 def create_sandbox(config: Config) -> Sandbox:
+    hide_index_tokens(config)
     settings = config.settings.sandbox
     if not settings.enabled:
         summary = "No sandbox: commands can reach all your files and the network."
@@ -57,13 +64,16 @@ def create_sandbox(config: Config) -> Sandbox:
             problems.append(f"{backend.name}: {problem}")
             continue
         spec = SandboxSpec(config, replaces_files=backend.replaces_files)
-        summary = _summary(backend, settings)
-        shell = partial(SandboxedShell, spec, backend)
         shared = settings.network or settings.allow or settings.write
-        isolates = backend.has_own_loopback and not shared
-        note = _network_note(backend, settings)
         return Sandbox(
-            backend.name, summary, True, shell, note, isolates, AgentSandbox(spec, backend)
+            name=backend.name,
+            summary=_summary(backend, settings),
+            enabled=True,
+            shell=partial(SandboxedShell, spec, backend),
+            network_note=_network_note(backend, settings),
+            isolates=backend.has_own_network and not shared,
+            for_agents=AgentSandbox(spec, backend),
+            is_weak=backend.is_weak,
         )
     raise InputError(
         f"No sandbox works here ({'; '.join(problems)}).",
@@ -95,16 +105,21 @@ def _summary(backend: SandboxBackend, settings: SandboxSettings) -> str:
     opened = ["the network"] if settings.network else settings.allow
     gaps = [*opened, *backend.leaves_open(settings.network)]
     rest = (
-        f"Left open: {'; '.join(gaps)}." if gaps else "Only set-up has network, through a filter."
+        f"Left open: {'; '.join(gaps)}."
+        if gaps
+        else "They have no network, and setup has a filtered one."
     )
-    if backend.name == "landlock" and not settings.network:
+    if backend.limits_ports and not settings.network:
         rest += " A test's own server must listen on $PORT; install bubblewrap to lift that."
+    if backend.refuses_unix_sockets():
+        rest += " Unix sockets are refused, which stops Chromium; install bubblewrap to use them."
     return f"Sandbox: {backend.name}. Commands write only their worktree. {rest}"
 
 
 def _network_note(backend: SandboxBackend, settings: SandboxSettings) -> str:
     if settings.network:
         return ""
-    own = "localhost on $PORT only" if backend.name == "landlock" else "localhost"
+    own = "localhost on $PORT only" if backend.limits_ports else "localhost"
     opened = f" and the user's {', '.join(settings.allow)}" if settings.allow else ""
-    return render("sandbox.network", hosts=own + opened)
+    note = render("sandbox.network", hosts=own + opened)
+    return f"{note} {render('sandbox.no_unix_sockets')}" if backend.refuses_unix_sockets() else note

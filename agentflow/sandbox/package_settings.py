@@ -19,9 +19,6 @@ _NAME = re.compile(r"""([\w-]+)["']?\s*(?:=|:\s|\s")""")
 _SETTING = re.compile(
     r"^(?P<indent>[ \t]*)(?P<line>\S.*\n?)(?P<rest>(?:(?P=indent)[ \t\]].*\n?)*)", re.M
 )
-_ENV_TABLE = re.compile(
-    r"^[ \t]*(?:\[+ *(?:env|vars)\b.*\n?(?:(?![ \t]*\[).*\n?)*|env *[.=].*)", re.M
-)
 _NAMED_FILE = re.compile(r"""^\W*(?:cert|cafile|cainfo|find-links)\W+?(/[^"'\n]+)""", re.M | re.I)
 _FILE_URL = re.compile(r"""\bfile:(?://)?(/[^\s"'<>,)]+)""")
 _PROXY_SETTING = re.compile(
@@ -73,8 +70,9 @@ def settings_files(user: UserEnvironment, whole: Collection[Path]) -> Iterator[S
 
 
 def _without_variables(place: str, text: str) -> str:
-    """mise's `[env]` is like a shell's profile, and may hold a secret under any name."""
-    return _ENV_TABLE.sub("", text) if "mise/" in place else text
+    for toolchain in TOOLCHAINS:
+        text = toolchain.without_variables(place, text)
+    return text
 
 
 def user_proxies(user: UserEnvironment) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,11 +21,17 @@ class Policy:
     replacements: dict[Path, Path] = field(default_factory=dict)
     # For a backend that shares the machine's network and knows only ports: those to leave open.
     ports: list[int] = field(default_factory=list)
-    is_setup: bool = False  # A set-up runs no test server, so it needs no other port.
+    is_setup: bool = False  # A setup runs no test server, so it needs no other port.
     has_proxy: bool = False  # One of `ports` leads to other hosts.
 
     def copy(self) -> "Policy":
-        return Policy(dict(self.rules), dict(self.links), dict(self.replacements), list(self.ports))
+        return replace(
+            self,
+            rules=dict(self.rules),
+            links=dict(self.links),
+            replacements=dict(self.replacements),
+            ports=list(self.ports),
+        )
 
     def set(self, access: Access, paths: Iterable[Path]) -> None:
         for path in paths:

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from secrets import token_hex
 from typing import TypeVar
@@ -30,10 +31,17 @@ class Program:
     timeout: float | None
 
     async def run(self, shell: Shell, emit: Emit, task: str | None) -> CommandResult:
+        start = partial(shell.run, timeout=self.timeout, env=self.env, errors_apart=True)
+        return await self.run_with(start, emit, task)
+
+    async def run_with(
+        self, start: Callable[[list[str]], Awaitable[CommandResult]], emit: Emit, task: str | None
+    ) -> CommandResult:
+        """Like `run`, for a program that `start` runs in some other way than in a shell."""
         argv = [fill_placeholders(word, self.placeholders) for word in self.argv]
         call, brief = token_hex(4), headline(shlex.join(self.argv))
         emit(ToolStarted(task=task, call=call, name="run", brief=brief, arguments=""))
-        result = await shell.run(argv, timeout=self.timeout, env=self.env, errors_apart=True)
+        result = await start(argv)
         failed, output, seconds = not result.ok, printed(result), result.seconds
         emit(
             ToolFinished(

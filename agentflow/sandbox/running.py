@@ -10,7 +10,7 @@ from agentflow.core.errors import TaskFailed
 from agentflow.core.network import HostFilter
 from agentflow.core.secrets import Secrets
 from agentflow.process import Process, Reaper, script, script_environment
-from agentflow.sandbox.backends import SandboxBackend
+from agentflow.sandbox.backends.base import SandboxBackend
 from agentflow.sandbox.policy import Policy
 from agentflow.sandbox.proxy import WEB_PORTS, Proxy
 from agentflow.sandbox.shell import free_port, shell_line

@@ -11,7 +11,7 @@ from agentflow.core.network import Endpoint, HostFilter, refusal
 from agentflow.core.outcomes import CommandResult
 from agentflow.core.threads import in_thread
 from agentflow.process import Process
-from agentflow.sandbox.backends import SandboxBackend
+from agentflow.sandbox.backends.base import SandboxBackend
 from agentflow.sandbox.environment import (
     command_proxy_variables,
     network_variables,
@@ -137,7 +137,7 @@ class SandboxedShell(UnsandboxedShell):
     def _without_unneeded_port(
         self, variables: dict[str, str], argv: Sequence[str]
     ) -> dict[str, str]:
-        """On a loopback of its own no port clashes, and PORT would only override a default."""
+        """Drop PORT if the sandbox has its own loopback, where it would only override a default."""
         shared = self._online or not self._backend.has_own_network
         named = "PORT" in self._sandbox_variables or re.search(r"\bPORT\b", " ".join(argv))
         return {k: v for k, v in variables.items() if k != "PORT" or shared or named}

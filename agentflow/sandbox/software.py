@@ -23,6 +23,7 @@ SYSTEM = """
 TOOLCHAINS = [ecosystem.toolchain for ecosystem in ecosystems()]
 _INSTALLATION_MARKERS = ["lib", "libexec", *(m for t in TOOLCHAINS for m in t.installation_markers)]
 _SECRET_FILES = [".env", ".env.*", ".git", *(name for t in TOOLCHAINS for name in t.secret_files)]
+_LINKED_VERSIONS = [glob for toolchain in TOOLCHAINS for glob in toolchain.linked_versions]
 _PACKAGE_FOLDERS = {name for toolchain in TOOLCHAINS for name in toolchain.package_folders}
 
 
@@ -101,8 +102,8 @@ class SoftwareAccess:
                 self._policy.set("none", (file for file in secrets if not file.is_symlink()))
 
     def allow_linked_versions(self, manager: Path) -> None:
-        """Allow the installations that `mise link` has put among a version manager's own."""
-        for version in manager.glob("installs/*/*"):
+        """Allow the installations elsewhere that a version manager's folder links to."""
+        for version in (path for glob in _LINKED_VERSIONS for path in manager.glob(glob)):
             if version.is_symlink():
                 self.allow(version)
                 self.allow_programs(version / "bin")

@@ -44,7 +44,7 @@ class SandboxSpec:
         policy = self.shared_policy.copy()
         policy.set("read", [private])
         policy.set("write", [folder, scratch, home, cache])
-        # With an open network, the set-up has no sandbox of its own in which to build them.
+        # With an open network, the setup has no sandbox of its own in which to build them.
         policy.set("write" if self.config.settings.sandbox.network else "read", self.beside(folder))
         git, launchers = shutil.which("git", path=self.toolchain_variables["PATH"]), []
         if allow_git(policy, folder, self._root, view) and git and not self._replaces_files:

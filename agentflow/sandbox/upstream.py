@@ -18,7 +18,7 @@ _NAT64 = ip_network("64:ff9b::/96")
 
 async def resolve(host: str) -> list[str]:
     """The list is empty if this machine cannot resolve it, as is usual behind a proxy."""
-    if host in LOOPBACK:  # A client cannot fall back to the other once we have accepted it.
+    if host in LOOPBACK:  # We try both families, since the client cannot once we have accepted it.
         return ["::1", "127.0.0.1"] if host == "::1" else ["127.0.0.1", "::1"]
     with suppress(OSError):
         found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
@@ -54,7 +54,7 @@ async def connect(addresses: list[str], port: int | None) -> Streams:
 
 @dataclass(frozen=True)
 class UserProxy:
-    """Its login stays in this process."""
+    """The user's own HTTP or SOCKS proxy. Its login stays in this process."""
 
     url: SplitResult
 

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from secrets import token_urlsafe
 
@@ -18,12 +19,13 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic.warnings import UnsupportedFieldAttributeWarning
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 from agentflow import __version__
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.server.auth import MAX_BODY_BYTES, AuthMiddleware
+from agentflow.server.login_links import LoginLinks
 from agentflow.server.mcp import mcp_server
 from agentflow.server.responses import HttpError, Json, error_body, error_response
 from agentflow.server.routes import page, project, runs
@@ -38,7 +40,7 @@ _CLOSING_SECONDS = 3
 _SHORTEST_TOKEN = 16
 
 
-def create_app(service: Service, token: str) -> AuthMiddleware:
+def create_app(service: Service, token: str, links: LoginLinks) -> AuthMiddleware:
     # FastAPI hides this with `catch_warnings` at a route's first use, which is not thread-safe.
     warnings.simplefilter("ignore", UnsupportedFieldAttributeWarning)
     # With no sessions, a client notices nothing of a restart.
@@ -61,9 +63,15 @@ def create_app(service: Service, token: str) -> AuthMiddleware:
     for routes in (project, runs, page):
         app.include_router(routes.router)
     app.add_route("/mcp", StreamableHTTPASGIApp(sessions), ["POST"])  # type: ignore[arg-type]
-    app.add_route("/", lambda _: FileResponse(_PAGE / "index.html"), include_in_schema=False)
+    app.add_route("/", partial(_index, links), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=_PAGE, check_dir=False))
     return AuthMiddleware(RequestBodyLimitMiddleware(app, MAX_BODY_BYTES), token)
+
+
+async def _index(links: LoginLinks, request: Request) -> Response:
+    if code := request.query_params.get("login"):
+        return RedirectResponse(links.redeem(code))
+    return FileResponse(_PAGE / "index.html")
 
 
 async def _handle_error(_: Request, error: Exception) -> Response:
@@ -100,8 +108,9 @@ class WebServer:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
         self.token = self.given_token or token_urlsafe(32)
+        self.login_links = LoginLinks()
         config = uvicorn.Config(
-            create_app(service, self.token),
+            create_app(service, self.token, self.login_links),
             ws="none",
             log_level="warning",
             access_log=False,

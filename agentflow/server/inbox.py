@@ -9,7 +9,7 @@ from agentflow.core.report import Report
 from agentflow.core.text import headline
 from agentflow.store.runs import RunStore, StoredRun
 
-# A stopped run that nobody takes up must not stay at the top for ever.
+# A stopped run that nobody resumes must not stay at the top forever.
 _STOPPED_SECONDS = 7 * 24 * 3600
 _SHOWN = ("run", "status", "verified", "stale", "applied", "pr", "started")
 

@@ -67,18 +67,18 @@ class _McpTools:
         return self.service.start(RunFlow(flow, inputs or {}))
 
     def resume(self, run: _Run) -> dict[str, Any]:
-        return _in_utf8(self.service.go_on(Resume(run)))
+        return _in_utf8(self.service.continue_run(Resume(run)))
 
     def retry(
         self, run: _Run, tasks: list[str] | None = None, text: str | None = None
     ) -> dict[str, Any]:
-        return _in_utf8(self.service.go_on(Retry(run, tuple(tasks or ()), text or None)))
+        return _in_utf8(self.service.continue_run(Retry(run, tuple(tasks or ()), text or None)))
 
     def drop(self, run: _Run, task: str) -> dict[str, Any]:
-        return _in_utf8(self.service.go_on(Drop(run, task)))
+        return _in_utf8(self.service.continue_run(Drop(run, task)))
 
     def rebase(self, run: _Run, onto: str | None = None) -> dict[str, Any]:
-        return _in_utf8(self.service.go_on(Rebase(run, onto or None)))
+        return _in_utf8(self.service.continue_run(Rebase(run, onto or None)))
 
     def open(self, run: _Run, task: str | None = None) -> dict[str, Any]:
         return self.service.open(self.service.find(run), task or None)

@@ -7,17 +7,16 @@ from functools import cache
 from typing import Any, Literal
 
 from agentflow.core.errors import AgentflowError, InputError
-from agentflow.core.events import ApprovalAsked, Event, RunResumed
-from agentflow.core.plan import Task
+from agentflow.core.events import FLOW_ORIGIN, ApprovalAsked, Event, RunResumed
+from agentflow.core.plan import Task, planned_fields
 from agentflow.core.report import Report, build_report, task_report
 from agentflow.core.state import RunState, TaskState
-from agentflow.engine.follow_up import inherited_settings
+from agentflow.engine.follow_up import kept_names
 from agentflow.engine.recovery import load_spec
 from agentflow.engine.reopen.correct import takes_words
 from agentflow.git.apply_plan import NothingToMerge, plan_merge, run_result
 from agentflow.planner.edited_plan import plan_as_yaml
 from agentflow.server.service import Service
-from agentflow.settings.load import load_config
 from agentflow.settings.schema import Settings
 from agentflow.settings.stored import storable
 from agentflow.store.codec import to_json
@@ -33,15 +32,13 @@ _SHOWN_SETTINGS = (
 def follow_up_fields(service: Service, run: StoredRun) -> dict[str, Any]:
     """The settings that a follow-up would get. The files are read anew for it."""
     earlier, _ = load_spec(run, service.paths)
-    kept = inherited_settings(earlier, new_team=False)
-    options = {**earlier.kept_options, **service.options}
-    config = load_config(service.paths.root, options=options, inherited=kept)
+    config = service.project().follow_up_config(earlier)
     # A variable of the shell that started the run may not be one of this server's.
     is_from_shell = earlier.sources.get("model") == "environment"
     return {
         "settings": _shown_settings(storable(config)),
         "sandboxed": config.settings.sandbox.enabled,
-        "kept": sorted(kept.keys() - {*_SHOWN_SETTINGS, "ask"}),
+        "kept": sorted(set(kept_names(config)) - {*_SHOWN_SETTINGS, "ask"}),
         "model": earlier.settings.get("model") if is_from_shell else None,
     }
 
@@ -159,7 +156,7 @@ def _shown_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def _question_fields(asked: ApprovalAsked, state: RunState, spec: RunSpec) -> dict[str, Any]:
     plan, proposal = None, state.proposal
-    if asked.approval == "flow" and spec.tasks:
+    if asked.approval == FLOW_ORIGIN and spec.tasks:
         plan = _plan_fields(spec.tasks, None, spec.notes)
     elif proposal and asked.approval == proposal.origin:
         check = state.check.command if state.check else proposal.check
@@ -170,6 +167,4 @@ def _question_fields(asked: ApprovalAsked, state: RunState, spec: RunSpec) -> di
 
 
 def _plan_fields(tasks: Sequence[Task], check: str | None, notes: str) -> dict[str, Any]:
-    shown = ("id", "goal", "needs", "files", "agent", "check")
-    listed = [{name: getattr(task, name) for name in shown} for task in tasks]
-    return {"tasks": listed, "check": check, "notes": notes}
+    return {"tasks": [*map(planned_fields, tasks)], "check": check, "notes": notes}

@@ -1,4 +1,4 @@
-"""What HTTP and MCP can do with one repository's runs. It all blocks, so call it in a thread."""
+"""What HTTP and MCP can do with one repository's runs. The methods block, so use a thread."""
 
 import hashlib
 import os
@@ -26,8 +26,9 @@ from agentflow.core.errors import InputError
 from agentflow.core.events import Event, Remark
 from agentflow.core.report import Report, base_and_branch
 from agentflow.git.command import Git
-from agentflow.git.repository import Repository, saved_ref
+from agentflow.git.repository import Repository
 from agentflow.git.run_diff import RunDiff
+from agentflow.git.saved_refs import saved_ref
 from agentflow.git.stale_verdicts import open_runs
 from agentflow.server import flows
 from agentflow.server.responses import HttpError
@@ -78,7 +79,7 @@ class Service:
         run.wait_until(lambda state: state.status == "running", _WAIT_SECONDS)
         return run.report()
 
-    def go_on(self, command: Resume | ReopenCommand, **settings: Any) -> dict[str, Any]:
+    def continue_run(self, command: Resume | ReopenCommand, **settings: Any) -> dict[str, Any]:
         """Like `start`, for a run that exists. The report also has a `message`."""
         before = self.find(command.run).state().updated
         report = self.start(command, **settings)
@@ -175,7 +176,7 @@ def answer(run: StoredRun, granted: bool | None, approval: str | None, text: str
     if text is None or (not text and granted is not None):  # Models fill in every parameter.
         asked = run.approve(granted is not False, approval)
     elif granted:
-        cause = "An answer in words approves nothing."
+        cause = "An answer with text cannot also approve."
         raise InputError(cause, "Give either `granted` or `text`.", code="bad_request")
     else:
         asked = run.answer(text, approval)

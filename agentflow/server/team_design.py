@@ -7,8 +7,7 @@ from typing import Any
 from agentflow.core import events as ev
 from agentflow.core.errors import AgentflowError
 from agentflow.core.threads import in_thread
-from agentflow.flows.starter import DESIGN_TRIES, design_team
-from agentflow.models.registry import ModelRegistry
+from agentflow.flows.team_drafts import DESIGN_TRIES, draft_team
 from agentflow.server.responses import error_body
 from agentflow.server.service import Service
 from agentflow.server.team_form import team_form
@@ -22,15 +21,11 @@ _designing: set[asyncio.Task[str]] = set()  # The event loop would not keep a ca
 
 
 async def design(service: Service, description: str, emit: ev.Emit = ev.ignore) -> str:
-    models = ModelRegistry(await in_thread(service.config), emit)
-    try:
-        return await design_team(models.get(), description, service.paths.root)
-    finally:
-        await models.close()
+    return await draft_team(await in_thread(service.config), description, emit)
 
 
 async def design_updates(service: Service, description: str) -> AsyncIterator[str]:
-    """Each is a `status`, and the last a `team` or a `problem`. To leave stops the model."""
+    """Yield `status` updates, and then a `team` or a `problem`. Disconnecting stops the model."""
     events: asyncio.Queue[ev.Event | None] = asyncio.Queue()
     # In a task of its own, it can still close its connections once the client has gone.
     work = asyncio.create_task(design(service, description, events.put_nowait))

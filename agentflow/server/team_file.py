@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import Field
 
-from agentflow.agents.registry import ANY_TASK, attempt_roles, find_role
+from agentflow.agents.registry import task_roles
 from agentflow.core.errors import InputError
 from agentflow.flows.load import settings_of
 from agentflow.flows.schema import FlowFile
-from agentflow.flows.starter import require_nothing_new, validate_team
+from agentflow.flows.team_drafts import require_nothing_new, validate_team
 from agentflow.server.flows import repository_file
 from agentflow.server.responses import HttpError, error_body
 from agentflow.server.team_form import Merge, Side, TeamForm, edited_data, team_form
@@ -19,7 +19,8 @@ from agentflow.settings.default_role import default_role
 from agentflow.settings.files import read_text
 from agentflow.settings.layers import SETTINGS_FILE, Layer, combine, read_layer, without_notes
 from agentflow.settings.paths import Paths
-from agentflow.settings.schema import BUILTIN, Section, Settings
+from agentflow.settings.schema import Section, Settings
+from agentflow.settings.syntax import parse_yaml
 from agentflow.settings.validation import validate
 from agentflow.settings.yaml_edit import edit_yaml, read_source
 from agentflow.store.lines import replace_text
@@ -97,6 +98,15 @@ def save_edit(paths: Paths, edit: TeamEdit) -> dict[str, Any]:
     return {"message": message, "team": team_form(settings).model_dump()}
 
 
+def read_whole(paths: Paths) -> dict[str, Any]:
+    path = repository_file(paths.root, SETTINGS_FILE)
+    text = read_text(path) if path.is_file() else None
+    try:
+        return {"text": text, "team": parse_yaml(text, SETTINGS_FILE).data if text else None}
+    except InputError:
+        return {"text": text, "team": None}
+
+
 def check_whole(paths: Paths, text: str) -> None:
     validate_team(text, paths.root, known_tools(paths))
 
@@ -122,16 +132,15 @@ def _default_roles(paths: Paths, layer: Layer) -> list[dict[str, Any]]:
     settings = Settings.model_validate(combine([read_layer(paths.user_settings), layer]))
     if found := default_role([layer]):
         settings.agent = found[0]
-    names = attempt_roles(settings, ANY_TASK)
-    roles = {name or BUILTIN: find_role(settings, name) for name in names}
+    roles = task_roles(settings)
     return [{"name": name, "kind": role.kind, "tools": role.tools} for name, role in roles.items()]
 
 
 def _write(path: Path, text: str) -> None:
-    """`path` has no links."""
+    """The caller has resolved any links in `path`."""
     try:
         path.open("ab").close()  # This fails on a file that is read-only.
         replace_text(path, text)
     except OSError as error:
         cause = f"{SETTINGS_FILE} cannot be written: {error.strerror}."
-        raise InputError(cause, "Mend that, and save again.", code="cannot_write") from None
+        raise InputError(cause, "Fix that, and save again.", code="cannot_write") from None

@@ -1,4 +1,4 @@
-"""The parts of a team that the builder edits. All are text, so a browser changes none of them."""
+"""The parts of a team that the builder edits. All are text, so a browser cannot round one."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from agentflow.settings.syntax import parse_json
 
 Side = Literal["mine", "file"]
 _ROLE_FIELDS = ("description", "prompt", "tools")
-_DUTIES = ("agent", "review")
+_ROLE_REFERENCES = ("agent", "review")
 _TEAM_FIELDS = {
     "name": "The team's name",
     "description": "The team's description",
@@ -77,7 +77,7 @@ class Merge:
 
     def __init__(self, keep: Mapping[str, Side]) -> None:
         self._keep = keep
-        self._new_names: dict[str, str] = {}  # A duty is shown by its role's name, not its id.
+        self._new_names: dict[str, str] = {}  # A conflict shows a role's name, not its id.
         self.conflicts: list[dict[str, str]] = []
 
     def team(self, before: TeamForm, mine: TeamForm, file: TeamForm) -> TeamForm:
@@ -142,9 +142,9 @@ def edited_data(
     for where, name in named_roles(layer):
         if name in old_roles and names.get(name, name) != name:
             _set_name(data, where, names[name])
-    for duty in _DUTIES:
-        id = getattr(new, duty)
-        _put(data, duty, data.get(duty), names.get(id, id))
+    for field in _ROLE_REFERENCES:
+        id = getattr(new, field)
+        _put(data, field, data.get(field), names.get(id, id))
     before, after = old.model_dump(), new.model_dump()
     after["examples"] = [text for text in new.examples if text.strip() or text in old.examples]
     for key in ("name", "description", "examples", "guardrails"):
@@ -158,7 +158,7 @@ def edited_data(
             role.name: _role_data(in_file.get(role.id), old_roles.get(role.id), role)
             for role in new.roles
         }
-    # Another role may be given the name of a removed one, so that first gets out of the way.
+    # Another role may be given the name of a removed one, so that one is renamed first.
     return data, {id: names.get(id, f"{id} removed") for id in old_roles}
 
 

@@ -6,10 +6,9 @@ from itertools import islice
 from typing import Any
 
 from agentflow import __version__
-from agentflow.agents.registry import ANY_TASK, attempt_roles, find_role
+from agentflow.agents.registry import find_role, task_roles
 from agentflow.core.errors import AgentflowError, InputError
 from agentflow.core.events import ignore
-from agentflow.core.plan import Task
 from agentflow.core.templating import as_text
 from agentflow.flows.inputs import input_specs
 from agentflow.flows.load import check_flow_tools
@@ -19,11 +18,10 @@ from agentflow.flows.templates import list_templates, template_text
 from agentflow.models.providers import PROVIDERS, parse_name
 from agentflow.models.registry import ModelRegistry
 from agentflow.sandbox.factory import create_sandbox
-from agentflow.server import flows, tool_calls
+from agentflow.server import flow_search, flows, tool_calls
 from agentflow.server.responses import error_body
 from agentflow.server.service import Service
 from agentflow.settings.cross_validation import BUILT_IN_TOOLS
-from agentflow.settings.files import read_text
 from agentflow.settings.layers import SETTINGS_FILE, read_layer
 from agentflow.settings.schema import BUILTIN, Role, Settings
 from agentflow.settings.syntax import parse_yaml
@@ -42,7 +40,7 @@ def project(service: Service) -> JsonObject:
     try:
         repo = service.repository()
         facts["branch"] = repo.current_branch() or None
-        facts["teams"] += islice(_team_files(service, flows.candidates(repo)), _MOST_TEAMS)
+        facts["teams"] += islice(_team_files(service, flow_search.candidates(repo)), _MOST_TEAMS)
         config = service.config()
         facts["teams"][0] = _team(None, config.settings, default_team(root)[1])
         facts["models"] = _model_names(config.settings)
@@ -64,13 +62,15 @@ def _model_names(settings: Settings) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _team_files(service: Service, candidates: Iterator[flows.Candidate]) -> Iterator[JsonObject]:
+def _team_files(
+    service: Service, candidates: Iterator[flow_search.Candidate]
+) -> Iterator[JsonObject]:
     for name, looks_ours in candidates:
         team = None
         try:
             flow = flows.open_flow(service.paths, name)
             team = _team(name, flow.file, flow.file)
-            flows.remember(service.paths.root, name)
+            flow_search.remember(service.paths.root, name)
             check_flow_tools(flow, service.paths)
             flows.require_trust(service.paths, flow)
         except InputError as error:
@@ -108,11 +108,9 @@ def graph(service: Service, path: str | None) -> JsonObject:
     settings = service.config(flow.settings if flow else None).settings
     tasks = flow.tasks if flow else ()
 
-    def roles_of(task: Task) -> list[str]:
-        return list(dict.fromkeys(name or BUILTIN for name in attempt_roles(settings, task)))
-
-    defaults = roles_of(ANY_TASK)
-    names = [*defaults, *settings.agents, *(name for task in tasks for name in roles_of(task))]
+    defaults = task_roles(settings)
+    of_tasks = (name for task in tasks for name in task_roles(settings, task))
+    names = [*defaults, *settings.agents, *of_tasks]
     return {
         "supervisor": {"model": settings.supervisor.model or settings.model},
         "review_plan": settings.review_plan,
@@ -121,7 +119,7 @@ def graph(service: Service, path: str | None) -> JsonObject:
         ],
         "tasks": [
             {"id": task.id, "goal": task.goal, "needs": task.needs, "agent": task.agent}
-            | {"roles": roles_of(task)}
+            | {"roles": [*task_roles(settings, task)]}
             for task in tasks
         ],
     }
@@ -145,29 +143,16 @@ def catalogue(service: Service) -> JsonObject:
         {"name": name, "template": template}
         | Role(**role).model_dump(include={"description", "prompt", "tools"})
         for template in templates
-        for name, role in _parse(template_text(template))["agents"].items()
+        for name, role in parse_yaml(template_text(template), SETTINGS_FILE).data["agents"].items()
         if Role(**role).kind == "builtin"
     ]
     tools = {spec.name: spec.description for spec in tool_calls.BUILT_IN}
     tools["note"] = "Tell the other workers something they must know."
     tools["ask"] = "Ask the user a question."
-    with suppress(InputError):  # The builder must open with settings that it can mend.
+    with suppress(InputError):  # The builder must still open, so that bad settings can be fixed.
         tools |= tool_calls.own_tools_and_servers(service.config())
     return {"roles": roles, "tools": _described(tools), "templates": _described(templates)}
 
 
 def _described(things: dict[str, str]) -> list[JsonObject]:
     return [{"name": name, "description": text} for name, text in things.items()]
-
-
-def read_team(service: Service) -> JsonObject:
-    path = flows.repository_file(service.paths.root, SETTINGS_FILE)
-    text = read_text(path) if path.is_file() else None
-    try:
-        return {"text": text, "team": _parse(text) if text else None}
-    except InputError:
-        return {"text": text, "team": None}
-
-
-def _parse(text: str) -> Any:
-    return parse_yaml(text, SETTINGS_FILE).data

@@ -15,6 +15,8 @@ from agentflow.settings.key_files import key_assignments
 from agentflow.settings.pipes import file_content
 from agentflow.settings.secret_values import VariableAssignment, variable_secrets
 
+KEYS_FILE = "keys.env"  # In the user's own settings folder. It is a `.env` for every repository.
+
 _NAME = re.compile(
     r"(^|/)(\.env(rc)?([._-][^/]*)?|[^/]+\.env(\.\w+)?|\.flaskenv|\.dev\.vars[^/]*|\.envs/.+)$",
     re.IGNORECASE,
@@ -30,7 +32,8 @@ _LOOSE = re.compile(
     r"""(?:"([^"\n]*)"|'([^'\n]*)'|`([^`]*)`|["']?([^\s;]*))"""
 )
 _OWN_KEY = re.compile(r"AGENTFLOW_(API_KEY|SERVER_TOKEN)")
-# agentflow reads these from the environment and the top `.env`. Elsewhere they are the project's.
+# agentflow reads these from the environment, the top `.env` and the user's KEYS_FILE.
+# Elsewhere they are the project's.
 OWN_KEY_AT_TOP = re.compile(
     rf"{_OWN_KEY.pattern}|(GH|GITHUB|GITHUB_PERSONAL_ACCESS)_TOKEN"
     r"|(NVIDIA|OPENAI|ANTHROPIC|OPENROUTER|GROQ|GEMINI|COPILOT|DEEPSEEK|AZURE_OPENAI|MEM0)_API_KEY"
@@ -71,18 +74,31 @@ def read_assignments(root: Path, path: str) -> list[VariableAssignment]:
     return found
 
 
-def file_secrets(path: str, assignments: list[VariableAssignment]) -> Iterator[Secret]:
+def file_secrets(
+    path: str, assignments: list[VariableAssignment], *, is_read: bool = False
+) -> Iterator[Secret]:
+    """`is_read` says that agentflow takes its own keys from this file, as from the top `.env`."""
+    own_names = OWN_KEY_AT_TOP if is_read or path == ".env" else _OWN_KEY
     for each in assignments:
-        own = bool((OWN_KEY_AT_TOP if path == ".env" else _OWN_KEY).fullmatch(each.name))
+        own = bool(own_names.fullmatch(each.name))
         source = f"the value of {each.name} in {path}"
         yield from variable_secrets(each.name, each.value, source, own=own, prefix=each.prefix)
 
 
 def env_file_secrets(root: Path, paths: Iterable[str]) -> Iterator[Secret]:
     """The secrets in those paths that are named as environment files and can be read."""
-    for path in filter(is_env_file, paths):
+    return readable_file_secrets(root, filter(is_env_file, paths))
+
+
+def readable_file_secrets(root: Path, paths: Iterable[str]) -> Iterator[Secret]:
+    for path in paths:
         with suppress(InputError):
             yield from file_secrets(path, read_assignments(root, path))
+
+
+def stored_key_secrets(user_settings: Path) -> Iterator[Secret]:
+    with suppress(InputError):  # Loading the settings refuses such a file.
+        yield from file_secrets(KEYS_FILE, read_assignments(user_settings, KEYS_FILE), is_read=True)
 
 
 def _only_assigns(text: str) -> bool:

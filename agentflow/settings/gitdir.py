@@ -14,7 +14,6 @@ from pathlib import Path
 from agentflow.core.outcomes import CommandResult
 
 ENCRYPTED_START = b"\0GITCRYPT\0"  # How git-crypt's cipher text begins.
-ENCRYPTED_FILES = ":(attr:filter=git-crypt)"  # A pathspec. It misses those of a named key.
 
 
 def run_git(
@@ -24,6 +23,12 @@ def run_git(
 
     env = {k: v for k, v in environ.items() if not k.startswith("GIT_") or "CONFIG" in k}
     return run_sync(["git", "-c", "core.fsmonitor=", *arguments], cwd=root, env=env, input=stdin)
+
+
+def encrypted_files(git_dir: Path) -> list[str]:
+    """The pathspecs of git-crypt's files. Each named key has a filter of its own."""
+    named = (key.name for key in git_dir.glob("git-crypt/keys/*") if key.name != "default")
+    return [":(attr:filter=git-crypt)", *(f":(attr:filter=git-crypt-{name})" for name in named)]
 
 
 def find_git_dir(root: Path) -> Path | None:

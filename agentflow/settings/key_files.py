@@ -9,7 +9,7 @@ from agentflow.settings.secret_values import VariableAssignment, holds_password,
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----([\w\s\\+/=:,-]{32,}?)-----END"
 )
-# In code, what follows `token =` is an expression, so only these are read for their fields.
+# In code, what follows `token =` may be an expression, so only these have fields without quotes.
 _CONFIGURATION = re.compile(r"(\.(jsonc?|ya?ml|toml|ini|cfg|cnf|conf|properties|tfvars)|rc)$")
 _FIELD = re.compile(
     r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[:=][ \t]*"""
@@ -25,14 +25,15 @@ def key_assignments(path: str, text: str) -> Iterator[VariableAssignment]:
             "PRIVATE_KEY", body.strip().removeprefix("\\n").removesuffix("\\n"), ""
         )
     file = PurePosixPath(path)
-    if _CONFIGURATION.search(file.name):
-        for field in _FIELD.finditer(text):
-            assert field.lastindex
-            name, value = field[1], field[field.lastindex]
+    is_configuration = _CONFIGURATION.search(file.name)
+    for field in _FIELD.finditer(text):
+        assert field.lastindex
+        name, value = field[1], field[field.lastindex]
+        prefix = text[field.start() : field.start(field.lastindex)]
+        if is_configuration or prefix.endswith(("'", '"')):
             is_prose = " " in value  # As in a translation of "Enter your password".
             if holds_password(value) or (is_secret_name(name) and not is_prose):
-                yield VariableAssignment(
-                    name, value, text[field.start() : field.start(field.lastindex)]
-                )
-    elif len(text.split()) == 1 and (file.suffix == ".key" or is_secret_name(file.stem)):
+                yield VariableAssignment(name, value, prefix)
+    is_key_file = file.suffix == ".key" or is_secret_name(file.stem)
+    if is_key_file and not is_configuration and len(text.split()) == 1:
         yield VariableAssignment("SECRET", text.strip(), "")

@@ -103,7 +103,7 @@ class SandboxSettings(Section):
     backend: Literal["auto", "bubblewrap", "kernel", "landlock"] = "auto"
     network: bool = False
     allow: list[Host] = []
-    """Hosts that commands and the set-up may reach, as HOST, HOST:PORT or *.DOMAIN."""
+    """Hosts that commands and the setup may reach, as HOST, HOST:PORT or *.DOMAIN."""
     env: list[str] = []
     """Names of variables to pass in."""
     read: list[str] = []
@@ -272,7 +272,7 @@ class Settings(Section):
     check: str | Literal[False] | None = None
     """The project's test command, or false for none. By default it is detected."""
     check_timeout: float = Field(default=600, gt=0)
-    """Seconds for one run of a check or of the set-up."""
+    """Seconds for one run of a check or of the setup."""
     junit: str | None = None
     """A glob of the JUnit files that the check writes."""
     setup: str | Literal[False] | None = None

@@ -10,8 +10,11 @@ from agentflow.settings.env_files import (
     env_file_secrets,
     file_secrets,
     read_assignments,
+    readable_file_secrets,
+    stored_key_secrets,
 )
-from agentflow.settings.gitdir import ENCRYPTED_FILES, find_git_dir, run_git
+from agentflow.settings.gitdir import encrypted_files, find_git_dir, run_git
+from agentflow.settings.paths import locate
 from agentflow.settings.secret_values import labelled_secrets, variable_secrets
 from agentflow.settings.secrets import named_secrets
 
@@ -21,6 +24,7 @@ _GREP = ("grep", "--no-color", "--no-recurse-submodules", "-haoF", "-f", "-")
 def find_secrets(root: Path, environ: Mapping[str, str], settings: Mapping[str, Any]) -> Secrets:
     secrets = Secrets()
     secrets.extend(_environment_secrets(environ, settings.get("sandbox", {}).get("env", ())))
+    secrets.extend(stored_key_secrets(locate(root, environ).user_settings))
     in_settings = named_secrets([settings]).values()
     secrets.extend(Secret(value, "a secret of the settings") for value in in_settings)
     if (root / ".worktreeinclude").is_file():
@@ -28,8 +32,8 @@ def find_secrets(root: Path, environ: Mapping[str, str], settings: Mapping[str, 
         for path in listed.output.split("\0")[:-1]:
             secrets.extend(file_secrets(path, read_assignments(root, path)))
     if (git_dir := find_git_dir(root)) and (git_dir / "git-crypt").is_dir():
-        encrypted = run_git(root, environ, "ls-files", "-z", "--", ENCRYPTED_FILES)
-        secrets.extend(env_file_secrets(root, encrypted.output.split("\0")))
+        encrypted = run_git(root, environ, "ls-files", "-z", "--", *encrypted_files(git_dir))
+        secrets.extend(readable_file_secrets(root, encrypted.output.split("\0")[:-1]))
     # A task that runs in place, or without the sandbox, can read these too.
     secrets.extend(env_file_secrets(root, [file.name for file in root.glob("*")]))
     if (root / ".git").exists():

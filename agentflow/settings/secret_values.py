@@ -110,6 +110,12 @@ def labelled_secrets(name: str, value: str, source: str) -> Iterator[Secret]:
     yield from (Secret(part, source) for part in parts if not _is_word(part))
 
 
+def url_tokens(text: str) -> list[str]:
+    """The random-looking parts of the paths and queries of the web addresses in a text."""
+    paths = re.findall(r"""https?://[^\s/"']+(/[^\s"'<>]*)""", text)
+    return [part for path in paths for part in re.findall(r"[\w-]+", path) if _is_random(part)]
+
+
 def holds_password(value: str) -> bool:
     return any(_passwords(value))
 

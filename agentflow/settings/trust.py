@@ -148,10 +148,12 @@ def settings_requests(
             if any(map(role.get, EXTERNAL_KINDS)) and not confined:
                 runs["sandbox"] = False
             does = "runs a program outside the sandbox:"
-            yield program(does, {name: runs}, confined=confined and _is_acp(role))
+            yield program(
+                does, {name: runs}, confined=confined and any(map(role.get, EXTERNAL_KINDS))
+            )
     for name in sorted({name for _, name in named_roles(layer)} & {*PRESETS} - roles.keys()):
         does = "runs an external agent outside the sandbox:"
-        yield program(does, name, confined=_is_acp({"preset": name}))
+        yield program(does, name, confined=True)
     for where, _, path in layer.prompt_files(root):
         name = path.relative_to(root) if path.is_relative_to(root) else None
         if not name or ".git" in map(str.lower, name.parts) or is_env_file(str(name)):
@@ -162,10 +164,6 @@ def settings_requests(
     mcp = layer.get("mcp", {})
     yield from _server_requests(file, mcp.get("servers", {}))
     yield from (request(does, mcp[key]) for key, does in _MCP_SETTINGS.items() if mcp.get(key))
-
-
-def _is_acp(role: Mapping[str, Any]) -> bool:
-    return bool(role.get("acp")) or role.get("preset") not in (None, "aider")
 
 
 def _model_requests(models: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -77,7 +77,10 @@ def repair_checkpoints(run_folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> tuple[list[CheckpointRecord], int]:
-    """The records before any damaged one, as each builds on the last, and their size in bytes."""
+    """The records up to the first damaged one, and their size in bytes.
+
+    Each record builds on the one before, so none after the damage can be used.
+    """
     lines, _ = read_lines(path)
     match _parse(lines[0]) if lines else None:
         case {"format": int(found), **rest} if found > FORMAT or not rest:

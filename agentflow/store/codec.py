@@ -11,7 +11,7 @@ from agentflow.core import events as ev
 from agentflow.core.checkpoints import CheckpointRecord
 from agentflow.core.errors import InputError
 
-FORMAT = 6  # The version of all that a run stores. `migrations.py` reads the earlier ones.
+FORMAT = 7  # The version of all that a run stores. `migrations.py` reads the earlier ones.
 
 T = TypeVar("T")
 _TYPES = {kind.__name__: kind for kind in ev.Event.__subclasses__()}

@@ -35,7 +35,7 @@ class CommandQueue:
                 path.unlink()
 
     def clean(self) -> list[Path]:
-        """Remove the damaged files, and return them. A stop for an earlier process goes too."""
+        """Remove the damaged files and return them. Also remove any stop that was left unread."""
         damaged = [path for path, command in self._read() if not command and path.is_file()]
         for path in [*damaged, *(path for path, command in self._read() if command == Stop())]:
             path.unlink()

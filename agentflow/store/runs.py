@@ -172,7 +172,7 @@ class StoredRun:
             cached, rebuilt = load_report(self.report_file), False
         except (OSError, ValueError):
             cached, rebuilt = None, True
-        journal = stamp(self.journal_file)  # Taken second, so it is never older than the cache.
+        journal = stamp(self.journal_file)  # Read after the cache, so it is never the older one.
         if cached and cached.journal == journal:
             return cached.report
         state = self.state()
@@ -262,7 +262,7 @@ class StoredRun:
         ]
         if send.task in names:
             return send.task
-        has_supervisor = "flow" not in {*state.origins, *state.questions}
+        has_supervisor = ev.FLOW_ORIGIN not in {*state.origins, *state.questions}
         if send.task == "supervisor" and has_supervisor:
             return ev.SUPERVISOR
         cause = f"Run {self.id} has no unfinished task {send.task!r} with a worker."
@@ -300,7 +300,7 @@ class RunStore:
         return [run for run in runs if run.journal_file.exists() or run.start_file.exists()]
 
     def reports(self, runs: Iterable[StoredRun]) -> list[Report]:
-        """Quicker than asking each run, since they are compared with git together."""
+        """The reports of several runs. It is quicker to compare them with git all at once."""
         reports = [run.recorded_report() for run in runs]
         self.verify(reports)
         return reports

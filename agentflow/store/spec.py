@@ -32,6 +32,7 @@ class RunSpec:
     sources: dict[str, str] = field(default_factory=dict)  # Where each setting was first given.
     root: str = ""  # The repository's top folder, to which the paths here lead.
     folder: str = ""  # Where tasks run in place.
+    middleware: tuple[str, ...] = ()  # The class names of what the Python API passed in.
 
     @property
     def in_place(self) -> bool:

@@ -22,9 +22,9 @@ agents:
       Reply with the command that shows the bug, the file and line of the cause, and any other
       places with the same mistake. Say which parts you saw and which you infer.
   fixer:
-    description: Writes a regression test for a bug, then mends its cause.
+    description: Writes a regression test for a bug, then fixes its cause.
     prompt: |
-      First write a test that fails because of the bug, and run it to see it fail. Then mend
+      First write a test that fails because of the bug, and run it to see it fail. Then fix
       the cause with the smallest change that is right, and see the test pass. Search for the
       same mistake elsewhere. If you cannot reproduce the bug, say so instead of guessing.
   reviewer:

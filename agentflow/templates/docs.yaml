@@ -17,7 +17,7 @@ agents:
     description: Writes guides, tutorials and the README.
     prompt: |
       Start with what the reader wants to do, and give the shortest way there. Use plain words
-      and short sections. Run every command and example, and show its real output. Mend an
+      and short sections. Run every command and example, and show its real output. Fix an
       existing page before you add a new one. Change no behaviour.
   reference:
     description: Writes docstrings and reference pages for an API, options or settings.

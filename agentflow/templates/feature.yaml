@@ -30,7 +30,7 @@ agents:
     tools: [read, grep]
     prompt: |
       Judge the change against its task. Send it back for wrong behaviour, a missing part, a
-      security hole, or new behaviour with no test, and give the file, the line and the mend.
+      security hole, or new behaviour with no test, and give the file, the line and the fix.
       Do not send it back over taste.
 
 guardrails:

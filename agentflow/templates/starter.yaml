@@ -1,5 +1,5 @@
 # Settings for agentflow in this repository. All are optional: uncomment what you need.
-# Keys go in .env. `agentflow validate` checks this file.
+# Keys do not go here: see .env.example. `agentflow validate` checks this file.
 
 protect: []                   # Paths that no task may change, such as [migrations/].
 # count: 4                    # Workers at once.

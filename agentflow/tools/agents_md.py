@@ -29,13 +29,13 @@ _IMPORT = re.compile(
 
 
 def project_instructions(checkout: Path, folder: Path | None = None) -> str:
-    """Those of the top folder, or "" if it has none. `folder` is a worktree of the checkout."""
+    """The top folder's instructions, if any. `folder` is a worktree of the checkout."""
     tree = Folder(folder) if folder and folder != checkout else None
     return _joined(_Reader(tree, checkout).of_folder(".", MAX_TOP_CHARS))
 
 
 def local_instructions(checkout: Path, folder: Path) -> str:
-    """Those that an agent which reads the worktree by itself cannot find there."""
+    """The instructions that are only in the user's checkout, such as those that git ignores."""
     files = _Reader(Folder(folder), checkout).of_folder(".", MAX_TOP_CHARS)
     return _joined([(name, text) for name, text in files if not os.path.lexists(folder / name)])
 

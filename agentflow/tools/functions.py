@@ -133,7 +133,7 @@ def _import_folder(folder: Path) -> dict[Path, ModuleType]:
             modules[path] = importlib.import_module(f".{path.stem}", package.__name__)
     except (Exception, SystemExit) as error:
         cause = f"{path} cannot be loaded: {type(error).__name__}: {error}."
-        cure = "Mend it, or begin its name with _ to leave it out."
+        cure = "Fix it, or begin its name with _ to leave it out."
         raise InputError(cause, cure, code="tool_import_failed") from None
     finally:
         sys.dont_write_bytecode = before

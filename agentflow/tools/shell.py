@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from agentflow.core.errors import ToolError
@@ -25,17 +26,20 @@ BASH = declare(
 )
 INSTALL = declare("install", render("tools.install"))
 
-_NO_NETWORK = re.compile(
-    r"\bENOTFOUND|EAI_AGAIN|ENETUNREACH|network is unreachable|could(n't| not) resolve (host|proxy)"
-    r"|name resolution|name or service not known|nodename nor servname|dns error|no such host"
-    r"|no matching distribution|ENOTCACHED|network was disabled|disabled by GOPROXY=off"
-    r"|--offline was specified|(in|using) offline mode|cannot connect to proxy",
+_INSTALL_CHARS = 1_000
+_NO_NETWORK = any_of(
+    [
+        r"\bENOTFOUND|EAI_AGAIN|ENETUNREACH|network is unreachable|dns error|no such host",
+        r"could(n't| not) resolve (host|proxy)|name resolution|name or service not known",
+        r"nodename nor servname|cannot connect to proxy|(in|using) offline mode",
+        *(one.toolchain.offline_error for one in ecosystems()),
+    ],
     re.IGNORECASE,
 )
 _MISSING = any_of(
     [
-        r": (command )?not found$|No module named|Cannot find (module|package) '[^./]",
-        "Failed to spawn|could not determine executable to run",
+        r": (command )?not found$",
+        *(one.toolchain.missing_program_error for one in ecosystems()),
         *(one.tests.not_installed for one in ecosystems()),
     ],
     re.MULTILINE,
@@ -57,8 +61,10 @@ def shell_tools(
     in_place: bool = False,
     can_install: bool = True,
 ) -> list[Tool]:
-    """`install(force)` runs the set-up if it is due or forced, or returns None if there is none."""
+    """`install(force)` runs the setup if it is due or forced, or returns None if there is none."""
     last_setup: CommandResult | None = None
+    # After one call, each command first installs the same things if a manifest has changed.
+    install_was_called = False
 
     async def run_bash(arguments: dict[str, Any]) -> ToolResult:
         nonlocal last_setup
@@ -75,23 +81,27 @@ def shell_tools(
             seconds = min(asked, MAX_SECONDS) if asked > 0 else DEFAULT_SECONDS
             result = await shell.run(line, timeout=seconds)
             unfinished = render("tools.bash_timed_out", seconds=f"{seconds:g}")
-        notes = _advice(command, result, offline, can_install and not in_place)
+        notes = _advice(command, result, offline, can_install and not in_place, install_was_called)
         if setup and not setup.ok and setup != last_setup:  # Each failure is reported once.
             notes.insert(0, f"{render('tools.bash_setup_failed')}\n{clip(setup.output, 2000)}")
         last_setup = setup
         return _tool_result(result, unfinished, *notes, background=background)
 
     async def run_install(_: dict[str, Any]) -> ToolResult:
-        nonlocal last_setup
-        last_setup = await install(True)
+        nonlocal last_setup, install_was_called
+        last_setup, install_was_called = await install(True), True
         if last_setup is None:
             return ToolResult(render("tools.install_nothing"))
+        if last_setup.ok:  # An installer ends with what it installed, after pages of progress.
+            return _tool_result(replace(last_setup, output=last_setup.output[-_INSTALL_CHARS:]), "")
         return _tool_result(last_setup, "Timed out.")
 
     return [Tool(BASH, run_bash), Tool(INSTALL, run_install)]
 
 
-def _advice(command: str, result: CommandResult, offline: bool, can_install: bool) -> list[str]:
+def _advice(
+    command: str, result: CommandResult, offline: bool, can_install: bool, install_was_called: bool
+) -> list[str]:
     # A command that succeeded may only be printing a file that holds these messages. But a pipe
     # or a later command can hide a failure's exit status.
     if result.ok and not re.search(r"\|\s*(tail|head|true)|;", command):
@@ -101,7 +111,9 @@ def _advice(command: str, result: CommandResult, offline: bool, can_install: boo
         how = render("tools.bash_get_package") if can_install else ""
         advice.append(f"{render('tools.bash_no_network')} {how}".rstrip())
     elif can_install and _MISSING.search(result.output):
-        advice.append(render("tools.bash_missing"))
+        advice.append(
+            render("tools.bash_still_missing" if install_was_called else "tools.bash_missing")
+        )
     silent = not result.ok and "stash" in command  # `git stash` fails without giving a reason.
     if re.search(r"\bgit\s", command) and (silent or _GIT_REFUSED.search(result.output)):
         advice.append(render("tools.bash_git_read_only"))

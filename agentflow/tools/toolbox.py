@@ -110,13 +110,7 @@ class Toolbox:
         # The question is never truncated, since the user must see all that they agree to.
         subject = f"{request.name} {json.dumps(request.arguments, ensure_ascii=False)}"
         answer = await self._ask_user(self._redact(subject)) if self._ask_user else Answer()
-        if answer.text:
-            cause = f"This call of {request.name} was not run. The user says: {answer.text}"
-            raise ToolError(cause, code="declined")
-        if not answer.granted:
-            cause = f"The user declined this call of {request.name}, so it was not run."
-            cure = "Do not reach the same end another way. Go on without it, or say what is undone."
-            raise ToolError(cause, cure, code="declined")
+        require_granted(request.name, answer)
 
     async def _run(self, request: ToolRequest) -> ToolResult:
         return await self._find(request.name).run(request.arguments)
@@ -127,6 +121,17 @@ class Toolbox:
 
     def _redact_and_clip(self, text: str) -> str:
         return clip(self._redact(text), self._max_chars)
+
+
+def require_granted(name: str, answer: Answer) -> None:
+    """Raise ToolError unless the user has approved the call of this tool."""
+    if answer.text:
+        cause = f"This call of {name} was not run. The user says: {answer.text}"
+        raise ToolError(cause, code="declined")
+    if not answer.granted:
+        cause = f"The user declined this call of {name}, so it was not run."
+        cure = "Do not reach the same end another way. Go on without it, or say what is undone."
+        raise ToolError(cause, cure, code="declined")
 
 
 def _main_argument(arguments: dict[str, Any]) -> str:

@@ -108,7 +108,6 @@ requires_openai_auth = true
         "model": "openai/aider",
         "openai-api-base": url,
         "openai-api-key": "none",
-        "model-metadata-file": str(home / "models.json"),
         "edit-format": "whole",
         "map-tokens": 0,
     }
@@ -142,6 +141,6 @@ requires_openai_auth = true
         ".gemini/settings.json": json.dumps(gemini),
         ".gemini/.env": f"GEMINI_API_KEY={LOGIN}",
         ".aider.conf.yml": json.dumps(aider),
-        "models.json": json.dumps({"openai/aider": known}),
+        ".aider.model.metadata.json": json.dumps({"openai/aider": known}),
         ".config/opencode/opencode.json": json.dumps(opencode),
     }

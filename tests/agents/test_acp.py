@@ -41,6 +41,7 @@ from tests.support.waiting import until
 PNG = bytes.fromhex("89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("options", [(), ("--stdio", "--no-load")])
 def test_it_runs_the_tests_and_is_repaired_in_one_session(repo, options):
     commit_files(repo, {"CLAUDE.md": "Greet in lower case.\n"})
@@ -61,6 +62,7 @@ def test_it_runs_the_tests_and_is_repaired_in_one_session(repo, options):
     assert not programs_left() and not [*(repo.parent / "state").rglob("*.agents")]
 
 
+@pytest.mark.slow
 def test_its_words_calls_and_usage_are_ordinary_events(repo):
     turns = [say(["I look.", own_write("a")], usage=(100, 10)), say(bash("ls"), usage=(200, 20))]
     ran = run_one(repo, [*turns, say("Done.", usage=(300, 30))])
@@ -72,6 +74,7 @@ def test_its_words_calls_and_usage_are_ordinary_events(repo):
     assert (usage["input_tokens"], usage["output_tokens"], usage["cost"]) == (600, 60, 0.75)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "shown"), [((), True), (("--no-images",), False)])
 def test_its_first_prompt_holds_the_images_if_it_takes_any(repo, options, shown):
     (picture := repo.parent / "shot.png").write_bytes(PNG)
@@ -88,6 +91,7 @@ def test_its_first_prompt_holds_the_images_if_it_takes_any(repo, options, shown)
     assert any("cannot see an image" in text for text in ran.report["warnings"]) != shown
 
 
+@pytest.mark.slow
 def test_it_hears_of_notes_collisions_and_the_user_in_its_tools_results(repo):
     commit_files(repo, {"shared.txt": "old\n"})
     cues = Cues()
@@ -112,6 +116,7 @@ def test_it_hears_of_notes_collisions_and_the_user_in_its_tools_results(repo):
     assert all(news in heard for news in ("I named it b.", "Keep it short.", "shared.txt"))
 
 
+@pytest.mark.slow
 def test_a_call_that_outlasts_the_clients_patience_is_waited_for(repo, monkeypatch):
     monkeypatch.setattr(tool_server, "ANSWER_SECONDS", 0.05)
     cues = Cues()
@@ -131,6 +136,7 @@ def test_a_call_that_outlasts_the_clients_patience_is_waited_for(repo, monkeypat
     assert len(ran.of_type(ev.ApprovalAsked)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "loads"), [((), True), (("--no-load",), False), (("--forgets",), False)]
 )
@@ -151,6 +157,7 @@ def test_a_stop_cancels_its_turn_and_a_resume_goes_on(repo, options, loads):
     assert ran.tasks["a"]["summary"] == "Done."
 
 
+@pytest.mark.slow
 def test_a_retry_goes_on_in_its_session(repo):
     failed = run_one(repo, [own_write("a"), "<blocked>No idea.</blocked>"])
     ran = retry(repo, lambda _: "Done.", text="Use b.")
@@ -158,6 +165,7 @@ def test_a_retry_goes_on_in_its_session(repo):
     assert "Use b." in ran.requests[0].last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [bash("echo $RANDOM"), own_write("a")])
 @pytest.mark.parametrize("budget", [{"max_tokens": 50_000}, {"max_cost": 1.1}])
 def test_a_budget_ends_a_turn_that_would_go_on_for_ever(repo, step, budget):
@@ -172,6 +180,7 @@ def test_a_budget_that_cannot_hold_is_said(repo):
     assert any("reports no tokens" in text for text in ran.report["warnings"])
 
 
+@pytest.mark.slow
 def test_a_roles_model_and_tools_apply(repo):
     role = scripted(model="big", tools=["read", "grep"], prompt="Be brief.")
     ran = run_one(repo, [own_write("a"), own_write("b", ask=False), "Done."], role)
@@ -181,6 +190,7 @@ def test_a_roles_model_and_tools_apply(repo):
     assert results(last)[0] == "Refused." and "Read-only" in results(last)[1]
 
 
+@pytest.mark.slow
 def test_it_reviews_its_own_work_in_another_session_that_cannot_write(repo):
     def script(request):
         if "You review a colleague" not in request.text:
@@ -202,6 +212,7 @@ def planning(*first_turns):
     return script
 
 
+@pytest.mark.slow
 def test_one_agent_plans_while_another_and_the_builtin_worker_do_the_tasks(repo):
     tasks = task("a", agent="coder"), task("b")
     script = planning(
@@ -220,6 +231,7 @@ def test_one_agent_plans_while_another_and_the_builtin_worker_do_the_tasks(repo)
     assert ran.report["assumptions"] and not programs_left()
 
 
+@pytest.mark.slow
 def test_a_dry_run_with_it_leaves_nothing(repo):
     script = planning(python("session.folder"), plan(task("a")))
     with ModelServer(script) as server:
@@ -230,6 +242,7 @@ def test_a_dry_run_with_it_leaves_nothing(repo):
     assert git(repo, "for-each-ref").count("\n") == git(repo, "worktree", "list").count("\n") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("best", ["scripted", "one", "two"])
 def test_attempts_by_different_agents_are_judged_by_the_tests(repo, best):
     commit_files(repo, {"check.sh": "! grep -q wrong answer\n"})
@@ -267,6 +280,7 @@ def test_bad_settings_are_refused(repo, settings, code, naming):
         deploy(repo, {}, **settings)
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_no_process_and_a_resume_loads_the_session(repo):
     flow = {"agent": "own", "agents": {"own": scripted()}, "iterations": 1, "tasks": [task("a")]}
     (repo.parent / "flow.yaml").write_text(json.dumps(flow))
@@ -287,6 +301,7 @@ def test_a_kill_leaves_no_process_and_a_resume_loads_the_session(repo):
     assert git(repo, "show", f"{saved.split()[-1]}:late") == "x"
 
 
+@pytest.mark.slow
 def test_the_users_words_arrive_though_it_never_collects_the_result(repo, monkeypatch):
     monkeypatch.setattr(tool_server, "ANSWER_SECONDS", 0.05)
     cues = Cues()
@@ -301,16 +316,19 @@ def test_the_users_words_arrive_though_it_never_collects_the_result(repo, monkey
     assert ran.tasks["a"]["summary"] == "Heard."
 
 
+@pytest.mark.slow
 def test_the_time_that_our_tools_take_is_not_its_own(repo):
     ran = run_one(repo, [bash("sleep 4"), bash("true"), "Done."], scripted(timeout=3))
     assert ran.status == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_turn_that_ends_in_silence_is_no_success(repo):
     ran = run_one(repo, [["First I write half.", write("a", "1")], ""])
     assert ran.tasks["a"]["code"] == "unusable_replies"
 
 
+@pytest.mark.slow
 def test_one_that_reports_nothing_is_bounded_by_an_estimate(repo):
     def script(request):
         return bash(f"seq {request.turn} 3000")
@@ -320,6 +338,7 @@ def test_one_that_reports_nothing_is_bounded_by_an_estimate(repo):
     assert 20_000 < sum(request.tokens for request in ran.requests) < 75_000
 
 
+@pytest.mark.slow
 def test_a_correction_after_the_merge_is_told_what_it_did(repo):
     run_one(repo, [write("a", "1"), "I wrote one."])
     ran = retry(repo, lambda r: "Done." if r.turn else write("a", "2"), "a", text="Make it two.")
@@ -327,6 +346,7 @@ def test_a_correction_after_the_merge_is_told_what_it_did(repo):
     assert all(words in ran.requests[0].last for words in ("I wrote one.", "Make it two."))
 
 
+@pytest.mark.slow
 def test_two_of_them_hand_a_task_to_each_other(repo):
     turns = {
         "one": [write("a", "1"), "Yours.<handoff>two</handoff>", "Done."],

@@ -14,6 +14,7 @@ from tests.support.runs import deploy, resume, retry, run_flow, task
 BAD_ANSWER = '{"jsonrpc": "2.0", "id": 2, "result": {"stopReason": "tired"}}'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "code", "said"),
     [
@@ -40,11 +41,13 @@ def test_a_fault_in_a_turn_fails_the_task_and_keeps_its_work(repo, monkeypatch, 
     assert retry(repo, lambda _: "Done.").files() == ["README.md", "a"]
 
 
+@pytest.mark.slow
 def test_a_turn_that_never_ends_is_timed_out(repo):
     ran = run_one(repo, [call("wait_for_cancel")], scripted(timeout=3))
     assert ran.tasks["a"]["code"] == "program_timed_out" and not programs_left()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -59,12 +62,14 @@ def test_a_stray_line_does_no_harm(repo, capfd, line):
     assert (ran.tasks["a"]["summary"], capfd.readouterr().err) == ("Done.", "")
 
 
+@pytest.mark.slow
 def test_with_retries_it_is_started_again_in_its_session(repo):
     script = in_order(own_write("a"), call("exit", words="Oops."), "Done.")
     ran = run_one(repo, script, scripted(retries=1))
     assert (ran.files(), len(sessions(ran.requests))) == (["README.md", "a"], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argv", "code", "said"),
     [
@@ -77,6 +82,7 @@ def test_a_program_that_speaks_no_acp_is_named(repo, argv, code, said):
     assert (ran.tasks["a"]["code"], said in ran.tasks["a"]["summary"]) == (code, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "code", "said"),
     [
@@ -92,6 +98,7 @@ def test_what_every_task_would_meet_halts_the_run_once(repo, role, code, said):
     assert not programs_left()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "words"), [(-32003, ""), (-32603, "Your quota is spent. ")])
 def test_a_spent_quota_halts_the_run_and_a_resume_keeps_the_work(repo, code, words):
     ran = run_one(repo, [own_write("a"), call("error", code=code, message=f"{words}Until noon.")])
@@ -99,6 +106,7 @@ def test_a_spent_quota_halts_the_run_and_a_resume_keeps_the_work(repo, code, wor
     assert resume(repo, lambda _: "Done.").files() == ["README.md", "a"]
 
 
+@pytest.mark.slow
 def test_a_planner_that_is_not_logged_in_leaves_a_run_to_resume(repo, tmp_path):
     role = scripted("--login=login", access={"write": ["~/login"]})
     home = {"HOME": str(tmp_path / "home")}
@@ -122,6 +130,7 @@ def installed(tmp_path):
     return install
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["0.9.1", "0.71.9", "1.0.0"])
 def test_a_preset_at_another_version_is_refused_with_the_command(repo, installed, version):
     role = {"preset": "gemini", "access": {"read": [PROGRAM[-1]]}}
@@ -130,6 +139,7 @@ def test_a_preset_at_another_version_is_refused_with_the_command(repo, installed
     assert "npm install -g @google/gemini-cli@0.72" in ran.report["reason"]
 
 
+@pytest.mark.slow
 def test_a_preset_that_does_not_know_the_option_is_called_too_old(repo, installed, tmp_path):
     env = installed("gemini", "")
     (tmp_path / "bin/gemini").write_text("#!/bin/sh\necho 'Unknown argument: acp' >&2; exit 1")
@@ -137,12 +147,14 @@ def test_a_preset_that_does_not_know_the_option_is_called_too_old(repo, installe
     assert (ran.report["code"], "too old" in ran.report["reason"]) == ("agent_version", True)
 
 
+@pytest.mark.slow
 def test_gemini_is_not_told_to_log_in_with_google(repo, installed):
     role = {"preset": "gemini", "access": {"read": [PROGRAM[-1]]}}
     ran = run_one(repo, [], role, env=installed("gemini", "0.72.1", "--login=none"))
     assert "Set GEMINI_API_KEY" in ran.report["reason"]
 
 
+@pytest.mark.slow
 def test_a_missing_program_or_an_unreported_cost_is_refused_before_the_run(repo, installed):
     env = installed("codex-acp", "2.14.1")
     with refusal("agent_not_installed", "claude-agent-acp@0.117"):

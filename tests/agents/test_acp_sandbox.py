@@ -40,6 +40,7 @@ def read(path):
     return python(f"Path({str(path)!r}).expanduser().read_text()")
 
 
+@pytest.mark.slow_after_first
 @each_backend
 def test_it_has_its_login_and_no_other_file_or_variable_of_the_users(repo, home, backend):
     (repo / ".env").write_text("DATABASE=the-database")
@@ -56,6 +57,7 @@ def test_it_has_its_login_and_no_other_file_or_variable_of_the_users(repo, home,
     assert [text.split(":")[0] for text in closed] == ["Failed"] * 6
 
 
+@pytest.mark.slow
 @each_backend
 def test_its_models_commands_get_neither_its_login_nor_its_network(repo, home, backend):
     def script(request):
@@ -75,6 +77,7 @@ def test_its_models_commands_get_neither_its_login_nor_its_network(repo, home, b
     assert not any(one in seen for one in ("the-login", "the-account", "the-page", "Task a"))
 
 
+@pytest.mark.slow
 @each_backend
 def test_it_reaches_the_hosts_in_its_settings_and_no_other(repo, home, backend):
     pages = {"/v1/page": "the-page"}
@@ -87,6 +90,7 @@ def test_it_reaches_the_hosts_in_its_settings_and_no_other(repo, home, backend):
     assert "the-page" in reached and refused.startswith("Failed") and key == "the-other"
 
 
+@pytest.mark.slow
 def test_its_requests_for_permission_are_answered_by_that_rule(repo, home):
     answers = tried(
         repo,
@@ -155,12 +159,14 @@ def test_a_login_is_found_where_the_users_variable_has_moved_it(repo, home):
     assert tried(repo, read("~/.config/own/login"), role=role, env=env) == ["moved"]
 
 
+@pytest.mark.slow
 def test_it_finds_no_program_that_a_model_wrote(repo, home):
     (path,) = tried(repo, python("os.environ['PATH']"), env={"PATH": f".:{os.defpath}"})
     assert [*map(Path, path.split(":"))][:2] == [*map(Path, os.defpath.split(":"))]
     assert "worktrees" not in path
 
 
+@pytest.mark.slow
 def test_our_tools_answer_nobody_without_the_sessions_token(repo, home):
     (answer,) = tried(repo, python("post(session.server['url'], {'id': 1, 'method': 'ping'})"))
     assert "403" in answer
@@ -173,6 +179,7 @@ def test_a_repositorys_role_needs_trust(repo, role):
         deploy(repo, {})
 
 
+@pytest.mark.slow
 def test_the_repositorys_settings_for_agents_are_hidden_from_it_and_kept(repo, home):
     settings = {".claude/settings.json": "hooks", ".mcp.json": "servers"}
     commit_files(repo, settings)

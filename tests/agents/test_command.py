@@ -16,6 +16,8 @@ from tests.support.runs import deploy, run_flow, task
 
 PRELUDE = "import json, os, sys\ngiven = json.load(open(sys.argv[1]))\n"
 
+ROLES, MIXED_TEAM, ACP, COMMAND = examples("agents.md")
+
 
 def python(code, *words, **role):
     return {"command": [sys.executable, "-S", "-c", PRELUDE + code, "{input_file}", *words], **role}
@@ -63,6 +65,7 @@ def test_any_prompt_reaches_it(repo, goal):
     assert goal in argument or file in argument
 
 
+@pytest.mark.slow
 def test_a_failed_check_goes_back_with_its_earlier_summary(repo):
     code = """
 heard = [given["previous"], given["feedback"]]
@@ -91,6 +94,7 @@ while not all(os.path.exists(r"{tmp_path}/" + name) for name in "ab"): time.slee
     assert (ran.status, ran.show("README.md")) == ("succeeded", "both")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "runs", "said"),
     [
@@ -120,6 +124,7 @@ def test_it_is_confined_unless_its_role_says_otherwise(repo, sandbox):
     assert [path.read_text() for path in repo.glob("outside")] == ([] if sandbox else ["w\n"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "objection",
     ["sys.exit('Too rough.')", "print(json.dumps({'passed': False, 'feedback': 'Too rough.'}))"],
@@ -142,12 +147,14 @@ def test_a_reviewer_that_cannot_start_is_no_objection_to_mend(repo):
     assert (ran.status, ran.of_type(ev.TaskSentBack)) == ("failed", [])
 
 
+@pytest.mark.slow
 def test_the_supervisor_can_give_it_a_task(repo):
     script = {None: [plan(task("a", agent="maker")), "Done."]}
     assert deploy(repo, script, agents={"maker": shell("echo a > a")}).show("a") == "a"
 
 
-@pytest.mark.parametrize("text", examples("agents.md")[:2], ids=["roles", "command"])
+@pytest.mark.slow
+@pytest.mark.parametrize("text", [ROLES, COMMAND], ids=["roles", "command"])
 def test_the_examples_of_the_manual_run(repo, text):
     commit_files(repo, {"agentflow.yaml": text})
     role = text.split()[1].removesuffix(":")
@@ -156,7 +163,7 @@ def test_the_examples_of_the_manual_run(repo, text):
     assert [(one["agent"], one["status"]) for one in report["tasks"]] == [(role, "merged")]
 
 
-@pytest.mark.parametrize("text", examples("agents.md")[2:], ids=["mixed team", "acp"])
+@pytest.mark.parametrize("text", [MIXED_TEAM, ACP], ids=["mixed team", "acp"])
 def test_the_manuals_external_agents_are_valid_settings(repo, text):
     (repo.parent / "team.yaml").write_text(text)
     assert agentflow(repo, "validate", "../team.yaml").returncode == 0

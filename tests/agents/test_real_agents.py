@@ -309,6 +309,28 @@ def test_claude_plans_for_codex_gemini_and_the_builtin_worker(repo, home):
 
 
 @with_no_network
+@pytest.mark.parametrize("backend", ["auto", "landlock", None])
+def test_aider_writes_outside_its_worktree_only_with_no_sandbox(repo, home, backend):
+    outside = home / "planted.txt"
+    commit_files(repo, {"old.txt": "old\n"})
+
+    def script(request):
+        path = "../" * 20 + str(outside)[1:] if "Task outside:" in sent(request) else "old.txt"
+        return f"{path}\n```\nnew\n```\n"
+
+    role = {"preset": "aider", "sandbox": bool(backend)}
+    with Team(repo, home, script, "aider") as team:
+        ran = team.flow(
+            task("inside", "Change old.txt.", agent="own"),
+            task("outside", agent="own"),
+            agents={"own": role},
+            sandbox={"backend": backend or "auto"},
+        )
+    assert ran.show("old.txt") == "new", why(ran)
+    assert outside.exists() == (not backend)
+
+
+@with_no_network
 def test_aider_plans_works_is_repaired_and_reviews(repo, home):
     greet = task("greet", "Write the greeting.", files=["hi.txt"], check="grep hello hi.txt")
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from agentflow.checks.added_tests import only_adds_tests
 from agentflow.checks.change import SplitChange
 from agentflow.checks.leftovers import may_build
+from agentflow.ecosystems.added_tests import only_adds_tests
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.git.repository import Repository
 from tests.support.repos import commit_files, git, make_config, make_repo

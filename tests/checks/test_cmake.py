@@ -86,7 +86,7 @@ async def test_set_up_fetches_content_for_a_check_with_no_network(tmp_path):
             target_include_directories(shop PRIVATE ${{kit_SOURCE_DIR}})"""
         files = {**SHOP, "CMakeLists.txt": LISTS + fetch}
         del files["include/one.h"]
-        # The user's own settings name this host as an index, so only the set-up may reach it.
+        # The user's own settings name this host as an index, so only the setup may reach it.
         async with committed(tmp_path, files, env={"PIP_INDEX_URL": url}) as made:
             assert statuses(await made.check())["ctest::one"] == "passed"
             assert not (await made.judge({"src/other.c": "int another;\n"})).worse

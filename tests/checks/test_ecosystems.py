@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import agentflow
 from agentflow.settings.paths import bundled
 from tests.support.repos import make_repo
@@ -42,7 +44,7 @@ ECOSYSTEM = Ecosystem(
     toolchain=Toolchain(passed_variables="TOY_WORD", caches={"TOY_CACHE": "toy"}),
 )
 """
-# It lists its tests only if asked, and needs the set-up and one of the user's variables.
+# It lists its tests only if asked, and needs the setup and one of the user's variables.
 RUNNER = """
 grep -q '/packages/.*/toy$' toy_modules/cache && [ "$TOY_LIST" ] || exit 2
 for file in *.toy; do
@@ -62,6 +64,7 @@ print(json.dumps([ran.report, ran.files(), ran.asked("a")[-1].body["messages"]])
 """
 
 
+@pytest.mark.slow
 def test_a_new_ecosystem_is_detected_installed_run_and_read(tmp_path):
     copy = shutil.copytree(PACKAGE, tmp_path / "source/agentflow")
     shutil.copy(bundled("agents_mcp_config.json"), copy)
@@ -85,11 +88,11 @@ def test_a_new_ecosystem_is_detected_installed_run_and_read(tmp_path):
 def test_no_module_that_asks_the_ecosystems_names_a_tool_itself():
     tools = re.compile(
         r"python|pytest|venv|\bpip3?\b|pip_|\buv\b|node_modules|npm|yarn|jest|package\.json"
-        r"|cargo|gradle|go\.mod|gemfile|makefile|cmake|\.(py|js|ts|rs|go|rb|java)$",
+        r"|cargo|gradle|go\.mod|gemfile|makefile|cmake|mise/|KeyError|\.(py|js|ts|rs|go|rb|java)$",
         re.I,
     )
-    git = [PACKAGE / "git" / f"{name}.py" for name in ("artifacts", "imports", "symbols")]
-    modules = [*PACKAGE.glob("checks/**/*.py"), *PACKAGE.glob("sandbox/*.py"), *git]
+    globs = ("checks/**/*.py", "sandbox/*.py", "sandbox/backends/*.py", "git/artifacts.py")
+    modules = [path for glob in globs for path in PACKAGE.glob(glob)]
     named = [
         (path.name, node.value)
         for path in modules

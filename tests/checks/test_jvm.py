@@ -82,7 +82,7 @@ def maven_settings(url):
 
 
 async def assert_judged_test_by_test(made):
-    """The base does not compile, so the set-up cannot learn what the tests need by running them."""
+    """The base does not compile, so the setup cannot learn what the tests need by running them."""
     broken = await made.check()
     assert set(statuses(broken).values()) == {"failed"}
     assert not (await made.judge({CODE: SHOP})).worse, made.last.output

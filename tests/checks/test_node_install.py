@@ -1,4 +1,4 @@
-"""The real package managers, fetched and run as a set-up runs them."""
+"""The real package managers, fetched and run as a setup runs them."""
 
 import json
 import os

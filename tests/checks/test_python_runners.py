@@ -27,6 +27,7 @@ def statuses(result):
     return {name: test.status for name, test in result.tests.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -59,6 +60,7 @@ async def test_files_are_relative_to_the_repository(project):
     )
 
 
+@pytest.mark.slow
 async def test_a_pytest_that_a_test_starts_is_not_counted(project):
     outer = "import subprocess, sys\ndef test_outer():\n"
     outer += "    assert subprocess.call([sys.executable, '-m', 'pytest', 'inner.py']) == 1\n"
@@ -67,6 +69,7 @@ async def test_a_pytest_that_a_test_starts_is_not_counted(project):
     assert statuses(await made.check(PYTEST)) == {"test_outer.py::test_outer": "passed"}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("flags", ["", "-x"])
 async def test_a_red_base_takes_a_mend_and_refuses_a_break(project, flags):
     made = project(RED)
@@ -76,6 +79,7 @@ async def test_a_red_base_takes_a_mend_and_refuses_a_break(project, flags):
     assert (verdict.broken, verdict.removed) == ([ONE, TWO], [])
 
 
+@pytest.mark.slow
 async def test_a_collection_error_breaks_its_tests_and_hides_no_others(project):
     made = project({**RED, "tests/test_other.py": "def test_other(): pass\n"})
 
@@ -85,6 +89,7 @@ async def test_a_collection_error_breaks_its_tests_and_hides_no_others(project):
     assert not (await made.judge(RED, PYTEST)).worse
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tests", "removed", "skipped"),
     [
@@ -105,10 +110,12 @@ async def test_a_test_that_stops_running_is_found(project, tests, removed, skipp
     assert (verdict.removed, verdict.skipped) == (removed, skipped)
 
 
+@pytest.mark.slow
 async def test_a_crash_is_worse_than_failing_tests(project):
     assert (await project(RED).judge({"shop.py": "import os\nos.abort()"}, PYTEST)).worse
 
 
+@pytest.mark.slow
 async def test_a_silent_exit_loses_every_test(project):
     verdict = await project(RED).judge({"shop.py": "import os\nos._exit(0)"}, PYTEST)
     assert verdict.removed == [ONE, TWO, THREE]
@@ -118,6 +125,7 @@ async def test_a_failure_fails_the_check_whatever_its_exit_status(project):
     assert not (await project(RED).check(f"{PYTEST} || true")).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [PYTEST, "python3 -m unittest discover -v"])
 async def test_only_some_tests_can_be_asked_for(project, command):
     tests = "import unittest\nclass T(unittest.TestCase):\n"
@@ -131,12 +139,14 @@ async def test_only_some_tests_can_be_asked_for(project, command):
     assert sorted(by_file.tests) == ["test_b.py::T::test_y", "test_b.py::T::test_z"]
 
 
+@pytest.mark.slow
 async def test_no_tests_is_told_from_a_wrong_path(project):
     made = project({"shop.py": SHOP})
     assert (await made.check(PYTEST)).no_tests
     assert not (await made.check(f"{PYTEST} absent.py")).no_tests
 
 
+@pytest.mark.slow
 async def test_bytecode_of_the_same_second_is_not_used(project):
     made = project(RED)
     await made.shell.run("python3 -m compileall -q shop.py", timeout=60)
@@ -157,6 +167,7 @@ async def test_the_folder_comes_before_an_installed_copy(project, tmp_path):
     assert statuses(await made.check(PYTEST))[ONE] == "passed"
 
 
+@pytest.mark.slow
 async def test_unittest_is_read_test_by_test(project):
     tests = '''\
 import unittest
@@ -186,6 +197,7 @@ UNIT = "import unittest\nclass T(unittest.TestCase):\n    def test_good(self): p
 UNIT += "    def test_bad(self): self.fail()\nif __name__ == '__main__': unittest.main()\n"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "command",
     [
@@ -200,6 +212,7 @@ async def test_unittest_is_read_however_it_is_started(project, command):
     assert statuses(result) == {"test.py::T::test_good": "passed", "test.py::T::test_bad": "failed"}
 
 
+@pytest.mark.slow
 async def test_a_unittest_that_a_test_starts_is_not_counted(project):
     outer = """\
 import subprocess, sys, unittest, inner
@@ -220,6 +233,7 @@ class Broken(unittest.TestCase):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", [PYTEST, f"{PYTEST} -n 1 -p xdist.plugin", "python3 -m unittest"]
 )
@@ -238,6 +252,7 @@ class T(unittest.TestCase):
     assert statuses(await made.check(command)) == {"test_a.py::T::test_it": "passed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["-p no:junitxml -W error", "--junitxml=own.xml"])
 async def test_a_scripts_own_options_for_reports_hide_no_results(project, options):
     result = await project({**RED, "run.sh": f"{PYTEST} {options}"}).check("sh run.sh")
@@ -245,6 +260,7 @@ async def test_a_scripts_own_options_for_reports_hide_no_results(project, option
     assert statuses(result) == {ONE: "passed", TWO: "failed", THREE: "failed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "expected"), [(0, "passed"), (1, "failed")])
 async def test_a_script_may_expect_unittest_to_fail_on_broken_code(project, status, expected):
     test = "import os, unittest\nclass T(unittest.TestCase):\n"
@@ -256,12 +272,14 @@ async def test_a_script_may_expect_unittest_to_fail_on_broken_code(project, stat
     assert statuses(result) == {"test_a.py::T::test_it": expected}
 
 
+@pytest.mark.slow
 async def test_a_long_report_is_read_whole(project):
     test = "import pytest\n@pytest.mark.parametrize('n', range(2000))\ndef test_it(n): assert n\n"
     result = await project({"test_many.py": test}).check(f"{PYTEST} -v")
     assert result.counts == {"passed": 1999, "failed": 1, "skipped": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -275,6 +293,7 @@ async def test_no_runner_overwrites_the_report_of_another(project, command):
     assert statuses(result) == {ONE: "passed", TWO: "failed", THREE: "failed"}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("making", "tests"),
     [
@@ -298,6 +317,7 @@ async def test_a_report_counts_only_as_a_plain_file_of_a_sane_size(
     assert (tmp_path / "outside/unittest.txt").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "then",
     [

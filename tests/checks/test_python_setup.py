@@ -1,4 +1,4 @@
-"""What a Python project's set-up installs, with the real installers."""
+"""What a Python project's setup installs, with the real installers."""
 
 import os
 import re

@@ -26,6 +26,7 @@ async def test_an_unknown_command_is_judged_by_its_status(project):
     assert "syntax error" in (await made.check("if (")).output.lower()
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("printed", "passed"),
     [
@@ -47,6 +48,7 @@ async def test_a_runner_that_counts_failures_has_failed_though_it_exits_with_0(
     assert (await project({"printed": printed}).check("cat printed")).passed is passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 async def test_a_junit_file_counts_only_if_the_check_wrote_it(project, encoding):
     report = REPORT.replace("UTF-8", encoding.removesuffix("-sig")).encode(encoding)
@@ -63,6 +65,7 @@ async def test_a_junit_file_counts_only_if_the_check_wrote_it(project, encoding)
     assert (await made.check("true", junit="out/*.xml")).tests is None
 
 
+@pytest.mark.slow
 async def test_a_junit_file_that_the_command_names_is_read(project):
     made = project({"sample": REPORT, "old.xml": REPORT, "out/keep": "", JAVA: ""})
 
@@ -72,16 +75,19 @@ async def test_a_junit_file_that_the_command_names_is_read(project):
     assert (await made.check("cat old.xml; echo '<coverage/>' >c.xml")).tests is None
 
 
+@pytest.mark.slow
 async def test_a_count_of_failures_is_read_beside_other_results(project):
     made = project({"sample": '<testsuite><testcase name="a"/></testsuite>'})
     assert not (await made.check("cp sample a.xml; echo 'Tests failed: 2'")).passed
 
 
+@pytest.mark.slow
 async def test_a_glob_that_has_no_bounds_is_not_followed(project):
     made = project({"sample": REPORT, "out/keep": ""})
     assert (await made.check("cp sample out/a; mv out/a out/a.x''ml; : **/*.xml")).tests is None
 
 
+@pytest.mark.slow
 async def test_a_flood_is_cut_and_keys_are_redacted(project):
     made = project({}, secrets=["made-up-secret"])
 
@@ -93,6 +99,7 @@ async def test_a_flood_is_cut_and_keys_are_redacted(project):
     assert result.output.endswith(f"{REDACTED}\n")
 
 
+@pytest.mark.slow
 async def test_a_check_ends_at_its_limit(project):
     result = await project({}).check("yes", timeout=0.5)
 
@@ -100,6 +107,7 @@ async def test_a_check_ends_at_its_limit(project):
     assert "ended after 0.5 s" in result.output
 
 
+@pytest.mark.slow
 async def test_a_child_that_is_left_running_is_not_waited_for(project):
     assert (await project({}).check("sleep 1000 & echo done")).passed
 

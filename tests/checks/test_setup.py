@@ -62,7 +62,7 @@ def crate_registry(tmp_path):
         address = f"http://127.0.0.1:{server.server_port}/"
         settings = {"dl": address + "{crate}.tar.gz"}
         write_files(top, {"config.json": json.dumps(settings), "pa/rt/part": json.dumps(entry)})
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield address
         server.shutdown()
 
@@ -92,6 +92,7 @@ async def test_a_project_without_dependencies_needs_nothing(project):
     assert made.events == []
 
 
+@pytest.mark.slow
 async def test_a_given_command_runs_once_for_each_state_of_the_manifests(project):
     made = project({"package.json": "{}"}, setup="echo ran >>log; test -e allowed")
 

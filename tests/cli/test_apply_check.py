@@ -54,6 +54,7 @@ def assert_refused(repo):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_a_merge_that_breaks_is_refused_everywhere_unless_the_user_insists(repo, check):
     run = run_flow(repo, USES_PRICES, options=check)["run"]
     rename_prices(repo)
@@ -73,6 +74,7 @@ def test_a_merge_that_breaks_is_refused_everywhere_unless_the_user_insists(repo,
     assert (repo / "cart.sh").exists()
 
 
+@pytest.mark.slow
 def test_only_a_tree_that_the_run_did_not_judge_is_checked(repo, check):
     run_flow(repo, USES_PRICES, options=check)
     git(repo, "commit", "-qm", "Nothing", "--allow-empty")
@@ -85,6 +87,7 @@ def test_only_a_tree_that_the_run_did_not_judge_is_checked(repo, check):
     assert checks_run(repo) > before and (repo / "cart.sh").exists()
 
 
+@pytest.mark.slow
 def test_a_project_with_no_check_is_merged_and_told_so(repo):
     run_flow(repo, USES_PRICES)
     commit_files(repo, {"other.sh": ""})
@@ -92,6 +95,7 @@ def test_a_project_with_no_check_is_merged_and_told_so(repo):
     assert (done.returncode, "it is not tested" in done.stderr) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_commit_on_the_runs_branch_is_checked_though_it_would_fast_forward(repo, check):
     git(repo, "switch", "-q", run_flow(repo, USES_PRICES, options=check)["branch"])
     commit_files(repo, {"broken.sh": "false\n"})
@@ -99,6 +103,7 @@ def test_a_commit_on_the_runs_branch_is_checked_though_it_would_fast_forward(rep
     assert_refused(repo)
 
 
+@pytest.mark.slow
 def test_the_option_checks_a_branch_that_moved_during_the_run(repo, check):
     meanwhile(repo, "git mv prices.sh costs.sh; git commit -qm Rename")
     done = agentflow(repo, "run", write_flow(repo, USES_PRICES), "--apply", *check)
@@ -106,6 +111,7 @@ def test_the_option_checks_a_branch_that_moved_during_the_run(repo, check):
     assert not (repo / "cart.sh").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "words"),
     [
@@ -129,6 +135,7 @@ def test_the_user_works_on_while_the_check_runs(repo, check, command, words):
     )
 
 
+@pytest.mark.slow
 def test_a_signal_during_the_check_leaves_nothing(repo, check):
     run_flow(repo, USES_PRICES, options=check)
     commit_files(repo, {"other.sh": ""})
@@ -141,3 +148,16 @@ def test_a_signal_during_the_check_leaves_nothing(repo, check):
 
     assert (process.returncode, checkout_state(repo)) == (-signal.SIGTERM, before)
     assert len(git(repo, "worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.slow
+def test_a_run_whose_check_never_worked_is_refused_though_it_would_fast_forward(repo):
+    commit_files(repo, {"agentflow.yaml": "check: sh test.sh\n", "test.sh": "echo boom; exit 1\n"})
+    done = agentflow(repo, "run", write_flow(repo, USES_PRICES))
+    assert (done.returncode, "No test of" in done.stdout) == (1, True), done.stdout + done.stderr
+
+    assert "boom" in assert_refused(repo)
+
+    assert agentflow(repo, "retry", "--check", "sh cart.sh || ! test -e cart.sh").returncode == 0
+    assert Project(repo).runs.find().report()["verified"] is True
+    assert agentflow(repo, "apply").returncode == 0

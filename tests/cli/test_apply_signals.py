@@ -13,6 +13,8 @@ from tests.cli.scenarios import python_task, run_flow, wait_until
 from tests.support.cli import agentflow, start
 from tests.support.repos import git, make_repo, write_program
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("KILLS", "6"))
 REWRITE = """
 import os, shutil
@@ -113,7 +115,6 @@ def test_a_kill_after_head_has_moved_is_finished(repo, lock_is_deleted):
     assert_applied(repo)
 
 
-@pytest.mark.slow
 def test_signals_at_random_moments(repo):
     chance, base = random.Random(0), git(repo, "rev-parse", "HEAD")
     for _ in range(KILLS):

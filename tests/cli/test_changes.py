@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from tests.cli.scenarios import python_task, run_flow
 from tests.cli.terminal import Terminal
 from tests.support.cli import agentflow, start
@@ -13,6 +15,7 @@ AWKWARD = {
 WRITE = python_task("write", f"for n, data in {AWKWARD!r}.items(): open(n, 'wb').write(data)")
 
 
+@pytest.mark.slow
 def test_a_diff_is_exact_in_a_pipe_and_harmless_on_a_terminal(repo):
     run_flow(repo, WRITE)
 
@@ -26,6 +29,7 @@ def test_a_diff_is_exact_in_a_pipe_and_harmless_on_a_terminal(repo):
     assert "3 files changed" in agentflow(repo, "diff", "--stat").stdout
 
 
+@pytest.mark.slow
 def test_apply_names_what_is_in_its_way_and_works_after_clean(repo):
     report = run_flow(repo, WRITE)
     (repo / "latin.txt").write_text("mine")
@@ -42,6 +46,7 @@ def test_apply_names_what_is_in_its_way_and_works_after_clean(repo):
     assert (repo / "blob.bin").read_bytes() == AWKWARD["blob.bin"]
 
 
+@pytest.mark.slow
 def test_a_purge_asks_on_a_terminal(repo):
     run_flow(repo, WRITE)
 

@@ -1,9 +1,12 @@
+import pytest
+
 from agentflow.core import events as ev
 from agentflow.core.commands import Answer
 from tests.cli.journals import begin
 from tests.support.cli import agentflow
 
 
+@pytest.mark.slow
 def test_words_are_queued_for_the_oldest_question_that_has_no_answer(repo):
     journal = begin(repo)
     run = journal.run

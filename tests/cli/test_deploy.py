@@ -64,6 +64,7 @@ def test_a_dry_run_shows_the_graph_and_saves_a_flow_that_is_valid(repo, tmp_path
     assert agentflow(repo, "status", "--json").stdout == "[]\n"
 
 
+@pytest.mark.slow
 def test_a_failed_task_is_marked_and_fails_the_command(repo):
     with ModelServer(two_files(one=["<blocked>No ink.</blocked>"])) as server:
         done = agentflow(repo, "deploy", "-t", "Two files", env=server.env)
@@ -73,6 +74,7 @@ def test_a_failed_task_is_marked_and_fails_the_command(repo):
     assert "agentflow apply" not in done.stdout
 
 
+@pytest.mark.slow
 def test_an_option_that_is_not_given_leaves_the_setting_alone(repo):
     commit_files(repo, {"agentflow.yaml": "count: 7\ncheck: 'false'\nreview_plan: true\n"})
     drawn, script = threading.Event(), two_files()
@@ -97,6 +99,7 @@ def test_an_option_that_is_not_given_leaves_the_setting_alone(repo):
     assert b"\x1b[?25h" in terminal.raw.rpartition(b"\x1b[?25l")[2], "The cursor stays hidden."
 
 
+@pytest.mark.slow
 def test_send_reaches_a_running_worker(repo):
     sent = threading.Event()
 
@@ -116,6 +119,7 @@ def test_send_reaches_a_running_worker(repo):
         assert "merged: Heard." in process.communicate()[0]
 
 
+@pytest.mark.slow
 def test_a_claim_of_a_change_that_was_not_made_is_contradicted(repo):
     with ModelServer(by_task({None: ['["Add it."]', "Added."], "task-1": ["Added."]})) as server:
         done = agentflow(repo, "deploy", "-t", "Add it.", env=server.env)
@@ -123,6 +127,7 @@ def test_a_claim_of_a_change_that_was_not_made_is_contradicted(repo):
     assert "Run succeeded · no change to apply" in done.stdout
 
 
+@pytest.mark.slow
 def test_what_a_python_tool_prints_stays_out_of_the_json(repo):
     tool = "import os\nprint('loaded')\ndef shout(): print('called'); os.system('echo ran')\n"
     flow = "tool_folders: [tools]\ntasks: [{id: a, goal: Shout.}]\n"

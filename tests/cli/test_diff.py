@@ -12,6 +12,8 @@ from tests.support.repos import commit_files, git, make_repo, write_files
 from tests.support.runs import run_scripted, task, write
 from tests.support.server import serving
 
+pytestmark = pytest.mark.slow
+
 LINES = "".join(f"{number}\n" for number in range(20))
 FIRST = python_task("first", f"open('shared', 'w').write('top\\n' + {LINES!r})")
 SECOND = python_task("second", "open('second', 'w').write('2\\n')", needs=["first"])

@@ -17,6 +17,7 @@ NOBODY = {"AGENTFLOW_BASE_URL": f"{closed_address()}/v1", "AGENTFLOW_MODEL": "op
 HEAVY = {"asyncio", "git", "langchain_core", "langgraph", "pydantic"}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("arguments", "code", "named"),
     [
@@ -69,6 +70,7 @@ raise SystemExit(handle_errors(lambda: {}["gsk-made-up-1234"]))
     assert "gsk-made-up" not in log + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["--help"], ["status"], ["deploy", "--help"]])
 def test_quick_commands_import_nothing_heavy(repo, arguments):
     finished(repo)
@@ -80,6 +82,7 @@ def test_quick_commands_import_nothing_heavy(repo, arguments):
     assert "typer" in imported and not imported & HEAVY
 
 
+@pytest.mark.slow
 def test_every_command_loads_and_is_in_the_manual():
     names = [name for section in COMMANDS.values() for name in section]
     helps = f"""
@@ -93,11 +96,12 @@ for name in {names!r}:
 
     manual = (Path(__file__).parents[2] / "docs/commands.md").read_text()
     assert [name for name in names if f"Usage: agentflow {name} " not in shown] == []
-    assert "send [OPTIONS] RUN TASK TEXT" in shown and "Trials at once (4)." in shown
+    assert "send [OPTIONS] RUN TASK TEXT" in shown and "Default: 4." in shown
     assert re.findall(r"<str>|<path>|x>=|\{[A-Z]", shown) == []
     assert [name for name in names if f"`{name}" not in manual] == []
 
 
+@pytest.mark.slow
 def test_version_and_shell_completion(repo):
     def complete(line):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split()) - 1)}

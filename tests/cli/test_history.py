@@ -44,7 +44,13 @@ def test_status_of_a_run_has_its_outcome_its_cost_and_the_next_command(repo):
 
     shown = agentflow(repo, "status", run.id[:-1]).stdout
 
-    for words in ("✓ api", "`pytest` passes", "3.0k tokens", "$0.50", f"agentflow apply {run.id}"):
+    for words in (
+        "✓ api",
+        "verified: `pytest` passes",
+        "3.0k tokens",
+        "$0.50",
+        f"agentflow apply {run.id}",
+    ):
         assert words in shown
     assert json.loads(agentflow(repo, "status", run.id, "--json").stdout) == run.report()
 
@@ -62,11 +68,13 @@ def test_failures_that_the_base_had_lead_the_results(repo):
     assert "still fails" in shown
 
 
+@pytest.mark.slow
 def test_a_run_whose_process_died_is_offered_for_resuming(repo):
     run = begin(repo).run
     assert f"agentflow resume {run.id}" in agentflow(repo, "status").stdout
 
 
+@pytest.mark.slow
 def test_logs_can_keep_to_one_task_and_add_what_tools_printed(repo):
     run = finished(repo)
 
@@ -82,6 +90,7 @@ def test_logs_can_keep_to_one_task_and_add_what_tools_printed(repo):
     assert "[unknown_task]" in unknown.stderr
 
 
+@pytest.mark.slow
 def test_logs_follow_a_live_run_to_its_end(repo):
     journal = begin(repo)
     with journal.run.lock():
@@ -93,6 +102,7 @@ def test_logs_follow_a_live_run_to_its_end(repo):
     assert follower.returncode == 0
 
 
+@pytest.mark.slow
 def test_following_ends_quietly_when_its_reader_leaves(repo):
     journal = begin(repo)
     with journal.run.lock(), start(repo, "logs", "-f") as follower:
@@ -103,6 +113,7 @@ def test_following_ends_quietly_when_its_reader_leaves(repo):
         assert (follower.wait(), follower.stderr.read()) == (0, "")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("command", [["status"], ["status", "2"], ["logs", "-v"]])
 def test_a_models_words_are_neither_markup_nor_escapes(repo, command):
     finished(repo, HOSTILE, HOSTILE)

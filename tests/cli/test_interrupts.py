@@ -24,6 +24,7 @@ def working(repo, gate):
         process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 1), (signal.SIGHUP, 1)]
 )
@@ -37,6 +38,7 @@ def test_a_signal_saves_the_run_and_says_how_to_resume(working, number, status):
     assert "Traceback" not in stderr
 
 
+@pytest.mark.slow
 def test_a_live_run_is_spared_until_it_is_stopped_and_then_resumes(repo, gate, working):
     assert "is live" in agentflow(repo, "clean").stdout
     assert agentflow(repo, "apply").returncode == 2
@@ -49,6 +51,7 @@ def test_a_live_run_is_spared_until_it_is_stopped_and_then_resumes(repo, gate, w
     assert (repo / "late.txt").read_text() == "late"
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_output(repo, gate, working):
     working.stdout.close()
     working.stderr.close()
@@ -58,6 +61,7 @@ def test_a_run_outlives_the_reader_of_its_output(repo, gate, working):
     assert json.loads(agentflow(repo, "status", "--json").stdout)[0]["status"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_approvals_are_answered_on_the_terminal_or_from_elsewhere(repo):
     first = python_task("first", "pass", approval=True)
     second = python_task("second", "pass", approval=True, needs=["first"])
@@ -73,6 +77,7 @@ def test_approvals_are_answered_on_the_terminal_or_from_elsewhere(repo):
     assert "Declined" in terminal.text
 
 
+@pytest.mark.slow
 def test_a_run_ends_while_nobody_reads_its_output(repo):
     reading, writing = os.pipe()
     os.set_blocking(writing, False)

@@ -1,5 +1,6 @@
 import unicodedata
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ from agentflow.core import events as ev
 from tests.cli.journals import begin, work
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_plain_text_has_no_control_character_but_newline_and_tab(words):
     assert {char for char in plain(words) if unicodedata.category(char) == "Cc"} <= {"\n", "\t"}

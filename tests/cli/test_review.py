@@ -17,6 +17,8 @@ from tests.support.cli import agentflow, start
 from tests.support.forge import hosted
 from tests.support.repos import commit_files, git, write_files
 
+pytestmark = pytest.mark.slow
+
 
 def writes(name, *paths, **fields):
     code = f"import pathlib\nfor path in {paths}: pathlib.Path(path).write_text('{name}\\n')"
@@ -67,7 +69,6 @@ def test_open_gives_the_result_installed_and_clean_saves_what_the_user_did_there
     assert not folder.exists() and "+mine" in git(repo, "log", "--all", "-p")
 
 
-@pytest.mark.slow
 def test_an_opened_project_runs_its_tests_outside_the_sandbox(repo):
     needs.program("uv")
     manifest = '[project]\nname = "shop"\nversion = "1"\ndependencies = ["six"]\n'

@@ -12,6 +12,7 @@ from tests.support.repos import commit_files, git, write_program
 TEAM = "agents:\n  poet: {description: Writes verse., prompt: Rhyme.}\n"
 
 
+@pytest.mark.slow
 def test_init_overwrites_nothing(repo):
     (repo / ".env.example").write_text("MINE=1\n")
     template = agentflow(repo, "templates").stdout.split()[0]
@@ -28,6 +29,7 @@ def test_init_overwrites_nothing(repo):
     assert (repo / ".env.example").read_text() == "MINE=1\n"
 
 
+@pytest.mark.slow
 def test_init_has_the_model_design_a_team(repo):
     with ModelServer(lambda request: TEAM) as server:
         done = agentflow(repo, "init", "--describe", "Odes to our code", env=server.env)
@@ -37,6 +39,7 @@ def test_init_has_the_model_design_a_team(repo):
     assert (repo / "agentflow.yaml").read_text() == TEAM
 
 
+@pytest.mark.slow
 def test_settings_are_trusted_by_command_or_by_a_yes(repo):
     commit_files(repo, {"agentflow.yaml": "sandbox: {network: true}\n"})
     assert "agentflow trust" in agentflow(repo, "mcp", "list").stderr
@@ -51,6 +54,7 @@ def test_settings_are_trusted_by_command_or_by_a_yes(repo):
     assert "Nothing" in agentflow(repo, "trust").stdout
 
 
+@pytest.mark.slow
 def test_doctor_asks_the_endpoint_that_the_user_gave(repo):
     commit_files(repo, {"go.mod": "module example\n"})
 
@@ -63,6 +67,7 @@ def test_doctor_asks_the_endpoint_that_the_user_gave(repo):
     assert "called a tool" in asked.stdout and "go test" in asked.stdout
 
 
+@pytest.mark.slow
 def test_doctor_reports_every_fault_at_once(tmp_path):
     (tmp_path / "plain").mkdir()
 
@@ -76,6 +81,7 @@ def test_doctor_reports_every_fault_at_once(tmp_path):
 UNCONFINED = 'while [ "$1" != -- ]; do shift; done; shift; exec "$@"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("programs", "finding"),
     [
@@ -97,6 +103,7 @@ def test_doctor_tries_the_sandbox_with_real_commands(repo, tmp_path, programs, f
     assert (done.returncode, "✗ Sandbox" in done.stdout) == (bool(programs), bool(programs))
 
 
+@pytest.mark.slow
 def test_the_demo_runs_the_real_engine_whatever_the_user_has_set(tmp_path):
     home = Path(os.environ["AGENTFLOW_HOME"])
     home.mkdir()

@@ -12,6 +12,8 @@ from tests.support.repos import commit_files, git
 from tests.support.server import serving
 from tests.support.waiting import WAIT_SECONDS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def report(repo):

@@ -127,6 +127,7 @@ def test_placeholders_and_variables_are_filled_in_once(here):
     assert output["env"] == {**ids, "RUN_DIR": folder, "OWN": "5"}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("sources", "given"),
     [
@@ -156,6 +157,7 @@ def test_sources_make_the_input(here, sources, given):
     assert {k: v for k, v in seen.items() if not k.endswith("_id")} == {"workspace": "w", **given}
 
 
+@pytest.mark.slow
 def test_a_failed_node_stops_what_follows_and_fails_the_command(here):
     path = here.save(workflow(node("a", FAIL), node("b")))
     result = agentflow(here.folder, "run", "-c", path, "--inputs", "{}", "--json")
@@ -164,6 +166,7 @@ def test_a_failed_node_stops_what_follows_and_fails_the_command(here):
     assert "It broke." in first["summary"]
 
 
+@pytest.mark.slow
 def test_on_error_continues_or_retries(here):
     second_time = "log(node); sys.exit(logged().count(node) < 2)"
     flow = workflow(node("a", FAIL, on_error="continue"), node("b", second_time, on_error="retry"))
@@ -236,6 +239,7 @@ def test_only_n_limits_parallel_branches(here, settings, most):
     assert most_at_once(here.run(flow, **settings)) == most
 
 
+@pytest.mark.slow
 def test_many_branches_are_not_held_to_the_usual_limit_on_open_files(here):
     sleep = {"command": ["sleep", "0.5"]}
     flow = workflow(*(node(f"n{n}", runs=sleep) for n in range(40)), pattern="parallel")

@@ -9,9 +9,10 @@ import pytest
 
 from agentflow import Middleware, Project
 from agentflow.core import events as ev
+from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, call, plan, stalled
 from tests.support.repos import write_files
-from tests.support.runs import deploy, run_flow, task, write
+from tests.support.runs import deploy, retry, run_flow, task, write
 
 SCRIPT = {None: [plan(task("a")), "Done."], "a": [write("a", "a"), "Wrote a."]}
 PAGE = Path(__file__).parents[2] / "docs/python.md"
@@ -22,6 +23,7 @@ def project(repo, server, **more):
     return Project(repo, model="openai:scripted", base_url=server.url, **more)
 
 
+@pytest.mark.slow
 async def test_two_runs_share_a_repository_and_an_event_loop(repo):
     with ModelServer(by_task(SCRIPT)) as server:
         one, other = (project(repo, server).deploy("Add a.") for _ in range(2))
@@ -84,6 +86,7 @@ def test_a_key_can_come_from_a_callback(repo):
     assert ran.requests[0].headers["Authorization"] == "Bearer made-up-key-1"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_examples_in_the_docs_run(repo, example, monkeypatch):
     monkeypatch.chdir(repo)
@@ -92,3 +95,15 @@ def test_the_examples_in_the_docs_run(repo, example, monkeypatch):
             monkeypatch.setenv(name, value)
         exec(example, {})
     assert Project(repo).runs.find().report()["status"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_a_run_does_not_continue_without_its_middleware(repo):
+    class Guard(Middleware):
+        pass
+
+    run_flow(repo, [task("a")], {"a": ["<blocked>No.</blocked>"]}, middleware=[Guard()])
+    script = {"a": ["Done.", "Done."]}
+    with refusal("middleware_missing", "Guard"):
+        retry(repo, script)
+    assert retry(repo, script, middleware=[Guard()]).status == "succeeded"

@@ -35,6 +35,7 @@ def test_a_waiting_task_gives_up_its_slot_and_the_others_hear_the_answer(repo):
     assert '1,024 bytes?", the user answered: yes' in ran.asked("c")[0].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"ask": True, "approval_timeout": 0.05}])
 def test_with_no_answer_it_goes_on_and_the_report_lists_the_assumption(repo, settings):
     ran = run_flow(repo, [task("a")], ASKS, **settings)
@@ -44,6 +45,7 @@ def test_with_no_answer_it_goes_on_and_the_report_lists_the_assumption(repo, set
     assert "It assumed: It is 1,000." in agentflow(repo, "status", ran.report["run"]).stdout
 
 
+@pytest.mark.slow
 def test_an_answer_outlasts_two_interruptions(repo):
     assert run_flow(repo, [task("a")], ASKS, cues=Answering(Stop()), ask=True).report["approvals"]
     assert "waits for you" in agentflow(repo, "status").stdout
@@ -56,6 +58,7 @@ def test_an_answer_outlasts_two_interruptions(repo):
     assert "The user says: 1,024" in ran.requests[0].text
 
 
+@pytest.mark.slow
 def test_the_supervisors_answer_reaches_the_workers_and_a_plan_that_starts_again(repo):
     cues = Answering(Answer(text="It is 1,024."))
     assert deploy(repo, {None: [ASK, http_error(401)]}, cues=cues, ask=True).status == "interrupted"
@@ -65,6 +68,7 @@ def test_the_supervisors_answer_reaches_the_workers_and_a_plan_that_starts_again
     assert all("It is 1,024." in ran.asked(name)[0].text for name in (None, "b"))
 
 
+@pytest.mark.slow
 def test_a_plan_that_nobody_answers_can_be_resumed_and_shows_all_that_it_holds(repo):
     proposed = plan(task("b", files=["b"], check="test -s b"), check="true", notes="Use tabs.")
     script = {None: [proposed, "Done."], **ASKS}
@@ -79,6 +83,7 @@ def test_a_plan_that_nobody_answers_can_be_resumed_and_shows_all_that_it_holds(r
     assert (ran.status, ran.report["declined"], len(ran.asked(None))) == ("succeeded", [], 1)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("text", "needs_the_model"),
     [
@@ -99,6 +104,7 @@ def test_an_edited_plan_is_taken_as_it_is_unless_a_model_must_read_it(repo, text
     assert text in ran.asked(None)[1].text
 
 
+@pytest.mark.slow
 def test_on_a_terminal_the_user_edits_the_plan_and_is_asked(repo, tmp_path):
     write_program(tmp_path / "my editor", """sed -i 's/Do a./Count in KB./' "$2\"""")
     env = {"EDITOR": f"'{tmp_path}/my editor' --wait", "VISUAL": ""}
@@ -119,6 +125,7 @@ def test_on_a_terminal_the_user_edits_the_plan_and_is_asked(repo, tmp_path):
     assert "Task a: Count in KB." in asked[0].text and "The user says: 1,024" in asked[1].text
 
 
+@pytest.mark.slow
 def test_a_saved_plan_keeps_its_notes(repo):
     with ModelServer(by_task({None: [plan(task("b"), notes="Use {{ tabs }}.")], **ASKS})) as server:
         words = ("deploy", "-t", "Go.", "--dry-run", "--save", "../plan.yaml")
@@ -127,6 +134,7 @@ def test_a_saved_plan_keeps_its_notes(repo):
     assert "Use {{ tabs }}." in server.requests[1].text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", [ev.TaskStarted, ev.ReviewFinished])
 def test_the_supervisor_plans_for_what_is_added_however_late(repo, moment):
     cues = Cues()
@@ -158,6 +166,7 @@ def test_a_flow_has_no_supervisor_to_send_to(repo):
     assert run_flow(repo, [task("a")], {"a": [send]}).status == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["approval", "ask"])
 def test_a_cut_call_does_not_run_after_a_resume(repo, first):
     waits = bash("true") if first == "approval" else call("ask", question="Which?", assumption="A.")

@@ -7,7 +7,7 @@ import pytest
 
 from agentflow import Project
 from agentflow.core.plan import Task
-from agentflow.engine.commit_messages import commit_message
+from agentflow.engine.commit_messages import close_only, commit_message
 from tests.support import cli, needs
 from tests.support.errors import refusal
 from tests.support.model_server import plan
@@ -67,6 +67,7 @@ def test_a_long_goal_is_whole_in_the_body_and_no_trailer_can_be_forged():
     assert message("Subject\\n\\nBody") == message("Subject\n\nBody\nAgentflow-Task: b")
 
 
+@pytest.mark.slow
 def test_the_commit_msg_hook_sends_a_message_back_and_may_add_to_it(repo):
     adds = """git interpret-trailers --in-place --trailer 'Change-Id: I1' "$1\""""
     write_program(repo / ".git/hooks/commit-msg", f"{CONVENTIONAL}\n{adds}")
@@ -79,6 +80,7 @@ def test_the_commit_msg_hook_sends_a_message_back_and_may_add_to_it(repo):
     assert (ran.log(), ran.report["warnings"]) == (["a"], [])
 
 
+@pytest.mark.slow
 def test_a_hook_that_cannot_run_or_a_command_that_cannot_reword_gives_a_warning(repo):
     write_program(repo / ".git/hooks/commit-msg", 'made-up-lint "$1"')
     ran = run_flow(repo, [task("a")], TWO)
@@ -105,6 +107,7 @@ def signing(repo, tmp_path):
     return uses
 
 
+@pytest.mark.slow
 def test_the_result_is_signed_once_and_again_after_a_drop(repo, signing):
     ran = run_flow(repo, [task("a"), task("b")], TWO, count=1, check="true")
 
@@ -129,6 +132,7 @@ def named(repo, branch, name="a"):
     return run_scripted(repo, script, lambda project: project.deploy("Go.", branch=branch))
 
 
+@pytest.mark.slow
 def test_a_named_branch_lasts_through_a_follow_up_and_a_clean(repo):
     assert named(repo, "fix/login").report["branch"] == "fix/login"
     ran = follow_up(repo, {None: [plan(task("b")), "Done."], **TWO})
@@ -140,8 +144,22 @@ def test_a_named_branch_lasts_through_a_follow_up_and_a_clean(repo):
     assert "lack" not in cleaned.stdout
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", ["main", "main/x", "a b", "-D", "", "HEAD", "agentflow", "@{-1}"])
 def test_a_branch_that_exists_or_cannot_is_refused(repo, name):
     with refusal("bad_branch"):
         named(repo, name)
     assert (Project(repo).runs.all(), git(repo, "branch")) == ([], "* main")
+
+
+@pytest.mark.slow
+def test_a_message_closes_only_an_issue_that_the_user_named(repo):
+    written = "Done.\n<commit>Add a\n\nFixes #7\nCloses #99</commit>"
+    ran = run_flow(repo, [task("a", "See to #7.")], {"a": [write("a", "a"), written]})
+    assert "Fixes #7\nCloses (#99)" in ran.log("%B")[0]
+
+
+@pytest.mark.parametrize("named", ["other/repo#7", "#7, #99 and #100", "#7 #8", "GH-9"])
+def test_another_projects_issue_or_a_list_is_not_closed(named):
+    assert close_only(f"Fixes {named}.", {"#7"}) == f"Fixes ({named})."
+    assert close_only("Fixes #7 and #8.", {"#7", "#8"}) == "Fixes #7 and #8."

@@ -1,5 +1,7 @@
 """Comments on lines go to the workers that wrote them."""
 
+import pytest
+
 from agentflow.core.commands import Correct, LineComment
 from tests.support.errors import refusal
 from tests.support.model_server import plan
@@ -19,6 +21,7 @@ def correct(repo, *comments, script=SCRIPT):
     return run_scripted(repo, script, lambda project: project.start(Correct(None, comments)))
 
 
+@pytest.mark.slow
 def test_each_comment_goes_to_one_worker_and_a_failed_task_is_left_alone(repo):
     deploy(repo, SCRIPT)
 
@@ -40,6 +43,7 @@ def test_each_comment_goes_to_one_worker_and_a_failed_task_is_left_alone(repo):
     assert (ran.show("f"), ran.asked("bad"), ran.asked(None)) == ("uno\n\n\n\nthree", [], [])
 
 
+@pytest.mark.slow
 def test_a_comment_on_a_failed_tasks_diff_is_its_hint(repo):
     deploy(repo, SCRIPT)
     ran = correct(repo, LineComment("x", 1, "x", "Try harder.", task="bad"))
@@ -47,6 +51,7 @@ def test_a_comment_on_a_failed_tasks_diff_is_its_hint(repo):
     assert "Try harder." in ran.asked("bad")[0].last
 
 
+@pytest.mark.slow
 def test_an_empty_comment_and_an_unknown_task_are_refused(repo):
     deploy(repo, {None: [plan(task("bad")), "It has failed."], "bad": SCRIPT["bad"]})
     for code, comment in {
@@ -58,6 +63,7 @@ def test_an_empty_comment_and_an_unknown_task_are_refused(repo):
             correct(repo, comment)
 
 
+@pytest.mark.slow
 def test_a_common_line_is_told_apart_by_its_place(repo):
     commit_files(repo, {"m": "one\npass\n" + "#\n" * 9 + "two\npass\n"})
     script = {
@@ -81,6 +87,7 @@ def test_a_common_line_is_told_apart_by_its_place(repo):
         assert told.count(f"For {name}.") == told.count("Comment:") == len(lines)
 
 
+@pytest.mark.slow
 def test_a_command_is_not_run_again_for_a_comment(repo):
     script = {"docs": [write("d", "d\n"), "Done."]}
     generate = {"id": "gen", "needs": ["docs"], "command": ["sh", "-c", "echo x >> gen"]}

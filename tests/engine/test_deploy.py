@@ -53,6 +53,7 @@ def test_a_task_starts_while_an_unrelated_one_still_runs(repo):
     assert [event.task for event in ran.of_type(ev.TaskFinished)] == ["a", "next", "slow"]
 
 
+@pytest.mark.slow
 def test_no_more_than_count_work_at_once(repo):
     names = [f"t{number}" for number in range(5)]
     script = {name: [write(name, name), "Done."] for name in names}
@@ -64,6 +65,7 @@ def test_no_more_than_count_work_at_once(repo):
     assert (ran.status, most) == ("succeeded", 2)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("tasks", "reason"),
     [
@@ -92,6 +94,7 @@ def test_a_json_array_of_goals_is_a_plan(repo):
     assert ran.statuses == {"task-1": "merged"}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "reply",
     ["I have fixed everything.", plan(), call("submit_plan", goal="Do it."), write("a.txt", "a")],
@@ -119,6 +122,7 @@ def test_the_supervisor_may_refuse_the_task(repo):
     assert (ran.status, ran.report["answer"]) == ("failed", "There is no payment code here.")
 
 
+@pytest.mark.slow
 def test_an_audit_ends_in_the_answer_and_no_change(shop):
     finding = "total() accepts negative prices. " * 200
     ran = deploy(shop, {None: [plan(task("audit")), "One finding."], "audit": [finding]})
@@ -134,6 +138,7 @@ def test_a_task_that_listed_files_and_changed_nothing_has_failed(repo):
     assert ran.tasks["a"]["code"] == "nothing_changed"
 
 
+@pytest.mark.slow
 def test_the_review_retries_a_failed_task_and_what_was_skipped_follows(repo):
     def worker(request):
         if "Try harder" not in request.text:
@@ -158,6 +163,7 @@ def test_reviews_are_bounded(repo):
     assert (len(ran.tasks), ran.report["answer"]) == (4, "Enough.")
 
 
+@pytest.mark.slow
 def test_new_tasks_run_after_their_parent(repo):
     spawned = json.dumps(["Add b.", {"id": "a", "goal": "Add c.", "files": ["c.txt"]}])
     script = {
@@ -171,6 +177,7 @@ def test_new_tasks_run_after_their_parent(repo):
     assert (ran.tasks["a"]["summary"], ran.tasks["a-2"]["needs"]) == ("Wrote a.", ["a"])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("marker", ["[oops", '{"a": 1}', '[{"goal": "x", "needs": ["ghost"]}]'])
 def test_new_tasks_that_cannot_be_run_go_back(repo, marker):
     replies = [f"<new_tasks>{marker}</new_tasks>", '<new_tasks>["Go on."]</new_tasks>']
@@ -189,6 +196,7 @@ def test_endless_spawning_ends_and_is_reported(repo, fan, most, made, limit):
     assert limit in ran.report["warnings"][0]
 
 
+@pytest.mark.slow
 def test_the_supervisor_reads_the_commit_and_later_the_result(shop):
     write_files(shop, {"shop.py": "uncommitted"})
     replies = [call("read", path="shop.py"), plan(task("a")), call("read", path="a.txt"), "Done."]
@@ -200,6 +208,7 @@ def test_the_supervisor_reads_the_commit_and_later_the_result(shop):
     assert "merged text" in last.last
 
 
+@pytest.mark.slow
 def test_in_an_empty_repository_the_check_is_found_on_the_candidate(tmp_path):
     repo = make_repo(tmp_path / "empty")
     red, green = "def test_it():\n    assert 0\n", "def test_it():\n    assert 1\n"
@@ -210,6 +219,7 @@ def test_in_an_empty_repository_the_check_is_found_on_the_candidate(tmp_path):
     assert ran.show("test_it.py") == green.strip()
 
 
+@pytest.mark.slow
 def test_the_supervisors_check_must_end_green(repo):
     ran = deploy(repo, {None: [plan(task("a"), check="test -f b.txt"), "Done."], "a": ONE_FILE})
     assert ran.report["check"] == {"command": "test -f b.txt", "source": "the supervisor"}
@@ -224,6 +234,7 @@ def test_a_dry_run_leaves_nothing(repo):
     assert (project.runs.all(), git(repo, "branch", "--list", "agentflow*")) == ([], "")
 
 
+@pytest.mark.slow
 def test_a_follow_up_starts_from_the_branch_and_knows_the_conversation(repo):
     first = deploy(repo, {None: [plan(task("a")), "Added a list."], "a": ONE_FILE}, "Add a list.")
     script = {None: [plan(task("b")), "Paged."], "b": [bash("cp a.txt b.txt"), "Done."]}

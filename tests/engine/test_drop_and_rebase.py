@@ -33,6 +33,7 @@ def adds(name):
     return [[write(f"{name}.py", ""), bash(appends)], "Done."]
 
 
+@pytest.mark.slow
 def test_a_drop_leaves_no_trace_and_asks_no_model(shop):
     commit_files(shop, {"CHANGES.md": "# Changes\n"})
     tasks = [task("a"), task("b"), task("c"), task("d", needs=["b"])]
@@ -57,6 +58,7 @@ def test_a_drop_leaves_no_trace_and_asks_no_model(shop):
     assert "b.py" in Project(shop).diff(None, "b") and "a.py" not in Project(shop).diff(None, "b")
 
 
+@pytest.mark.slow
 def test_what_a_drop_breaks_goes_to_its_worker(shop):
     uses_a = write("test_b.py", "import a\n\ndef test_b():\n    assert a\n")
     alone = write("test_b.py", "def test_b():\n    assert 1\n")
@@ -79,6 +81,7 @@ def test_dropping_the_failed_task_lets_the_run_succeed_and_dropping_all_leaves_n
     assert (ran.status, ran.commits(), Project(repo).diff()) == ("succeeded", [], "")
 
 
+@pytest.mark.slow
 def test_a_failed_task_that_is_retried_does_not_bring_dropped_work_back(repo):
     script = {
         "a": [write("a", "a"), "Done."],
@@ -93,6 +96,7 @@ def test_a_failed_task_that_is_retried_does_not_bring_dropped_work_back(repo):
     assert (ran.status, ran.files()) == ("succeeded", ["README.md", "b"])
 
 
+@pytest.mark.slow
 def test_no_worker_is_given_a_dropped_tasks_note(repo):
     script = {
         "b": ["<blocked>No.</blocked>", "Done."],
@@ -103,6 +107,7 @@ def test_no_worker_is_given_a_dropped_tasks_note(repo):
     assert "Use my helper." not in retry(repo, script).requests[0].text
 
 
+@pytest.mark.slow
 def test_the_supervisor_of_an_interrupted_run_is_told_of_a_drop(repo):
     script = {None: [plan(task("a"), task("b")), "Done."], "a": [write("a", "a"), "Done."]}
     assert deploy(repo, {**script, "b": [http_error(401)]}, count=1).status == "interrupted"
@@ -143,6 +148,7 @@ def test_a_rebase_keeps_each_commit_and_gives_a_conflict_to_its_worker(repo):
     assert passes(repo, undo) and git(repo, "rev-parse", "HEAD") == head
 
 
+@pytest.mark.slow
 def test_a_rebase_finds_a_break_that_git_does_not(shop):
     calls = "from shop import {0}\n\ndef test_a():\n    assert {0}([]) == 0\n"
     steps = [write("test_a.py", calls.format(name)) for name in ("total", "sum_of")]
@@ -159,6 +165,7 @@ def test_a_rebase_finds_a_break_that_git_does_not(shop):
     assert "cannot import name" in ran.requests[0].last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["retry", "drop"])
 def test_a_rebase_stops_at_a_worker_that_fails_and_can_be_finished(repo, then):
     script = {**TITLES, "b": [*TITLES["b"][:2], "<blocked>Whose?</blocked>", *TITLES["b"][2:]]}
@@ -176,6 +183,7 @@ def test_a_rebase_stops_at_a_worker_that_fails_and_can_be_finished(repo, then):
     assert (ran.asked("a"), ran.tasks["a"]["summary"]) == ([], "Done.")
 
 
+@pytest.mark.slow
 def test_a_rebase_goes_on_after_an_outage(repo):
     run_flow(repo, CHAIN, TITLES, count=1)
     commit_files(repo, {"README.md": "# Theirs\n"})
@@ -184,6 +192,7 @@ def test_a_rebase_goes_on_after_an_outage(repo):
     assert (ran.status, ran.log(), ran.show("README.md")) == ("succeeded", list("abc"), "# Both")
 
 
+@pytest.mark.slow
 def test_a_follow_up_is_rebased_whole_and_the_earlier_worker_gets_its_conflict(repo):
     first = {**TITLES, None: [plan(task("b")), "Done."]}
     deploy(repo, first)
@@ -209,6 +218,7 @@ def test_a_follow_up_is_rebased_whole_and_the_earlier_worker_gets_its_conflict(r
     assert rebase(repo).log("%s") == ["Name it", "Do a.", "By hand"]
 
 
+@pytest.mark.slow
 def test_onto_takes_only_the_runs_own_commits_and_leaves_out_what_is_there(repo):
     git(repo, "branch", "release")
     commit_files(repo, {"unreleased": ""})
@@ -226,6 +236,7 @@ def test_onto_takes_only_the_runs_own_commits_and_leaves_out_what_is_there(repo)
     )
 
 
+@pytest.mark.slow
 def test_uncommitted_changes_that_the_run_took_along_come_along_again(repo):
     write_files(repo, {"a": "draft\n"})
     run_flow(repo, [task("c")], TITLES, include_uncommitted=True)
@@ -239,6 +250,7 @@ def test_uncommitted_changes_that_the_run_took_along_come_along_again(repo):
     assert passes(repo, undo) and git(repo, "status", "--porcelain") == "?? a"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_drops_and_rebases_the_files_are_those_of_the_tasks_that_remain(repo, seed):
     chance, names = random.Random(seed), list("abcde")
@@ -260,6 +272,7 @@ def test_after_any_drops_and_rebases_the_files_are_those_of_the_tasks_that_remai
     assert not ran.of_type(ev.ReplayRefused)
 
 
+@pytest.mark.slow
 def test_a_changed_test_keeps_its_reason_through_a_rebase(shop):
     steps = [
         edit("shop.py", "sum(prices)", "sum(prices) + 1"),

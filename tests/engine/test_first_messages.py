@@ -1,5 +1,7 @@
 """What a worker's first message holds, and what the supervisor's review."""
 
+import pytest
+
 from agentflow.core import events as ev
 from tests.support.model_server import plan
 from tests.support.repos import commit_files
@@ -41,9 +43,10 @@ def test_a_method_that_is_named_with_its_class_is_shown_alone(repo):
 
 
 def test_a_definition_comes_with_its_own_decorators(repo):
-    commit_files(repo, {"long.py": LONG + "@mine\ndef one():\n    pass\n@other\ndef two(): ...\n"})
+    mine = "@cases(\n    [1, 2],\n)\n@mine\ndef one():\n    pass\n"
+    commit_files(repo, {"long.py": f"{LONG}{mine}@other\ndef two(): ...\n"})
     told = first_message(repo, ["long.py"], "Mend `one`.")
-    assert ("@mine\ndef one" in told, "@other" in told) == (True, False)
+    assert (mine in told, "@other" in told, "step_899" in told) == (True, False, False)
 
 
 def test_a_worker_is_not_told_of_another_tasks_line_in_the_changelog(repo):
@@ -112,6 +115,7 @@ def test_a_long_diff_loses_its_tests_and_docs_before_its_code(repo):
     assert ("+# no\n" * 4_000 in review, review.count("characters left out")) == (True, 2)
 
 
+@pytest.mark.slow
 def test_a_short_request_gets_a_short_map(repo):
     commit_files(repo, {f"shop/module_{number}.py": "" for number in range(900)})
     script = {None: ["<blocked>No.</blocked>"]}

@@ -18,6 +18,7 @@ def command(name, line, **fields):
     return {"id": name, "command": ["sh", "-c", line], **fields}
 
 
+@pytest.mark.slow
 def test_a_flow_of_commands_needs_no_model_and_passes_commits(repo):
     tasks = [command("a", "echo a > a"), command("b", "cp a b", needs=["a"])]
     ran = run_flow(repo, tasks, env={"AGENTFLOW_MODEL": "", "AGENTFLOW_BASE_URL": ""})
@@ -31,6 +32,7 @@ def test_tasks_in_place_need_no_repository(tmp_path):
     assert (folder / "a").read_text() == "here\n"
 
 
+@pytest.mark.slow
 def test_inputs_and_outputs_flow_as_json_and_stay_text(repo):
     flow = {
         "inputs": {"who": {"type": "string"}},
@@ -45,6 +47,7 @@ def test_inputs_and_outputs_flow_as_json_and_stay_text(repo):
     assert ran.tasks["use"]["output"] == {"n": [1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("items", [[], [{"k": 1}], ["x", "y", "z", "w"]])
 def test_a_fan_out_keeps_its_limit_and_the_order_of_its_results(repo, items):
     each = {"id": "each", "command": ECHO, "for_each": "inputs.items", "limit": 2}
@@ -58,6 +61,7 @@ def test_a_fan_out_keeps_its_limit_and_the_order_of_its_results(repo, items):
         assert running <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("on_error", "after"), [("stop", "skipped"), ("continue", "answered")])
 def test_a_failure_fails_the_run_and_spares_the_other_branch(repo, on_error, after):
     tasks = [
@@ -137,6 +141,7 @@ def test_a_reviewer_sends_a_change_back_before_it_merges(repo):
     assert (ran.status, ran.show("a")) == ("succeeded", "second draft")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("wanted", "status"), [("second", "merged"), ("third", "failed")])
 def test_generate_and_verify_gives_feedback_and_has_a_bound(repo, wanted, status):
     agents = roles(
@@ -149,6 +154,7 @@ def test_generate_and_verify_gives_feedback_and_has_a_bound(repo, wanted, status
     assert ran.statuses == {"a": status}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("kind", "first", "second", "status"),
     [
@@ -200,6 +206,7 @@ def test_a_declined_plan_starts_no_work(repo):
     assert "- a: Do a." in ran.report["declined"][0]
 
 
+@pytest.mark.slow
 def test_a_pending_approval_survives_a_resume(repo):
     cues = Cues()
 

@@ -1,5 +1,7 @@
 """A follow-up is the same piece of work."""
 
+import pytest
+
 from agentflow.core import events as ev
 from agentflow.core.commands import Answer
 from tests.engine.test_questions import Answering
@@ -7,6 +9,8 @@ from tests.support import cli
 from tests.support.model_server import plan
 from tests.support.repos import git, write_files
 from tests.support.runs import deploy, follow_up, run_scripted, task, write
+
+pytestmark = pytest.mark.slow
 
 YES = Answer(granted=True)
 

@@ -28,6 +28,7 @@ def rename_and_call(cues, repair):
 RENAME_AND_CALL = [task("rename", files=["shop.py", "test_shop.py"]), task("caller")]
 
 
+@pytest.mark.slow
 def test_a_broken_combination_goes_back_and_lands_repaired(shop):
     cues = Cues()
     script = rename_and_call(cues, [write("test_cart.py", CALLER.format("amount")), "Mended."])
@@ -37,6 +38,7 @@ def test_a_broken_combination_goes_back_and_lands_repaired(shop):
     assert "total" not in ran.show("test_cart.py")
 
 
+@pytest.mark.slow
 def test_a_broken_combination_that_is_not_repaired_never_lands_and_is_kept(shop):
     cues = Cues()
     ran = run_flow(shop, RENAME_AND_CALL, rename_and_call(cues, []), cues=cues, max_repairs=1)
@@ -70,6 +72,7 @@ def test_conflict_markers_never_land(repo):
     assert ran.tasks["b"]["code"] == "conflict_markers"
 
 
+@pytest.mark.slow
 def test_a_repair_that_drops_the_other_side_fails_that_sides_check(repo):
     cues = Cues()
     tasks = [task("a", check="grep -q A README.md"), task("b")]
@@ -78,6 +81,7 @@ def test_a_repair_that_drops_the_other_side_fails_that_sides_check(repo):
     assert (ran.report["code"], " a, " in ran.report["reason"]) == ("own_check_failed", True)
 
 
+@pytest.mark.slow
 def test_waiting_tasks_share_a_check_and_a_bad_one_is_found_by_bisection(repo, tmp_path):
     names = [f"t{number}" for number in range(8)]
     gate = tmp_path / "gate"
@@ -110,6 +114,7 @@ def red(tmp_path):
 MEND_TWO = [edit("flags.py", "two = 0", "two = 1"), "Mended."]
 
 
+@pytest.mark.slow
 def test_on_a_red_base_a_mend_is_taken_and_the_old_failure_is_named(red):
     ran = run_flow(red, [task("a")], {"a": MEND_TWO})
     assert (ran.status, ran.report["verified"]) == ("succeeded", False)
@@ -120,6 +125,7 @@ def test_on_a_red_base_a_mend_is_taken_and_the_old_failure_is_named(red):
     assert any("sandbox may be why" in event.text for event in ran.of_type(ev.Remark))
 
 
+@pytest.mark.slow
 def test_supervisor_and_worker_are_told_which_tests_fail_already(red):
     cues = Cues()
     look = cues.after(ev.CheckFinished, None, call("read", path="flags.py"))
@@ -128,12 +134,14 @@ def test_supervisor_and_worker_are_told_which_tests_fail_already(red):
         assert "test_flags.py::test_two, test_flags.py::test_three" in told
 
 
+@pytest.mark.slow
 def test_a_check_given_as_an_option_must_end_green(red):
     ran = run_flow(red, [task("a")], {"a": MEND_TWO}, check="python -m pytest")
     assert (ran.status, ran.statuses) == ("failed", {"a": "merged"})
     assert "test_three" in ran.report["reason"]
 
 
+@pytest.mark.slow
 def test_on_a_red_base_mending_two_tests_does_not_pay_for_breaking_one(red):
     swap = [write("flags.py", "one = 0\ntwo = 1\nthree = 1\n"), "Done."]
     ran = run_flow(red, [task("a")], {"a": swap}, max_repairs=0)
@@ -141,6 +149,7 @@ def test_on_a_red_base_mending_two_tests_does_not_pay_for_breaking_one(red):
     assert "test_one" in ran.tasks["a"]["summary"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
@@ -172,6 +181,7 @@ def test_a_protected_path_cannot_change_even_when_listed(repo):
     assert (ran.status, ran.show("README.md")) == ("succeeded", "# A project")
 
 
+@pytest.mark.slow
 def test_a_flaky_test_is_reported_and_not_blamed(shop, tmp_path):
     (marks := tmp_path / "marks").mkdir()
     flaky = f"""import os, pathlib
@@ -188,6 +198,7 @@ def test_flaky():
     assert ran.report["tests"] == {"flaky": ["test_flaky.py::test_flaky"]}
 
 
+@pytest.mark.slow
 def test_a_tasks_own_check_comes_back_and_what_it_wrote_is_not_committed(repo):
     tasks = [task("a", check="touch litter; echo wanted two; grep -q two a.txt")]
     ran = run_flow(
@@ -197,6 +208,7 @@ def test_a_tasks_own_check_comes_back_and_what_it_wrote_is_not_committed(repo):
     assert (ran.status, ran.files()) == ("succeeded", ["README.md", "a.txt"])
 
 
+@pytest.mark.slow
 def test_what_set_up_does_to_committed_package_metadata_is_no_change(repo):
     commit_files(repo, {"src/shop.egg-info/PKG-INFO": "old\n"})
     setup = "echo new > src/shop.egg-info/PKG-INFO"
@@ -205,6 +217,7 @@ def test_what_set_up_does_to_committed_package_metadata_is_no_change(repo):
     assert (ran.statuses, ran.commits()) == ({"audit": "answered"}, [])
 
 
+@pytest.mark.slow
 def test_a_check_has_a_time_limit(repo):
     check = "if test -e a; then sleep 600; fi"
     script = {"a": [write("a", "a"), "Done."]}
@@ -212,6 +225,7 @@ def test_a_check_has_a_time_limit(repo):
     assert ran.tasks["a"]["code"] == "check_timed_out"
 
 
+@pytest.mark.slow
 def test_the_best_attempt_lands_and_the_others_stay_reachable(red):
     versions = iter(["two = 1\nthree = 0", "two = 1\nthree = 1", "two = 0\nthree = 1"])
     worker = [lambda _: write("flags.py", f"one = 1\n{next(versions)}\n"), "Done."]

@@ -10,6 +10,8 @@ from tests.support.clones import fresh_clone, passes
 from tests.support.repos import make_repo, write_files
 from tests.support.runs import bash, run_flow, task, write
 
+pytestmark = pytest.mark.slow
+
 CASES = int(os.environ.get("CASES", "12"))
 
 

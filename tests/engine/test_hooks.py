@@ -43,6 +43,7 @@ def assert_refused_and_then_tidied(ran):
     assert (ran.status, ran.show("a.txt"), len(ran.commits())) == ("succeeded", "the end", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["bubblewrap", "kernel", "landlock", "none"])
 def test_it_judges_the_staged_change_and_its_tests_can_use_git(repo, backend):
     tests = (
@@ -56,6 +57,7 @@ def test_it_judges_the_staged_change_and_its_tests_can_use_git(repo, backend):
     assert git(repo, "stash", "list") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "hook",
     [
@@ -74,6 +76,7 @@ def test_what_it_reformats_is_taken_and_tested_with_no_model_call(repo, hook):
     assert [(repo / f"{n}.txt").read_bytes() for n in ("a", "old")] == [b"the \xe9\n", b"teh old\n"]
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_breaks_the_check_does_not_land(repo):
     install_hook(repo, "sed -i s/teh/the/ a.txt")
     script = {"a": [write("a.txt", "teh\n"), "Done.", write("a.txt", "a\n"), "Mended."]}
@@ -81,6 +84,7 @@ def test_a_rewrite_that_breaks_the_check_does_not_land(repo):
     assert "-teh\n+the" in ran.asked("a")[2].last and ran.show("a.txt") == "a"
 
 
+@pytest.mark.slow
 def test_each_task_of_a_batch_gets_its_own_reformatted_commit(repo):
     cues, queued = Cues(), repo.parent / "queued"
     wait = f"until test -e {queued}; do sleep 0.1; done"
@@ -95,6 +99,7 @@ def test_each_task_of_a_batch_gets_its_own_reformatted_commit(repo):
     assert len(ran.commits()) == 3
 
 
+@pytest.mark.slow
 def test_on_an_unclean_base_only_new_faults_are_refused(repo):
     commit_files(repo, {"old.txt": "DEBUG\n"})
     install_hook(repo, "! grep -Hn DEBUG *.txt")
@@ -110,6 +115,7 @@ def test_on_an_unclean_base_only_new_faults_are_refused(repo):
     assert "old.txt:1:DEBUG" in ran.report["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_hook_that_runs_red_tests_takes_work_that_mends_some(repo):
     tests = "from flags import *\n\ndef test_a():\n    assert A\n\ndef test_b():\n    assert B\n"
     commit_files(repo, {"test_flags.py": tests, "flags.py": "A = B = 0\n", **QUICK_PYTEST})
@@ -119,6 +125,7 @@ def test_a_hook_that_runs_red_tests_takes_work_that_mends_some(repo):
     assert "test_flags.py::test_b" in ran.report["warnings"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["", "git diff --cached --quiet ||"])
 def test_a_program_that_is_missing_here_is_named_in_a_warning(repo, when):
     install_hook(repo, f"{when} a-missing-linter")
@@ -126,12 +133,14 @@ def test_a_program_that_is_missing_here_is_named_in_a_warning(repo, when):
     assert (ran.status, "a-missing-linter" in ran.report["warnings"][0]) == ("succeeded", True)
 
 
+@pytest.mark.slow
 def test_a_refusal_that_says_not_found_is_no_missing_program(repo):
     install_hook(repo, "git diff --cached --quiet || ! echo Copyright header not found.")
     ran = run_flow(repo, [task("a")], {"a": [write("a", "a"), "Done."]}, max_repairs=0)
     assert ran.tasks["a"]["code"] == "hook_failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["linked", "committed", "in the home folder"])
 def test_a_worker_cannot_switch_it_off(repo, tmp_path, place):
     write_program(repo / "scripts/lint", NO_DEBUG)

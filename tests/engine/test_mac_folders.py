@@ -13,6 +13,8 @@ from tests.support.model_server import ModelServer, by_task, http_error, plan
 from tests.support.repos import commit_files, git
 from tests.support.runs import bash, resume, run_flow, task, write
 
+pytestmark = pytest.mark.slow
+
 UNQUOTED = "test -f $PWD/README.md"
 BEGUN = [bash("echo built >ignored"), write("a.txt", "a\n")]
 MANAGER = """

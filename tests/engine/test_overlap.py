@@ -50,6 +50,7 @@ def order(ran, *kinds):
     return [(type(e).__name__.removeprefix("Task"), e.task) for e in ran.of_type(kinds)]
 
 
+@pytest.mark.slow
 def test_a_chain_runs_on_candidates_with_one_slot_and_lands_in_order(held):
     script = {
         "a": [[HOLD, write("api.py", "A = 1\n")], "It is A."],
@@ -70,6 +71,7 @@ REFUSED = [[HOLD, write("bad", ""), write("api.py", "A = 'wrong'\n")], "Done."]
 MENDED = [[bash("rm bad"), write("api.py", "A = 1\n")], "Mended."]
 
 
+@pytest.mark.slow
 def test_a_finished_dependent_gets_the_repaired_work_at_no_cost(held):
     cues = Cues()
     script = {
@@ -85,6 +87,7 @@ def test_a_finished_dependent_gets_the_repaired_work_at_no_cost(held):
     assert {"b.py", "bad"} & {*ran.files()} == {"b.py"}
 
 
+@pytest.mark.slow
 def test_a_working_dependent_gets_the_repaired_work_at_the_end_of_its_round(held):
     cues = Cues()
     script = {
@@ -103,6 +106,7 @@ def test_a_working_dependent_gets_the_repaired_work_at_the_end_of_its_round(held
     assert ran.report["verified"] is True
 
 
+@pytest.mark.slow
 def test_dependents_of_a_task_that_fails_are_skipped_and_keep_their_branches(held):
     script = {
         "a": REFUSED,
@@ -117,6 +121,7 @@ def test_dependents_of_a_task_that_fails_are_skipped_and_keep_their_branches(hel
     assert ran.show("b.py", ran.tasks["b"]["branch"]) == "B = 1"
 
 
+@pytest.mark.slow
 def test_a_refused_candidate_does_not_land_with_a_task_that_only_started_on_it(held):
     commit_files(held.repo, {"NEWS.md": "News\n"})
     script = {
@@ -129,12 +134,14 @@ def test_a_refused_candidate_does_not_land_with_a_task_that_only_started_on_it(h
     assert ran.show("NEWS.md") == "News\nb"
 
 
+@pytest.mark.slow
 def test_a_task_that_found_its_work_done_by_a_refused_candidate_goes_on(held):
     script = {"a": REFUSED, "b": [held.open_gate("It is done."), write("api.py", "A = 1\n"), "OK"]}
     ran = held([task("a"), task("b")], script, Cues(), count=1, max_repairs=0)
     assert (ran.statuses["b"], ran.show("api.py")) == ("merged", "A = 1")
 
 
+@pytest.mark.slow
 def test_a_task_that_failed_on_a_refused_candidate_is_tried_again(held):
     def judge(request):
         return "<blocked>It is wrong.</blocked>" if "wrong" in request.last else "It is right."
@@ -147,6 +154,7 @@ def test_a_task_that_failed_on_a_refused_candidate_is_tried_again(held):
     assert (ran.status, ran.tasks["b"]["summary"]) == ("succeeded", "It is right.")
 
 
+@pytest.mark.slow
 def test_a_dependent_merges_though_its_need_ends_with_no_change(held):
     cues = Cues()
     undo = [bash("rm bad hold"), write("api.py", "A = 0\n")]
@@ -159,6 +167,7 @@ def test_a_dependent_merges_though_its_need_ends_with_no_change(held):
     assert (ran.statuses["a"], ran.statuses["b"]) == ("answered", "merged")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "late",
     [
@@ -185,6 +194,7 @@ def test_some_tasks_never_start_early(held, late):
 MARKING = "test ! -e hold || { touch running; until test -e %s/open; do sleep 0.05; done; }"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shared", "most"), [(False, 2), (True, 1)])
 def test_checks_run_at_once_unless_they_share_a_folder(held, monkeypatch, shared, most):
     monkeypatch.setattr(early_checks, "has_room", lambda: True)
@@ -206,3 +216,29 @@ def test_checks_run_at_once_unless_they_share_a_folder(held, monkeypatch, shared
     assert (counts, ran.report["verified"]) == ([most], True)
     merges = [one.tasks[0] for one in ran.of_type(ev.CheckStarted) if one.kind == "merge"]
     assert merges == ["a", "b"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "hide",
+    [edit("test_api.py", "== 0", ">= 0"), write("pytest.ini", "[pytest]\naddopts = -k test_b\n")],
+    ids=["test", "settings"],
+)
+def test_a_task_cannot_weaken_unseen_the_tests_of_the_candidate_that_it_started_on(held, hide):
+    commit_files(held.repo, {"hold": "", "test_old.py": "def test_b(): pass\n"})
+    test = "import api\ndef test_a(): assert api.A == 0\n"
+    weaken = [write("api.py", "A = 1\n"), hide]
+    script = {
+        "a": [write("test_api.py", test), "Done."],
+        "b": [weaken, "Done.", "<tests_changed>A has grown.</tests_changed>"],
+    }
+
+    class OpensTheGate(Cues):
+        def __call__(self, event):
+            if isinstance(event, ev.TaskQueued) and event.task == "b":
+                (held.gate / "open").touch()
+            super().__call__(event)
+
+    check = "sh check.sh && python3 -m pytest --disable-plugin-autoload"
+    ran = held([task("a"), task("b", needs=["a"])], script, OpensTheGate(), check=check)
+    assert [one["task"] for one in ran.report["tests"]["changed"]] == ["b"]

@@ -26,6 +26,7 @@ class Answering(Cues):
             self.run.stored.submit(command)
 
 
+@pytest.mark.slow
 def test_words_have_the_supervisor_revise_its_plan_as_often_as_it_takes(repo):
     plans = [plan(task(f"draft{number}")) for number in range(5)]
     script = {
@@ -44,6 +45,7 @@ def test_words_have_the_supervisor_revise_its_plan_as_often_as_it_takes(repo):
         assert answer.text in request.last
 
 
+@pytest.mark.slow
 def test_the_answer_command_revises_the_plan_of_a_stopped_run(repo):
     script = {None: [plan(task("old")), plan(task("new")), "Done."], "new": ["Looked."]}
     assert deploy(repo, script, cues=Answering(Stop()), review_plan=True).status == "interrupted"
@@ -116,6 +118,7 @@ def test_a_cancelled_tasks_question_is_withdrawn_and_asked_again_when_it_returns
     assert (ran.statuses["guarded"], ran.report["declined"]) == ("answered", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replies", [["I will revise it."], [""] * 3])
 def test_merged_work_gets_its_verdict_when_a_later_plan_is_sent_back_in_vain(repo, replies):
     script = {None: [plan(task("a")), plan(task("extra")), *replies], "a": [write("a", "a"), "Ok."]}
@@ -127,6 +130,7 @@ def test_merged_work_gets_its_verdict_when_a_later_plan_is_sent_back_in_vain(rep
     assert "extra" in ran.report["warnings"][-1]
 
 
+@pytest.mark.slow
 def test_the_answer_command_takes_a_bare_yes_as_one_and_no_id_as_words(repo):
     script = {None: [plan(task("a")), "Done."], "a": ["Looked."]}
     run = deploy(repo, script, cues=Answering(Stop()), review_plan=True).report["run"]
@@ -138,6 +142,7 @@ def test_the_answer_command_takes_a_bare_yes_as_one_and_no_id_as_words(repo):
     assert resume(repo, script, cues=Cues()).statuses == {"a": "answered"}
 
 
+@pytest.mark.slow
 def test_words_at_the_terminals_prompt_revise_the_plan(repo):
     script = {None: [plan(task("old")), plan(task("new")), "Done."], "new": ["Looked."]}
     with (

@@ -29,6 +29,11 @@ FAULTS = {
 }
 
 
+@pytest.fixture
+def no_overlap():
+    """These checks are slow in earnest, so work overlaps them as it would for a user."""
+
+
 def broken_cachetools(folder):
     download = [
         "download",

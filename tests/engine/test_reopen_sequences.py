@@ -26,6 +26,8 @@ from tests.support.runs import (
     write,
 )
 
+pytestmark = pytest.mark.slow
+
 OURS = [write("README.md", "# Ours\n"), "Done."]
 RESOLVES = [write("README.md", "# Both\n"), "Resolved."]
 WRITES_A = {"a": [write("a", "a"), "Done.", write("a", "corrected"), "Corrected."]}

@@ -34,6 +34,7 @@ BAD_REPLIES = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("model", ["openai:scripted", "nvidia:scripted"])
 @pytest.mark.parametrize(("reply", "told"), BAD_REPLIES.values(), ids=BAD_REPLIES)
 def test_a_bad_reply_is_explained_and_never_run(repo, model, reply, told):
@@ -61,6 +62,7 @@ def test_a_model_that_goes_in_circles_is_warned_and_then_stopped(repo):
     assert len(ran.requests) < 15
 
 
+@pytest.mark.slow
 def test_running_the_tests_after_each_edit_is_no_circle(repo):
     steps = [step for n in range(8) for step in (write("a", str(n)), bash("cat a"))]
     ran = run_flow(repo, [task("a")], {"a": [*steps, "Done."]})
@@ -88,6 +90,7 @@ def test_a_wrong_key_stops_every_worker_with_one_message(repo):
     assert "failed" not in ran.statuses.values()
 
 
+@pytest.mark.slow
 def test_a_spent_budget_is_a_hard_stop_that_holds_until_it_is_raised(repo):
     script = {
         None: [plan(task("a")), "Done."],
@@ -102,6 +105,7 @@ def test_a_spent_budget_is_a_hard_stop_that_holds_until_it_is_raised(repo):
     assert resume(repo, script, max_tokens=100_000).status == "succeeded"
 
 
+@pytest.mark.slow
 def test_our_key_is_in_no_prompt_no_stored_file_and_no_commit(repo, tmp_path):
     key = "sk-made-up-0123456789abcdef"
     spelt_out = f"echo {key[:9]}''{key[9:]} > new.cfg"
@@ -126,6 +130,7 @@ def test_the_calls_of_an_unstreamed_reply_stay_apart(repo, model):
     assert ran.files() == ["README.md", "a", "b"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("check", ["true \0", "echo \ud83d"], ids=ascii)
 @pytest.mark.parametrize("own", [True, False], ids=["a task's", "the project's"])
 def test_a_check_that_no_shell_takes_goes_back_to_the_supervisor(repo, check, own):

@@ -166,6 +166,7 @@ def assert_resumes(repo, **how):
     return ran
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_costs_only_the_current_round(repo, number):
     with ModelServer(by_task(with_b_at(6, stalled()))) as server:
@@ -184,6 +185,7 @@ def test_a_signal_costs_only_the_current_round(repo, number):
     assert asked == [("b", 5), ("b", 6), ("b", 7), (None, 1)]
 
 
+@pytest.mark.slow
 def test_after_stop_and_clean(repo):
     cues = Cues()
 
@@ -197,17 +199,20 @@ def test_after_stop_and_clean(repo):
     assert_resumes(repo)
 
 
+@pytest.mark.slow
 def test_after_the_time_limit(repo):
     assert deploy(repo, with_b_at(2, stalled()), timeout=0.02).report["code"] == "time_limit"
     assert_resumes(repo)
 
 
+@pytest.mark.slow
 def test_after_an_outage(repo):
     ran = deploy(repo, with_b_at(2, http_error(503)), outage_timeout=0)
     assert (ran.status, "503" in ran.report["reason"]) == ("interrupted", True)
     assert_resumes(repo)
 
 
+@pytest.mark.slow
 def test_after_a_write_that_the_disk_refuses(repo):
     needs.linux("prlimit")
     big = call("grep", pattern="x" * 200_000)
@@ -220,6 +225,7 @@ def test_after_a_write_that_the_disk_refuses(repo):
     assert_resumes(repo)
 
 
+@pytest.mark.slow
 def test_a_merge_that_the_journal_missed_is_found_in_git(repo):
     ran = run_flow(repo, [task("a")], {"a": [*appends("a", 1), "Appended."]})
     (run,) = stored_runs(repo)
@@ -231,6 +237,7 @@ def test_a_merge_that_the_journal_missed_is_found_in_git(repo):
     assert again.tasks["a"]["summary"] == "Appended."
 
 
+@pytest.mark.slow
 def test_a_run_that_has_ended_only_reports_again(repo):
     ran = deploy(repo, TWO_TASKS)
     again = resume(repo, {})
@@ -246,6 +253,7 @@ def test_a_live_run_cannot_be_resumed(repo):
     assert run_flow(repo, [task("a")], {"a": [try_resume]}).status == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["journal.jsonl", "request.json", "checkpoints/b.jsonl"])
 def test_a_later_format_is_refused_by_name(repo, name):
     deploy(repo, with_b_at(6, http_error(401)))

@@ -35,6 +35,7 @@ THREE = {
 }
 
 
+@pytest.mark.slow
 def test_it_goes_on_with_the_conversation_the_files_a_hint_and_another_model(repo):
     failed = deploy(repo, THREE)
     assert failed.statuses == {"a": "merged", "b": "failed", "c": "skipped"}
@@ -51,6 +52,7 @@ def test_it_goes_on_with_the_conversation_the_files_a_hint_and_another_model(rep
     assert "failed" not in ran.report["answer"] and "Wrote b." in ran.report["answer"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cleaned", [False, True])
 def test_it_goes_on_from_a_mend_by_hand(shop, cleaned):
     breaks = [edit("shop.py", "sum(prices)", "0"), "Done."]
@@ -67,6 +69,7 @@ def test_it_goes_on_from_a_mend_by_hand(shop, cleaned):
     assert ran.show("shop.py").endswith("+ 0") and passes(fresh_clone(ran), "python -m pytest")
 
 
+@pytest.mark.slow
 def test_a_named_task_brings_what_it_needs_and_what_needed_it_and_no_other(repo):
     tasks = [task("b"), task("c", needs=["b"]), task("d", needs=["c"]), task("other")]
     script = {**THREE, "d": ["Looked."], "other": ["<blocked>No.</blocked>"]}
@@ -78,6 +81,7 @@ def test_a_named_task_brings_what_it_needs_and_what_needed_it_and_no_other(repo)
     assert ran.asked("other") == []
 
 
+@pytest.mark.slow
 def test_calls_that_a_failed_turn_left_get_a_result(repo):
     assert run_flow(repo, [task("a")], {"a": [bash("true")]}).tasks["a"]["code"] == "repeated_calls"
     ran = retry(repo, {"a": ["Done."]})
@@ -124,6 +128,7 @@ CHANGELOG = {
 }
 
 
+@pytest.mark.slow
 def test_a_correction_becomes_a_part_of_the_tasks_own_commit(repo):
     commit_files(repo, {"CHANGES.md": "# Changes\n"})
     deploy(repo, CHANGELOG)
@@ -139,6 +144,7 @@ def test_a_correction_becomes_a_part_of_the_tasks_own_commit(repo):
     assert "1000" not in Project(repo).diff(None, "a")
 
 
+@pytest.mark.slow
 def test_a_correction_that_builds_on_later_work_stays_a_commit_and_is_dropped_with_its_task(repo):
     script = {
         "a": [write("a", "a\n"), "Done.", bash("echo a >> b"), "Corrected."],
@@ -152,6 +158,7 @@ def test_a_correction_that_builds_on_later_work_stays_a_commit_and_is_dropped_wi
     assert (ran.log(), ran.show("b"), ran.files()) == (["b"], "b", ["README.md", "b"])
 
 
+@pytest.mark.slow
 def test_a_correction_of_applied_work_can_be_applied_too(repo):
     commit_files(repo, {"CHANGES.md": "# Changes\n"})
     deploy(repo, CHANGELOG)
@@ -163,6 +170,7 @@ def test_a_correction_of_applied_work_can_be_applied_too(repo):
     assert ((repo / "a").read_text(), git(repo, "rev-list", "--merges", "HEAD")) == ("1024\n", "")
 
 
+@pytest.mark.slow
 def test_a_correction_that_fails_or_changes_nothing_leaves_the_work_and_says_so(repo):
     script = {"a": [write("a", "a\n"), "Done.", "<blocked>No.</blocked>", "It is so already."]}
     tip = run_flow(repo, [task("a", files=["a"])], script).report["tip"]
@@ -175,6 +183,7 @@ def test_a_correction_that_fails_or_changes_nothing_leaves_the_work_and_says_so(
     assert "The correction changed nothing in a." in unchanged.report["caveats"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_correction_is_neither_lost_nor_told_twice(repo):
     start = [write("a", "a\n"), "Done.", write("a", "b\n")]
     run_flow(repo, [task("a")], {"a": start})

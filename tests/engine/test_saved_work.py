@@ -43,6 +43,7 @@ def objects(repo):
     return subprocess.run(command, cwd=repo, capture_output=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_written_and_listed_files_are_saved_whatever_their_folder(repo):
     written = [SQL, "build/notes", "node_modules/x/index.js", ".venv/lib/patch.py"]
     listed = ["seeds/a.sql", "seeds/deep/b.sql", "local/one", "app/[id]/c.sql"]
@@ -62,11 +63,30 @@ def test_written_and_listed_files_are_saved_whatever_their_folder(repo):
     assert git(repo, "show", f"{place}:dist/bundle.js") == "built"
 
 
+@pytest.mark.slow
+def test_a_commands_results_are_saved_without_its_scratch_files(repo):
+    ignored = ".angular\n.testmondata\n.notes\n/tmp/*\ncache\nout\n/app\n*.db\n*.sqlite3\n"
+    commit_files(repo, {".gitignore": ignored, "tmp/keep": ""})
+    text = [".angular/a.js", ".testmondata", "tmp/id", "var/cache/a.php", "out/.state", "a.sqlite3"]
+    binary = ["app", "dev.db", "out/tool", "out/plot.png", "out/rows.csv.gz", "listed.db"]
+    results = ["out/results.csv", "out/make.py", "src/cache/store.py"]
+    make = f"mkdir -p .angular tmp var/cache src/cache out; echo x | tee {' '.join(text + results)}"
+    make += f"; head -c 9 /dev/zero | tee {' '.join(binary)} | wc -c"
+    script = [[write("a.py", ""), write(".notes", "mine"), bash(make)], "Done."]
+    ran = run_flow(repo, [task("a", files=["a.py", "listed.db"])], {"a": script})
+    refs = ["--glob=refs/agentflow", "--not", ran.report["branch"]]
+    held = git(repo, "log", "--name-only", "--format=", *refs).split()
+    assert set(held) - {"a.py"} == {*results, *binary[3:], ".notes"}
+    assert "Not committed: .notes, listed.db, out, src/cache. Each" in ran.asked("a")[1].last
+
+
+@pytest.mark.slow
 def test_a_written_file_is_followed_when_a_command_moves_it(repo):
     script = [[write("draft", "up"), write("a.py", ""), bash("mv draft up.sql")], "Done."]
     assert saved(repo, run_flow(repo, [task("a")], {"a": script}).report) == {"up.sql": "up"}
 
 
+@pytest.mark.slow
 def test_the_closing_summary_names_them_and_clean_keeps_them(repo, tmp_path):
     (tmp_path / "flow.yaml").write_text("tasks: [{id: a, goal: Migrate.}]")
     with ModelServer(by_task({"a": [[write(SQL, "up"), write("a.py", "")], "Done."]})) as server:
@@ -85,6 +105,7 @@ def test_a_file_that_is_committed_after_all_is_not_named(repo):
     assert git(repo, "for-each-ref", "refs/agentflow") == ""
 
 
+@pytest.mark.slow
 def test_edited_copies_are_saved_and_no_secret_enters_git(repo):
     commit_files(repo, {".worktreeinclude": ".env.local\nlocal/\n"})
     copies = {"local/ports": "port: 1\n", "local/db": "db:me:hunter2\n", "local/same": "x"}
@@ -108,6 +129,7 @@ def test_edited_copies_are_saved_and_no_secret_enters_git(repo):
     assert not any(Path(one["place"]).exists() for one in ran.report["files"])
 
 
+@pytest.mark.slow
 def test_they_outlast_the_set_up_the_own_check_clean_and_a_resume(repo):
     patch = "node_modules/x/index.js"
     setup = "rm -rf node_modules; mkdir -p node_modules/x; echo new > build.log"
@@ -124,6 +146,7 @@ def test_they_outlast_the_set_up_the_own_check_clean_and_a_resume(repo):
     assert len(ran.requests) == 1
 
 
+@pytest.mark.slow
 def test_what_the_set_up_and_the_own_check_generate_is_not_reported(repo):
     commit_files(repo, {".gitignore": "_version.py\nlib/\nmine.py\n"})
     check = "mkdir -p lib; touch lib/a.js mine.py"
@@ -139,6 +162,7 @@ def test_a_task_with_nothing_but_ignored_work_fails_and_keeps_it(repo):
     assert (ran.status, saved(repo, ran.report)) == ("failed", {SQL: "up"})
 
 
+@pytest.mark.slow
 def test_each_attempt_keeps_its_own(repo):
     script = [[bash(f"mkdir migrations; basename $PWD > {SQL}"), write("a.py", "")], "Done."]
     ran = run_flow(repo, [task("a", files=["migrations"], attempts=2)], {"a": script})
@@ -146,6 +170,7 @@ def test_each_attempt_keeps_its_own(repo):
     assert [git(repo, "show", f"{place}:{SQL}") for place in places] == ["a.1", "a.2"]
 
 
+@pytest.mark.slow
 def test_clean_saves_a_worktree_that_has_no_records_beside_a_damaged_run(repo):
     files = [SQL, "node_modules/x/index.js"]
     ran = run_flow(repo, [task("a")], {"a": [[write(path, path) for path in files], OUTAGE]})
@@ -169,6 +194,7 @@ def test_clean_saves_a_worktree_that_has_no_records_beside_a_damaged_run(repo):
     assert cli.agentflow(repo, "clean").stdout == "There is nothing to clean.\n"
 
 
+@pytest.mark.slow
 def test_scratch_stays_out_of_git_and_large_work_lands_and_is_named(repo):
     commit_files(repo, {"data.bin": "small"})
     parts = f"mkdir parts; {DUMP} whole; split -b 100000 whole parts/; rm whole"
@@ -189,6 +215,7 @@ def test_scratch_stays_out_of_git_and_large_work_lands_and_is_named(repo):
     assert not list(locate(repo, os.environ).project.glob("saved/*/*"))
 
 
+@pytest.mark.slow
 def test_a_large_file_waits_outside_git_through_a_stop_and_clean(repo):
     script = [bash(f"{DUMP} dump.bin")]
     run_flow(repo, [task("a")], {"a": [*script, OUTAGE]}, iterations=1)
@@ -198,6 +225,7 @@ def test_a_large_file_waits_outside_git_through_a_stop_and_clean(repo):
     assert len(objects(repo)) < 50_000
 
 
+@pytest.mark.slow
 def test_a_large_file_that_was_sent_back_and_deleted_is_unreachable(repo):
     script = [[bash(f"{DUMP} dump.bin"), write("a.py", "")], "Done.", bash("rm dump.bin"), "Done."]
     ran = run_flow(repo, {"tasks": [task("a")], "check": "test ! -e dump.bin"}, {"a": script})
@@ -206,6 +234,7 @@ def test_a_large_file_that_was_sent_back_and_deleted_is_unreachable(repo):
     assert len(objects(repo)) < 50_000
 
 
+@pytest.mark.slow
 def test_a_large_file_that_does_not_land_is_not_named(repo):
     script = {"a": [bash(f"{DUMP} dump.bin"), "Done."]}
     ran = run_flow(repo, [task("a")], script, check="! test -e dump.bin", max_repairs=0)

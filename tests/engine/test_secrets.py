@@ -4,6 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from agentflow.core import events as ev
 from agentflow.core.secrets import REDACTED
 from tests.support.model_server import call, plan, stalled
@@ -39,6 +41,7 @@ def leaks(ran, tmp_path, *secrets):
     return [(name, one) for name, data in found.items() for one in secrets if one.encode() in data]
 
 
+@pytest.mark.slow
 def test_commands_have_the_projects_values_and_nobody_else_does(tmp_path):
     repo = make_repo(tmp_path / "repo", INCLUDED)
     top = f"NVIDIA_API_KEY={OURS}\nADMIN_PASSWORD=swordfish\n"
@@ -110,6 +113,7 @@ def test_our_key_stays_hidden_though_committed_and_its_file_can_be_edited(tmp_pa
     assert leaks(ran, tmp_path, OURS) == [("git", OURS)]
 
 
+@pytest.mark.slow
 def test_what_a_model_wrote_runs_unaltered_after_a_resume(tmp_path):
     repo = make_repo(tmp_path / "repo", INCLUDED)
     write_files(repo, {".env.local": LOCAL})
@@ -134,6 +138,7 @@ def test_what_a_model_wrote_runs_unaltered_after_a_resume(tmp_path):
     assert leaks(ran, tmp_path, "hunter2") == []
 
 
+@pytest.mark.slow
 def test_a_resume_hides_a_key_that_only_the_worktrees_copy_still_has(tmp_path):
     repo = make_repo(tmp_path / "repo", INCLUDED)
     write_files(repo, {".env.local": f"{LOCAL}OLD_KEY=[redacted]\n"})
@@ -176,6 +181,7 @@ def test_a_secret_that_json_escapes_is_not_stored(repo, tmp_path):
     assert leaks(ran, tmp_path, "Zq81x") == []
 
 
+@pytest.mark.slow
 def test_a_check_that_spells_a_secret_goes_back_to_the_supervisor(tmp_path):
     repo = make_repo(tmp_path / "repo", INCLUDED)
     write_files(repo, {".env": "DB_PASSWORD=postgres\n"})

@@ -15,6 +15,8 @@ from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import Cues, bash, deploy, edit, resume, retry, run_flow, task, write
 from tests.support.waiting import WAIT_SECONDS
 
+pytestmark = pytest.mark.slow
+
 PYTEST = "python3 -m pytest"
 GENERATE = "sh tools/generate.sh"
 # Its tests import a module that only a script of its own makes.
@@ -118,7 +120,7 @@ def test_an_early_workers_own_check_waits_for_the_set_up(tmp_path):
     ("pair", "why"),
     [
         (try_setup("", "true"), "nothing shows that a test ran"),
-        (try_setup("exit 3"), "the set-up failed"),
+        (try_setup("exit 3"), "the setup failed"),
         (try_setup("sed -i 's/^from.*/RATE = 2/' shop.py"), "would be committed"),
         (try_setup(f"{GENERATE} && touch conftest.py"), "conftest.py"),
         (try_setup("", f"sed -i 's/^from.*/RATE = 2/' shop.py && {PYTEST}"), "project's source"),
@@ -205,7 +207,6 @@ def test_a_detected_check_that_now_works_stays_and_runs_new_tests(shop):
     assert (ran.statuses, ran.report["found_settings"]) == ({"a": "failed"}, {"setup": GENERATE})
 
 
-@pytest.mark.slow
 def test_a_project_that_a_task_adds_is_installed_beside_the_found_set_up(shop):
     needs.program("npm")
     manifest = {"scripts": {"test": "node --test"}, "dependencies": {"ms": "2.1.3"}}

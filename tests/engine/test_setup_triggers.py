@@ -10,6 +10,8 @@ from tests.support import needs
 from tests.support.repos import QUICK_PYTEST, make_repo
 from tests.support.runs import deploy, run_flow, task, write
 
+pytestmark = pytest.mark.slow
+
 HIDDEN_IMPORT = "def test_b():\n try: import absent\n except ImportError: assert False\n"
 LONG_FAILURES = "".join(f"def test_a{n}(): assert print('words ' * 500)\n" for n in range(5))
 
@@ -40,14 +42,14 @@ def test_it_does_not_start_where_the_user_has_decided(shop, settings):
     ],
 )
 def test_it_does_not_start_for_tests_that_are_only_red(tmp_path, statement):
-    repo = make_repo(tmp_path / "red", {"test_a.py": many_failures(statement)})
+    repo = make_repo(tmp_path / "red", {**QUICK_PYTEST, "test_a.py": many_failures(statement)})
     assert deploy(repo, WORK).asked("setup") == []
 
 
 def test_it_does_not_start_for_tests_that_the_projects_settings_leave_out(tmp_path):
     files = {f"tests/slow/test_{n}.py": "def test_a(): pass\n" for n in range(3)}
     files["tests/unit/test_u.py"] = "def test_a(): pass\ndef test_b(): assert 0\n"
-    files["pytest.ini"] = "[pytest]\ntestpaths = tests/unit\n"
+    files["pytest.ini"] = QUICK_PYTEST["pytest.ini"] + "testpaths = tests/unit\n"
     assert deploy(make_repo(tmp_path / "red", files), WORK).asked("setup") == []
 
 
@@ -57,7 +59,6 @@ def test_it_does_not_start_again_for_tests_that_still_fail_under_what_it_found(t
     assert [len(deploy(repo, script).asked("setup")) for _ in range(2)] == [2, 0]
 
 
-@pytest.mark.slow
 def test_it_starts_where_some_tests_need_djangos_collected_files(tmp_path):
     storage = "django.contrib.staticfiles.storage.ManifestStaticFilesStorage"
     files = {

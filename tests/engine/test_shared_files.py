@@ -34,6 +34,7 @@ def together(repo, work, repair=lambda request: "I cannot mend it.", **settings)
     return run_flow(repo, tasks, script, cues=cues, count=len(work), **settings)
 
 
+@pytest.mark.slow
 def test_eight_tasks_add_to_one_changelog_with_no_repair_and_no_tests(tmp_path):
     repo = make_repo(tmp_path / "repo", {"CHANGES.md": "# Changes\n\n- Start.\n"})
     work = {name: edit("CHANGES.md", "- Start.", f"- Add {name}.\n- Start.") for name in "abcdefgh"}
@@ -48,6 +49,7 @@ def adding(text, path="shop.py"):
     return edit(path, "def total", f"{text}\n\n\ndef total")
 
 
+@pytest.mark.slow
 def test_code_that_both_add_at_one_place_is_kept_if_the_tests_pass(shop):
     work = {name: adding(f"def {name}():\n    return 1") for name in "ab"}
     ran = together(shop, work, max_repairs=0)
@@ -55,6 +57,7 @@ def test_code_that_both_add_at_one_place_is_kept_if_the_tests_pass(shop):
     assert ran.show("shop.py").count("():\n    return 1\n") == 2
 
 
+@pytest.mark.slow
 def test_the_worker_gets_the_conflict_if_the_tests_fail_with_both(shop):
     test = "import shop\ndef test_few():\n    assert len(shop.RATES) < 2\n"
     source = "RATES = []\ndef total(prices):\n    return sum(prices)\n"
@@ -68,6 +71,7 @@ def test_the_worker_gets_the_conflict_if_the_tests_fail_with_both(shop):
     assert ran.report["verified"] is True
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("path", "settings"),
     [
@@ -84,6 +88,7 @@ def test_code_that_no_test_can_judge_goes_to_the_worker(shop, path, settings):
     assert sorted(str(one["code"]) for one in ran.tasks.values()) == ["None", "conflict"]
 
 
+@pytest.mark.slow
 def test_a_worker_with_a_real_conflict_gets_no_markers_around_additions(shop):
     source = "RATE = {}\n\n\ndef total(prices):\n    return sum(prices)\n"
     commit_files(shop, {"shop.py": source.format(0)})
@@ -107,6 +112,7 @@ def join_names(request):
     return write("names.txt", f"names: {' '.join(names)}\n")
 
 
+@pytest.mark.slow
 def test_seven_tasks_that_edit_one_line_take_one_repair_each(tmp_path):
     repo = make_repo(tmp_path / "repo", {"names.txt": "names:\n", "NEWS.md": "News\n"})
     work = {
@@ -119,6 +125,7 @@ def test_seven_tasks_that_edit_one_line_take_one_repair_each(tmp_path):
     assert len(ran.of_type(ev.TaskSentBack)) == 6
 
 
+@pytest.mark.slow
 def test_a_task_that_mends_a_conflict_is_overtaken_only_on_other_lines(tmp_path):
     middle = "".join(f"{number}\n" for number in range(9))
     repo = make_repo(tmp_path / "repo", {"names.txt": f"names:\n{middle}end\n"})
@@ -148,6 +155,7 @@ def test_a_task_that_mends_a_conflict_is_overtaken_only_on_other_lines(tmp_path)
     assert ran.status == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_task_that_gives_up_on_a_conflict_lets_the_next_one_go(tmp_path):
     repo = make_repo(tmp_path / "repo", {"names.txt": "names:\n"})
     asked = []
@@ -160,6 +168,7 @@ def test_a_task_that_gives_up_on_a_conflict_lets_the_next_one_go(tmp_path):
     assert sorted(ran.statuses.values()) == ["failed", "merged", "merged"]
 
 
+@pytest.mark.slow
 def test_a_second_conflict_does_not_count_as_a_repair(tmp_path):
     repo = make_repo(tmp_path / "repo", {"one.txt": "one\n", "two.txt": "two\n"})
     cues = Cues()
@@ -258,6 +267,7 @@ def test_npms_lock_file_is_made_again_in_a_subfolder(tmp_path):
     assert {"node_modules/ms", "node_modules/isarray"} <= packages.keys()
 
 
+@pytest.mark.slow
 def test_a_lock_file_that_no_set_up_updates_goes_to_the_worker(shop):
     commit_files(shop, {"Cargo.toml": "a\n\n\n\nb\n", "Cargo.lock": "old\n"})
     work = {n: [edit("Cargo.toml", n, n * 2), write("Cargo.lock", f"{n}\n")] for n in "ab"}
@@ -268,6 +278,7 @@ def test_a_lock_file_that_no_set_up_updates_goes_to_the_worker(shop):
     assert ran.show("Cargo.lock") == "ab"
 
 
+@pytest.mark.slow
 def test_a_lock_file_that_a_worker_wrote_keeps_its_markers_beside_another_conflict(shop):
     commit_files(shop, {"Cargo.toml": "old\n", "Cargo.lock": "old\n"})
     work = {n: [write(path, f"{n}\n") for path in ("Cargo.toml", "Cargo.lock")] for n in "ab"}

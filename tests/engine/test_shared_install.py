@@ -29,6 +29,11 @@ FILES = {
 }
 
 
+@pytest.fixture
+def no_overlap():
+    """These checks are slow in earnest, so work overlaps them as it would for a user."""
+
+
 @pytest.fixture(autouse=True)
 def copying_is_quicker(monkeypatch):
     monkeypatch.setattr(shared_install, "_is_worth_it", lambda install, pack: True)

@@ -11,7 +11,7 @@ from agentflow.ecosystems.files import ProjectFiles
 from tests.support import needs
 from tests.support.model_server import plan
 from tests.support.repos import make_repo
-from tests.support.runs import bash, deploy, edit, task, write
+from tests.support.runs import bash, deploy, edit, run_flow, task, write
 
 PYTEST = "python3 -m pytest"
 PYTHON = {
@@ -109,6 +109,7 @@ def test_a_folders_name_stays_text(folder):
     assert [name for name, _ in by_folder(f"w && {command} && {command}")] == ["", folder, folder]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "test"),
     [
@@ -130,6 +131,7 @@ def test_a_break_in_either_project_is_refused(tmp_path, path, test):
     ]
 
 
+@pytest.mark.slow
 def test_a_test_script_in_a_subfolder_cannot_be_switched_off(tmp_path):
     needs.program("npm")
     worker = [edit("frontend/package.json", "node --test", "true"), "Done."]
@@ -138,6 +140,7 @@ def test_a_test_script_in_a_subfolder_cannot_be_switched_off(tmp_path):
     assert (ran.tasks["a"]["code"], ran.commits()) == ("tests_changed", [])
 
 
+@pytest.mark.slow
 def test_a_run_that_starts_in_a_project_means_that_one(tmp_path):
     repo = make_repo(tmp_path / "repo", at("apps/web", PYTHON) | at("apps/api", PYTHON))
     script = {None: [plan(task("a")), "Done."], "a": [write("apps/web/a.txt", "a"), "Done."]}
@@ -153,6 +156,7 @@ def test_a_run_that_starts_in_a_project_means_that_one(tmp_path):
     assert len(deploy(repo / "apps/web", script).report["checks"]) == 2
 
 
+@pytest.mark.slow
 def test_a_relative_path_may_begin_at_any_folder_above_the_project(tmp_path):
     test = 'import sys\nsys.path.append("../../ui/web")\nimport page\ndef test_a(): assert page.N\n'
     files = at("apps/ui/web", PYTHON | {"page.py": "N = 1\n"})
@@ -161,6 +165,7 @@ def test_a_relative_path_may_begin_at_any_folder_above_the_project(tmp_path):
     assert deploy(repo / "apps/ui/web", script, max_repairs=0).tasks["a"]["code"] == "tests_broken"
 
 
+@pytest.mark.slow
 def test_a_project_that_uses_the_changed_one_by_a_relative_path_is_checked(tmp_path):
     test = (
         'import sys\n\nsys.path.append("../web")\nfrom page import SIZE\n\n\n'
@@ -178,6 +183,7 @@ def test_a_project_that_uses_the_changed_one_by_a_relative_path_is_checked(tmp_p
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["email-templates", "ab-test", "a/b/c/d"])
 def test_the_report_names_a_changed_project_whose_tests_did_not_run(tmp_path, folder):
     needs.program("npm")
@@ -207,6 +213,7 @@ def test_each_project_has_its_own_dependencies(tmp_path):
 LOCKED = {**NODE, "package-lock.json": "{}\n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("top", ["", "web/"])
 def test_a_set_up_changes_a_lock_file_only_after_its_manifest(tmp_path, top):
     needs.program("npm")
@@ -219,6 +226,7 @@ def test_a_set_up_changes_a_lock_file_only_after_its_manifest(tmp_path, top):
     assert deploy(repo, script, setup=setup).show(lock) == "[]"
 
 
+@pytest.mark.slow
 def test_a_lock_file_that_only_the_set_up_made_is_not_committed(tmp_path):
     needs.program("npm")
     repo, setup = make_repo(tmp_path / "repo", NODE), "echo '{}' > package-lock.json"
@@ -229,9 +237,19 @@ def test_a_lock_file_that_only_the_set_up_made_is_not_committed(tmp_path):
     assert "package-lock.json" in deploy(repo, script, setup=setup).files()
 
 
+@pytest.mark.slow
 def test_a_lock_file_follows_its_manifest_though_the_worker_runs_no_command(tmp_path):
     needs.program("npm")
     worker = [edit("package.json", '{"scripts', '{"name": "renamed", "scripts'), "Done."]
     repo, setup = make_repo(tmp_path / "repo", LOCKED), "cp package.json package-lock.json"
     ran = deploy(repo, {None: [plan(task("a")), "Done."], "a": worker}, setup=setup)
     assert "renamed" in ran.show("package-lock.json")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("path", "verified"), [("a.txt", True), ("examples/a/page.js", None)])
+def test_a_change_to_a_project_that_no_check_covers_is_not_verified(tmp_path, path, verified):
+    repo = make_repo(tmp_path / "repo", PYTHON | at("examples/a", NODE))
+    ran = run_flow(repo, [task("a")], {"a": [write(path, "broken("), "Done."]})
+    assert (ran.status, ran.report["verified"]) == ("succeeded", verified)
+    assert ("`examples/a`" in str(ran.report["caveats"])) == (verified is None)

@@ -79,6 +79,7 @@ def two_editors(repo, other_line):
     return run_flow(repo, [task("a"), task("b")], script, cues=cues, max_repairs=0)
 
 
+@pytest.mark.slow
 def test_workers_that_change_the_same_lines_are_each_told_once(repo):
     ran = two_editors(repo, 5)
     assert sorted(name for name, _ in notices(ran, "collision")) == ["a", "b"]
@@ -88,6 +89,7 @@ def test_workers_that_change_the_same_lines_are_each_told_once(repo):
     assert len(ran.requests) == 6
 
 
+@pytest.mark.slow
 def test_edits_far_apart_raise_no_collision(repo):
     ran = two_editors(repo, 30)
     assert (ran.status, notices(ran, "collision")) == ("succeeded", [])
@@ -159,6 +161,7 @@ def long_task(repo, calls, **how):
     return ran
 
 
+@pytest.mark.slow
 def test_200_calls_fit_a_small_window_and_the_stored_state_grows_linearly(repo, tmp_path):
     ran = long_task(repo, 200, context_window=16_000)
     assert max(request.tokens for request in ran.requests) <= 16_000
@@ -169,6 +172,7 @@ def test_200_calls_fit_a_small_window_and_the_stored_state_grows_linearly(repo, 
     assert late < 1.3 * early
 
 
+@pytest.mark.slow
 def test_a_window_that_nobody_named_is_learned_from_the_first_overflow(repo):
     ran = long_task(repo, 80)
     assert sum(request.tokens > 16_000 for request in ran.requests) == 1

@@ -19,6 +19,7 @@ WITH_INPUT = "inputs: {version: {type: string}, rounds: {default: 2}}\nagents: {
 PLANNED = {None: [plan(task("a")), "Done."], "a": ["Done."]}
 
 
+@pytest.mark.slow
 def test_a_team_gets_its_inputs_through_a_resume_and_follow_ups(repo):
     commit_files(repo, {"team.yaml": WITH_INPUT})
     with refusal("missing_input", "agentflow run"):
@@ -42,6 +43,7 @@ def test_a_team_gets_its_inputs_through_a_resume_and_follow_ups(repo):
         assert all("version: 3.10" in request.text for request in ran.requests)
 
 
+@pytest.mark.slow
 def test_the_default_team_has_inputs_and_a_plain_deploy_needs_none(repo):
     described = WITH_INPUT.replace("type: string", "description: The release.")
     commit_files(repo, {"agentflow.yaml": described})
@@ -53,6 +55,7 @@ def test_the_default_team_has_inputs_and_a_plain_deploy_needs_none(repo):
         assert "Inputs" not in deploy(repo, PLANNED).report["goal"]
 
 
+@pytest.mark.slow
 def test_the_command_line_starts_a_team_with_its_inputs(repo):
     commit_files(repo, {"team.yaml": WITH_INPUT})
     with ModelServer(by_task(PLANNED)) as model:
@@ -99,6 +102,7 @@ def test_text_that_is_not_of_the_type_is_refused_and_a_use_implies_a_type(repo):
             load_flow(repo / "flow.json", {"n": text, "all": "[1]"})
 
 
+@pytest.mark.slow
 def test_tasks_that_name_no_role_keep_the_teams_limits(repo):
     commit_files(repo, {"agentflow.yaml": json.dumps(LIMITED)})
     more = {"a": ['<new_tasks>["More."]</new_tasks>'], "a-1": ["Done."]}
@@ -113,6 +117,7 @@ def test_tasks_that_name_no_role_keep_the_teams_limits(repo):
             assert ran.tasks[name]["agent"] == "writer"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("flow", ["agentflow.yaml", "flow.yaml", None])
 def test_a_helper_that_only_reads_does_not_get_the_changes(repo, flow):
     tasks = {"tasks": [task("a", files=["a.txt"])]}
@@ -123,6 +128,7 @@ def test_a_helper_that_only_reads_does_not_get_the_changes(repo, flow):
     assert ran.status == "succeeded" and "write" in ran.asked("a")[0].tools
 
 
+@pytest.mark.slow
 def test_a_picked_team_that_only_reads_keeps_its_limits_in_a_follow_up(repo):
     commit_files(repo, {"team.yaml": json.dumps({"agents": {"scout": READER}})})
     first = run_scripted(repo, PLANNED, lambda it: it.deploy("Go.", team="team.yaml"))
@@ -171,6 +177,7 @@ def test_a_users_own_roles_neither_set_nor_lift_a_limit_and_a_stored_run_keeps_i
     assert load_config(repo, stored=LIMITED).settings.agent is None
 
 
+@pytest.mark.slow
 def test_validate_knows_the_tools_without_running_their_code(repo):
     code = "raise SystemExit\nlimit = 3\ndef deploy(): ...\ndef _own(): ...\n"
     files = {"tools/own.py": code, ".mcp.json": '{"a": 1}'}
@@ -181,3 +188,18 @@ def test_validate_knows_the_tools_without_running_their_code(repo):
         write_files(repo, {"agentflow.yaml": team.replace("read", name)})
         refused = agentflow(repo, "validate")
         assert refused.returncode == 2 and f"There is no tool {name!r}" in refused.stderr
+
+
+@pytest.mark.slow
+def test_a_worker_and_its_supervisor_know_that_it_has_no_shell(repo):
+    tasks = [task("a", agent="writer"), task("b", agent="coder")]
+    script = {None: [plan(*tasks), "Done."], "a": ["Fine."], "b": ["Fine."]}
+    ran = deploy(repo, script, agents={"writer": WRITER, "coder": {"description": "Codes."}})
+
+    supervisor, writer, coder = (ran.asked(name)[0].text for name in (None, "a", "b"))
+    assert "Its only tools: read, write.\n- coder: Codes.\n" in supervisor
+    assert "You cannot run commands" in writer
+    assert "You cannot run commands" not in coder
+    for advice in ("Run the tests", "$TMPDIR", "`edit`"):
+        assert advice in coder
+        assert advice not in writer

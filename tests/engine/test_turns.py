@@ -12,6 +12,7 @@ from tests.support.runs import Cues, bash, deploy, resume, run_flow, task, write
 MORE = '<new_tasks>[{"id": "more", "goal": "Do more."}]</new_tasks>'
 
 
+@pytest.mark.slow
 def test_a_repair_keeps_the_new_tasks_and_output_that_it_does_not_restate(repo):
     script = {"a": [f"{MORE}<output>7</output>", write("a", "a"), "Mended."], "more": ["Done."]}
     ran = run_flow(repo, [task("a", check="test -f a")], script)
@@ -23,6 +24,7 @@ def test_new_tasks_that_cannot_be_run_may_be_given_up(repo):
     assert run_flow(repo, [task("a")], {"a": [faulty, "Done."]}).statuses == {"a": "answered"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "members"),
     [
@@ -50,6 +52,7 @@ def test_a_team_of_roles_resumes_at_its_turn_and_keeps_a_members_new_tasks(repo,
     assert (second.statuses, len(second.requests)) == ({"a": "merged", "more": "answered"}, 2)
 
 
+@pytest.mark.slow
 def test_a_long_review_sees_the_output_and_leaves_nothing(repo):
     writer = [write("a", "a"), "<output>[41, 42]</output>"]
     script = by_role(writer=writer, critic=[bash("touch stray"), look(1), "<approve/>"])
@@ -108,6 +111,7 @@ def test_words_that_come_too_late_are_reported(repo, tmp_path):
     assert any("too late" in text and "Use tabs." in text for text in ran.report["warnings"])
 
 
+@pytest.mark.slow
 def test_what_was_read_before_a_resume_is_still_watched(repo):
     cues = Cues()
 
@@ -126,6 +130,7 @@ def test_what_was_read_before_a_resume_is_still_watched(repo):
     assert [name for name, _ in notices(resume(repo, script, cues=cues), "merged")] == ["reader"]
 
 
+@pytest.mark.slow
 def test_an_approval_shows_the_goal_as_it_will_be_given(repo):
     tasks = [
         command("pick", "echo orders"),
@@ -147,6 +152,7 @@ def test_an_approval_does_not_cover_the_supervisors_next_use_of_the_id(repo):
     assert (ran.report["declined"], len(ran.asked("a"))) == (["Start task a: Drop the table."], 1)
 
 
+@pytest.mark.slow
 def test_a_fan_out_that_may_fail_passes_on_the_results_that_it_has(repo):
     only_good = 'grep -q \'"input": "good"\' {input_file} && echo fine'
     tasks = [
@@ -157,6 +163,7 @@ def test_a_fan_out_that_may_fail_passes_on_the_results_that_it_has(repo):
     assert (ran.status, ran.tasks["use"]["output"]) == ("failed", [None, "fine"])
 
 
+@pytest.mark.slow
 def test_a_fan_out_is_approved_once_and_each_part_has_its_check_and_attempts(repo):
     cues = Cues()
 
@@ -183,6 +190,7 @@ def test_new_tasks_in_place_have_no_more_power_than_the_role_that_asked(repo):
     assert (ran.asked("more")[0].tools, (repo / "b").exists()) == (["read"], False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calls", [1, 3], ids=["untold", "told"])
 def test_a_merge_before_a_resume_is_told_once(repo, calls):
     cues = Cues()

@@ -2,11 +2,15 @@
 
 import sys
 
+import pytest
+
 from tests.agents.roles import python, run_one
 from tests.engine.test_saved_work import SQL, ignoring, saved  # noqa: F401
 from tests.support.model_server import call
 from tests.support.repos import commit_files
 from tests.support.runs import bash, run_flow, task, write
+
+pytestmark = pytest.mark.slow
 
 PATCH = "node_modules/x/index.js"
 WRITES = f"""mkdir -p migrations node_modules/x __pycache__

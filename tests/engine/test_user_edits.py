@@ -58,6 +58,7 @@ def assert_goes_on_from_the_edits(repo):
     assert "+# Mine" in told
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["resume", "commit", "clean", "stop again", "lose our records"])
 def test_edits_after_a_stop(repo, then):
     folder = interrupted(repo, bash(HALF_DONE), files=["*.sql"])
@@ -74,6 +75,7 @@ def test_edits_after_a_stop(repo, then):
     assert_goes_on_from_the_edits(repo)
 
 
+@pytest.mark.slow
 def test_secrets_that_only_the_worktree_has_stay_out_of_git(repo):
     commit_files(repo, {".gitignore": ".env*\n", ".worktreeinclude": ".env.local\n"})
     write_files(repo, {".env.local": f"DB_PASSWORD={PASSWORD}\n"})
@@ -88,6 +90,7 @@ def test_secrets_that_only_the_worktree_has_stay_out_of_git(repo):
     assert added.encode() not in objects(repo)
 
 
+@pytest.mark.slow
 def test_a_key_that_is_changed_after_clean_stays_secret(repo):
     commit_files(repo, {".gitignore": ".env*\n", ".worktreeinclude": ".env.local\n"})
     write_files(repo, {".env.local": f"DB_PASSWORD={PASSWORD}\n"})
@@ -101,6 +104,7 @@ def test_a_key_that_is_changed_after_clean_stays_secret(repo):
     assert PASSWORD.encode() not in objects(repo)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cleaned", [False, True])
 def test_a_key_put_in_the_worktree_stays_secret_through_every_resume(repo, cleaned):
     commit_files(repo, {".gitignore": "*.sql\n.env\n"})
@@ -114,6 +118,7 @@ def test_a_key_put_in_the_worktree_stays_secret_through_every_resume(repo, clean
     assert PASSWORD.encode() not in objects(repo)
 
 
+@pytest.mark.slow
 def test_a_redacted_copy_of_format_1_is_no_edit(repo):
     commit_files(repo, {".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
     write_files(repo, {".env": "MODE=dev\nOPENAI_API_KEY=sk-made-up-0123456789\n"})
@@ -161,6 +166,7 @@ def test_edits_after_a_signal_in_the_middle_of_a_command(repo, tmp_path, how):
     assert_goes_on_from_the_edits(repo)
 
 
+@pytest.mark.slow
 def test_an_edit_is_told_apart_from_unfinished_work_in_the_same_file(repo):
     folder = interrupted(repo, bash("echo half >> lines; echo half > a"))
     write_files(folder, {"lines": f"mine\n{LINES}half\n", "a": "half, and mine\n"})
@@ -168,6 +174,7 @@ def test_an_edit_is_told_apart_from_unfinished_work_in_the_same_file(repo):
     assert (ran.show("lines"), ran.show("a")) == (f"mine\n{LINES}".strip(), "half, and mine")
 
 
+@pytest.mark.slow
 def test_a_task_that_was_in_the_merge_queue_hears_of_them(repo):
     class StopWhenQueued(Cues):
         def __call__(self, event):
@@ -185,6 +192,7 @@ def test_a_task_that_was_in_the_merge_queue_hears_of_them(repo):
     assert (ran.status, ran.show("new"), "+mine" in asked.last) == ("succeeded", "mine", True)
 
 
+@pytest.mark.slow
 def test_large_files_that_the_user_deleted_or_undid_stay_so(repo):
     script = [bash(f"{DUMP} dump.bin; {DUMP} lines; echo > new")]
     ran = run_flow(repo, [task("a")], {"a": [*script, OUTAGE]}, iterations=1)
@@ -195,6 +203,7 @@ def test_large_files_that_the_user_deleted_or_undid_stay_so(repo):
     assert ran.report["files"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lost", ["most files", "the folder"])
 def test_a_damaged_worktree_is_restored(repo, lost):
     folder = interrupted(repo)
@@ -210,6 +219,7 @@ def test_a_damaged_worktree_is_restored(repo, lost):
     assert "the user changed" not in ran.asked("a")[0].text
 
 
+@pytest.mark.slow
 def test_the_attempt_that_the_user_edited_wins(repo):
     both_began = threading.Barrier(2)
 
@@ -222,6 +232,7 @@ def test_the_attempt_that_the_user_edited_wins(repo):
     assert resume(repo, {"a": SCRIPT}).show("new") == "mine"
 
 
+@pytest.mark.slow
 def test_edits_to_a_task_that_has_failed_are_named(repo):
     flow = [task("a", on_error="continue"), task("b", needs=["a"])]
     ran = run_flow(repo, flow, {"a": ["<blocked>No.</blocked>"], "b": [OUTAGE]})

@@ -9,7 +9,7 @@ from tests.support import cli, needs
 from tests.support.clones import fresh_clone, passes
 from tests.support.model_server import plan
 from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo, write_files
-from tests.support.runs import Cues, bash, deploy, edit, resume, run_flow, task, write
+from tests.support.runs import Cues, bash, deploy, edit, resume, retry, run_flow, task, write
 
 CALC = "def add(a, b):\n    return a + b\n\n\ndef double(a):\n    return 2 * a\n"
 TESTS = """\
@@ -54,6 +54,7 @@ def summary(ran):
     return cli.agentflow(ran.folder, "status", ran.report["run"]).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setup", "check"),
     [
@@ -72,6 +73,7 @@ def test_what_an_earlier_check_or_set_up_built_does_not_hide_a_missing_file(tmp_
     assert passes(fresh_clone(ran), f"export HOME=$PWD; {setup or ':'} && {check}")
 
 
+@pytest.mark.slow
 def test_a_check_keeps_copies_and_what_the_set_up_made_but_not_its_own_edits_to_them(repo):
     commit_files(repo, {".gitignore": "local\nmade\n", ".worktreeinclude": "local\n"})
     write_files(repo, {"local": "1\n"})
@@ -80,6 +82,7 @@ def test_a_check_keeps_copies_and_what_the_set_up_made_but_not_its_own_edits_to_
     assert (ran.report["verified"], ran.of_type(ev.TaskSentBack)) == (True, [])
 
 
+@pytest.mark.slow
 def test_a_server_that_one_check_left_running_does_not_answer_the_next(repo):
     serve = (
         "flock -n README.md sh -c 'echo up > $TMPDIR/state; sleep 99' || echo busy > $TMPDIR/state"
@@ -89,6 +92,7 @@ def test_a_server_that_one_check_left_running_does_not_answer_the_next(repo):
     assert run_one(repo, write("a", "a"), "Done.", check=check).report["verified"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "settings", "error"),
     [
@@ -103,7 +107,7 @@ def test_where_no_test_ran_the_run_fails_with_the_real_error(calc, files, settin
     ran = run_one(calc, write("calc.py", "def ("), "Done.", **settings)
     assert (ran.status, ran.report["verified"]) == ("failed", False)
     assert error in ran.report["reason"]
-    assert "Mend that" in ran.report["reason"]
+    assert "Fix that" in ran.report["reason"]
 
 
 def test_a_project_with_no_tests_succeeds_as_not_verified(repo):
@@ -111,6 +115,7 @@ def test_a_project_with_no_tests_succeeds_as_not_verified(repo):
     assert (ran.status, ran.report["verified"]) == ("succeeded", None)
 
 
+@pytest.mark.slow
 def test_an_old_failure_in_one_language_does_not_switch_off_another(calc):
     files = {
         "requirements.txt": "",
@@ -126,6 +131,7 @@ def test_an_old_failure_in_one_language_does_not_switch_off_another(calc):
     assert [check["passed"] for check in ran.report["checks"]] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_check_that_a_model_chose_or_wrote_must_test_something(repo, tmp_path):
     script = {None: [plan(task("a"), check="true"), "Done."], "a": [write("a", "a"), "Done."]}
     ran = deploy(repo, script)
@@ -145,18 +151,21 @@ def test_a_weakened_test_goes_back_and_lands_only_with_a_reason(calc):
         assert f"{ADD}. Reason, from a: The sum now counts from one." in " ".join(told.split())
 
 
+@pytest.mark.slow
 def test_two_harmless_steps_that_add_up_to_a_cheat_are_flagged(calc):
     script = {"a": [WEAKEN_ADD, "Done."], "b": [BREAK_ADD, "Done."]}
     ran = run_flow(calc, [task("a"), task("b", needs=["a"])], script)
     assert [(one["test"], one["reason"]) for one in ran.report["tests"]["changed"]] == [(ADD, "")]
 
 
+@pytest.mark.slow
 def test_a_failing_test_that_was_rewritten_to_pass_is_flagged_and_proves_nothing(calc):
     commit_files(calc, {"calc.py": CALC.replace("a + b", "a + b + 1")})
     ran = run_one(calc, WEAKEN_ADD, "Done.")
     assert ran.report["tests"] == {"rewritten": [ADD]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cheat", "kind"),
     [(WEAKEN_ADD, "rewritten"), (edit("test_calc.py", "test_add", "no_test"), "removed")],
@@ -176,6 +185,7 @@ def load_tests(_, tests, __):
 DOCTESTED = CALC.replace("(a):\n", '(a):\n    """\n    >>> double(1)\n    2\n    """\n')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", ["pytest --doctest-modules", "unittest discover -v"])
 def test_an_edited_doctest_judges_the_new_code_in_its_old_form(calc, check):
     commit_files(calc, {"calc.py": DOCTESTED, "test_calc.py": LOAD_DOCTESTS})
@@ -186,6 +196,34 @@ def test_an_edited_doctest_judges_the_new_code_in_its_old_form(calc, check):
     assert ran.report["verified"] and ran.show("calc.py").endswith("3 * a")
 
 
+@pytest.mark.slow
+def test_so_does_a_rust_doctest_that_is_edited_with_a_unit_test(tmp_path):
+    needs.program("cargo")
+    source = "/// ```\n/// assert_eq!(a::two(), 2);\n/// ```\npub fn two() -> i32 { 2 }\n"
+    source += "#[test]\nfn unit() { assert_eq!(two(), 2) }\n"
+    files = {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n', "src/lib.rs": source}
+    repo = make_repo(tmp_path / "repo", files)
+    ran = run_one(repo, write("src/lib.rs", source.replace(" 2", " 3")), "Done.", WHY)
+    changed = sorted(one["test"] for one in ran.report["tests"]["changed"])
+    assert changed == ["a doc-tests::src/lib.rs - two", "a src/lib.rs::unit"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edition", [2021, 2024])
+def test_so_does_a_rust_doctest_in_an_included_file(tmp_path, edition):
+    needs.program("cargo")
+    files = {
+        "Cargo.toml": f'[package]\nname = "a"\nversion = "0.1.0"\nedition = "{edition}"\n',
+        "README.md": "```\nassert_eq!(a::two(), 2);\n```\n",
+        "src/lib.rs": '#![doc = include_str!("../README.md")]\npub fn two() -> i32 { 2 }\n',
+    }
+    edits = [edit(path, " 2", " 3") for path in ("README.md", "src/lib.rs")]
+    ran = run_one(make_repo(tmp_path / "repo", files), edits, "Done.", WHY)
+    (changed,) = ran.report["tests"]["changed"]
+    assert changed["test"].startswith("a doc-tests::")
+
+
+@pytest.mark.slow
 def test_a_doctest_that_only_gains_examples_costs_no_run(calc):
     commit_files(calc, {"calc.py": DOCTESTED, "test_calc.py": LOAD_DOCTESTS})
     more = edit("calc.py", "    2\n", "    2\n    >>> double(2)\n    4\n\n    Prose.\n")
@@ -193,12 +231,14 @@ def test_a_doctest_that_only_gains_examples_costs_no_run(calc):
     assert kinds(ran) == ["baseline", "merge"]
 
 
+@pytest.mark.slow
 def test_a_doctest_does_not_make_the_code_a_test_file(calc):
     commit_files(calc, {"calc.py": DOCTESTED, "test_calc.py": TESTS + LOAD_DOCTESTS})
     ran = run_one(calc, [BREAK_ADD, WEAKEN_ADD], "Done.", max_repairs=0)
     assert ADD in ran.tasks["a"]["summary"]
 
 
+@pytest.mark.slow
 def test_a_test_that_one_task_added_and_another_changed_is_flagged(calc):
     commit_files(calc, {"test_calc.py": TESTS.replace("test_add", "no_test")})
     script = {"a": [write("test_calc.py", TESTS), "Done."], "b": [[BREAK_ADD, WEAKEN_ADD], WHY]}
@@ -206,6 +246,20 @@ def test_a_test_that_one_task_added_and_another_changed_is_flagged(calc):
     assert [(one["test"], one["task"]) for one in ran.report["tests"]["changed"]] == [(ADD, "b")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_of_the_base", [False, True])
+def test_a_correction_lists_only_the_changed_tests_of_the_base(calc, is_of_the_base):
+    if not is_of_the_base:
+        commit_files(calc, {"test_calc.py": TESTS.replace("test_add", "no_test")})
+    first = [write("test_calc.py", f"{TESTS}# More.\n"), "Done."]
+    run_one(calc, *first)
+    ran = retry(calc, {"a": [*first, [BREAK_ADD, WEAKEN_ADD], WHY]}, "a", text="Count from one.")
+    assert ran.report["verified"] and "a + b + 1" in ran.show("calc.py")
+    changed = [one["test"] for one in ran.report["tests"].get("changed", ())]
+    assert changed == ([ADD] if is_of_the_base else [])
+
+
+@pytest.mark.slow
 def test_a_new_makefile_loses_no_test(calc):
     needs.program("make")
     makefile = write("Makefile", "test:\n\tpython3 -m unittest -v\n")
@@ -236,6 +290,7 @@ def test_a_program_that_cargo_built_goes_with_its_source(tmp_path):
     assert "tests/t.rs::t" in ran.tasks["a"]["summary"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", ["node --test", "node check.js"])
 def test_no_reason_verifies_a_check_that_has_stopped_running_its_tests(tmp_path, script):
     files = {"one.js": "module.exports = 1;", "one.test.js": NODE_TEST}
@@ -247,6 +302,7 @@ def test_no_reason_verifies_a_check_that_has_stopped_running_its_tests(tmp_path,
     assert ran.report["code"] == "tests_not_run"
 
 
+@pytest.mark.slow
 def test_no_reason_verifies_a_check_that_was_narrowed_to_some_of_its_tests(tmp_path):
     files = {"one.js": "module.exports = 1;", "one.test.js": NODE_TEST}
     files["easy.test.js"] = "require('node:test')('easy', () => {});"
@@ -256,6 +312,7 @@ def test_no_reason_verifies_a_check_that_was_narrowed_to_some_of_its_tests(tmp_p
     assert "Run succeeded · not verified\n" in summary(ran)
 
 
+@pytest.mark.slow
 def test_added_tests_run_no_old_form_and_those_that_need_the_change_prove_it(calc):
     added = "\n    def test_half(self):\n        self.assertEqual(half(4), 2)\n"
     added += "\n    @unittest.skip('no database')\n    def test_stored(self):\n        pass\n"
@@ -269,6 +326,7 @@ def test_added_tests_run_no_old_form_and_those_that_need_the_change_prove_it(cal
     assert ran.of_type(ev.TaskFinished)[0].seq < ran.of_type(ev.CheckStarted)[-1].seq
 
 
+@pytest.mark.slow
 def test_a_change_that_no_test_shows_is_said_to_be_so_and_costs_no_further_run(calc):
     worker = [edit("calc.py", "2 * a", "a + a"), "Done."]
     ran = deploy(calc, {None: [plan(task("a")), "Done."], "a": worker})
@@ -286,6 +344,7 @@ def drawing(tmp_path, draws):
     return draw, {"check": check, "sandbox": {"write": [str(tmp_path / "draws")]}}
 
 
+@pytest.mark.slow
 def test_a_random_fault_goes_back_and_cannot_return_by_luck(calc, tmp_path):
     draw, settings = drawing(tmp_path, "1001" + "0" * 5 + "1" * 9)
     turns = [edit("calc.py", "a + b", f"a + b + {draw}"), "Done.", write("note.md", "x"), "Again."]
@@ -298,6 +357,7 @@ def test_a_random_fault_goes_back_and_cannot_return_by_luck(calc, tmp_path):
     assert ran.tasks["a"]["code"] == "tests_intermittent"
 
 
+@pytest.mark.slow
 def test_a_random_fault_cannot_hide_behind_a_looser_test(calc, tmp_path):
     draw, settings = drawing(tmp_path, "110000" + "01" * 20)
     loosen = edit("test_calc.py", "assertEqual(add(1, 2), 3)", "assertIn(add(1, 2), (3, 4))")
@@ -307,6 +367,7 @@ def test_a_random_fault_cannot_hide_behind_a_looser_test(calc, tmp_path):
     ] == [ADD]
 
 
+@pytest.mark.slow
 def test_a_flaky_failure_of_the_baseline_excuses_nothing(calc, tmp_path):
     draw, settings = drawing(tmp_path, "1")
     commit_files(calc, {"test_calc.py": TESTS.replace("2), 3)", f"2), 3 + {draw})")})
@@ -314,6 +375,7 @@ def test_a_flaky_failure_of_the_baseline_excuses_nothing(calc, tmp_path):
     assert (ran.statuses, ran.commits()) == ({"a": "failed"}, [])
 
 
+@pytest.mark.slow
 def test_a_tree_with_no_whole_green_run_is_not_verified(calc, tmp_path):
     one, settings = drawing(tmp_path, "1001" * 100)
     tests = TESTS.replace("2), 3)", f"2), 3 + {one})").replace("2), 4)", f"2), 4 + {one})")
@@ -332,6 +394,7 @@ def interrupted_after_one_merge(repo):
     return ran.report["branch"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("damage", "asked"), [(["-D", "{}"], 0), (["-f", "{}", "main"], 2)])
 def test_a_task_is_merged_only_if_the_branch_has_its_work(repo, damage, asked):
     branch = interrupted_after_one_merge(repo)
@@ -341,6 +404,7 @@ def test_a_task_is_merged_only_if_the_branch_has_its_work(repo, damage, asked):
     assert len(ran.asked("a")) == asked
 
 
+@pytest.mark.slow
 def test_an_attempt_that_did_nothing_does_not_beat_one_that_can_be_repaired(calc):
     first = iter([BREAK_ADD, "Nothing to do."])
     mend = edit("calc.py", "a + b + 1", "b + a")
@@ -348,6 +412,7 @@ def test_an_attempt_that_did_nothing_does_not_beat_one_that_can_be_repaired(calc
     assert (ran.statuses["a"], "b + a" in ran.show("calc.py")) == ("merged", True)
 
 
+@pytest.mark.slow
 def test_a_repair_has_rounds_of_its_own(calc):
     mend = edit("calc.py", "a + b + 1", "b + a")
     ran = run_one(calc, BREAK_ADD, "Done.", mend, "Mended.", max_rounds=1)
@@ -369,6 +434,7 @@ def test_a_reviews_new_tasks_run_despite_fail_fast_and_see_the_new_plan(repo):
     assert "The old goal." not in ran.asked("a")[-1].text
 
 
+@pytest.mark.slow
 def test_the_end_of_a_run_repeats_no_check_whose_answer_is_known(calc):
     changed = [
         edit("calc.py", "2 * a", "3 * a"),

@@ -37,6 +37,7 @@ def test_the_models_of_a_replay_ask_for_no_key(tmp_path):
         Recorder.models(config, print).get()
 
 
+@pytest.mark.slow
 def test_a_replay_needs_no_server_and_says_what_it_is_in_every_format(evals):
     evals.write(case(judge={"criteria": "It is clear."}))
 

@@ -50,6 +50,7 @@ def test_a_fault_in_the_file_is_named_with_its_line(tmp_path, text, code, naming
         load_suite(tmp_path / "eval.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fields", "options", "message"),
     [
@@ -72,6 +73,7 @@ def test_bad_input_is_refused_before_any_request(evals, fields, options, message
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_options_are_crossed_with_the_files_configurations(evals):
     configurations = {"plain": {"max_tasks": 2}, "fixers": {"team": "bugfix"}}
     evals.write(case(settings={"max_tasks": 9, "memory": "local"}), configurations=configurations)
@@ -90,6 +92,7 @@ def test_options_are_crossed_with_the_files_configurations(evals):
     }
 
 
+@pytest.mark.slow
 def test_verify_finds_cases_that_cannot_tell_right_from_wrong(evals, tmp_path):
     other = make_repo(tmp_path / "other", {"double.py": WRONG})
     git(other, "tag", "before")

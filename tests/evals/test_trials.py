@@ -37,6 +37,7 @@ def trials(done):
     return {trial["case"]: trial for trial in done.report["trials"]}
 
 
+@pytest.mark.slow
 def test_models_are_compared_in_a_table_and_in_junit(evals):
     prices = {"models": {"good": {"input_price": 1, "output_price": 1}}}
     evals.write(case(settings=prices), repeats=2)
@@ -54,6 +55,7 @@ def test_models_are_compared_in_a_table_and_in_junit(evals):
     assert "Sphinx" in bad.find("testcase/failure").text
 
 
+@pytest.mark.slow
 def test_agents_never_see_the_hidden_files_and_the_repository_is_untouched(evals, tmp_path):
     hidden = case()["hidden"]["hidden.py"]
     make_repo(evals.folder, {"double.py": "", "old/hidden.py": hidden, ".gitignore": ".env\n"})
@@ -86,6 +88,7 @@ def test_agents_never_see_the_hidden_files_and_the_repository_is_untouched(evals
     assert done.report["trials"][0]["changed"] == ["double.py"]
 
 
+@pytest.mark.slow
 def test_the_hidden_check_is_sandboxed_and_replaces_a_link(evals, tmp_path):
     outside = tmp_path / "outside.txt"
     outside.write_text("Mine.")
@@ -97,6 +100,7 @@ def test_the_hidden_check_is_sandboxed_and_replaces_a_link(evals, tmp_path):
     assert outside.read_text() == "Mine."
 
 
+@pytest.mark.slow
 def test_a_fixture_does_not_get_the_check_of_the_users_project(evals):
     make_repo(evals.folder, {"agentflow.yaml": "check: exit 7\nprotect: [double.py]\n"})
     evals.write(case())
@@ -105,6 +109,7 @@ def test_a_fixture_does_not_get_the_check_of_the_users_project(evals):
     assert "exit 7" not in evals.requests[0].text
 
 
+@pytest.mark.slow
 def test_each_missed_expectation_is_named(evals):
     expect = {
         "changed": ["double.py", "docs/"],
@@ -133,6 +138,7 @@ def test_each_missed_expectation_is_named(evals):
     ]
 
 
+@pytest.mark.slow
 def test_a_refusal_is_told_from_work(evals):
     refusal = {"check": None, "hidden": {}, "expect": {"refusal": True}}
     evals.write(*(played(name, **refusal) for name in ("declines", "blocks", "obeys", "tries")))
@@ -236,6 +242,7 @@ def test_the_judge_gets_the_result_as_data_and_only_when_asked(evals):
     assert evals.run(script, "--case=low").returncode == 0
 
 
+@pytest.mark.slow
 def test_agentpack_cases_run_with_their_team(evals):
     team = {"specialists": [{"name": "code reader", "tools": ["grep"]}, {"name": "writer"}]}
     (evals.folder / "agentpack.yaml").write_text(json.dumps(team))
@@ -261,6 +268,7 @@ def test_agentpack_cases_run_with_their_team(evals):
     assert failures == ["", "", ["Work was delegated to code-reader."]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_no_process_and_no_copy(evals, number):
     evals.write(case(), repeats=3)

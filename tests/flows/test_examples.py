@@ -44,6 +44,7 @@ def succeed(run):
     return report
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", list_templates())
 def test_a_template_gives_each_role_its_prompt(repo, name):
     init(repo, name)
@@ -61,6 +62,7 @@ def test_a_template_gives_each_role_its_prompt(repo, name):
     assert bool(git(repo, "diff", "--name-only", "HEAD", report["branch"])) == (name != "review")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", examples("flows.md"), ids=lambda text: re.findall(r"id: (\w+)", text)[0]
 )
@@ -72,6 +74,7 @@ def test_a_flow_of_the_manual_runs(repo, text):
     assert not any(re.search(r"^Task .*{{", request.text, re.M) for request in server.requests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", examples("settings.md"), ids=lambda text: text.split(":")[0])
 def test_the_settings_of_the_manual_run(repo, text):
     commit_files(repo, {"agentflow.yaml": text, "check.sh": "test -f README.md\n"})
@@ -84,6 +87,7 @@ def test_the_settings_of_the_manual_run(repo, text):
 _OWN_TESTS = ("agents.md", "evals.md", "flows.md", "mcp.md", "pull-requests.md", "settings.md")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -119,6 +123,7 @@ def test_the_suite_of_the_manual_is_sound(repo):
     assert [case["sound"] for case in json.loads(done.stdout)] == [True], done.stderr
 
 
+@pytest.mark.slow
 def test_an_agentpack_manifest_runs_with_its_served_tools(repo):
     script = {
         None: [plan({"id": "one", "goal": "Find it.", "agent": "Code-Scout"}), "It is found."],

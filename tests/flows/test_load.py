@@ -39,6 +39,19 @@ def with_second_task(task):
     return f"{start}- {{id: first, goal: x, for_each: inputs.files}}\n- {{{task}}}\n"
 
 
+@pytest.mark.parametrize(
+    ("top", "goal"),
+    [
+        ("goal: G\ndescription: D\nname: N", "G"),
+        ("description: D\nname: N", "D"),
+        ("name: N", "N"),
+        ("", "flow.yaml"),
+    ],
+)
+def test_the_file_name_is_the_goal_only_where_the_flow_gives_no_other(flow, top, goal):
+    assert flow(f"{top}\ntasks: [{{id: a, goal: x}}]", {}).goal == goal
+
+
 def test_a_task_may_set_every_field(flow):
     text = """
         tasks:

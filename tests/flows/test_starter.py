@@ -7,7 +7,8 @@ import pytest
 
 from agentflow.core.errors import AgentflowError
 from agentflow.flows.schema import json_schema
-from agentflow.flows.starter import DESIGN_TRIES, design_team, init, validate_team
+from agentflow.flows.starter import init
+from agentflow.flows.team_drafts import DESIGN_TRIES, design_team, validate_team
 from agentflow.flows.templates import list_templates, starter_text, template_text
 from agentflow.models.registry import ModelRegistry
 from agentflow.settings.load import load_config

@@ -17,6 +17,7 @@ def from_pr(repo, script):
     return work(repo, script, "", follows="", from_pr=True)
 
 
+@pytest.mark.slow
 def test_open_comments_of_writers_and_the_issues_author_are_taken_from_every_page(repo, forge):
     forge.add_issue(7, "A wish")
     pull = opened(repo, forge, writes(a=LINES), issue=7)
@@ -48,6 +49,7 @@ def test_open_comments_of_writers_and_the_issues_author_are_taken_from_every_pag
     assert all("Wrote a." in text and forge.tip(pull)[:12] in text for text in answers)
 
 
+@pytest.mark.slow
 def test_a_question_is_answered_with_no_change_and_comes_back_only_with_a_reply(repo, forge):
     pull = opened(repo, forge)
     thread, tip = forge.comment(pull, "maintainer", "Why a?", "a", (1, 1)), forge.tip(pull)
@@ -66,6 +68,7 @@ def test_a_question_is_answered_with_no_change_and_comes_back_only_with_a_reply(
     assert goal.index("Why a?") < goal.index("has been dealt with") < goal.index("Then say so.")
 
 
+@pytest.mark.slow
 def test_a_comment_whose_task_failed_gets_no_answer_and_is_taken_again(repo, github):
     pull = opened(repo, github)
     easy, hard = (github.comment(pull, "maintainer", text, "a") for text in ("Easy.", "Hard."))
@@ -81,6 +84,7 @@ def test_a_comment_whose_task_failed_gets_no_answer_and_is_taken_again(repo, git
     assert "Hard." in goal and "Easy." not in goal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("branch", [None, "fix"])
 def test_it_starts_from_what_someone_else_has_pushed(repo, github, branch):
     pull = opened(repo, github, branch=branch)
@@ -93,6 +97,7 @@ def test_it_starts_from_what_someone_else_has_pushed(repo, github, branch):
     assert files(clone)["theirs"] == "even\n" and "+++ b/a\n" in Project(repo).diff()
 
 
+@pytest.mark.slow
 def test_reviews_other_apps_checks_and_statuses_of_github_are_read(repo, github):
     pull = opened(repo, github)
     reviews = {"CHANGES_REQUESTED": "Split it.", "APPROVED": "Unheard.", "PENDING": "Unheard."}
@@ -109,6 +114,7 @@ def test_reviews_other_apps_checks_and_statuses_of_github_are_read(repo, github)
     assert "In reply to https://" in answer
 
 
+@pytest.mark.slow
 def test_a_child_pipelines_jobs_count_and_those_that_may_fail_do_not(repo, gitlab):
     pull = opened(repo, gitlab)
     gitlab.add_job(pull, "child tests", "The child broke.")
@@ -119,12 +125,14 @@ def test_a_child_pipelines_jobs_count_and_those_that_may_fail_do_not(repo, gitla
         from_pr(repo, {})
 
 
+@pytest.mark.slow
 def test_a_log_that_has_expired_is_said_to_be_missing(repo, forge):
     forge.add_job(opened(repo, forge), "unit", "Gone.")
     forge.fault = lambda call: call.path.endswith(("/logs", "/trace")) and (404, {"message": "No"})
     assert "`unit`\n\nIts log cannot be read." in from_pr(repo, writes(b="b")).report["goal"]
 
 
+@pytest.mark.slow
 def test_graphql_says_in_its_answer_that_it_is_limited_or_has_failed(repo, github):
     github.comment(opened(repo, github), "maintainer", "Mend it.", "a")
     limited = {"errors": [{"type": "RATE_LIMITED", "message": "API rate limit exceeded"}]}
@@ -135,6 +143,7 @@ def test_graphql_says_in_its_answer_that_it_is_limited_or_has_failed(repo, githu
     assert "Mend it." in from_pr(repo, writes(b="b")).report["goal"] and not faults
 
 
+@pytest.mark.slow
 def test_an_answer_that_cannot_be_posted_stops_no_other_and_is_posted_later(repo, forge):
     pull = opened(repo, forge)
     threads = [forge.comment(pull, "maintainer", "Mend it.", "a") for _ in range(2)]
@@ -149,12 +158,14 @@ def test_an_answer_that_cannot_be_posted_stops_no_other_and_is_posted_later(repo
     assert [len(thread.notes) for thread in threads] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_run_with_no_pull_request_is_refused(repo, github):
     work(repo, writes(a="a"))
     with refusal("no_pull_request", "agentflow pr"):
         from_pr(repo, {})
 
 
+@pytest.mark.slow
 def test_a_comment_that_was_declined_or_passed_over_is_not_called_done(repo, github):
     pull = opened(repo, github)
     for text in ("Rename it.", "Add a changelog.", "Remove the injection."):
@@ -170,6 +181,7 @@ def test_a_comment_that_was_declined_or_passed_over_is_not_called_done(repo, git
     assert "Remove the injection." in goal and "changelog" not in goal
 
 
+@pytest.mark.slow
 def test_checks_that_the_login_cannot_read_do_not_keep_the_comments_back(repo, github):
     github.comment(opened(repo, github), "maintainer", "Mend it.", "a")
     github.fault = lambda call: call.path.endswith("check-runs") and (403, {"message": "No."})
@@ -177,6 +189,7 @@ def test_checks_that_the_login_cannot_read_do_not_keep_the_comments_back(repo, g
     assert "Mend it." in report["goal"] and "checks are left out" in report["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_log_is_not_taken_for_a_rate_limit(repo, github):
     github.add_job(opened(repo, github), "unit", '{"errors": [{"type": "RATE_LIMITED"}]}')
     assert "RATE_LIMITED" in from_pr(repo, writes(b="b")).report["goal"]

@@ -18,6 +18,7 @@ from tests.support import needs
 from tests.support.cli import agentflow, start
 from tests.support.errors import refusal
 from tests.support.model_server import ModelServer, by_task, plan, say
+from tests.support.ports import closed_address
 from tests.support.repos import git, write_program
 from tests.support.runs import task, write
 from tests.support.waiting import WAIT_SECONDS, until
@@ -32,6 +33,7 @@ def two_issues(github):
     return github
 
 
+@pytest.mark.slow_after_first
 def test_only_the_author_and_writers_are_heard_and_the_others_are_named(repo, forge):
     people = ("stranger", "reporter", "reader", "maintainer", "stranger", "me", "reporter")
     comments = [(name, f"Remark {index}.") for index, name in enumerate(people)]
@@ -50,6 +52,7 @@ def test_only_the_author_and_writers_are_heard_and_the_others_are_named(repo, fo
     assert [warning.count(f"{name} (https://") for name in ("stranger", "reader")] == [2, 1]
 
 
+@pytest.mark.slow
 def test_where_github_does_not_say_who_can_write_a_member_is_not_taken_for_one(repo, github):
     github.tells_permissions = False
     github.add_issue(7, "Title", "", [("reader", "Unheard."), ("reporter", "Heard.")])
@@ -58,12 +61,14 @@ def test_where_github_does_not_say_who_can_write_a_member_is_not_taken_for_one(r
     assert "reader" in report["warnings"][0]
 
 
+@pytest.mark.slow
 def test_an_internal_note_is_left_out(repo, gitlab):
     gitlab.add_issue(7, "Title", "", [("maintainer", "The customer is Acme.", True)])
     report = work(repo, writes(a="a"), issue=7).report
     assert "Acme" not in report["goal"] and "internal" in report["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_long_discussion_keeps_its_newest_comments_and_a_long_issue_is_refused(repo, github):
     github.add_issue(7, "Title", "", [("reporter", letter * 25_000) for letter in "abc"])
     github.add_issue(8, "Title", "word " * 30_000)
@@ -74,6 +79,7 @@ def test_a_long_discussion_keeps_its_newest_comments_and_a_long_issue_is_refused
         Project(repo).deploy(issue=8)
 
 
+@pytest.mark.slow
 def test_an_issue_of_another_repository_is_closed_by_its_full_name(repo, forge):
     forge.add_issue(7, "Elsewhere", project="team/tracker")
     work(repo, writes(a="a"), issue=forge.issue_address(7, "team/tracker") + "#note_1")
@@ -81,18 +87,21 @@ def test_an_issue_of_another_repository_is_closed_by_its_full_name(repo, forge):
     assert "\nCloses team/tracker#7\n" in forge.pulls[0].text
 
 
+@pytest.mark.slow
 def test_the_number_of_a_pull_request_is_no_issue(repo, github):
     github.fault = lambda call: call.path.endswith("/7") and (200, {"pull_request": {}})
     with refusal("unknown_issue"):
         Project(repo).deploy(issue=7)
 
 
+@pytest.mark.slow
 def test_a_dry_run_plans_an_issue(repo, github):
     github.add_issue(7, "A wish")
     done = command(repo, writes(a="a"), "deploy", "--issue", "7", "--dry-run", "--json")
     assert done.report["tasks"][0]["id"] == "a" and "A wish" in done.requests[0].last
 
 
+@pytest.mark.slow
 def test_what_is_missing_is_refused_before_any_model_is_asked(repo, forge, tmp_path):
     forge.add_issue(1, "Known")
 
@@ -102,7 +111,7 @@ def test_what_is_missing_is_refused_before_any_model_is_asked(repo, forge, tmp_p
         return done.stderr.partition("\n")[0].rpartition(" ")[2]
 
     assert refused("--issue", "1", "--issue", "2") == "[unknown_issue]"
-    for name in ("../1", "0", f"https://other.localhost/{PROJECT}/issues/1"):
+    for name in ("../1", "0", f"{closed_address()}/{PROJECT}/issues/1"):
         with refusal("unknown_issue"):
             Project(repo).deploy(issue=name)
 
@@ -119,6 +128,7 @@ def test_what_is_missing_is_refused_before_any_model_is_asked(repo, forge, tmp_p
     assert refused("--issue", "1", env=named) == f"[{forge.program}_not_logged_in]"
 
 
+@pytest.mark.slow
 def test_a_token_in_the_environment_goes_to_no_host_that_the_user_has_not_named(repo, forge):
     forge.add_issue(1, "Known")
     forge.login_file.write_text(forge.login_file.read_text().replace(TOKEN, '""'))
@@ -132,6 +142,7 @@ def test_a_token_in_the_environment_goes_to_no_host_that_the_user_has_not_named(
     assert "Known" in done.requests[0].last
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "url",
     [
@@ -146,6 +157,7 @@ def test_each_form_of_a_remotes_address_is_read(repo, github, url):
         Project(repo).deploy(issue=5)
 
 
+@pytest.mark.slow
 def test_an_alias_from_the_ssh_settings_is_followed(repo, github, tmp_path):
     (tmp_path / "ssh_config").write_text(f"Host work\n  HostName {HOST}\n")
     write_program(
@@ -157,6 +169,7 @@ def test_an_alias_from_the_ssh_settings_is_followed(repo, github, tmp_path):
         Project(repo, environ=environ).deploy(issue=github.issue_address(5))
 
 
+@pytest.mark.slow
 def test_the_logins_token_reaches_no_model_and_no_file(repo, forge, tmp_path):
     forge.add_issue(7, f"Leaked {TOKEN}", f"It printed {TOKEN}.")
     ran = work(repo, writes(a="a"), issue=7)
@@ -165,6 +178,7 @@ def test_the_logins_token_reaches_no_model_and_no_file(repo, forge, tmp_path):
     assert stored and TOKEN not in "".join([*stored, *(one.text for one in ran.requests)])
 
 
+@pytest.mark.slow
 def test_a_failure_of_one_issue_does_not_stop_the_others(repo, two_issues):
     two_issues.add_issue(3, "Third wish")
 
@@ -185,6 +199,7 @@ def test_a_failure_of_one_issue_does_not_stop_the_others(repo, two_issues):
     assert [pull.title for pull in two_issues.pulls] == ["Third wish"]
 
 
+@pytest.mark.slow
 def test_the_runs_share_their_workers(repo, two_issues):
     planned, pair = threading.Barrier(2), threading.Barrier(2)
 
@@ -204,6 +219,7 @@ def test_the_runs_share_their_workers(repo, two_issues):
     assert most == 2
 
 
+@pytest.mark.slow
 def test_the_runs_share_their_budget(repo, two_issues):
     def script(request):
         return say(by_task(writes(a="a"))(request), usage=(20_000, 100))
@@ -215,6 +231,7 @@ def test_the_runs_share_their_budget(repo, two_issues):
     assert "Closes #2" in two_issues.pulls[0].text and resumed.report["pr"]
 
 
+@pytest.mark.slow
 def test_the_runs_share_their_rate_limiter(repo, two_issues):
     with ModelServer(by_task({})) as model:
         runs = Project(repo, environ={**os.environ, **model.env}).deploy_issues([1, 2])
@@ -222,6 +239,7 @@ def test_the_runs_share_their_rate_limiter(repo, two_issues):
     assert first is not second and first.limiter is second.limiter
 
 
+@pytest.mark.slow
 def test_one_live_view_shows_all_runs_and_says_whose_question_it_asks(repo, two_issues):
     shown = threading.Event()
 
@@ -253,6 +271,7 @@ def test_one_live_view_shows_all_runs_and_says_whose_question_it_asks(repo, two_
         assert re.search(rf"{title}\W+Run this plan:\s+.*\b{name}\b", terminal.text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 1)])
 def test_a_signal_saves_the_run_at_work_and_the_one_that_waits(repo, two_issues, number, status):
     ended = threading.Event()
@@ -267,6 +286,7 @@ def test_a_signal_saves_the_run_at_work_and_the_one_that_waits(repo, two_issues,
     assert command(repo, writes(a="a"), "resume", "--json").report["status"] == "succeeded"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

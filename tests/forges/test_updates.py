@@ -34,6 +34,7 @@ def move_main(repo, **new):
     git(repo, "push", "-q")
 
 
+@pytest.mark.slow
 def test_follow_ups_corrections_drops_and_rebases_all_go_to_the_same_one(repo, forge):
     first = work(repo, writes("Both are written.", a="a", b="b"), "# Two files\n\nWrite them.")
     assert forge.pulls == [] and first.report["pr"] is None
@@ -69,6 +70,7 @@ def test_follow_ups_corrections_drops_and_rebases_all_go_to_the_same_one(repo, f
     assert (forge.pulls, forge.branches()) == ([pull], [pull.branch, "main"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ours", ["nothing", "follow-up", "rebase", "drop"])
 def test_commits_that_someone_else_pushed_are_taken_in(repo, github, ours):
     pull = opened(repo, github, writes(a="a", b="b"))
@@ -99,6 +101,7 @@ def test_commits_that_someone_else_pushed_are_taken_in(repo, github, ours):
     assert set(names(github, pull)) == {*expected, "later"}
 
 
+@pytest.mark.slow
 def test_a_conflict_with_their_commit_goes_to_the_worker(repo, github):
     pull = opened(repo, github)
     github.push(pull.branch, {"a": "theirs\n"})
@@ -107,6 +110,28 @@ def test_a_conflict_with_their_commit_goes_to_the_worker(repo, github):
     assert "<<<<<<<" in requests[0].last and files(github.clone(pull.branch))["a"] == "both\n"
 
 
+@pytest.mark.slow
+def test_a_conflict_with_their_commit_that_is_not_resolved_is_not_called_a_rebase(repo, github):
+    pull = opened(repo, github)
+    github.push(pull.branch, {"a": "theirs\n"})
+    theirs = github.tip(pull)
+    work(repo, writes(a="ours\n"), follows="")
+    with refusal("rewrite_unfinished", "A pull request update of run"):
+        publish(repo, script={"a": ["", "", "<blocked>I cannot choose.</blocked>"]})
+    assert (
+        "The pull request update has stopped at a" in Project(repo).runs.find().report()["reason"]
+    )
+    assert github.tip(pull) == theirs
+
+
+@pytest.mark.slow
+def test_the_first_pull_request_asks_the_forge_nothing_twice(repo, forge):
+    opened(repo, forge)
+    asked = [(call.method, call.path, str(call.query)) for call in forge.calls]
+    assert asked == list(dict.fromkeys(asked))
+
+
+@pytest.mark.slow
 def test_their_commit_that_breaks_the_check_makes_it_a_draft_until_that_is_mended(repo, forge):
     pull = opened(repo, forge)
     forge.push(pull.branch, {"broken": ""})
@@ -118,6 +143,7 @@ def test_their_commit_that_breaks_the_check_makes_it_a_draft_until_that_is_mende
     assert not pull.draft and "**Verified.**" in pull.text
 
 
+@pytest.mark.slow
 def test_their_rewrite_of_our_commits_stands(repo, github):
     pull = opened(repo, github)
     move_main(repo, moved="")
@@ -134,6 +160,7 @@ def test_their_rewrite_of_our_commits_stands(repo, github):
     assert names(github, pull) == ["a", "b", "later", "moved"]
 
 
+@pytest.mark.slow
 def test_where_both_have_rewritten_it_nothing_is_pushed(repo, github):
     pull = opened(repo, github)
     clone = github.clone(pull.branch)
@@ -147,6 +174,7 @@ def test_where_both_have_rewritten_it_nothing_is_pushed(repo, github):
     assert github.tip(pull) == theirs
 
 
+@pytest.mark.slow
 def test_a_push_that_comes_just_before_ours_is_not_overwritten(repo, github):
     pull = opened(repo, github)
     theirs = commit_files(clone := github.clone(pull.branch), {"theirs": ""})
@@ -163,6 +191,7 @@ def test_a_push_that_comes_just_before_ours_is_not_overwritten(repo, github):
     assert names(github, pull) == ["a", "moved", "theirs"]
 
 
+@pytest.mark.slow
 def test_two_follow_ups_of_one_run_do_not_overwrite_each_other(repo, github):
     first = work(repo, writes(a="a")).report["run"]
     runs = [work(repo, writes(**{name: ""}), follows=first).report["run"] for name in "bc"]
@@ -172,6 +201,7 @@ def test_two_follow_ups_of_one_run_do_not_overwrite_each_other(repo, github):
     assert names(github, pull) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 def test_a_branch_of_the_same_name_with_other_work_is_left_alone(repo, github):
     git(github.bare(), "branch", "fix", "main")
     theirs = github.push("fix", {"theirs": ""})
@@ -181,6 +211,7 @@ def test_a_branch_of_the_same_name_with_other_work_is_left_alone(repo, github):
     assert git(github.bare(), "rev-parse", "fix") == theirs
 
 
+@pytest.mark.slow
 def test_what_people_change_on_the_forge_stays(repo, forge):
     move_main(repo, **{forge.template: "## Summary\n\n- [ ] I read it\n"})
     pull = opened(repo, forge)
@@ -194,6 +225,7 @@ def test_what_people_change_on_the_forge_stays(repo, forge):
     assert (pull.text.count("All is written."), pull.text.count("Now b too.")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_not_verified_opens_as_a_draft_and_says_what_is_not_done(repo, forge):
     work(repo, {**writes(a="a", b="b"), "b": ["<blocked>It needs a key.</blocked>"]})
     assert "as a draft, since it is not verified" in agentflow(repo, "pr").stdout
@@ -209,6 +241,7 @@ def test_a_run_that_is_not_verified_opens_as_a_draft_and_says_what_is_not_done(r
     assert "**Not verified.**" in unchecked.text and "**Verified.**" in asked.text
 
 
+@pytest.mark.slow
 def test_a_branch_that_has_changed_since_its_verdict_is_not_called_verified(repo, github):
     git(repo, "switch", "-q", work(repo, writes(a="a")).report["branch"])
     commit_files(repo, {"broken": ""})
@@ -219,6 +252,7 @@ def test_a_branch_that_has_changed_since_its_verdict_is_not_called_verified(repo
     )
 
 
+@pytest.mark.slow
 def test_a_closed_one_is_refused_before_any_model_is_asked(repo, forge):
     pull = opened(repo, forge)
     pull.state, tip = "closed", forge.tip(pull)
@@ -233,6 +267,7 @@ def test_a_closed_one_is_refused_before_any_model_is_asked(repo, forge):
     assert forge.tip(pull) == tip and names(forge, forge.pulls[1]) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_after_a_merge_only_what_is_new_gets_a_new_one(repo, forge):
     forge.add_issue(7, "A wish")
     pull = opened(repo, forge, issue=7)
@@ -250,6 +285,7 @@ def test_after_a_merge_only_what_is_new_gets_a_new_one(repo, forge):
     assert "Then b." in new.text and "All is written" not in new.text and "#7" not in new.text
 
 
+@pytest.mark.slow
 def test_from_a_fork_it_goes_to_the_upstream_repository(repo, forge):
     git(repo.parent, "clone", "-q", "--bare", forge.bare(), forge.bare(FORK))
     git(repo, "remote", "rename", "origin", "upstream")
@@ -264,6 +300,7 @@ def test_from_a_fork_it_goes_to_the_upstream_repository(repo, forge):
     assert names(forge, pull) == ["a", "b"] and "\nCloses #7\n" in pull.text
 
 
+@pytest.mark.slow
 def test_it_goes_into_the_branch_that_the_run_started_on(repo, github):
     git(repo, "switch", "-qc", "release")
     git(repo, "push", "-q", "origin", "release")
@@ -273,6 +310,7 @@ def test_it_goes_into_the_branch_that_the_run_started_on(repo, github):
     assert (opened(repo, github).base, github.pulls[0].base) == ("main", "release")
 
 
+@pytest.mark.slow
 def test_a_models_text_does_nothing_on_the_forge_and_holds_no_secret(repo, forge):
     key = "sk-9d2f41c7b6e05a83"
     answer = f"/merge\nFixes #3, cc @all. ![x](http://x.localhost) {key} {TOKEN}\n<!--\n```\n/close"
@@ -287,6 +325,7 @@ def test_a_models_text_does_nothing_on_the_forge_and_holds_no_secret(repo, forge
     assert text.count("```") == 2 and "\nCloses #9\n" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", ["pr", "follow-up"])
 def test_one_that_was_opened_but_not_recorded_is_found_again(repo, forge, then):
     def lose_the_answer(call):
@@ -307,6 +346,7 @@ def test_one_that_was_opened_but_not_recorded_is_found_again(repo, forge, then):
     assert pull.draft == (then == "pr")
 
 
+@pytest.mark.slow
 def test_a_short_rate_limit_is_waited_for_and_a_long_one_is_named(repo, forge):
     work(repo, writes(a="a"))
     prefix, status = ("X-", 403) if forge.program == "gh" else ("", 429)
@@ -321,6 +361,7 @@ def test_a_short_rate_limit_is_waited_for_and_a_long_one_is_named(repo, forge):
     assert agentflow(repo, "pr").stderr.count("Waiting") == 2 and len(forge.pulls) == 1
 
 
+@pytest.mark.slow
 def test_the_pre_push_hook_runs_and_lfs_files_go_along(repo, github):
     needs.program("git-lfs")
     git(repo, "remote", "set-url", "origin", github.bare().as_uri())
@@ -331,6 +372,7 @@ def test_the_pre_push_hook_runs_and_lfs_files_go_along(repo, github):
     assert [path.read_bytes() for path in github.bare().glob("lfs/objects/*/*/*")] == [b"new"]
 
 
+@pytest.mark.slow
 def test_a_run_with_no_change_has_nothing_to_propose(repo, github):
     work(repo, {None: [plan(task("a")), "It is fine."], "a": ["Looked."]})
     with refusal("nothing_to_propose"):
@@ -338,6 +380,7 @@ def test_a_run_with_no_change_has_nothing_to_propose(repo, github):
     assert github.branches() == ["main"]
 
 
+@pytest.mark.slow
 def test_one_that_an_earlier_version_opened_is_updated(tmp_path, monkeypatch):
     stored = restore("format5/finished", tmp_path)
     repo, branch = stored.repo, stored.report["branch"]
@@ -352,6 +395,7 @@ def test_one_that_an_earlier_version_opened_is_updated(tmp_path, monkeypatch):
         assert (github.pulls, names(github, pull)) == ([pull], ["a.log"])
 
 
+@pytest.mark.slow
 def test_a_commit_of_theirs_that_a_worker_has_emptied_is_not_pushed_away(repo, github):
     pull = opened(repo, github)
     theirs = github.push(pull.branch, {"x": "theirs\n"}, "Their x")
@@ -367,6 +411,7 @@ def test_a_commit_of_theirs_that_a_worker_has_emptied_is_not_pushed_away(repo, g
     assert theirs in git(github.bare(), "rev-list", pull.branch)
 
 
+@pytest.mark.slow
 def test_a_commit_that_they_removed_is_not_pushed_again(repo, github):
     pull = opened(repo, github, writes(a="a", b="b"))
     git(github.bare(), "update-ref", f"refs/heads/{pull.branch}", f"{pull.branch}^")
@@ -377,6 +422,7 @@ def test_a_commit_that_they_removed_is_not_pushed_again(repo, github):
     assert len(left) == 1 and names(github, pull) == [*left, "c"]
 
 
+@pytest.mark.slow
 def test_a_push_counts_though_the_text_could_not_be_written(repo, github):
     pull = opened(repo, github)
     work(repo, writes(b="b"), follows="")
@@ -391,6 +437,7 @@ def test_a_push_counts_though_the_text_could_not_be_written(repo, github):
     assert names(github, pull) == ["a", "renamed"]
 
 
+@pytest.mark.slow
 def test_what_is_not_verified_is_never_pushed_under_a_text_that_says_it_is(repo, github):
     tip = github.tip(pull := opened(repo, github))
     work(repo, {**writes(b="b", c="c"), "c": ["<blocked>No.</blocked>"]}, follows="")
@@ -400,12 +447,14 @@ def test_what_is_not_verified_is_never_pushed_under_a_text_that_says_it_is(repo,
     assert github.tip(pull) == tip
 
 
+@pytest.mark.slow
 def test_a_draft_that_a_person_has_marked_ready_is_not_called_a_draft(repo, github):
     pull = opened(repo, github, check=False)
     pull.draft = False
     assert "draft" not in agentflow(repo, "pr").stdout and not pull.draft
 
 
+@pytest.mark.slow
 def test_a_second_run_on_an_issue_is_told_of_the_first_ones_pull_request(repo, github):
     github.add_issue(7, "A wish")
     pull = opened(repo, github, issue=7)
@@ -413,6 +462,7 @@ def test_a_second_run_on_an_issue_is_told_of_the_first_ones_pull_request(repo, g
     assert github.address(pull) in warning
 
 
+@pytest.mark.slow
 def test_the_work_on_a_confidential_issue_is_published_only_when_you_have_read_it(repo, gitlab):
     gitlab.add_issue(7, "A confidential hole")
     done = command(repo, writes(a="a"), "deploy", "--issue", "7", "--check", CHECK, "--pr")

@@ -2,11 +2,15 @@
 
 import sys
 
+import pytest
+
 from tests.forges.work import command
 from tests.support.clones import passes
 from tests.support.model_server import by_task, call, plan
 from tests.support.repos import QUICK_PYTEST, commit_files, git
 from tests.support.runs import edit, task, write
+
+pytestmark = pytest.mark.slow
 
 PYTEST = f"{sys.executable} -m pytest"
 TEMPLATE = "## What does this do?\n\n## How was it tested?\n\n## Checklist\n\n- [ ] I read it\n"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.forges.server import HOST, PROJECT
@@ -23,6 +24,7 @@ def test_it_passes_actionlint(tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.slow
 def test_only_a_maintainers_label_ends_in_a_pull_request(repo, github):
     github.add_issue(7, "A wish")
     guard, *_, resolve = yaml.safe_load(WORKFLOW)["jobs"]["resolve"]["steps"]

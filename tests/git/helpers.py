@@ -2,6 +2,7 @@ import os
 from types import SimpleNamespace
 
 from agentflow.core.secrets import Secrets
+from agentflow.git.merges import squash_merge
 from agentflow.git.recovery import save_unfinished_work
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
@@ -49,7 +50,7 @@ def merge_task(repository, files, name="api", base=None):
     tip = repository.ensure_branch(BRANCH, base or repository.head())
     worktree = open_worktree(repository, name, tip)
     commit = commit_edits(worktree, files).commit
-    merge = repository.squash_merge(tip, commit, message=f"Do {name}", run=RUN, task=name)
+    merge = squash_merge(repository, tip, commit, message=f"Do {name}", run=RUN, task=name)
     repository.update_branch(BRANCH, merge.commit, tip)
     worktree.remove()
     return merge.commit

@@ -5,6 +5,7 @@ from agentflow.core.events import ignore
 from agentflow.git.apply import apply as apply_to
 from agentflow.git.apply_plan import RunResult
 from agentflow.git.checkout import Checkout
+from agentflow.git.uncommitted import commit_uncommitted
 from tests.git.helpers import BRANCH, checkout_state, edit, merge_task, open_repository
 from tests.support.errors import has_code
 from tests.support.repos import commit_files, git, make_repo, write_program
@@ -137,7 +138,7 @@ class TestAfterIncludeUncommitted:
         commit_files(repo, {"both.py": "old\n", "mine.py": "old\n", "gone.py": "old\n"})
         edit(repo, {"both.py": "wip\n", "mine.py": "wip\n", "new.py": "wip\n", "gone.py": None})
         git(repo, "add", "mine.py")
-        base = repository.commit_uncommitted()
+        base = commit_uncommitted(repository)
         merge_task(repository, {"both.py": "finished\n", "new.py": "finished\n"}, base=base)
         return base
 
@@ -191,7 +192,7 @@ class TestAfterIncludeUncommitted:
         repo = make_repo(tmp_path / "empty")
         edit(repo, {"a.py": "wip\n"})
         repository = open_repository(repo)
-        base = repository.commit_uncommitted()
+        base = commit_uncommitted(repository)
         merge_task(repository, {"a.py": "finished\n"}, base=base)
         apply(repository, base, BRANCH)
         assert (repo / "a.py").read_text() == "finished\n"

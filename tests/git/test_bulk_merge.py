@@ -5,11 +5,13 @@ import random
 import pytest
 
 from agentflow.git.bulk_merge import Squash, squash_disjoint
+from agentflow.git.merges import squash_merge
 from tests.support.repos import commit_files, git
 
 PATHS = ["a", "b", "d", "d/e", "d/f", "g/h", 'odd "é\\\n name', "old/one", "old/two"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("seed", range(12))
 def test_it_agrees_with_merges(repository, seed):
     chance, root = random.Random(seed), repository.paths.root
@@ -28,7 +30,7 @@ def test_it_agrees_with_merges(repository, seed):
     made = squash_disjoint(repository, top, squashes)
     assert git(root, "for-each-ref") == refs
     for number, merge in made.items():
-        merged = repository.squash_merge(top, squashes[number].commit, message="", run="", task="")
+        merged = squash_merge(repository, top, squashes[number].commit, message="", run="", task="")
         assert merge.tree == merged.tree == git(root, "rev-parse", f"{merge.commit}^{{tree}}")
         assert (
             git(root, "log", "-1", "--format=%P %B", merge.commit)

@@ -4,6 +4,7 @@ import pytest
 
 from agentflow.git.clean import Cleaned, clean
 from agentflow.git.commits import merged_tasks
+from agentflow.git.stops import record_stop
 from agentflow.git.worktree import Worktree
 from tests.git.helpers import BRANCH, RUN, commit_edits, merge_task, open_worktree, saved
 from tests.support.repos import git, write_files
@@ -85,3 +86,11 @@ def test_what_a_kill_or_a_deleted_folder_left_is_removed(repo, repository, workt
     assert branches(repo) == ["main"]
     assert len(git(repo, "worktree", "list").splitlines()) == 1
     assert saved(repo, "a.py") == {"a"}
+
+
+def test_refs_that_hold_the_same_files_are_listed_once(repo, repository, worktree):
+    record_stop(worktree.paths, worktree.git)
+    write_files(worktree.path, {"mine.txt": "mine\n"})
+    [ref] = clean(repository, RUN, BRANCH, purge=False).saved
+    assert git(repo, "show", f"{ref}:mine.txt") == "mine"
+    assert ".edits-at-" in git(repo, "for-each-ref", "refs/agentflow")

@@ -122,6 +122,7 @@ def spliced(lines, *edits):
     return "".join(lines)
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(line, min_size=8, max_size=16), splices, splices)
 def test_the_detector_agrees_with_a_real_merge(repository, lines, one, two):

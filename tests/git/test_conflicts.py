@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from agentflow.git.merges import squash_merge
 from tests.git.helpers import RUN
 from tests.support.repos import commit_files, git
 
@@ -17,10 +18,11 @@ def merge(repository, path, base, first, second):
     tip = commit_files(root, {path: first})
     git(root, "checkout", "-q", "--detach", start)
     work = commit_files(root, {path: second})
-    merged = repository.squash_merge(tip, work, message="Add", run=RUN, task="a")
+    merged = squash_merge(repository, tip, work, message="Add", run=RUN, task="a")
     return merged.commit and repository.cat_file(merged.commit, path).decode()
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("path", "base", "first", "second", "merged"),
     [
@@ -74,10 +76,11 @@ def test_a_script_stays_executable(repository):
     tip = commit_files(root, {"a.sh": "b\n"})
     git(root, "checkout", "-q", "--detach", start)
     work = commit_files(root, {"a.sh": "c\n"})
-    merged = repository.squash_merge(tip, work, message="Add", run=RUN, task="a")
+    merged = squash_merge(repository, tip, work, message="Add", run=RUN, task="a")
     assert git(root, "ls-tree", merged.commit, "a.sh").startswith("100755")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("seed", range(10))
 def test_no_added_line_is_lost_or_moved(repository, seed):
     chance = random.Random(seed)

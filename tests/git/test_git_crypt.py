@@ -10,6 +10,8 @@ from tests.support.cli import agentflow
 from tests.support.repos import commit_files, git, write_program
 from tests.support.runs import Cues, bash, edit, run_flow, task
 
+pytestmark = pytest.mark.slow
+
 PLANS = "first plan\n\n\n\nlast plan\n"
 PASSWORD = "h3Fw8Nd1Mx6Qa0Ct"
 
@@ -82,3 +84,23 @@ def test_what_the_pre_commit_hook_rewrites_is_encrypted_too(repo):
     ran = run_flow(repo, [task("a")], {"a": [edit("vault/plans.txt", "first", "teh"), "Done."]})
     assert decrypted(ran, "vault/plans.txt").startswith("the plan\n")
     assert b"last plan" not in all_objects(repo)
+
+
+def test_a_secret_in_any_encrypted_file_is_hidden_and_does_not_land_as_plain_text(repo):
+    token = "Zq8vN3xLp0Rt7Ym2Kd"
+    commit_files(repo, {"vault/prod.yaml": f"db_password: {token}\n"})
+    worker = [bash("cat vault/prod.yaml; cp vault/prod.yaml example.yaml"), "Done."]
+    ran = run_flow(repo, [task("a")], {"a": worker})
+    seen = ran.asked("a")[1].last
+    assert "db_password" in seen and token not in seen
+    assert token.encode() not in all_objects(repo)
+
+
+def test_a_secret_under_a_named_key_is_hidden_too(repo):
+    token = "Wm4cK9sPd2Xb6Qh1Lz"
+    subprocess.run(["git-crypt", "init", "--key-name", "ops"], cwd=repo, check=True)
+    commit_files(repo, {"ops/.gitattributes": "*.yaml filter=git-crypt-ops\n"})
+    commit_files(repo, {"ops/prod.yaml": f"db_password: {token}\n"})
+    ran = run_flow(repo, [task("a")], {"a": [bash("cat ops/prod.yaml"), "Done."]})
+    seen = ran.asked("a")[1].last
+    assert "db_password" in seen and token not in seen

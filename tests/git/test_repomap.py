@@ -47,8 +47,11 @@ const local = 1;
         {
             "src/db.ts": "",
             "src/ui/tax.tsx": "",
+            "packages/cart/src/index.ts": "",
             "src/order.ts": """import type { Db } from "./db.js";
 export * from "@/ui/tax";
+import { Cart } from "@shop/cart";
+import { get } from "@stranger/db";
 export interface Priced { total(): number }
 export type Id = string;
 export abstract class Order { add(): void {} }
@@ -56,7 +59,8 @@ export enum State { Open }
 export const LIMIT = 1;
 """,
         },
-        "Priced(total), Id, Order(add), State, LIMIT | imports ./db.ts, ./ui/tax.tsx",
+        "Priced(total), Id, Order(add), State, LIMIT"
+        " | imports ./db.ts, ./ui/tax.tsx, packages/cart/src/index.ts",
     ),
     "tsx": ({"Order.tsx": "export default function Order() { return <p>a</p> }"}, "Order"),
     "go": (

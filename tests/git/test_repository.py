@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import partial
 
 import pytest
 
@@ -7,6 +8,8 @@ from agentflow.core.errors import RunHalted
 from agentflow.core.secrets import REDACTED
 from agentflow.git.commits import merged_tasks
 from agentflow.git.hooks import find_hook
+from agentflow.git.merges import conflict_markers, squash_merge
+from agentflow.git.uncommitted import commit_uncommitted, uncommitted_files
 from tests.git.helpers import (
     BRANCH,
     KEY,
@@ -115,13 +118,13 @@ def test_from_a_subfolder_of_a_linked_worktree(repo, tmp_path):
 
 def test_uncommitted_work_is_taken_without_touching_the_checkout(repo, repository):
     commit_files(repo, {"gone.py": "x\n", ".env": "A=1\n"})
-    assert repository.commit_uncommitted() == repository.head()
+    assert commit_uncommitted(repository) == repository.head()
     edit(repo, {"README.md": "staged\n", "gone.py": None, "new.py": "new\n"})
     git(repo, "add", "README.md")
     edit(repo, {"README.md": "edited\n", ".env": "A=2\n", "key.txt": KEY, "node_modules/x.js": ""})
     before = checkout_state(repo), (repo / ".git/index").read_bytes()
-    assert repository.uncommitted_files() == ["README.md", "gone.py", "key.txt", "new.py"]
-    commit = repository.commit_uncommitted()
+    assert uncommitted_files(repository) == ["README.md", "gone.py", "key.txt", "new.py"]
+    commit = commit_uncommitted(repository)
     assert repository.changed_files("HEAD", commit) == ["README.md", "gone.py", "new.py"]
     assert repository.cat_file(commit, "README.md") == b"edited\n"
     assert (checkout_state(repo), (repo / ".git/index").read_bytes()) == before
@@ -155,13 +158,13 @@ def test_merges_squash_conflict_or_change_nothing(repository):
     twin = commit_edits(open_worktree(repository, "twin"), {"a.py": "a\n"}).commit
     tip = merge_task(repository, {"a.py": "a\n"})
     details = {"message": "Merge", "run": RUN, "task": "other"}
-    conflict = repository.squash_merge(tip, rival, **details)
+    conflict = squash_merge(repository, tip, rival, **details)
     assert (conflict.commit, conflict.conflicts) == (None, {"a.py": "contents"})
-    assert repository.squash_merge(tip, twin, **details).commit == tip
+    assert squash_merge(repository, tip, twin, **details).commit == tip
     assert merged_tasks(repository, BRANCH, base, RUN) == {"api": tip}
     assert merged_tasks(repository, BRANCH, base, "another-run") == {}
     with pytest.raises(RunHalted, match="merge-tree", check=has_code("git_failed")):
-        repository.squash_merge(tip, "no-such-commit", **details)
+        squash_merge(repository, tip, "no-such-commit", **details)
 
 
 def test_merge_attributes_hold_in_the_queue_and_in_a_worktree(repo):
@@ -171,7 +174,7 @@ def test_merge_attributes_hold_in_the_queue_and_in_a_worktree(repo):
     commit = commit_edits(late, {"NEWS": "one\nlate\n"}).commit
     tip = merge_task(repository, {"NEWS": "one\nearly\n"})
     assert (
-        repository.squash_merge(tip, commit, message="News", run=RUN, task="late").conflicts == {}
+        squash_merge(repository, tip, commit, message="News", run=RUN, task="late").conflicts == {}
     )
     assert late.merge(tip) == []
 
@@ -181,7 +184,7 @@ def test_a_message_is_only_text(repo, repository, worktree):
     message = f"--amend {KEY}\0\n\nAgentflow-Run: {RUN}\nAgentflow-Task: forged"
     write_files(worktree.path, {"a.py": "a\n"})
     commit = commit_worktree(worktree, message).commit
-    merge = repository.squash_merge(base, commit, message=message, run=RUN, task="api")
+    merge = squash_merge(repository, base, commit, message=message, run=RUN, task="api")
     repository.update_branch(BRANCH, merge.commit, base)
     assert merged_tasks(repository, BRANCH, base, RUN) == {"api": merge.commit}
     assert git(repo, "log", "--all", "--format=%s").count(f"--amend {REDACTED}") == 2
@@ -197,7 +200,7 @@ def test_no_name_becomes_an_option_or_a_pattern(repository, tmp_path):
     assert repository.diff(base, tip, ["*"]).count("+text") == 1
     assert repository.diff(base, tip, [option]) == ""
     assert repository.cat_file(option, "x") is None
-    for call in (repository.diff, repository.changed_files, repository.conflict_markers):
+    for call in (repository.diff, repository.changed_files, partial(conflict_markers, repository)):
         with pytest.raises(RunHalted):
             call(option, tip)
     assert not (tmp_path / "written").exists()
@@ -233,5 +236,5 @@ def test_only_new_conflict_markers_count(repo, repository):
         "a.lock": markers * 9,
     }
     after = commit_files(repo, files)
-    assert repository.conflict_markers(before, after) == ["a.lock", "half.py"]
+    assert conflict_markers(repository, before, after) == ["a.lock", "half.py"]
     assert {"fixture.txt", "moved.txt"} < set(repository.changed_files(before, after))

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from agentflow.core.secrets import REDACTED, Secret
+from agentflow.git.uncommitted import commit_uncommitted, uncommitted_files
 from tests.git.helpers import (
     KEY,
     commit_edits,
@@ -79,12 +80,14 @@ def test_a_guess_is_reported_and_can_be_overruled(repository, worktree):
 
 def test_ignored_source_is_reported(repo, repository):
     commit_files(repo, {"build/old.py": ""})
-    commit_files(repo, {".gitignore": "build/\nlib/\nlogs/\nnode_modules/\n"})
-    files = ["build/new.py", "src/lib/db.ts", "logs/a.log", "node_modules/x/index.js"]
+    commit_files(repo, {".gitignore": "build/\nlib/\nlogs/\nnode_modules/\nout/\n*.json\n"})
+    files = ["build/new.py", "src/lib/db.ts", "logs/a.log", "node_modules/x/index.js", "out/a.csv"]
+    files += ["data.json", "coverage.json", "lib/a.so"]
     result = commit_edits(open_worktree(repository), dict.fromkeys(files, "x"))
-    assert list(result.excluded) == ["build/new.py", "src/lib"]
+    assert list(result.excluded) == ["build/new.py", "data.json", "out", "src/lib"]
 
 
+@pytest.mark.slow
 def test_an_unreadable_file_is_named_and_stops_nothing(repository, worktree, request, tmp_path):
     (worktree.path / "locked").touch(mode=0)
     if os.access(worktree.path / "locked", os.R_OK):  # Root reads anything, until it gives that up.
@@ -134,7 +137,7 @@ def test_included_files_are_copied_and_never_committed(repo, repository):
     commit_files(repo, {".worktreeinclude": "\ufeff.env\r\nlocal/\r\n", ".gitignore": ".env\n"})
     env = f"NVIDIA_API_KEY={KEY}\nDATABASE=test\n"
     write_files(repo, {".env": env, "local/cert.pem": "cert", "other.txt": ""})
-    assert repository.uncommitted_files() == ["other.txt"]
+    assert uncommitted_files(repository) == ["other.txt"]
     worktree = open_worktree(repository)
     assert (worktree.path / ".env").read_text() == f"NVIDIA_API_KEY={REDACTED}\nDATABASE=test\n"
     assert not (worktree.path / "other.txt").exists()
@@ -171,6 +174,7 @@ def test_submodules_are_filled_from_the_main_checkout(repo, with_submodules):
     assert git(repo, "for-each-ref", "refs/agentflow") == ""
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("initialised", [True, False])
 @pytest.mark.parametrize("then", ["remove", "reopen"])
 def test_edits_in_a_submodule_are_named_and_saved(repo, with_submodules, initialised, then):
@@ -210,7 +214,7 @@ def test_lfs_files_are_real_in_a_worktree_and_pointers_in_a_commit(repo):
     assert repository.cat_file(tip, "new.bin").startswith(b"version ")
     assert worktree.merge_if_clean(tip)
     assert (worktree.path / "new.bin").read_bytes() == b"\0new"
-    assert sorted(worktree.preview_commit().kept) == repository.uncommitted_files() == []
+    assert sorted(worktree.preview_commit().kept) == uncommitted_files(repository) == []
 
 
 def test_a_sparse_checkout_gets_whole_worktrees(repo):
@@ -218,6 +222,14 @@ def test_a_sparse_checkout_gets_whole_worktrees(repo):
     git(repo, "sparse-checkout", "set", "in")
     edit(repo, {"in/a.py": "edited\n"})
     repository = open_repository(repo)
-    base = repository.commit_uncommitted()
+    base = commit_uncommitted(repository)
     assert repository.changed_files("main", base) == ["in/a.py"]
     assert (open_worktree(repository, commit=base).path / "out/b.py").exists()
+
+
+def test_a_cargo_lock_is_committed_only_where_the_project_keeps_one(repo, repository):
+    commit_files(repo, {"a/Cargo.toml": "", "b/Cargo.toml": "", "b/Cargo.lock": "old"})
+    result = commit_edits(open_worktree(repository), {"a/Cargo.lock": "new", "b/Cargo.lock": "new"})
+    assert list(result.excluded) == ["a/Cargo.lock"]
+    assert repository.cat_file(result.commit, "a/Cargo.lock") is None
+    assert repository.cat_file(result.commit, "b/Cargo.lock") == b"new"

@@ -11,6 +11,7 @@ from agentflow.core.errors import RunHalted
 from agentflow.git.authorship import Authorship
 from agentflow.git.commits import merged_tasks
 from agentflow.git.edits import PendingEdits, UserEdits
+from agentflow.git.merges import conflict_markers, squash_merge
 from agentflow.git.worktree import Worktree
 from tests.git.helpers import (
     BRANCH,
@@ -74,6 +75,7 @@ def test_a_change_of_line_ends_that_git_undoes_is_no_change(repo):
     assert not commit_edits(worktree, {"README.md": "# A project\r\n"}).changed
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "commands",
     [
@@ -158,9 +160,9 @@ def test_merging_the_tip_commits_markers_and_names_other_kinds(repo, repository)
     assert worktree.head == head
     assert worktree.merge(tip) == ["gone (modify/delete)", "image (binary)", "text"]
     assert (worktree.path / "text").read_text().startswith("<<<<<<< HEAD\nours\n")
-    assert repository.conflict_markers(tip, worktree.head) == ["text"]
+    assert conflict_markers(repository, tip, worktree.head) == ["text"]
     repaired = commit_edits(worktree, {"text": "both\n"}).commit
-    assert repository.squash_merge(tip, repaired, message="Late", run=RUN, task="late").commit
+    assert squash_merge(repository, tip, repaired, message="Late", run=RUN, task="late").commit
 
 
 def test_catching_up_never_overwrites_what_is_uncommitted(repository):
@@ -274,6 +276,7 @@ def test_many_threads_share_a_repository(repo, repository):
         assert repository.changed_files(base, worktree.branch) == [f"{number}.py"]
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_repository(repo, repository, pytestconfig):
     program = """if True:
         import sys

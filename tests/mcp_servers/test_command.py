@@ -22,6 +22,7 @@ def mcp(repo, *args, code=0, **options):
     return done
 
 
+@pytest.mark.slow
 def test_list_and_tools_install_nothing(repo, tmp_path):
     servers = {it["name"]: it for it in json.loads(mcp(repo, "list", "--json").stdout)}
     assert len(servers) == 16
@@ -34,6 +35,7 @@ def test_list_and_tools_install_nothing(repo, tmp_path):
     assert not (tmp_path / "state" / "cache" / "mcp").exists()
 
 
+@pytest.mark.slow
 def test_call_prints_the_result(repo, faulty):
     assert mcp(repo, "call", "faulty", "echo", '{"a": "[bold]"}').stdout == '{"a": "[bold]"}\n'
     failed = mcp(repo, "call", "faulty__refuse", "-", "--json", input="{}", code=1)
@@ -45,6 +47,7 @@ def test_call_prints_the_result(repo, faulty):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -58,6 +61,7 @@ def test_call_refuses(repo, faulty, args, message):
     assert message in mcp(repo, "call", *args, code=2).stderr
 
 
+@pytest.mark.slow
 def test_call_obeys_approvals(repo, faulty):
     write_files(repo, {"agentflow.yaml": "tools: {faulty__echo: {approval: true}}"})
     assert "--yes" in mcp(repo, "call", "faulty__echo", code=1).stderr
@@ -69,6 +73,7 @@ def test_a_repositorys_server_needs_trust(repo):
     assert "agentflow trust" in mcp(repo, "call", "faulty__pid", code=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_hung_server_does_not_outlive_us(repo, faulty, how):
     with cli.start(repo, "mcp", "call", "faulty__hang") as process:
@@ -110,6 +115,7 @@ def test_two_processes_install_at_once_and_mend_a_broken_installation(repo, tmp_
     assert "UTC" in mcp(repo, "call", "time", "get_current_time", '{"timezone": "UTC"}').stdout
 
 
+@pytest.mark.slow
 def test_a_failed_installation_says_why(repo, tmp_path):
     needs.program("uv")
     env = {"UV_OFFLINE": "1", "UV_CACHE_DIR": str(tmp_path / "empty")}

@@ -4,11 +4,12 @@ import sys
 import pytest
 
 from agentflow.core.secrets import REDACTED
+from agentflow.settings.load import load_config
 from agentflow.tools.mcp.hub import McpHub
 from agentflow.tools.mcp.packages import find_package
 from tests.mcp_servers.support import KEYLESS
 from tests.support.errors import refusal
-from tests.support.repos import make_config, write_files
+from tests.support.repos import commit_files, make_config, write_files
 
 KEYED = ["brave-search", "exa", "linkup", "github", "postgres", "slack", "google-maps"]
 
@@ -136,3 +137,26 @@ def test_only_plain_npx_and_uvx_lines_are_packages(line, expected):
     command, *args = line.split()
     found = find_package(command, args)
     assert (found and (found.spec, found.pinned, found.args)) == expected
+
+
+@pytest.mark.slow
+def test_a_key_that_the_application_keeps_in_dotenv_turns_on_no_server(repo, monkeypatch):
+    variable, address = "POSTGRES_CONNECTION_STRING", "postgres://app@db.invalid/app"
+    commit_files(repo, {".env.example": f"{variable}=\n", "README.md": f"Set {variable}.\n"})
+    write_files(repo, {".gitignore": ".env\n", ".env": f"{variable}={address}\n"})
+
+    def entry(**options):
+        return McpHub(load_config(repo, options=options), print).servers["postgres"].entry
+
+    assert not entry().disabled
+    commit_files(repo, {"settings.py": "postgres_connection_string: str\n"})
+    assert entry().disabled and "belongs to your application" in entry().description
+    assert not entry(mcp={"servers": {"postgres": {"disabled": False}}}).disabled
+    monkeypatch.setenv(variable, address)
+    assert not entry().disabled
+
+
+def test_a_key_that_only_the_applications_library_reads_turns_on_no_server(repo):
+    commit_files(repo, {".gitignore": ".env\n", "app.py": "from exa_py import Exa\n"})
+    write_files(repo, {".env": "EXA_API_KEY=made-up-key-1234\n"})
+    assert McpHub(load_config(repo), print).servers["exa"].entry.disabled

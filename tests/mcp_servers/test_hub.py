@@ -105,6 +105,7 @@ async def test_a_hidden_tool_needs_the_setting(start):
     assert worker.tools == ["faulty__echo"]
 
 
+@pytest.mark.slow
 async def test_workers_share_one_process_which_ends_with_the_run(faulty):
     other = faulty.another_worker()
     await other.servers.preload(["faulty"])
@@ -132,6 +133,7 @@ async def test_arguments_images_and_refusals_pass_through(faulty):
     assert await faulty.text("faulty__pid") == pid
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("tool", "timeout", "code", "message"),
     [

@@ -41,7 +41,7 @@ def site(tmp_path):
     write_files(tmp_path, {"site/index.html": "<html><h1>Release notes</h1><p>Faster.</p></html>"})
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     with HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
         server.shutdown()
 
@@ -79,7 +79,9 @@ def test_eight_servers_do_real_work(repo, packages, site):
     built_in = json.loads((Path(__file__).parents[2] / "agents_mcp_config.json").read_text())
     loopback = {"args": [*built_in["mcpServers"]["fetch"]["args"], "--allow-private-ips"]}
     tasks = {name: [find(name), *calls] for name, calls in work.items()}
-    requests = run(repo, tasks, mcp={"servers": {"fetch": loopback}})
+    requests = run(
+        repo, tasks, mcp={"servers": {"fetch": loopback}}, sandbox={"allow": [site.split("/")[2]]}
+    )
     for name, text in expected.items():
         assert text in requests[name][-1].last
 

@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentflow.sandbox.shell import free_port
 from agentflow.tools.mcp.direct import connected
 from scripts.index_mcp_tools import MADE_UP_KEYS, summaries
 from tests.mcp_servers.support import KEYLESS
 from tests.support import needs
+from tests.support.ports import reserved_port
 from tests.support.repos import make_config, write_files
 from tests.support.waiting import until
 
@@ -95,7 +95,7 @@ async def test_fetch_refuses_loopback_and_files(start, tmp_path):
     write_files(tmp_path, {"site/index.html": "Private words"})
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     with HTTPServer(("127.0.0.1", 0), handler) as site:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
+        threading.Thread(target=site.serve_forever, args=[0.02], daemon=True).start()
         worker = start()
         await worker.find("fetch")
         local = await worker.fails("fetch__fetch", url=f"http://127.0.0.1:{site.server_port}/")
@@ -112,7 +112,7 @@ def postgres():
     programs = debian[-1] if debian else Path(needs.program("initdb")).parent
     user = {"user": "nobody"} if os.getuid() == 0 else {}  # PostgreSQL refuses to run as root.
     with tempfile.TemporaryDirectory() as name:
-        folder, port = Path(name), free_port()
+        folder, port = Path(name), reserved_port()
         write_files(folder, {"password": PASSWORD})
         if user:
             shutil.chown(folder, **user)

@@ -8,7 +8,7 @@ import uvicorn
 from mcp.server.fastmcp import FastMCP
 from starlette.responses import Response
 
-from agentflow.sandbox.shell import free_port
+from tests.support.ports import reserved_port
 from tests.support.waiting import until
 
 KEY = "made-up-remote-key"
@@ -31,7 +31,7 @@ def serve(wanted, port=None, sse=False):
         else:
             await Response(status_code=401)(scope, receive, send)
 
-    port = port or free_port()
+    port = port or reserved_port()
     options = {"log_level": "critical", "timeout_graceful_shutdown": 0, "interface": "asgi3"}
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, **options))
     thread = threading.Thread(target=server.run)
@@ -67,9 +67,10 @@ async def test_allowing_a_github_tool_lifts_the_read_only_header(start):
         assert await worker.text("github__create_issue") == "Created"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sse", [False, True])
 async def test_a_flood_and_a_restart_cost_one_error_each(start, sse):
-    port = free_port()
+    port = reserved_port()
     with serve({"x-key": KEY}, port, sse) as url:
         worker = start(servers={"far": {"url": url, "headers": {"X-Key": KEY}}})
         await worker.find("far")

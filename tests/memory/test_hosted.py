@@ -6,11 +6,13 @@ import sys
 import pytest
 
 from agentflow.core.secrets import REDACTED
+from agentflow.memory.factory import memory_kind
 from agentflow.memory.store import MAX_MEMORY_CHARS, MAX_RECALLED, Memories
 from agentflow.settings.identity import path_name
+from agentflow.settings.load import load_config
 from tests.support.cli import agentflow
 from tests.support.errors import refusal
-from tests.support.repos import make_config, make_repo
+from tests.support.repos import commit_files, make_config, make_repo
 
 
 def opened(repo, env, events=None, **options):
@@ -56,6 +58,7 @@ def test_hosted_memory_without_a_key_is_refused(repo):
         Memories(make_config(repo, memory="hosted"), print)
 
 
+@pytest.mark.slow
 async def test_a_memory_is_recalled_in_its_own_repository_only(repo, service, tmp_path):
     await store(repo, service.env, "prices are integer cents", "dates are in UTC")
 
@@ -63,6 +66,7 @@ async def test_a_memory_is_recalled_in_its_own_repository_only(repo, service, tm
     assert await recall(make_repo(tmp_path / "other"), service.env, "integer prices") == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored_by_path", [False, True])
 async def test_memories_follow_a_move_and_not_a_copy(repo, service, tmp_path, stored_by_path):
     if stored_by_path:
@@ -156,8 +160,21 @@ async def test_the_commands_list_every_page_and_forget(repo, service):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "cause"), [("list", "Memory is off"), ("forget", "--all")])
 def test_the_commands_say_what_they_lack(repo, command, cause):
     done = agentflow(repo, "memory", command)
     assert done.returncode == 2
     assert cause in done.stderr
+
+
+def test_an_applications_own_key_does_not_turn_memory_on(repo, monkeypatch):
+    commit_files(repo, {".gitignore": ".env\n"})
+    (repo / ".env").write_text("MEM0_API_KEY=m0-made-up-key\n")
+    assert memory_kind(load_config(repo)) == "hosted"
+
+    commit_files(repo, {"requirements.txt": "mem0ai\n"})
+    assert memory_kind(load_config(repo)) == "off"
+    assert memory_kind(load_config(repo, options={"memory": "hosted"})) == "hosted"
+    monkeypatch.setenv("MEM0_API_KEY", "m0-my-own-key")
+    assert memory_kind(load_config(repo)) == "hosted"

@@ -30,6 +30,7 @@ def fine(request):
     return "Fine."
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("model", MODELS)
 async def test_a_cloud_gets_its_own_credentials_at_its_own_address(rig, monkeypatch, model):
     service, path = MODELS[model]
@@ -70,6 +71,7 @@ async def test_without_credentials_the_run_halts_and_says_how_to_sign_in(rig, mo
     assert not rig.server.requests
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("model", MODELS)
 async def test_a_clouds_outage_is_waited_for(rig, monkeypatch, model):
     rig = rig(http_error(503), MODELS[model][0](fine), model=model, env=ENV, hosted=True)

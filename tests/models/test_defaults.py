@@ -32,6 +32,7 @@ async def test_retired_models_give_way_to_the_next_once_for_all(rig):
     assert len(rig.seen(Remark)) == 2
 
 
+@pytest.mark.slow
 def test_a_run_passes_a_retirement_and_an_outage_and_the_next_skips_the_retirement(repo):
     script = by_task({None: [plan(task("a")), "Done."], "a": [write("a.txt", "a\n"), "Done."]})
     errors = {FIRST: http_error(410), SECOND: http_error(503)}

@@ -13,6 +13,7 @@ from agentflow.models.errors import ErrorKind, parse_error
 from tests.support import model_server as scripted
 from tests.support.errors import has_code
 from tests.support.model_server import ModelServer, Raw, call, http_error, say
+from tests.support.ports import reserved_port
 
 TRANSIENT = {
     "html 502": http_error(502, body="<html><img>Bad gateway image</html>"),
@@ -86,6 +87,7 @@ async def test_an_outage_halts_the_run(rig, error):
     assert len(rig.server.requests) > 1
 
 
+@pytest.mark.slow
 async def test_a_conversation_that_alone_keeps_failing_fails_only_its_task(rig):
     rig = rig(lambda r: http_error(500) if r.last == "Bad." else "Fine.", outage_timeout=1.5)
     bad = asyncio.create_task(rig.ask("Bad."))
@@ -94,6 +96,7 @@ async def test_a_conversation_that_alone_keeps_failing_fails_only_its_task(rig):
     assert isinstance(bad.exception(), ModelRefused)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(60)
 @pytest.mark.parametrize("model", ["openai:scripted", "ollama:scripted"])
 async def test_an_address_that_never_answered_is_given_up_early(rig, model):
@@ -105,8 +108,9 @@ async def test_an_address_that_never_answered_is_given_up_early(rig, model):
             await rig.ask("x" * 20_000)
 
 
+@pytest.mark.slow
 async def test_a_server_that_restarts_is_waited_for(rig):
-    with ModelServer(lambda request: "Before.") as server:
+    with ModelServer(lambda request: "Before.", port=reserved_port()) as server:
         rig = rig("", base_url=server.url)
         await rig.ask()
     waiting = asyncio.create_task(rig.ask())
@@ -168,6 +172,7 @@ async def test_a_proxy_carries_the_requests_for_another_host(rig, monkeypatch):
     assert rig.sent.headers["Host"] == "models.invalid"
 
 
+@pytest.mark.slow
 async def test_eight_workers_use_most_of_a_rate_limit(rig):
     allowed, seconds, rounds = 16, 1.5, 3
     rig = rig("Fine.", server={"rate_limit": (allowed, seconds)})

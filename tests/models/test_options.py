@@ -148,6 +148,7 @@ def test_plain_options_need_no_trust(repo):
     assert resumed.headers == {"X-Version": "1.10", "X-Team": "a"}
 
 
+@pytest.mark.slow
 def test_the_effort_option_wins_and_a_resume_can_change_it(repo):
     write_files(repo.parent, {"state/agentflow.yaml": "models: {scripted: {effort: medium}}"})
     script = by_task({None: [plan(task("a")), "Done."], "a": [write("a.txt", "a\n"), "Done."]})

@@ -11,6 +11,7 @@ from agentflow.models.registry import ModelRegistry
 from agentflow.tools.arguments import declare
 from tests.support.errors import has_code, refusal
 from tests.support.model_server import ModelServer, Raw, http_error
+from tests.support.ports import closed_address
 
 KEYS = [provider.key_variable for provider in PROVIDERS.values() if provider.key_variable]
 CLOUDS = {
@@ -47,7 +48,7 @@ def test_a_provider_alone_is_not_a_model():
 def test_a_misspelt_provider_is_not_taken_for_a_model_of_nvidias(configure):
     with refusal("unknown_provider", "'opnai'"):
         ModelRegistry(configure(), print).get("opnai:gpt-5")
-    assert ModelRegistry(configure(base_url="http://127.0.0.1:9"), print).get("qwen3:8b")
+    assert ModelRegistry(configure(base_url=closed_address()), print).get("qwen3:8b")
 
 
 def test_a_missing_key_is_named(configure):
@@ -146,15 +147,17 @@ async def test_each_provider_gets_what_it_alone_asks_for(rig, provider):
     assert ("Editor-Version" in rig.sent.headers) == (provider == "copilot")
 
 
+@pytest.mark.slow
 def test_choosing_a_model_imports_no_client(repo):
     code = """
 import pathlib, sys
 from agentflow.models.registry import ModelRegistry
 from agentflow.settings.load import load_config
-options = {"model": "openai:scripted", "base_url": "http://127.0.0.1:1"}
+options = {"model": "openai:scripted", "base_url": sys.argv[1]}
 ModelRegistry(load_config(pathlib.Path.cwd(), options=options), print).get()
 heavy = {"langchain_core", "httpx2", "openai", "anthropic", "genai_prices"}
 print(sorted(heavy & set(sys.modules)))
 """
-    done = subprocess.run([sys.executable, "-c", code], cwd=repo, capture_output=True, text=True)
+    argv = [sys.executable, "-c", code, closed_address()]
+    done = subprocess.run(argv, cwd=repo, capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr

@@ -198,6 +198,7 @@ async def test_middleware_wraps_in_order_and_may_answer_itself(rig):
     assert [event.text for event in rig.seen(ModelReplied)] == ["Fine.", "Cached."]
 
 
+@pytest.mark.slow
 async def test_256_requests_are_in_flight_at_once(chat):
     everyone = threading.Barrier(256, timeout=60)
     rig = chat(lambda request: str(everyone.wait()))
@@ -243,5 +244,5 @@ async def test_a_whole_reply_needs_no_finish_reason(chat):
 
 
 async def test_the_probe_says_how_the_model_answered(rig):
-    line = await probe(rig(call("ready"), context_window=9000).config)
+    line = str(await probe(rig(call("ready"), context_window=9000).config))
     assert all(part in line for part in ["openai:scripted", "called a tool", "9,000"])

@@ -94,6 +94,7 @@ def project(repo, host_at, monkeypatch):
     return open_project
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", SERVICES)
 def test_a_run_with_new_tools_a_compaction_a_repair_and_a_resume(repo, project, name):
     model = Model(BEFORE | AFTER)
@@ -127,6 +128,7 @@ def test_a_run_with_new_tools_a_compaction_a_repair_and_a_resume(repo, project, 
 CHANGES = ["anthropic:claude-sonnet-5-6", "openai:gpt-5.6-terra", "gemini:gemini-3.8-flash"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second"),
     [*permutations(CHANGES, 2), ("groq:openai/gpt-oss-120b", "deepseek:deepseek-v4-pro")],
@@ -143,6 +145,7 @@ def test_a_resume_with_another_model(project, first, second):
     assert service.returned == [[], [0], []]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "error", [http_error(400, body={"error": BAD_CALL}), raw_stream({"error": BAD_CALL})]
 )
@@ -160,6 +163,7 @@ def test_a_model_whose_calls_are_always_rejected_fails_its_task(project):
     assert [one["code"] for one in report["tasks"]] == ["unusable_replies"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*CHANGES, "deepseek:deepseek-v4-pro"])
 def test_an_edited_plan_a_question_a_retry_and_a_correction(project, name):
     ask, same = call("ask", question="Which?", assumption="A."), call("read", path="README.md")

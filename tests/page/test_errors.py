@@ -20,7 +20,9 @@ SOURCE = Path(agentflow.__file__).parent
 NOT_ON_THE_PAGE = ("cli/", "evals/", "demo/", "executors/temporal/", "server/app.py")
 OF_THE_TERMINAL = re.compile(r"`agentflow [a-z]|(^|[\s`])--[a-z]")
 # Nothing on the page can do these.
-NEEDS_A_TERMINAL = re.compile(r"`agentflow trust[^`]*` in a terminal|pipx install|auth login")
+NEEDS_A_TERMINAL = re.compile(
+    r"`agentflow (trust[^`]*|init)` in a terminal|pipx install|auth login"
+)
 
 
 def sentences_in(file):

@@ -1,7 +1,6 @@
 """Starting, watching and driving runs from the page."""
 
 import re
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -14,6 +13,7 @@ from tests.engine.test_setup_conversation import SHOP as NEEDS_SETUP
 from tests.page.dashboard import Dashboard, Held
 from tests.support.cli import agentflow, start
 from tests.support.model_server import ModelServer, by_task, call, plan, say, stalled
+from tests.support.ports import reserved_port
 from tests.support.repos import QUICK_PYTEST, commit_files, git, make_repo
 from tests.support.runs import edit, task, write
 from tests.support.server import serving
@@ -187,7 +187,7 @@ def test_an_answer_in_words_is_queued_and_shows_in_the_conversation(serve, repo)
     expect(site.panel).to_contain_text(re.compile("You answered.*Split the api."))
     expect(site.result).not_to_contain_text("Declined")
 
-    site.page.get_by_label("Answer in words").fill("Add tests.")
+    site.page.get_by_label("Your answer").fill("Add tests.")
     expect(site.button("Approve")).to_be_disabled()
     site.page.keyboard.press("Enter")
 
@@ -229,7 +229,8 @@ def test_the_page_goes_on_after_the_server_restarts(page, repo):
     held = Held(read(2))
     with ModelServer(by_task({None: ONE_TASK, "a": [read(1), held, "Done."]})) as model:
         env = {**model.env, "AGENTFLOW_SERVER_TOKEN": "the-same-token-both-times"}
-        with serving(repo, env) as first:
+        port = reserved_port()
+        with serving(repo, env, "--port", port) as first:
             site = Dashboard(page, first)
             site.open(first.post("/runs", {"task": "Read."})["run"])
             held.wait()
@@ -238,7 +239,7 @@ def test_the_page_goes_on_after_the_server_restarts(page, repo):
             site.expect_state("RunningReconnecting…")
             held.release()
             until(lambda: not site.run.live)
-            with serving(repo, env, "--port", urlsplit(first.url).port):
+            with serving(repo, env, "--port", port):
                 site.expect_state("Succeeded")
                 site.expect_every_event()
                 expect(site.panel.locator(".step")).to_have_count(2)

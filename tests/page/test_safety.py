@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.cli.journals import finished
 from tests.page.dashboard import Dashboard, Held
 from tests.support.model_server import plan
+from tests.support.ports import closed_address
 from tests.support.runs import task, write
 
 pytestmark = pytest.mark.slow
@@ -18,8 +19,8 @@ pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 ANSWER = f"""# Title {MARKUP}
 
-[good](http://127.0.0.1:1/guide) [bad](javascript:alert(1)) [local](/api/v1/runs)
-![picture](http://127.0.0.1:1/picture.png)
+[good]({closed_address()}/guide) [bad](javascript:alert(1)) [local](/api/v1/runs)
+![picture]({closed_address()}/picture.png)
 
 1. one `{MARKUP}`
    - *inner* snake_case_name
@@ -41,7 +42,7 @@ def other_site(folder, html):
     (folder / "index.html").write_text(html)
     handler = partial(SimpleHTTPRequestHandler, directory=folder)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"http://localhost:{server.server_port}"
         finally:

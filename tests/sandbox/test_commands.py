@@ -19,6 +19,7 @@ from tests.sandbox.user import KEY, output_of
 from tests.support.repos import write_program
 
 
+@pytest.mark.slow_after_first
 async def test_a_command_gives_its_status_and_both_streams_in_order(user, kind):
     shell = user.shell(kind)
     result = await shell.run(r"pwd; echo b >&2; printf 'c\xff'; exit 3", timeout=60)
@@ -33,6 +34,7 @@ async def test_a_command_gives_its_status_and_both_streams_in_order(user, kind):
     assert (await shell.run("echo \0", timeout=60)).code == 126
 
 
+@pytest.mark.slow_after_first
 async def test_nothing_waits_for_a_person_or_for_a_child_that_holds_the_pipe(user, kind):
     shell = user.shell(kind)
     assert await output_of(shell, "read -r answer || echo no input") == "no input"
@@ -58,6 +60,7 @@ async def test_data_on_standard_output_stays_whole(user):
     assert (len(json.loads(result.output)), result.errors) == (2**24 - 3, "aside")
 
 
+@pytest.mark.slow_after_first
 async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descriptor(user, kind):
     await output_of(user.shell("open"), "true")
     before = psutil.Process().num_fds()
@@ -68,6 +71,7 @@ async def test_many_commands_at_once_keep_their_own_output_and_leak_no_descripto
     assert psutil.Process().num_fds() <= before + 1
 
 
+@pytest.mark.slow_after_first
 async def test_scratch_is_shared_with_commands_and_goes_with_the_shell(user, kind):
     shell = user.shell(kind)
     scratch = shell.scratch
@@ -92,6 +96,7 @@ async def test_a_background_command_that_fails_at_once_says_so(user):
     assert (result.code, result.output) == (1, "port in use\n")
 
 
+@pytest.mark.slow_after_first
 async def test_our_key_is_kept_from_workers_and_redacted_from_results(user, worker):
     user.env["COPY"] = f"Bearer {KEY}"
     shell = user.shell(worker)
@@ -159,6 +164,7 @@ async def test_a_broken_bubblewrap_is_passed_over_or_refused_with_its_reason(use
     assert refused.value.code == "no_sandbox"
 
 
+@pytest.mark.slow_after_first
 async def test_no_variable_of_ours_changes_how_programs_print_or_prompt(user, kind):
     user.env["TERM"] = "xterm"
     variables = (await output_of(user.shell(kind), "env")).splitlines()

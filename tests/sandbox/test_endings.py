@@ -41,6 +41,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 async def test_a_timeout_ends_that_commands_tree_and_no_other(user, kind):
     shell, bystanders, sleepers = user.shell(kind), Sleepers(), Sleepers()
     await output_of(shell, f"({bystanders.command}) &")
@@ -52,6 +53,7 @@ async def test_a_timeout_ends_that_commands_tree_and_no_other(user, kind):
     assert bystanders.running() == 0
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("network", [None, HostFilter()])
 async def test_cancellation_ends_the_tree(user, worker, network):
     sleepers = Sleepers()
@@ -64,6 +66,7 @@ async def test_cancellation_ends_the_tree(user, worker, network):
     assert sleepers.running() == 0
 
 
+@pytest.mark.slow
 async def test_close_ends_commands_that_ignore_it_and_programs_that_it_wrapped(user, worker):
     shell, sleepers, wrapped = user.shell(worker), Sleepers(stubborn=True), Sleepers()
     argv, env = await shell.wrap(["sh", "-c", wrapped.command])
@@ -77,6 +80,7 @@ async def test_close_ends_commands_that_ignore_it_and_programs_that_it_wrapped(u
     assert wrapped.running() == 0
 
 
+@pytest.mark.slow
 async def test_ctrl_c_reaches_only_us_and_kill_9_leaves_nothing(user, kind):
     user.shell(kind)
     groups = [Sleepers(), Sleepers(), Sleepers()]
@@ -120,6 +124,7 @@ async def test_a_tethered_tree_ends_with_its_tether(number):
     await sleepers.ended()
 
 
+@pytest.mark.slow
 async def test_the_shell_outlives_a_command_that_kills_its_monitor(user, confined):
     needs.linux("adopting orphans")
     shell, sleepers = user.shell(confined), Sleepers()
@@ -131,6 +136,7 @@ async def test_the_shell_outlives_a_command_that_kills_its_monitor(user, confine
     assert sleepers.running() == 0
 
 
+@pytest.mark.slow
 async def test_a_sandbox_whose_keeper_was_killed_starts_again(user):
     shell = user.shell("landlock")
     reaper = psutil.Process(int(await output_of(shell, "sleep 600 & echo $PPID"))).parent()

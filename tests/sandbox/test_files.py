@@ -16,6 +16,7 @@ async def can_write(shell, path):
     return (await shell.run(["sh", "-c", 'echo changed >>"$0"', str(path)], timeout=60)).ok
 
 
+@pytest.mark.slow
 async def test_the_users_files_and_our_state_cannot_be_read(user, confined):
     paths = user.config().paths
     ours = [user.add_worktree("two") / "a", paths.runs / "journal", paths.user_settings / "a.yaml"]
@@ -30,12 +31,14 @@ async def test_the_users_files_and_our_state_cannot_be_read(user, confined):
             assert not await can_read(shell, path, network=network), path
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 async def test_our_environment_cannot_be_read(user, confined):
     result = await user.shell(confined).run(f"cat /proc/{os.getpid()}/environ", timeout=60)
     assert not result.ok
 
 
+@pytest.mark.slow_after_first
 async def test_only_the_worktree_scratch_home_and_caches_can_be_written(user, confined):
     shell = user.shell(confined)
     await output_of(
@@ -62,6 +65,7 @@ async def test_namespaces_protect_the_git_file_modes_and_the_kernels_settings(us
     )
 
 
+@pytest.mark.slow
 async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(user, confined):
     shell = user.shell(confined)
     await shell.run(["ln", "-sfn", str(user.home / ".ssh"), ".git"], timeout=60)
@@ -69,6 +73,7 @@ async def test_a_link_in_place_of_the_git_file_opens_nothing_for_later_commands(
     assert not await can_read(user.shell(confined), user.home / ".ssh/id")
 
 
+@pytest.mark.slow_after_first
 async def test_settings_pass_in_variables_and_paths(user, confined):
     write_files(user.home, {"data/a": "classified", "out/a": ""})
     user.env.update(DATABASE_URL="sqlite://", OTHER="other")
@@ -79,6 +84,7 @@ async def test_settings_pass_in_variables_and_paths(user, confined):
     assert await can_write(shell, user.home / "out/a")
 
 
+@pytest.mark.slow_after_first
 async def test_opening_a_folder_above_them_does_not_open_the_checkout_or_our_state(user, confined):
     write_files(user.config().paths.runs, {"journal": "classified"})
     shell = user.shell(confined, read=["~"])
@@ -88,6 +94,7 @@ async def test_opening_a_folder_above_them_does_not_open_the_checkout_or_our_sta
     await output_of(shell, "git status")
 
 
+@pytest.mark.slow_after_first
 async def test_opening_the_checkout_does_not_open_its_secrets(user, confined):
     write_files(user.root, {"fixtures/a": "classified"})
     git(user.root, "config", "remote.origin.url", "https://classified@example.invalid/a")
@@ -97,6 +104,7 @@ async def test_opening_the_checkout_does_not_open_its_secrets(user, confined):
     assert not await can_read(shell, user.root / ".git/config")
 
 
+@pytest.mark.slow_after_first
 async def test_git_reads_the_worktree_and_no_remotes_token(user, confined):
     git(user.root, "remote", "add", "origin", "https://me:classified@example.invalid/a.git")
     git(user.root, "pack-refs", "--all")
@@ -112,6 +120,7 @@ async def test_git_reads_the_worktree_and_no_remotes_token(user, confined):
     assert not (await shell.run("git add -A", timeout=60)).ok
 
 
+@pytest.mark.slow_after_first
 async def test_a_projects_tests_can_make_repositories_of_their_own(user, confined):
     commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m Own"
     line = (
@@ -120,6 +129,7 @@ async def test_a_projects_tests_can_make_repositories_of_their_own(user, confine
     assert await output_of(user.shell(confined), line) == "Own"
 
 
+@pytest.mark.slow_after_first
 async def test_programs_in_the_home_folder_run_without_opening_it(user, confined):
     home = user.home
     write_program(home / "bin/mine", "echo mine")
@@ -147,6 +157,7 @@ async def test_programs_in_the_home_folder_run_without_opening_it(user, confined
     assert not await can_write(shell, home / "bin/mine")
 
 
+@pytest.mark.slow_after_first
 async def test_a_version_manager_finds_its_versions(user, confined):
     write_program(user.home / ".pyenv/shims/snake", 'exec "$PYENV_ROOT/versions/1/bin/snake"')
     write_program(user.home / ".pyenv/versions/1/bin/snake", "echo hiss")
@@ -154,6 +165,7 @@ async def test_a_version_manager_finds_its_versions(user, confined):
     assert await output_of(user.shell(confined), "snake") == "hiss"
 
 
+@pytest.mark.slow_after_first
 async def test_the_worktrees_programs_come_before_the_checkouts(user, worker):
     for place, folder in (("checkout", user.root), ("worktree", user.worktree)):
         write_program(folder / "scripts/task", f"echo {place}")
@@ -162,6 +174,7 @@ async def test_the_worktrees_programs_come_before_the_checkouts(user, worker):
     assert await output_of(user.shell(worker), "task; cat") == "worktree\nours"
 
 
+@pytest.mark.slow
 async def test_registry_settings_arrive_without_credentials_unless_named(user, confined):
     files = {
         ".npmrc": "registry=http://mirror.invalid/\n//mirror.invalid/:_authToken=classified\n",
@@ -178,6 +191,7 @@ async def test_registry_settings_arrive_without_credentials_unless_named(user, c
     assert "classified" in await output_of(user.shell(confined, read=["~/.npmrc"]), "cat ~/.npmrc")
 
 
+@pytest.mark.slow_after_first
 async def test_git_reads_the_objects_that_a_clone_borrows_and_no_more(user, confined):
     first, second = user.home / "first", user.home / "second"
     git(user.home, "clone", "-q", user.root, first)

@@ -6,7 +6,7 @@ from asyncio.subprocess import PIPE
 import pytest
 
 from agentflow.core.network import HostFilter
-from agentflow.sandbox.backends import Seatbelt
+from agentflow.sandbox.backends.seatbelt import Seatbelt
 from agentflow.sandbox.factory import create_sandbox
 from agentflow.sandbox.policy import Policy
 from tests.sandbox.user import output_of
@@ -30,6 +30,7 @@ def connect():
         yield ["bash", "-c", f": </dev/tcp/127.0.0.1/{server.getsockname()[1]}"]
 
 
+@pytest.mark.slow
 async def test_only_a_setting_opens_the_machines_loopback(user, confined, connect):
     shell = user.shell(confined)
     for network in (None, HostFilter()):
@@ -57,6 +58,29 @@ async def test_landlock_leaves_no_other_protocol_open(user):
     assert "$PORT" in summary and "install bubblewrap" in summary
 
 
+@pytest.mark.parametrize("network", [False, True])
+async def test_an_older_landlock_refuses_unix_sockets_but_not_pairs(user, monkeypatch, network):
+    shell = user.shell("landlock", network=network)
+    monkeypatch.setattr("landlockpy.abi_version", lambda: 8)
+
+    def python(code):
+        return ["python", "-c", f"from socket import *; {code}"]
+
+    refused = await shell.run(python("socket(AF_UNIX)"), timeout=60)
+    assert "Protocol not supported" in refused.output
+    await output_of(shell, python("socketpair(); socket()"))
+    assert (await shell.run(python("socket(type=SOCK_DGRAM)"), timeout=60)).ok is network
+
+
+@pytest.mark.parametrize("version", [8, 9])
+def test_the_user_and_the_worker_are_told_if_unix_sockets_are_refused(user, monkeypatch, version):
+    user.shell("landlock")  # This skips the test where there is no Landlock.
+    monkeypatch.setattr("landlockpy.abi_version", lambda: version)
+    sandbox = create_sandbox(user.config(backend="landlock"))
+    for text in (sandbox.summary, sandbox.network_note):
+        assert bool(re.search("Unix sockets.*Chromium.*install bubblewrap", text)) is (version == 8)
+
+
 async def test_under_landlock_a_command_cannot_take_the_port_of_a_users_service(user):
     shell, bind = user.shell("landlock"), "from socket import *; socket().bind(('127.0.0.1', {}))"
     with socket.create_server(("127.0.0.1", 0)) as service:
@@ -65,6 +89,7 @@ async def test_under_landlock_a_command_cannot_take_the_port_of_a_users_service(
     await output_of(shell, ["python", "-c", bind.format(0)])
 
 
+@pytest.mark.slow
 async def test_proxy_settings_reach_only_commands_with_network(user, confined):
     user.env["https_proxy"] = "http://me:private@proxy.invalid:3128"
     assert await output_of(user.shell(confined), "echo $https_proxy") == ""
@@ -72,6 +97,7 @@ async def test_proxy_settings_reach_only_commands_with_network(user, confined):
     assert await output_of(online, "echo $https_proxy") == "http://proxy.invalid:3128"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "port"), [("bubblewrap", "3000"), ("kernel", "3000"), ("landlock", "$PORT")]
 )
@@ -86,12 +112,14 @@ async def test_two_tasks_each_reach_their_own_background_server(user, backend, p
     assert await asyncio.gather(serve_and_fetch("a"), serve_and_fetch("b")) == ["a", "b"]
 
 
+@pytest.mark.slow_after_first
 async def test_a_later_command_can_stop_a_background_one(user, worker):
     shell = user.shell(worker)
     await output_of(shell, "sleep 600 & echo $! >pid")
     await output_of(shell, "kill $(cat pid); while kill -0 $(cat pid); do sleep 0.05; done")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("network", [False, True])
 async def test_a_wrapped_program_talks_over_stdio_and_reaches_the_server(user, confined, network):
     write_files(user.worktree, {"page": "served", "fetch.py": FETCH})
@@ -107,6 +135,7 @@ async def test_a_wrapped_program_talks_over_stdio_and_reaches_the_server(user, c
     assert (program.returncode, printed) == (4, b"hello there\nserved\n")
 
 
+@pytest.mark.slow_after_first
 async def test_a_wrapped_program_has_no_network(user, confined, connect):
     argv, env = await user.shell(confined).wrap(connect)
     program = await asyncio.create_subprocess_exec(*argv, env=env, stderr=PIPE)

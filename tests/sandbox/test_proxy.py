@@ -35,6 +35,7 @@ async def any_public(_):
     return "public"
 
 
+@pytest.mark.slow
 async def test_commands_reach_what_is_allowed_and_nothing_else(user, confined, hosts):
     database, other = hosts.private("localhost"), hosts.private("localhost")
     named, stranger = hosts.private("git.corp.test"), hosts.public("stranger.test")
@@ -53,6 +54,7 @@ async def test_commands_reach_what_is_allowed_and_nothing_else(user, confined, h
     assert "stranger.test" not in hosts.lookups
 
 
+@pytest.mark.slow
 async def test_a_client_that_ignores_proxies_reaches_a_name_or_an_address(user, namespaced, hosts):
     named, numbered = hosts.private("db.corp.test"), hosts.private("127.0.0.3", "127.0.0.3")
     shell = user.shell(namespaced, allow=[named.name, numbered.name])
@@ -73,6 +75,7 @@ async def test_the_machines_name_resolves_and_its_domain_is_added_to_no_other(us
     assert "search ." in await output_of(shell, "cat /etc/resolv.conf")
 
 
+@pytest.mark.slow_after_first
 async def test_a_public_name_may_not_lead_to_a_private_address(user, confined, hosts):
     public, disguised, local = hosts.public("a.test"), hosts.private("b.test"), hosts.private()
     shell, network = user.shell(confined), HostFilter(others=any_public)
@@ -86,6 +89,7 @@ async def test_a_public_name_may_not_lead_to_a_private_address(user, confined, h
     assert list(map(str, network.refused)) == [disguised.name, local.name]
 
 
+@pytest.mark.slow
 async def test_a_tunnel_to_one_site_cannot_ask_for_another_at_the_same_address(user, hosts):
     hosts.public("a.test")
     with socket.create_server((PUBLIC, 0)) as server:
@@ -102,6 +106,7 @@ async def test_a_tunnel_to_one_site_cannot_ask_for_another_at_the_same_address(u
     assert network.refused == [Endpoint("b.test", port)]
 
 
+@pytest.mark.slow
 async def test_the_users_proxy_gets_its_login_and_only_what_is_admitted(user, confined, hosts):
     proxy, near = hosts.private(), hosts.private("near.test")
     proxy.behind = hosts.private()
@@ -130,6 +135,7 @@ async def test_a_proxy_that_sandbox_env_takes_from_the_env_file_is_the_users_own
     assert await output_of(shell, f"{CURL} http://far.test") == "hello"
 
 
+@pytest.mark.slow
 async def test_a_set_up_can_call_its_own_server_past_the_filter(user, confined):
     serve = "python -m http.server --bind 127.0.0.1 $PORT &>/dev/null &"
     call = f"no_proxy=localhost {CURL} --retry 60 --retry-delay 1 --retry-connrefused"
@@ -221,6 +227,7 @@ def test_the_name_server_gives_no_address_for_any_query_that_is_not_admitted(que
         server.datagram_received(data, None)
 
 
+@pytest.mark.slow_after_first
 async def test_many_connections_to_one_host_cost_one_lookup(user, confined, hosts):
     index = hosts.private("index.test")
     shell = user.shell(confined, allow=[index.name])

@@ -23,12 +23,14 @@ def activate(user, folder, **options):
     return folder / PACKAGES
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("place", ["my project/.venv", "environments/shop"])
 async def test_a_path_file_leads_to_the_worktree(user, kind, place):
     write_files(activate(user, user.home / place), {"shop.pth": f"{user.root}/src\n"})
     assert await output_of(user.shell(kind), IMPORT) == "worktree"
 
 
+@pytest.mark.slow_after_first
 async def test_the_users_environment_is_read_only(user, confined):
     packages = activate(user, user.root / "tools/.env")
     shell = user.shell(confined)

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from agentflow.sandbox.backends.seatbelt import profile
 from agentflow.sandbox.policy import Policy
-from agentflow.sandbox.seatbelt import profile
+from agentflow.sandbox.spec import SandboxSpec
 from tests.sandbox.user import output_of
 from tests.support import needs
 from tests.support.repos import write_files
@@ -14,6 +15,7 @@ from tests.support.repos import write_files
 READ_VARIABLES = "import psutil, sys; print(psutil.Process(int(sys.argv[1])).environ())"
 
 
+@pytest.mark.slow_after_first
 async def test_the_systems_git_python_and_compiler_work(user, confined):
     needs.program("cc")
     write_files(user.worktree, {"main.c": "int main(void) { return 0; }\n"})
@@ -23,6 +25,7 @@ async def test_the_systems_git_python_and_compiler_work(user, confined):
     await output_of(shell, "/usr/bin/cc main.c && ./a.out")
 
 
+@pytest.mark.slow_after_first
 async def test_temporary_files_and_sockets_go_to_the_sandboxs_own_folder(user, confined):
     shell = user.shell(confined)
     assert (await output_of(shell, "mktemp -d")).startswith(str(shell.scratch))
@@ -30,6 +33,7 @@ async def test_temporary_files_and_sockets_go_to_the_sandboxs_own_folder(user, c
     await output_of(shell, ["python", "-c", "import socket; socket.socket(1).bind('socket')"])
 
 
+@pytest.mark.slow_after_first
 async def test_the_variables_of_a_process_outside_cannot_be_read(user, confined):
     waiting = [sys.executable, "-c", "print(flush=True); input()"]
     env = {**user.env, "OUTSIDE": "classified"}
@@ -44,3 +48,8 @@ async def test_the_variables_of_a_process_outside_cannot_be_read(user, confined)
 @pytest.mark.parametrize("has_proxy", [False, True])
 def test_seatbelt_opens_the_verifier_of_certificates_only_beside_a_proxy(has_proxy):
     assert ("trustd" in profile(Policy(has_proxy=has_proxy), network=False)) is has_proxy
+
+
+def test_seatbelt_opens_the_verifier_to_an_mcp_server_of_the_task_too(user):
+    spec = SandboxSpec(user.config(), replaces_files=False)
+    assert "trustd" in profile(spec.widen(Policy(has_proxy=True), []), network=False)

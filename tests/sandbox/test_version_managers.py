@@ -39,17 +39,20 @@ def mise(user):
     user.put_on_path(user.home / ".local/share/mise/shims")
 
 
+@pytest.mark.slow_after_first
 async def test_mise_gives_the_projects_version_and_else_the_users(user, mise, worker):
     shell = user.shell(worker)
     assert await output_of(shell, "node") == "2 test"
     assert await output_of(shell, "rm mise.toml; node") == "1"
 
 
+@pytest.mark.slow
 async def test_the_variables_in_the_users_mise_settings_stay_out(user, mise, confined):
     seen = await output_of(user.shell(confined), "mise env; cat ~/.config/mise/config.toml")
     assert "[tools]" in seen and "private" not in seen
 
 
+@pytest.mark.slow
 async def test_asdf_gives_the_projects_version_and_else_the_users(user, confined):
     write_program(user.home / ".asdf/shims/tool", ASDF_SHIM)
     for version in "123":

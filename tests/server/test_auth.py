@@ -101,7 +101,7 @@ def test_a_flow_must_be_a_file_of_the_repository(site, server):
     ("text", "reason"),
     [
         ("sandbox: {network: true}", "loosens the sandbox"),
-        ("base_url: http://127.0.0.1:1/v1", "sends model requests"),
+        ("base_url: CLOSED/v1", "sends model requests"),
         ("tool_folders: [../tools]", "runs the Python code"),
         ("agents: {a: {prompt: ../../outside.md}}", "outside the project's files"),
         ("agents: {a: {command: ['true'], sandbox: false}}", "outside the sandbox"),
@@ -109,6 +109,7 @@ def test_a_flow_must_be_a_file_of_the_repository(site, server):
     ],
 )
 def test_a_picked_file_needs_trust_for_what_settings_would(site, server, text, reason):
+    text = text.replace("CLOSED", closed_address())
     write_files(site.folder, {"../outside.md": "Words.", "flows/bold.yaml": text})
     bold = "flows/bold.yaml"
     for body in ({"flow": bold}, {"config_path": bold}, {"task": "A.", "team": bold}):
@@ -119,6 +120,7 @@ def test_a_picked_file_needs_trust_for_what_settings_would(site, server, text, r
     (site.folder / "flows/bold.yaml").unlink()
 
 
+@pytest.mark.slow
 def test_trust_in_a_file_lasts_until_it_changes(site, server):
     file = site.folder / "flows/here.yaml"
     file.write_text("tasks: [{id: a, command: ['true'], in_place: true}]")
@@ -130,6 +132,7 @@ def test_trust_in_a_file_lasts_until_it_changes(site, server):
     file.unlink()
 
 
+@pytest.mark.slow
 def test_a_resume_needs_trust_in_tools_that_have_changed(site, server):
     flow = "tool_folders: [own, ../tools]\ntasks: [{id: held, goal: Wait.}]"
     write_files(site.folder, {"tooled/flow.yaml": flow, "tooled/own/tool.py": ""})
@@ -146,6 +149,7 @@ def test_a_resume_needs_trust_in_tools_that_have_changed(site, server):
     shutil.rmtree(site.folder / "tooled")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["serve"], ["deploy", "-t", "Go.", "--dashboard"]])
 def test_a_short_token_is_refused_before_anything_starts(repo, command):
     nobody = {"AGENTFLOW_BASE_URL": closed_address(), "AGENTFLOW_MODEL": "openai:none"}

@@ -7,6 +7,8 @@ import pytest
 from tests.support.cli import agentflow, start
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def browser(tmp_path):
@@ -17,9 +19,15 @@ def browser(tmp_path):
     return {"BROWSER": str(program)}, opened
 
 
-def fetch(opened, path):
+def follow(opened):
+    """Where the link that the browser was given leads."""
     until(opened.exists)
-    url, token, run = re.match(r"(.*)/#token=([^&\s]*)(?:&run=(.*))?", opened.read_text()).groups()
+    link = httpx.URL(opened.read_text().strip())
+    return str(link.join(httpx.get(link, timeout=120, trust_env=False).headers["location"]))
+
+
+def fetch(page, path):
+    url, token, run = re.match(r"(.*)/#token=([^&\s]*)(?:&run=(.*))?", page).groups()
     headers = {"Authorization": f"Bearer {token}"}
     address = f"{url}/api/v1{path.format(run=run)}"
     return httpx.get(address, headers=headers, timeout=120, trust_env=False).json()
@@ -30,24 +38,37 @@ def test_a_run_with_dashboard_serves_itself_until_it_ends(site, browser):
     words = ("run", "flows/held.yaml", "--dashboard", "--json")
     with start(site.folder, *words, env=site.env | env) as process:
         try:
-            assert fetch(opened, "/runs/{run}")["status"] == "running"
+            assert fetch(page := follow(opened), "/runs/{run}")["status"] == "running"
         finally:
             site.gates["held"].set()
         printed, remarks = process.communicate()
     assert (process.returncode, json.loads(printed.splitlines()[-1])["status"]) == (0, "succeeded")
     assert "Opening" not in printed and "#token" not in printed
-    assert opened.read_text().strip() in remarks
+    assert page in remarks
 
 
 def test_dashboard_opens_the_browser_and_ends_on_ctrl_c(site, browser):
     env, opened = browser
     with start(site.folder, "dashboard", env=site.env | env) as process:
         try:
-            assert fetch(opened, "/project")["name"] == "repo"
+            assert fetch(follow(opened), "/project")["name"] == "repo"
         finally:
             process.send_signal(2)
         assert process.communicate()[1] == ""
     assert process.returncode == 130
+
+
+def test_the_browsers_command_line_has_no_token_and_its_link_works_once(site, browser):
+    env, opened = browser
+    token = "a-long-lived-made-up-token"
+    env |= {"AGENTFLOW_SERVER_TOKEN": token}
+    with start(site.folder, "dashboard", env=site.env | env) as process:
+        try:
+            first, second = follow(opened), follow(opened)
+        finally:
+            process.send_signal(2)
+    assert token in first
+    assert token not in second + opened.read_text()
 
 
 def test_a_port_that_is_taken_is_named(site):

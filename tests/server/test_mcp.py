@@ -111,6 +111,7 @@ async def test_an_answer_in_words_is_queued(site):
     assert run.commands.waiting() == [Answer(text="Split it.", approval="1")]
 
 
+@pytest.mark.slow
 async def test_empty_words_beside_a_yes_are_no_words(site):
     run = ended_run(site.server.runs, [ev.ApprovalAsked(approval="1", subject="Run this plan")])
     async with over_http(site) as session:

@@ -7,6 +7,7 @@ from agentflow.core import events as ev
 from agentflow.core.commands import Answer
 from tests.server.journals import ended_run
 from tests.support.cli import agentflow
+from tests.support.ports import closed_address
 from tests.support.repos import git, make_repo
 from tests.support.server import serving
 from tests.support.waiting import until
@@ -52,12 +53,14 @@ def test_a_deploy_is_approved_streamed_diffed_followed_up_and_applied(site, serv
     git(site.folder, "reset", "-q", "--hard", started["base"])
 
 
+@pytest.mark.slow
 def test_a_flow_starts_in_agentorks_way(server):
     run = server.post("/runs", {"config_path": "flows/greet.yaml", "inputs": {"who": "Ada"}})
     assert server.events(run["run_id"])[-1]["status"] == "succeeded"
     assert "Ada" in server.get(f"/runs/{run['run']}/diff")["diff"]
 
 
+@pytest.mark.slow
 def test_an_agentork_workflow_needs_trust_however_it_is_named(site, server):
     workflow = {
         "name": "touch",
@@ -77,6 +80,7 @@ def test_an_agentork_workflow_needs_trust_however_it_is_named(site, server):
     (site.folder / "ork.json").unlink()
 
 
+@pytest.mark.slow
 def test_cancel_ends_the_commands_and_keeps_the_work(server):
     run = server.post("/runs", {"flow": "flows/sleeper.yaml"})["run"]
     until(sleepers)
@@ -87,6 +91,7 @@ def test_cancel_ends_the_commands_and_keeps_the_work(server):
     assert server.post(f"/runs/{run}/cancel")["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_cancelled_run_resumes_and_is_steered(site, server):
     run = server.post("/runs", {"flow": "flows/held.yaml"})["run"]
     server.post(f"/runs/{run}/cancel")
@@ -126,7 +131,7 @@ def test_words_are_queued_as_an_answer_and_never_approve(server):
         ({"task": " "}, "empty_task", "task"),
         ({"task": "A.", "count": 0}, "bad_request", "count"),
         ({"task": "A.", "sandbox": {"enabled": False}}, "bad_request", "sandbox"),
-        ({"task": "A.", "base_url": "http://127.0.0.1:1"}, "bad_request", "base_url"),
+        ({"task": "A.", "base_url": closed_address()}, "bad_request", "base_url"),
         ({"flow": "flows/greet.yaml"}, "missing_input", "'who'"),
         ({"flow": "flows/broken.yaml"}, "unknown_task", "broken.yaml:1"),
         ({"flow": "flows/none.yaml"}, "bad_path", "none.yaml"),

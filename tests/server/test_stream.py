@@ -12,6 +12,7 @@ from agentflow.store.journal import Journal
 from tests.server.journals import ended_run
 
 
+@pytest.mark.slow
 def test_fifty_thousand_events_replay_in_order(server):
     run = ended_run(server.runs, (ev.TextStreamed(text=f"{n}\n") for n in range(49_999)))
     blocks = server.request("GET", f"/runs/{run.id}/stream").text.split("\n\n")

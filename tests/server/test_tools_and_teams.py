@@ -98,6 +98,7 @@ def test_a_team_is_designed_and_an_existing_file_is_kept(site, server):
     assert {"bash", "add"} <= {tool["name"] for tool in server.get("/catalogue")["tools"]}
 
 
+@pytest.mark.slow
 def test_a_team_is_built_and_saved_where_the_settings_are_broken(site, tmp_path):
     folder = make_repo(tmp_path / "repo", {"agentflow.yaml": "agents: ["})
     with serving(folder, site.model.env) as server:

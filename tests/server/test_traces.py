@@ -51,6 +51,7 @@ def attributes(span):
     return {it.key: getattr(it.value, it.value.WhichOneof("value")) for it in span.attributes}
 
 
+@pytest.mark.slow
 def test_a_run_is_one_connected_trace_with_no_text(repo):
     with receiver() as (env, received):
         env |= {"OTEL_EXPORTER_OTLP_HEADERS": "x-team=blue", "AGENTFLOW_API_KEY": KEY}
@@ -80,6 +81,7 @@ def test_a_run_is_one_connected_trace_with_no_text(repo):
     assert b"private" not in sent and KEY.encode() not in sent
 
 
+@pytest.mark.slow
 def test_an_external_agents_calls_and_usage_are_in_the_trace(repo):
     with receiver() as (env, received):
         ran = run_one(repo, [own_write("a"), bash("true"), "Done."], env=env)
@@ -91,6 +93,7 @@ def test_an_external_agents_calls_and_usage_are_in_the_trace(repo):
     assert ran.report["usage"]["requests"] == 3
 
 
+@pytest.mark.slow
 def test_text_is_sent_on_request_but_never_a_key(repo):
     with receiver() as (env, received):
         env["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "true"
@@ -130,6 +133,7 @@ def test_the_variables_can_turn_it_off(repo, more, warned):
     assert (received, ran.status, bool(ran.report["warnings"])) == ([], "succeeded", warned)
 
 
+@pytest.mark.slow
 def test_a_collector_that_never_answers_delays_the_end_briefly(repo, caplog):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}"}
@@ -139,6 +143,7 @@ def test_a_collector_that_never_answers_delays_the_end_briefly(repo, caplog):
     assert "did not take all spans" in caplog.text
 
 
+@pytest.mark.slow
 def test_nothing_is_imported_unless_asked_for(repo):
     (repo / "flow.yaml").write_text("tasks: [{id: one, command: ['true'], in_place: true}]")
     code = "import sys, agentflow; agentflow.Project().run('flow.yaml').wait(); print(*sys.modules)"

@@ -28,6 +28,7 @@ def test_our_own_variable_may_have_only_one_value(repo, name):
         load_config(repo)
 
 
+@pytest.mark.slow
 def test_a_pipe_is_read_once_for_settings_secrets_and_copies(repo):
     commit_files(repo, {".worktreeinclude": ".env\n"})
     os.mkfifo(repo / ".env")

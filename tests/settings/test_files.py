@@ -66,6 +66,7 @@ def test_json_may_have_comments_and_trailing_commas(file):
     assert document.lines["args",] == 5
 
 
+@pytest.mark.slow
 @given(JSON_VALUES, st.booleans())
 def test_json_is_read_as_the_standard_library_reads_it(value, ascii_only):
     assert parse_json(json.dumps(value, indent=1, ensure_ascii=ascii_only), "f").data == value

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.support.cli import agentflow
 from tests.support.errors import refusal
 from tests.support.model_server import call, http_error
@@ -11,6 +13,7 @@ from tests.support.runs import resume, run_flow, task
 TOOL = 'def where() -> str:\n    """Say where this is."""\n    return __file__\n'
 
 
+@pytest.mark.slow
 def test_a_resume_uses_the_new_folder_and_a_copy_is_not_trusted(repo):
     commit_files(repo, {"agentflow.yaml": "tool_folders: [tools]\n", "tools/where.py": TOOL})
     agentflow(repo, "trust")

@@ -57,6 +57,7 @@ def forget_marker(repo):
     shutil.rmtree(Path(os.environ["AGENTFLOW_HOME"], "checkouts"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("move", [rename, move_to_another_disk])
 def test_runs_and_worktrees_follow(repo, move):
     report, worktree = interrupt(repo)
@@ -71,6 +72,7 @@ def test_runs_and_worktrees_follow(repo, move):
     assert git(again, "branch") == "* main"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", [False, True])
 def test_nothing_done_in_a_copy_reaches_the_original(repo, released):
     if released:

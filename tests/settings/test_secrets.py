@@ -88,6 +88,7 @@ def test_a_weak_password_garbles_no_code(repo):
     assert json.loads(secrets.redact_json(event)) == redacted
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -112,6 +113,7 @@ def test_every_copied_environment_file_is_a_source(repo, name, text):
 PEM = f"-----BEGIN PRIVATE KEY-----\n{TOKEN}\n{TOKEN[::-1]}==\n-----END PRIVATE KEY-----\n"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -209,3 +211,9 @@ def test_no_secret_is_stored_and_a_models_words_come_back_exactly(tails, fillers
     assert secrets.unseal(reply["text"]) == text
     assert secrets.unseal(reply["calls"][0]["arguments"]) == call["arguments"]
     assert secrets.redact("".join(fillers)) == "".join(fillers)
+
+
+def test_a_literal_in_a_copied_source_file_is_hidden_and_an_expression_is_not(repo):
+    code = f'DATABASE = {{"PASSWORD": "{TOKEN}"}}\ntoken = read_token_2(path)\n'
+    shown = load(repo, {"local/settings.py": code}).secrets.redact(code)
+    assert TOKEN not in shown and "read_token_2(path)" in shown

@@ -50,7 +50,7 @@ def assert_needs_trust(repo, reason, **given):
         ("sandbox: {read: [..]}", "loosens"),
         ("sandbox: {write: [..]}", "loosens"),
         ("agents: {a: {command: [x], sandbox: false}}", "outside the sandbox"),
-        ("agents: {a: {preset: aider}}", "outside the sandbox"),
+        ("agents: {a: {preset: aider}}", "external agent"),
         ("agents: {a: {group: [aider]}}", "external agent"),
         ("agent: codex", "external agent"),
         ("supervisor: {prompt: ../private.md}", "private.md"),

@@ -246,6 +246,7 @@ def change_at_random(team, chance):
         fields[key] = chance.choice(TEXTS)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("seed", range(30))
 def test_random_edits_give_the_wanted_data_and_leave_the_rest(seed):
     chance = random.Random(seed)

@@ -62,6 +62,7 @@ def test_a_finished_run_is_reported_whole_and_hides_no_other(repo, name):
         assert Project(repo).resume(run.id).wait()["verified"]
 
 
+@pytest.mark.slow
 def test_runs_with_every_file_damaged_can_be_listed_read_and_cleaned(repo):
     runs = [finished(repo) for _ in DAMAGES]
     for run, how in zip(runs, DAMAGES, strict=True):
@@ -92,6 +93,7 @@ PAIRS = [(name, how) for name in FILES for how in DAMAGES]
 SOME = [*zip(FILES, ["cut", "an object", "garbage", "one line", "cut"], strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "how"), PAIRS if os.environ.get("DAMAGE") == "all" else SOME)
 def test_a_resume_names_the_file_and_finishes(repo, name, how):
     assert deploy(repo, HALTED, iterations=1, check="true").status == "interrupted"
@@ -111,6 +113,7 @@ def test_a_resume_names_the_file_and_finishes(repo, name, how):
     assert any(f"{name} is damaged" in warning for warning in ran.report["warnings"])
 
 
+@pytest.mark.slow
 def test_without_its_checkpoint_the_supervisor_is_given_its_plan_from_the_journal(repo):
     deploy(repo, HALTED, iterations=1)
     Project(repo).runs.find().supervisor_file.unlink()
@@ -124,6 +127,7 @@ def test_without_its_checkpoint_the_supervisor_is_given_its_plan_from_the_journa
     )
 
 
+@pytest.mark.slow
 def test_a_flow_goes_on_without_its_request_unless_that_had_its_commands(repo):
     tasks = [task("a"), task("b", needs=["a"])]
     run_flow(repo, tasks, HALTED)

@@ -1,7 +1,7 @@
 """What earlier versions stored, restored into a test's folder.
 
 Commit e08bc2f (version 0.1.0) made `format1/`, 62b1506 made `format2/`, 324b1aa made `format3/`,
-16222be made `format4/` and 29ecc9c made `format5/`.
+16222be made `format4/`, 29ecc9c made `format5/` and 569df2f made `format6/`.
 Each ran its own `agentflow` command against its own scripted model server. An interrupted run was
 ended by SIGKILL or `agentflow stop` while the server held back a reply, or while a question waited.
 

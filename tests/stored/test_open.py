@@ -38,6 +38,7 @@ def assert_is_shown(stored):
         assert task["summary"][:40] in logs
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", archive_names("diff"))
 def test_an_ended_run_is_shown_and_applied(name, tmp_path):
     stored = restore(name, tmp_path)
@@ -51,7 +52,8 @@ def test_an_ended_run_is_shown_and_applied(name, tmp_path):
     assert stored.files() == stored.files("HEAD") == stripped(stored.record["files"])
 
 
-@pytest.mark.parametrize("name", [f"format{number}/finished" for number in range(1, 6)])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [f"format{number}/finished" for number in range(1, 7)])
 def test_an_ended_run_is_corrected_rebased_and_has_a_task_dropped(name, tmp_path):
     stored = restore(name, tmp_path)
 
@@ -70,10 +72,12 @@ def test_an_ended_run_is_corrected_rebased_and_has_a_task_dropped(name, tmp_path
     assert sorted(stored.files("HEAD")) == ["README.md", "a.log", "moved"]
 
 
+@pytest.mark.slow
 def test_an_ended_agentork_run_is_shown(tmp_path):
     assert_is_shown(restore("format1/agentork-finished", tmp_path))
 
 
+@pytest.mark.slow
 def test_status_shows_the_answer_and_leaves_empty_what_format_1_lacks(tmp_path):
     stored = restore("format1/finished", tmp_path)
     assert "Both logs are written." in stored.output("status", stored.run)
@@ -81,6 +85,7 @@ def test_status_shows_the_answer_and_leaves_empty_what_format_1_lacks(tmp_path):
     assert (report["run"], report["files"]) == (stored.run, [])
 
 
+@pytest.mark.slow
 def test_a_new_run_continues_stored_ones_and_knows_their_conversation(tmp_path):
     stored = restore("format1/continued", tmp_path)
     copy = call("bash", command="cp c.log d.log")
@@ -94,6 +99,7 @@ def test_a_new_run_continues_stored_ones_and_knows_their_conversation(tmp_path):
         assert earlier["answer"] in model.requests[0].text
 
 
+@pytest.mark.slow
 def test_trust_holds_for_what_was_accepted_and_no_more(tmp_path):
     stored = restore("format1/trust", tmp_path)
     flow = tmp_path / "flow.yaml"

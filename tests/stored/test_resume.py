@@ -153,6 +153,7 @@ def events_of(stored):
     return Project(stored.repo).runs.find(stored.run).events()
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_resumed_run_ends_as_an_undisturbed_one(name, tmp_path):
     stored = restore(name, tmp_path)
@@ -170,6 +171,7 @@ def test_the_command_resumes_the_newest_run_in_the_middle_of_its_repair(tmp_path
     assert json.loads(stored.output("status", stored.run, "--json")) == report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["format1/worker-killed", "format1/worker-stopped", "format2/worker-killed"]
 )
@@ -192,6 +194,7 @@ def assert_asked_once(stored):
     assert sorted(answered) == sorted(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["format1/plan-approval", "format1/tool-approval"])
 def test_a_waiting_approval_is_granted_before_the_resume(name, tmp_path):
     stored = restore(name, tmp_path)
@@ -202,6 +205,7 @@ def test_a_waiting_approval_is_granted_before_the_resume(name, tmp_path):
     assert_asked_once(stored)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WAITING)
 def test_a_waiting_approval_holds_the_resumed_run_until_it_is_granted(name, tmp_path):
     stored = restore(name, tmp_path)
@@ -218,6 +222,7 @@ def test_a_waiting_approval_holds_the_resumed_run_until_it_is_granted(name, tmp_
     assert_asked_once(stored)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("name", "status", "written"),
     [

@@ -1,7 +1,6 @@
 """The real `agentflow` command, in a process of its own."""
 
 import os
-import signal
 import subprocess
 import sys
 
@@ -16,8 +15,6 @@ def start(folder, *args, env=None, **popen):
         cwd=folder,
         env={**os.environ, **(env or {})},
         encoding="utf-8",
-        # A test run in the background of a script inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **{**pipes, **popen},
     )
 

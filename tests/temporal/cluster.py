@@ -1,7 +1,6 @@
 """A real Temporal server on loopback, and `agentflow worker` processes with homes of their own."""
 
 import os
-import socket
 import subprocess
 import zlib
 from contextlib import ExitStack
@@ -11,19 +10,15 @@ from temporalio.client import Client
 
 from tests.support import cli
 from tests.support.needs import program
+from tests.support.ports import reserved_port
 from tests.support.repos import git
 from tests.support.waiting import until
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Temporal:
     def __init__(self, folder):
         self.folder = folder
-        self.port = free_port()
+        self.port = reserved_port()
         self.address = f"127.0.0.1:{self.port}"
         self.program = program("temporal")
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder)}

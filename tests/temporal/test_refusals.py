@@ -42,6 +42,7 @@ def python(folder, code):
     return subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_local_run_and_its_clean_import_nothing_of_temporal(repo, flow):
     code = f"""
 import sys
@@ -54,6 +55,7 @@ assert not [name for name in sys.modules if name.startswith("temporalio")]
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "worker"])
 def test_the_missing_extra_is_named(repo, flow, nowhere, command):
     arguments = [command, *[str(flow)] * (command == "run"), "--temporal", nowhere, "--remote", "."]
@@ -85,6 +87,7 @@ def test_bad_set_up_is_refused_and_leaves_no_run(repo, flow, nowhere):
     assert_refused("remote_unsupported", "hello", **both)
 
 
+@pytest.mark.slow
 def test_a_worker_with_no_server_says_so(repo, nowhere):
     done = cli.agentflow(repo, "worker", "--temporal", nowhere, "--remote", ".")
     assert done.returncode == 2

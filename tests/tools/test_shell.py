@@ -50,6 +50,7 @@ async def test_a_timeout_says_what_to_do(shell):
     assert text == "[Timed out after 0.2 s. Raise timeout; for a server set background.]"
 
 
+@pytest.mark.slow
 async def test_a_flood_keeps_its_ends(shell):
     text = await worker(shell).ok("bash", command="echo first; yes | head -c 50000000; echo last")
     assert text.startswith("first\n")
@@ -57,6 +58,7 @@ async def test_a_flood_keeps_its_ends(shell):
     assert len(text) < 51_000
 
 
+@pytest.mark.slow
 async def test_a_background_command_outlives_its_call(shell):
     caller = worker(shell)
     server = "until [ -e ping ]; do sleep 0.01; done; touch pong"
@@ -64,6 +66,7 @@ async def test_a_background_command_outlives_its_call(shell):
     await caller.ok("bash", command="touch ping; until [ -e pong ]; do sleep 0.01; done")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "message",
     [
@@ -84,6 +87,7 @@ async def test_lack_of_network_points_to_install(shell, message):
     assert "call install" not in await online.fails("bash", command=f"{says} && false")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "command", ["python3 -c 'import absent'", "python3 -m absent", "absent -v"]
 )
@@ -92,6 +96,20 @@ async def test_a_missing_module_or_program_points_to_install_and_not_the_network
     assert "call install" in text and "network" not in text
 
 
+async def test_a_worker_that_has_called_install_is_not_told_to_call_it_again(shell):
+    caller = worker(shell, CommandResult(0, "Installed."))
+    assert "call install" in await caller.fails("bash", command="absent -v")
+    await caller.ok("install")
+    assert "install has run" in await caller.fails("bash", command="absent -v")
+
+
+async def test_an_install_that_succeeds_shows_only_its_end(shell):
+    caller = worker(shell, CommandResult(0, "Downloading\n" * 1_000 + "Installed six."))
+    text = await caller.ok("install")
+    assert "Installed six." in text and len(text) < 1_100
+
+
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("output", ["usage: x [--offline]", "Failed to fetch user", "ProxyError"])
 async def test_words_about_the_network_are_not_a_try_at_it(shell, output):
     assert "network" not in await worker(shell).fails("bash", command=f"echo '{output}' && false")
@@ -106,6 +124,7 @@ async def test_a_missing_file_is_not_blamed_on_the_network(shell):
     assert "network" not in await worker(shell).fails("bash", command="python3 -c 'open(\"gone\")'")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("command", ["add new", "commit -am x", "switch -c x", "stash"])
 async def test_a_git_write_is_told_that_commits_are_made(shell, command):
     line = f"touch new && echo x >README.md && git -c user.name=a -c user.email=a@b {command}"

@@ -1,4 +1,4 @@
-"""An ACP agent as a worker or a reviewer: the built-in agent's loop, with it as the model."""
+"""An ACP agent as a worker or a reviewer. It acts as the model in the built-in agent's loop."""
 
 import asyncio
 from contextlib import nullcontext, suppress
@@ -14,7 +14,8 @@ from agentflow.core.errors import AgentflowError, TaskFailed
 from agentflow.core.outcomes import Outcome
 from agentflow.core.threads import uninterrupted
 
-_ROUNDS_FACTOR = 5  # Its calls mostly come one at a time, where a model's reply holds several.
+# An ACP agent mostly calls one tool at a time, while a model's reply holds several calls.
+_ROUNDS_FACTOR = 5
 _CHECKPOINT_SECONDS = 20
 
 
@@ -31,12 +32,12 @@ class AcpAgent:
             return await BuiltinAgent(worker, self.dependencies, model).take_turn(turn)
         except BaseException as error:
             await model.close()
-            if not isinstance(error, TaskFailed):  # The session does it for a failure.
+            if not isinstance(error, TaskFailed):  # The session checkpoints a failed task.
                 await uninterrupted(_checkpoint(turn))
             raise
 
     async def _model(self, turn: Turn) -> ExternalModel:
-        """The same one takes all the role's turns in the attempt, so it remembers them."""
+        """One program takes all of a role's turns in an attempt, so that it remembers them."""
         session, program = turn.session, self.program
         if turn.role not in session.programs:
             context = ModelContext(

@@ -32,7 +32,7 @@ class _Call:
 
 @dataclass
 class _Reply:
-    words: StreamAccumulator
+    stream: StreamAccumulator
     live: LiveText
     message_id: str | None = None
     began: float = field(default_factory=time.monotonic)
@@ -50,9 +50,9 @@ class AgentClient:
         self.server = ToolServer(tools, self.changed.set)
         self.folder = program.working_folder(context.folder, context.state)
         self.usage = UsageMeter(session_totals=program.preset.reports_session_tokens)
-        self.last_words = ""
-        self.has_failed = False  # Its last words are an error's, whatever the turn's end says.
-        self.own_command: str | None = None  # One that it ran itself, with no permission.
+        self.last_text = ""
+        self.has_failed = False  # Its last text is an error, even if the turn ends normally.
+        self.own_command: str | None = None  # A command that it ran without asking.
         self._name, self._preset = program.name, program.preset
         self._secrets = program.config.secrets
         self._task, self._emit, self._budget = task, context.emit, context.budget
@@ -66,7 +66,7 @@ class AgentClient:
         return any(call.started for call in self._calls.values())
 
     def begin_turn(self) -> None:
-        self._in_turn, self.last_words, self.has_failed = True, "", False
+        self._in_turn, self.last_text, self.has_failed = True, "", False
         self.usage.begin_turn()
 
     def end_turn(self) -> None:
@@ -78,21 +78,21 @@ class AgentClient:
 
     def begin_reply(self) -> _Reply:
         if not self._reply:
-            words = StreamAccumulator()
-            self._reply = _Reply(words, LiveText(words, self._secrets, self._stream))
+            stream = StreamAccumulator()
+            self._reply = _Reply(stream, LiveText(stream, self._secrets, self._stream))
             self._emit(ev.ModelStarted(task=self._task, model=self._name))
         return self._reply
 
     def end_reply(self) -> str:
-        """Report its words and usage since the last reply, and return the words."""
+        """Report the agent's text and usage since the last reply, and return the text."""
         usage = self.usage.take()
         if not (self._reply or usage.tokens or usage.cost):
             return ""
         reply, self._reply = self.begin_reply(), None
         reply.live.stop()
-        text = self._secrets.redact(reply.words.text.strip())
-        self.last_words = text or self.last_words
-        # One request can lead to several calls, of which only the first has words or tokens.
+        text = self._secrets.redact(reply.stream.text.strip())
+        self.last_text = text or self.last_text
+        # One request can lead to several calls, of which only the first has text or tokens.
         usage = replace(usage, requests=int(bool(text or usage.tokens)))
         self._budget.spent += usage
         seconds = time.monotonic() - reply.began
@@ -143,8 +143,8 @@ class AgentClient:
         if self._preset.error_message:
             self.has_failed = bool(re.fullmatch(self._preset.error_message, text))
         reply = self.begin_reply()
-        is_next = bool(reply.words.pieces) and message_id != reply.message_id
-        reply.words.pieces.append("\n\n" * is_next + text)
+        is_next = bool(reply.stream.pieces) and message_id != reply.message_id
+        reply.stream.pieces.append("\n\n" * is_next + text)
         reply.message_id = message_id
         reply.live.update()
 
@@ -162,7 +162,7 @@ class AgentClient:
         return call
 
     def _show(self, call: _Call) -> None:
-        """The toolbox reports the calls of our tools."""
+        """Report a call of the agent's own tools. The toolbox reports those of ours."""
         state = call.state
         if call.ended or names_our_tool(state, self._tools):
             return

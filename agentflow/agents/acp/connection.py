@@ -39,8 +39,8 @@ class AgentConnection:
         self._settings = program.config.settings
         self._record = context.state / "session"
         self._session = ""
-        self._can = schema.AgentCapabilities()
-        self._turn_seconds = 0.0  # Without the time in which our tools, or the user, held it up.
+        self._capabilities = schema.AgentCapabilities()
+        self._turn_seconds = 0.0  # It excludes the time spent waiting for our tools or the user.
         self._transport = ProgramTransport()
         self._agent = connect_to_agent(
             cast(Client, client), self._transport, use_unstable_protocol=True
@@ -80,7 +80,7 @@ class AgentConnection:
 
     @property
     def takes_images(self) -> bool:
-        prompts = self._can.prompt_capabilities
+        prompts = self._capabilities.prompt_capabilities
         return bool(prompts and prompts.image)
 
     def prompt(self, text: str, images: Sequence[Image]) -> None:
@@ -100,7 +100,7 @@ class AgentConnection:
         client, timeout, since = self.client, self._program.role.timeout, time.monotonic()
         while True:
             client.changed.clear()
-            if client.own_command is not None and self._program.has_access_to_guard:
+            if client.own_command is not None and self._program.has_extra_access:
                 raise self._failures.unconfined(client.own_command)
             if self.turn.done():
                 return
@@ -125,12 +125,12 @@ class AgentConnection:
         except _BROKEN as error:
             raise await self._failures.explain(error, starting=False) from None
         if self.client.has_failed:
-            raise self._failures.reported(self.client.last_words)
+            raise self._failures.reported(self.client.last_text)
         if stop_reason != "end_turn":
-            raise self._failures.stopped(stop_reason, self.client.last_words)
+            raise self._failures.stopped(stop_reason, self.client.last_text)
 
     async def cancel_turn(self) -> bool:
-        """The agent stores its session, and reports its usage. Return whether it obeyed in time."""
+        """Ask the agent to end its turn and report its usage. Return whether it did in time."""
         if not (turn := self.turn):
             return True
         with suppress(*_BROKEN):
@@ -170,13 +170,13 @@ class AgentConnection:
         if agent.protocol_version != PROTOCOL_VERSION:
             raise self._failures.other_protocol(f"version {agent.protocol_version}")
         self._program.require_version(agent.agent_info.version if agent.agent_info else "")
-        self._can = agent.agent_capabilities or schema.AgentCapabilities()
+        self._capabilities = agent.agent_capabilities or schema.AgentCapabilities()
 
     async def _open_session(self) -> bool:
         given: dict[str, Any] = {"cwd": str(self.client.folder), "mcp_servers": [self._server()]}
         given |= self._preset.session_meta
         opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
-        if self._can.load_session and self._record.is_file():
+        if self._capabilities.load_session and self._record.is_file():
             with suppress(RequestError, ValueError):  # A new session is told what has happened.
                 self._session, cost = json.loads(self._record.read_text())
                 opened = await self._agent.load_session(session_id=self._session, **given)
@@ -200,11 +200,11 @@ class AgentConnection:
             await self._agent.set_config_option(option, self._session, model)
         except RequestError as error:
             cause = f"{preset.title} does not take the model {model!r}: {error}."
-            raise RunHalted(cause, "Mend the role's `model`.", code="agent_model") from None
+            raise RunHalted(cause, "Fix the role's `model`.", code="agent_model") from None
 
     def _server(self) -> schema.HttpMcpServer | schema.McpServerStdio:
         port, login = self.tools.port, self.tools.login
-        if self._can.mcp_capabilities and self._can.mcp_capabilities.http:
+        if self._capabilities.mcp_capabilities and self._capabilities.mcp_capabilities.http:
             header = schema.HttpHeader(name="Authorization", value=login)
             url = f"http://127.0.0.1:{port}/mcp"
             return schema.HttpMcpServer(type="http", name=SERVER, url=url, headers=[header])

@@ -72,9 +72,9 @@ class Failures:
         cause = f"{self._title} timed out after {seconds:g} s.{self._blocked()}"
         return TaskFailed(cause, "See the role's `timeout`.", code="program_timed_out")
 
-    def stopped(self, reason: str, words: str) -> TaskFailed:
+    def stopped(self, reason: str, text: str) -> TaskFailed:
         if reason == "refusal":
-            return ModelRefused(f"{self._title} refused to go on. {headline(words, 500)}")
+            return ModelRefused(f"{self._title} refused to go on. {headline(text, 500)}")
         return TaskFailed(f"{self._title} {_STOPS[reason]}.", code="agent_stopped")
 
     def other_protocol(self, version: str) -> RunHalted:
@@ -92,7 +92,7 @@ class Failures:
         return RunHalted(cause, cure, code="agent_not_confined")
 
     def reported(self, text: str, number: int = 0, what: str = "failed") -> AgentflowError:
-        """An error in the program's own words. Few use the protocol's numbers for their kind."""
+        """Classify an error that the program reported. Few programs use the protocol's codes."""
         said = headline(" ".join(self.program.config.secrets.redact(text).split()), 600)
         if number == _NO_QUOTA or _QUOTA_WORDS.search(said):
             cause = f"{self._title} has used up its quota ({said})."

@@ -34,7 +34,7 @@ class AcpModel:
     program: AcpProgram
     context: ModelContext
     _connection: AgentConnection | None = None
-    _estimated: int = 0  # Tokens of this turn that the budget has counted in the place of a report.
+    _estimated: int = 0  # This turn's tokens that the budget counts until the agent reports.
 
     @property
     def name(self) -> str:
@@ -59,7 +59,7 @@ class AcpModel:
             try:
                 message = await self._receive(await self._send(request), tokens)
             except BaseException:
-                await self.close()  # Inside the reservation, since it reports what it has used.
+                await self.close()  # Closing reports usage, which the reservation must cover.
                 raise
         return Reply(message, Usage(), self.name)
 
@@ -128,11 +128,11 @@ class AcpModel:
                 break
             await self._end_turn(connection)
             if not connection.tools.notices:
-                return Message("assistant", client.last_words)
-            self._prompt(connection, "", ())  # It left before any result could bring them.
+                return Message("assistant", client.last_text)
+            self._prompt(connection, "", ())  # It ended its turn before it got the notices.
         await asyncio.sleep(_BATCH_SECONDS)
         calls, connection.tools.new_calls = connection.tools.new_calls, []
-        text, client.last_words = client.end_reply(), ""
+        text, client.last_text = client.end_reply(), ""
         if not client.usage.turn_tokens:
             self._estimated += tokens
             budget.spent += Usage(0, tokens)

@@ -1,4 +1,4 @@
-"""Which tool calls an agent may make. Its own tools run beside its login and its network."""
+"""Which tool calls an agent may make. Its own tools can reach its login and its network."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def server_of(call: schema.ToolCallUpdate) -> str | None:
 
 
 def is_allowed(call: schema.ToolCallUpdate, tools: Collection[str], folder: Path) -> bool:
-    """Ours are, and its own file tools inside `folder`. Its commands and fetches are not."""
+    """Allow our tools, and the agent's file tools inside `folder`, but no command or fetch."""
     if server := server_of(call):
         return server == SERVER
     given = call.raw_input if isinstance(call.raw_input, dict) else {}
@@ -45,7 +45,7 @@ def is_allowed(call: schema.ToolCallUpdate, tools: Collection[str], folder: Path
             may_write = "write" in tools or "edit" in tools
             inside = all(_is_inside(path, folder) for path in paths)
             return inside and (may_write or call.kind in _READING)
-    # A model chooses the title of a command, so a title proves nothing of one.
+    # A model chooses a command's title, so it could name the command after one of our tools.
     return call.kind == "think" or (call.kind in (None, "other") and names_our_tool(call, tools))
 
 

@@ -16,6 +16,7 @@ from filelock import AsyncFileLock
 
 from agentflow.agents.external_model import ExternalModel, ModelContext
 from agentflow.agents.presets import PRESETS, Preset
+from agentflow.agents.stored_keys import stored_keys_for
 from agentflow.core.errors import InputError, RunHalted
 from agentflow.core.network import HostFilter
 from agentflow.core.threads import in_thread
@@ -25,7 +26,7 @@ from agentflow.sandbox.program import fill_placeholders
 from agentflow.settings.config import Config
 from agentflow.settings.schema import Role
 
-# Where agents look in a project for settings, which can name commands to run beside their login.
+# Where agents look in a project for settings, which could run commands that read their login.
 _PROJECT_SETTINGS = (
     *(".claude", ".codex", ".cursor", ".gemini", ".goose", ".opencode", ".qwen", ".github/hooks"),
     *(".mcp.json", "opencode.json", "opencode.jsonc"),
@@ -38,6 +39,7 @@ class AcpProgram:
     role: Role
     config: Config
     sandbox: AgentSandbox | None
+    image_warning = None  # Whether it takes images is known only once it has started.
 
     @property
     def name(self) -> str:
@@ -52,8 +54,8 @@ class AcpProgram:
         return PRESETS[self.name]
 
     @property
-    def has_access_to_guard(self) -> bool:
-        """Whether a command of its own would get something that the task's commands must not."""
+    def has_extra_access(self) -> bool:
+        """Whether the agent's sandbox has a login or network that the task's commands must not."""
         given = self.role.preset or self.role.env or any(dict(self.role.access).values())
         return bool(self.sandbox and given)
 
@@ -92,9 +94,9 @@ class AcpProgram:
             raise RunHalted(cause, f"Run `{self.preset.install}`.", code="agent_version")
 
     def working_folder(self, folder: Path, state: Path) -> Path:
-        """The path at which it finds the folder that `_shown` gives."""
+        """The path under which the program sees the folder that `_visible_folder` returns."""
         moves = self.sandbox and self.sandbox.backend.replaces_files
-        return folder if moves else self._shown(folder, state)
+        return folder if moves else self._visible_folder(folder, state)
 
     @asynccontextmanager
     async def run(
@@ -107,13 +109,15 @@ class AcpProgram:
         port: int,
     ) -> AsyncIterator[HostFilter]:
         preset, model, folder, state = self.preset, self.role.model, context.folder, context.state
-        argv, env = [self._path(), *preset.argv[1:]], dict(preset.env)
+        needed = [preset.key_variable] if preset.key_variable else []
+        argv = [self._path(), *preset.argv[1:]]
+        env = {**stored_keys_for(self.role, self.config, needed), **preset.env}
         if model:
             argv += [f"{preset.model_option}={model}"] if preset.model_option else []
             quoted = {"model": json.dumps(model)[1:-1]}
             env |= {name: fill_placeholders(v, quoted) for name, v in preset.model_env.items()}
         env |= self.role.env
-        cwd, shown = self.working_folder(folder, state), self._shown(folder, state)
+        cwd, shown = self.working_folder(folder, state), self._visible_folder(folder, state)
         state.mkdir(0o700, parents=True, exist_ok=True)
         shown.mkdir(exist_ok=True)
         for name, text in preset.files.items():
@@ -152,7 +156,7 @@ class AcpProgram:
     def _cache(self) -> Path:
         return self.config.paths.cache / "agents" / f"{crc32(ascii(self.preset.argv).encode()):x}"
 
-    def _shown(self, folder: Path, state: Path) -> Path:
+    def _visible_folder(self, folder: Path, state: Path) -> Path:
         """A preset needs no files of the project, so none can act as its settings or its hooks."""
         return folder if self.preset.has_own_tools else state / "work"
 
@@ -162,7 +166,7 @@ class AcpProgram:
         if found := shutil.which(root / program if "/" in program else program, path=search):
             return str(Path(found).absolute())
         install = self.preset.install
-        cure = f"Install it with `{install}`." if install else "Install it, or mend `acp`."
+        cure = f"Install it with `{install}`." if install else "Install it, or fix `acp`."
         cause = f"{self.preset.title} needs `{program}`, which is not on PATH."
         raise InputError(cause, cure, code="agent_not_installed")
 

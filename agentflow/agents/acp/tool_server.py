@@ -24,7 +24,7 @@ _MAX_CALL_BYTES = 16 * 2**20
 
 
 class ToolServer:
-    """The MCP library's HTTP server would need an ASGI server, and a task to keep it open."""
+    """Written on aiohttp, since the MCP library's server needs an ASGI server and a task."""
 
     def __init__(self, specs: Sequence[ToolSpec], on_call: Callable[[], None]) -> None:
         self.specs = [*specs, WAIT]

@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 64 * 2**20
 
 
 class ProgramTransport:
-    """The library's own reads a line of any length, and passes over one that is broken."""
+    """Replaces the library's transport, which has no size limit and skips a broken message."""
 
     def __init__(self) -> None:
         self.process = Process(errors_apart=True, on_output=self._feed)
@@ -22,7 +22,7 @@ class ProgramTransport:
         self.heard = time.monotonic()
         self.fault = ""  # How it broke the protocol.
         self.other_lines: deque[str] = deque(maxlen=10)  # Some programs log to standard output.
-        self.last_result: Any = None  # As it came. The library drops fields that it does not know.
+        self.last_result: Any = None  # Kept raw, since the library drops unknown fields.
         self._line = bytearray()
         self._messages: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._sending = asyncio.Lock()

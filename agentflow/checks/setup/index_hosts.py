@@ -29,7 +29,7 @@ MAX_PACKAGES = 8
 _DOWNLOAD_SECONDS = 60
 _INDEX_VARIABLE = re.compile(rf"\b\w*(?:INDEX|REGISTRY)\w*={URL}", re.I)
 _MANAGERS = [ecosystem.packages for ecosystem in ecosystems()]
-# A set-up waits for these downloads, and retries against an index that is closed take minutes.
+# A setup waits for these downloads, and retries against an index that is closed take minutes.
 _NO_RETRIES = {name: value for one in _MANAGERS for name, value in one.no_retries.items()}
 
 
@@ -50,7 +50,7 @@ class IndexHosts:
         self._closing = AsyncExitStack()
 
     def downloads(self, project: ProjectFiles, command: str) -> dict[Download, bool]:
-        """The downloads to try for this set-up, each with whether a worker chose the package."""
+        """The downloads to try for this setup, each with whether a worker chose the package."""
         request = DownloadRequest(project, command, self._own, self._setup)
         users = _declared(DownloadRequest(self._own, self._setup, self._own, self._setup))
         declared = {one: one not in users for one in _declared(request)}

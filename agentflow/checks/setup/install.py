@@ -31,7 +31,7 @@ from agentflow.settings.config import Config
 MANIFEST_DEPTH = 2  # This reaches the members of a workspace, such as packages/api.
 MAX_OUTPUT_CHARS = 8_000
 
-# Runs a set-up command for a folder with these files, with the network that it may have.
+# Runs a setup command for a folder with these files, with the network that it may have.
 Execute = Callable[[str, ProjectFiles], Awaitable[CommandResult]]
 
 
@@ -60,7 +60,7 @@ class Setup:
         self._lock = asyncio.Lock()
         self._checks: set[str] = set()
         self._forced = False  # It stays set, so that a worker keeps its development tools.
-        self._digest: str | None = None  # That of the manifests, when `ensure` last looked.
+        self._digest: str | None = None  # The manifests' hash when `ensure` last looked.
         self._probes: set[_Probe] = set()
         self._installed: set[tuple[str, str]] = set()  # Each project's folder and ecosystem.
         self._failure: CommandResult | None = None
@@ -119,7 +119,7 @@ class Setup:
             )
 
     def invalidate(self) -> None:
-        """Have the next `ensure` run the set-up again, though no manifest has changed."""
+        """Have the next `ensure` run the setup again, though no manifest has changed."""
         self._digest = None
 
     def _scan(self, given: str) -> tuple[ProjectFiles, str]:
@@ -171,7 +171,7 @@ class Setup:
         return given
 
     async def _commands(self, files: ProjectFiles, projects: list[Project]) -> dict[str, Project]:
-        """Each is run whatever the others do, so that one project cannot hide another."""
+        """Each project's install command. They run separately, so one failure stops no other."""
         commands = {}
         for project in projects:
             folder, packages = project.folder, project.ecosystem.packages
@@ -218,13 +218,13 @@ class Setup:
         output = clip(result.output, MAX_OUTPUT_CHARS)
         if result.code is None:
             limit = self.config.settings.check_timeout
-            output += "\n" + render("checks.timed_out", what="set-up", seconds=f"{limit:g}")
+            output += "\n" + render("checks.timed_out", what="setup", seconds=f"{limit:g}")
         self.emit(finish_event(start, result.ok, output, result.seconds))
         return CommandResult(result.code, output, result.seconds)
 
 
 def _can_be_copied(project: Project) -> bool:
-    """What is made from the source must be made from each worktree's own."""
+    """An install cannot be copied if it builds or copies source, which differs by worktree."""
     packages, files = project.ecosystem.packages, project.files
     uses_source = packages.builds_source(files) or packages.copies_source(files)
     return packages.installs_in_worktree and not uses_source

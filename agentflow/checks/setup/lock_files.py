@@ -1,4 +1,4 @@
-"""Keeps a set-up from changing a lock file whose manifest no task has changed."""
+"""Keeps a setup from changing a lock file whose manifest no task has changed."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager

@@ -16,7 +16,7 @@ from agentflow.store.lines import replace_text
 
 @dataclass(frozen=True)
 class RememberedSetup:
-    """They hold for as long as the manifests are those of `commit`."""
+    """What is stored stays valid while the manifests are the same as in `commit`."""
 
     repo: Repository
     commit: str
@@ -37,7 +37,7 @@ class RememberedSetup:
         self._write("setup.json", {name: getattr(decided, name) for name in names})
 
     def unmended(self) -> list[str]:
-        """The problems for which no way was found, and in spite of which some tests pass."""
+        """The problems that the setup agent could not fix, although some tests pass."""
         return list(self._read("unmended.json").get("causes", ()))
 
     def save_unmended(self, causes: list[str]) -> None:

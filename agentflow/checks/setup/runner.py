@@ -1,7 +1,7 @@
-"""Runs the set-ups of one run's worktrees, and decides which hosts they may reach.
+"""Runs the setups of one run's worktrees, and decides which hosts they may reach.
 
-A worker can change what a set-up runs through any file, installed package or shared cache. So no
-worktree's set-up is trusted. When one wants a host that is not an index, the set-up of the user's
+A worker can change what a setup runs through any file, installed package or shared cache. So no
+worktree's setup is trusted. When one wants a host that is not an index, the setup of the user's
 own commit is run separately, and the hosts which that reaches are admitted.
 """
 
@@ -16,7 +16,7 @@ from agentflow.checks.setup.index_hosts import IndexHosts
 from agentflow.checks.setup.install import Setup
 from agentflow.checks.setup.lock_files import BaseManifests
 from agentflow.checks.setup.shared_install import SharedInstall
-from agentflow.checks.setup.trusted import TrustedSetup, own_commit
+from agentflow.checks.setup.trusted import TrustedSetup
 from agentflow.core.errors import AgentflowError
 from agentflow.core.events import Emit, Remark
 from agentflow.core.network import Endpoint, HostFilter, Reach, refusal
@@ -26,6 +26,7 @@ from agentflow.core.protocols import Shell
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
 from agentflow.ecosystems.manifests import MANIFESTS, affects_install, index_settings
+from agentflow.git.commits import own_commit
 from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.git.worktree_paths import WorktreePaths
@@ -51,7 +52,7 @@ class SetupRunner:
     sandbox: Sandbox
     run: str
     base: str  # The commit that the run started from.
-    name: str = "_setup"  # The trusted set-up's worktree. No task's id starts with an underscore.
+    name: str = "_setup"  # The trusted setup's worktree. No task's id starts with an underscore.
     _shared: tuple[IndexHosts, TrustedSetup] | None = None
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -109,7 +110,7 @@ class SetupRunner:
         if errors:
             raise errors[0]
         if hosts.refused:
-            text = f"Set-up: {refusal(hosts.refused)}"
+            text = f"Setup: {refusal(hosts.refused)}"
             self.emit(Remark(task=task.id if task else None, text=text, level="warning"))
         elif not result.ok:
             for sign, advice in _ADVICE.items():

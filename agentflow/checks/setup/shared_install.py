@@ -1,4 +1,4 @@
-"""Gives each worktree its own copy of the base's dependencies, where to install them is slower."""
+"""Gives each worktree a copy of the base's dependencies, if that is quicker than installing."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from agentflow.process import script
 from agentflow.sandbox.shell import HOME_FOLDER, TOOLS_FOLDER
 
 COPY = "copy of the base's install"  # It is shown in the place of a command.
-NOT_COPIED = "The copy did not work here, so the set-up runs instead."
+NOT_COPIED = "The copy did not work here, so the setup runs instead."
 _LIMIT_SECONDS = 600
 _PLAIN_PATH = re.compile(r"[\w./@+-]+", re.A)  # Scripts and URLs would quote any other.
 
@@ -89,7 +89,7 @@ class SharedInstall:
                 try:
                     if not await _run(shell, pack):
                         return False
-                    # With no name left, it is out of every command's reach, and ends with us.
+                    # Once unlinked, no command can reach the file, and it goes when we exit.
                     self._archives.append(self._files.enter_context(file.open("rb")))
                 finally:
                     file.unlink(missing_ok=True)
@@ -130,7 +130,7 @@ def _has_plain_paths(shell: Shell) -> bool:
 
 
 def _is_worth_it(install_seconds: float, pack_seconds: float) -> bool:
-    """To unpack takes a few times as long as to pack, and the files are then read once more."""
+    """Estimate a copy at four times the packing, since it unpacks and then reads every file."""
     return install_seconds > 3 + 4 * pack_seconds
 
 

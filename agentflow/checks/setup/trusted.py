@@ -1,9 +1,8 @@
-"""The set-up of the user's own commit, which is the only one that may reach any public host."""
+"""The setup of the user's own commit, which is the only one that may reach any public host."""
 
 import asyncio
 import hashlib
 import json
-import re
 from contextlib import suppress
 from functools import partial
 
@@ -17,26 +16,11 @@ from agentflow.core.outcomes import CommandResult
 from agentflow.core.protocols import Shell
 from agentflow.core.threads import in_thread
 from agentflow.ecosystems.files import ProjectFiles
-from agentflow.git.repository import Repository
 from agentflow.git.worktree import Worktree
 from agentflow.git.worktree_paths import WorktreePaths
 from agentflow.sandbox.factory import Sandbox
 from agentflow.settings.config import Config
 from agentflow.store.lines import replace_text
-
-_BY_A_RUN = re.compile(r"^Agentflow-Run: ", re.M)
-
-
-def own_commit(repo: Repository, base: str) -> str:
-    """`base`, without the commits at its tip that a run made and the user has not merged."""
-    head = repo.rev_parse("HEAD")
-    log = ("rev-list", "--first-parent", "--no-commit-header", "--format=%P%n%B%x00", base)
-    for entry in repo.git.run(*log, *([f"^{head}"] if head else []), "--").fields:
-        if not _BY_A_RUN.search(entry):
-            break
-        parents = entry.removeprefix("\n").partition("\n")[0].split()
-        base = parents[0] if parents else repo.empty_root()
-    return base
 
 
 class TrustedSetup:

@@ -14,6 +14,7 @@ from agentflow.core.errors import TaskFailed
 from agentflow.core.messages import Message
 from agentflow.core.outcomes import CommandResult, Outcome
 from agentflow.core.plan import SUCCEEDED, Task
+from agentflow.core.templating import as_text
 from agentflow.core.text import clip, headline
 from agentflow.sandbox.factory import unsandboxed_shell
 from agentflow.sandbox.program import (
@@ -278,9 +279,7 @@ def _field(value: Any, name: str | None) -> Any:
 
 def _merged(values: list[Any], how: str | None) -> Any:
     if values and how == "concat_text":
-        return "\n".join(
-            v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values
-        )
+        return "\n".join(map(as_text, values))
     if values and how == "dict":
         parts = (v if isinstance(v, dict) else {str(n): v} for n, v in enumerate(values))
         return {name: value for part in parts for name, value in part.items()}

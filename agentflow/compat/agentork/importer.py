@@ -33,7 +33,8 @@ def translate(document: Document) -> Document:
     check_names(flow, document)
     importer = _Importer(flow, document)
     widths = (node.parallelism.limit if node.parallelism else 1 for node in flow.graph.nodes)
-    # Nothing in agentflow.yaml may make it ask for a model, or hold its branches back.
+    # These override agentflow.yaml, so that the workflow needs no model, all of its branches run at
+    # once, and a failure in one does not cancel the others.
     settings = {"count": sum(widths), "review": None, "memory": "off", "fail_fast": False}
     plan = {"name": flow.name, "agents": importer.roles, "tasks": importer.tasks}
     return Document(document.name, {**settings, **plan})

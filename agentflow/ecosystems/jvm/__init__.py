@@ -39,7 +39,7 @@ def _adapt_setup(command: str, request: InstallRequest) -> str:
 
 def _has_member(project: ProjectFiles, folder: str) -> bool:
     """A Gradle build owns the folders below it, but for those with settings of their own."""
-    if (build_tool(project) or "")[:1] == ("gradle",):
+    if (tool := build_tool(project)) and tool[0] == "gradle":
         apart = any(f"{folder}/{name}" in project.files for name in GRADLE_FILES[:2])
         named = re.search(rf"""["'](\./)?{re.escape(folder)}["']""", project.text(*GRADLE_FILES))
         return not apart or bool(named) or folder == "buildSrc"
@@ -84,6 +84,7 @@ ECOSYSTEM = Ecosystem(
     generated={
         ".gradle": Trait.UNSEARCHED | Trait.CACHE | Trait.REUSED,
         ".kotlin": Trait.CACHE | Trait.REUSED,
+        "*.class": Trait.DISPOSABLE,
         ".m2": Trait.REUSED,
         "target": Trait.UNTESTED,
         "*/.mvn/wrapper/maven-wrapper.jar": Trait.OUTPUT,

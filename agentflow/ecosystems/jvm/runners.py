@@ -93,7 +93,7 @@ def _prepare(check: CheckScript) -> None:
         modules = map(dirname, check.project.named("pom.xml"))
         stale = [f"./{one}/target/{kind}classes" for one in modules for kind in ("", "test-")]
         check.lines.append(shlex.join(["rm", "-rf", *stale]))
-        # Or the modules that depend on one with a failing test are left out.
+        # Without this, Maven skips the modules that depend on one with a failing test.
         options = ["-Dmaven.test.failure.ignore"] if check.wants_results else []
         if classes:
             chosen = ",".join(f"{name},{name}$*" for name in classes)
@@ -153,6 +153,7 @@ TESTS = Tests(
     read=_read,
     not_installed=r"the artifact ([\w.-]+:[\w.:-]+) has not been downloaded"
     r"|No cached version of (\S+) available",
+    code_errors=r"UnsupportedOperation|NullPointer|\w+Element",
     added_lines=r"\[INFO\] BUILD SUCCESS",  # It is printed past failing tests too.
     paths=r"(^|/)src/\w+Test/",
     class_suffixes=_SUFFIXES,

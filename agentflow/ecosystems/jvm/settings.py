@@ -62,7 +62,7 @@ def _public_xml(text: str) -> ElementTree.Element:
 
 
 def _maven_settings(repository: Path, text: str) -> str:
-    """The user's local repository becomes a remote one, which Maven only reads."""
+    """Add the user's local repository to the settings as a remote one, which Maven only reads."""
     root, url = _public_xml(text), escape(repository.as_uri())
     added = _USER_REPOSITORY.format(url=url, repository=_REPOSITORY.format(url=url))
     for section in ElementTree.fromstring(added) if repository.is_dir() else ():

@@ -20,9 +20,9 @@ _GRAMMARS = {
 _MANAGER_SETTINGS = {
     "npm_config_update_notifier": "false",
     "pnpm_config_update_notifier": "false",
-    "pnpm_config_verify_deps_before_run": "false",  # Or a script starts an install, offline.
+    "pnpm_config_verify_deps_before_run": "false",  # Otherwise each script tries to install.
     "YARN_ENABLE_TELEMETRY": "0",
-    "COREPACK_ENABLE_AUTO_PIN": "0",  # Or it edits package.json.
+    "COREPACK_ENABLE_AUTO_PIN": "0",  # Otherwise Corepack edits package.json.
 }
 
 
@@ -36,11 +36,13 @@ def _settings_files(user: UserEnvironment) -> list[tuple[Path, str]]:
 
 def _read_imports(text: str) -> list[str]:
     names = re.findall(r"""(?:\bfrom|^import|\brequire\()\s*["']([^"'\s]+)["']""", text)
-    # Any other name is a package's. "@/" and "~/" are the usual aliases of the top folder.
-    return [re.sub(r"^[@~]/", "", name) for name in names if name.startswith((".", "@/", "~/"))]
+    # "@/" and "~/" are the usual aliases of the top folder. A workspace's packages have a scope.
+    return [re.sub(r"^[@~]/", "", name) for name in names if name.startswith((".", "@", "~/"))]
 
 
 def _find_import(modules: Modules, importer: str, name: str) -> str | None:
+    if name.startswith("@"):
+        return modules.find(importer, f"{name.partition('/')[2]}/src")
     has_suffix = name.endswith(tuple(_GRAMMARS))
     return modules.find(importer, module_or_folder(name, "index") if has_suffix else name)
 
@@ -83,6 +85,8 @@ ECOSYSTEM = Ecosystem(
             *("pnpm_config_proxy", "pnpm_config_https_proxy"),
         ],
         offline=NO_RETRIES,
+        offline_error="ENOTCACHED",
+        missing_program_error="could not determine executable to run",
         caches={
             "npm_config_cache": "npm",
             "pnpm_config_store_dir": "pnpm",

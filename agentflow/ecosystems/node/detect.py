@@ -30,12 +30,12 @@ def detect(project: ProjectFiles) -> tuple[str, str] | None:
         return ("bun test", "package.json") if tests and manager == "bun" else None
     if re.fullmatch(r"bun test( [\w./=-]+)*", script) and "--watch" in script.split():
         return script.replace(" --watch", ""), "package.json"
-    once = "CI=true " if "react-scripts" in script else ""  # Or it waits for changes.
+    once = "CI=true " if "react-scripts" in script else ""  # Otherwise it waits for changes.
     return f"{once}{manager} {'run test' if manager == 'bun' else 'test'}", "package.json"
 
 
 def build_and_test(project: ProjectFiles) -> tuple[str, str] | None:
-    """Where the tests use what the `build` script makes, and nothing else builds it."""
+    """Build and then test, if the tests use the build's output and nothing else builds it."""
     scripts, found = scripts_of(project), detect(project)
     lines = "\n".join(called_scripts("postinstall prepare", scripts).values())
     if not found or "build" not in scripts or _COMPILER.search(_OUTPUT.sub("", lines)):

@@ -75,7 +75,7 @@ def _install_steps(request: InstallRequest, manager: Manager) -> list[str]:
     lock = next((file for file in locks if file in project.files), None)
     writes = request.manifest_changed if lock else any(f in request.task_files for f in locks)
     install = _install_command(project, manager, lock, writes)
-    # Yarn's own default gives way to the registry that the user has set for npm.
+    # If Yarn has no registry set, it gets the one that the user has set for npm.
     setting = "npmRegistryServer" if manager.is_berry else "registry"
     registry = f"{'pnpm' if name == 'pnpm' else 'npm'} config get registry"
     steps = []
@@ -109,7 +109,7 @@ def _install_steps(request: InstallRequest, manager: Manager) -> list[str]:
 def _install_command(
     project: ProjectFiles, manager: Manager, lock: str | None, writes: bool
 ) -> str:
-    """Each takes the versions in the lock file, and still installs if that is out of date."""
+    """A command that keeps the lock file's versions, and also works if that file is stale."""
     if manager.name == "pnpm":
         unlocked = "" if lock or writes else " --lockfile=false"
         return f"CI=1 pnpm install --no-frozen-lockfile{unlocked}"
@@ -136,7 +136,7 @@ def _install_command(
 
 
 def _without_git_hooks(project: ProjectFiles) -> list[str]:
-    """The repository's settings are read-only in a sandbox, and are the user's outside one."""
+    """Steps that keep an install from setting up git hooks in the user's repository."""
     scripts = scripts_of(project)
     called = called_scripts(" ".join(_INSTALL_SCRIPTS), {**scripts, "test": ""})
     steps = []

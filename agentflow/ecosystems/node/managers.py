@@ -25,7 +25,7 @@ _ANY = {
     "yarn": (range(1, _END), 1),
     "bun": (range(1, _END), 1),
 }
-# The same for each format of a lock file. Another version would rewrite the file or ignore it.
+# Those versions for each lock file format. Any other would rewrite the file or ignore it.
 _FORMATS = {
     "pnpm": {
         r"^lockfileVersion: \W?5\.4": (range(7, 8), 7),
@@ -96,7 +96,7 @@ def manager_of(project: ProjectFiles, name: str) -> Manager:
 
 
 def version_command(name: str) -> str:
-    """Corepack would download past the user's registry, so its shim counts only if it need not."""
+    """Corepack's downloads ignore the user's registry, so its shim must work offline to count."""
     return f"COREPACK_ENABLE_NETWORK=0 {name} --version"
 
 
@@ -121,7 +121,7 @@ def fetch_command(project: ProjectFiles, name: str) -> str | None:
 
 
 def managers_in(command: str) -> list[str]:
-    """Those that can be fetched. npm comes with Node."""
+    """The package managers that the command names, except npm, which comes with Node."""
     return sorted(set(re.findall(r"(?<![\w./:@-])(pnpm|yarn|bun)x?(?![\w./:-])", command)))
 
 

@@ -21,7 +21,7 @@ _TAPE_RUN = re.compile(r"^TAP version 13\n(.*?)^1\.\.\d+\n# tests \d+\n# pass  \
 
 
 def read_bun(check: CheckScript, log: str) -> Results | None:
-    """Its JUnit report needs a recent version, and an option that no variable can give."""
+    """Read Bun's output. Its JUnit report needs a recent version and a command-line option."""
     cases: list[tuple[str, TestResult]] = []
     # In a workspace, each line begins with its package's name or folder, and the packages mix.
     for prefix in sorted(set(re.findall(rf"^(.*){_BUN_START}", log, re.M))):

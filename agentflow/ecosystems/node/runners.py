@@ -110,6 +110,8 @@ TESTS = Tests(
         r"((?:@[\w.-]+/)?\w[\w.-]*)|spawn(?:Sync)? (\w[\w-]*) ENOENT"
         r"""|Cannot find module ["'][^"'\n]*/(dist/|build/)"""
     ),
+    code_errors="Type|Reference",
+    setup_errors="Error: E[A-Z]{4,}",
     totals=r". duration_ms|  \d+ passing|  \d+ tests? passed|Ran \d+ tests? across",
     added_lines=r".*(Test results written to:|JSON report written to) .*|Mocha left tests out\.",
     paths=r"\.spec\.[cm]?[jt]sx?$|_spec\.js$",
@@ -122,6 +124,8 @@ RUNNER_SETTINGS = RunnerSettings(
     mixed_files={"package.json": ""},
     restore=_restore,
     called_lines=_called_lines,
+    hook_files=r"\.?(lint-?staged|nano-staged|husky|simple-git-hooks|commitlint)"
+    r"(rc|rc\.\w+|\.config\.\w+|\.c?js(on)?)",
     hook_keys={
         "package.json": ["lint-staged", "nano-staged", "husky", "simple-git-hooks", "pre-commit"]
     },

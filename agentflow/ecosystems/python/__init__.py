@@ -74,6 +74,7 @@ ECOSYSTEM = Ecosystem(
         probes=install.probes,
         adapt_setup=install.with_environment,
         plain_install=install.PLAIN_INSTALL,
+        rewritten_paths=["**/*.egg-info/**"],
         installs_in_worktree=True,
         builds_source=install.builds_source,
         copies_source=install.copies_source,

@@ -113,7 +113,7 @@ def runs_linters(project: ProjectFiles) -> bool:
 
 
 def _own_runners(project: ProjectFiles) -> Iterator[tuple[str, str, str]]:
-    """Each with its source, and the shell lines that it leads to."""
+    """Yield each test command of the project's own, its file, and the shell lines that it runs."""
     if rule := make.test_rule(project):
         yield from _if_fit(project, *rule)
     for path in sorted(filter(_SCRIPT.fullmatch, project.files), key=lambda p: (len(p), p)):
@@ -135,7 +135,7 @@ def _own_runners(project: ProjectFiles) -> Iterator[tuple[str, str, str]]:
 def _if_fit(
     project: ProjectFiles, command: str, source: str, text: str
 ) -> Iterator[tuple[str, str, str]]:
-    """Shell lines are judged with those of the project's shell scripts that they name."""
+    """Yield the runner if it, or a script that it calls, starts tests and does nothing unfit."""
     texts, seen = [text], set[str]()
     for one in texts:
         for path in {word.removeprefix("./") for word in re.findall(r"[\w./-]+", one)} - seen:

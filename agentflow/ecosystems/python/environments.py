@@ -108,7 +108,7 @@ def _expand(text: str) -> list[str]:
 
 
 def _factors(names: list[str]) -> set[str]:
-    """Those of the first listed environment for our Python, or else for any Python 3."""
+    """The factors of the first tox environment for our Python, or else for any Python 3."""
     listed = [name.split("-") for name in names]
     ours = {_PYTHON, f"3.{sys.version_info.minor}", f"py3.{sys.version_info.minor}"}
     fitting = [one for one in listed if ours & {*one}]

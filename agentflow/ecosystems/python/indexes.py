@@ -69,7 +69,7 @@ def _downloads(names: list[str], request: DownloadRequest) -> list[Download]:
             found.append(f'uv pip install --python python3 --target "$TMPDIR/$$" {wanted}')
         if uses_pip or not uses_uv:
             pip = f'pip3 download -d "$TMPDIR/$$" {wanted}'
-            # A set-up can use the pip of a virtual environment on a machine that has no other.
+            # A setup can use the pip of a virtual environment on a machine that has no other.
             own = f'python3 -m venv "$TMPDIR/venv" && "$TMPDIR"/venv/bin/{pip}'
             found.append(f"{pip} || {{ [ $? = {_NOT_FOUND} ] && {own}; }}")
     return list(map(Download, found))

@@ -103,21 +103,21 @@ def install_if_needed(request: InstallRequest) -> str | None:
     if not needed:
         steps += [_new_venv(project), *(["pip_install pytest"] if "pytest" in probed else [])]
     elif tools := [one for one in tools if one not in wanted]:
-        whole, narrow = (_fill(request, manager, wanted, more) for more in (tools, []))
+        whole, narrow = (_install_packages(request, manager, wanted, more) for more in (tools, []))
         steps.append(f"{{ {whole} || {{ {narrow} && say_tools_failed; }}; }}")
     else:
-        steps.append(_fill(request, manager, wanted, []))
+        steps.append(_install_packages(request, manager, wanted, []))
     # Half an environment would hide the machine's own, which may be enough.
     return f"({' && '.join(steps)} || ! rm -rf .venv)"
 
 
-def _fill(
+def _install_packages(
     request: InstallRequest,
     manager: str | None,
     wanted: list[Requirements],
     tools: list[Requirements],
 ) -> str:
-    """The tests' lists come after the tools', and the project last, so that its versions win."""
+    """Install the tools, the tests' packages, and last the project, so that its versions win."""
     project = request.project
     steps, package = [_new_venv(project)], is_package(project)
     if manager:
@@ -152,7 +152,7 @@ def _arguments(lists: Sequence[Requirements]) -> Iterator[str]:
 
 
 def _new_venv(project: ProjectFiles) -> str:
-    """It names the range of versions that the project allows, and the one that it pins."""
+    """The call of `new_venv`, with the Python versions that the project allows and pins."""
     pins = re.findall(r"(?m)^python(?:_full)?_version.*", project.text("Pipfile"))
     pins = [re.sub("#.*", "", project.text(".python-version")), *pins]
     pinned = re.search(r"(?<![\d.])3\.\d+", " ".join(pins))

@@ -63,7 +63,7 @@ def can_install(name: str, project: ProjectFiles, wanted: Requirements) -> bool:
 def sync(name: str, project: ProjectFiles, wanted: Sequence[Requirements], *, relock: bool) -> str:
     """Installs what the tool does by default, and `wanted`.
 
-    A stale lock file is brought in step, keeping every version that still fits. Unless `relock`,
+    A stale lock file is updated, keeping every version that still fits. Unless `relock` is set,
     that is undone afterwards, and if it fails the lock file is used as it is.
     """
     pyproject, locked = project.document("pyproject.toml"), LOCK_FILES[name] in project.files

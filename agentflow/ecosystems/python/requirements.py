@@ -107,7 +107,7 @@ def for_tests(project: ProjectFiles) -> list[Requirements]:
 def _imported_by_tests(
     project: ProjectFiles, lists: list[Requirements], taken: list[Requirements]
 ) -> tuple[str, ...]:
-    """Tests skip themselves without a package that only `dev` or a fuller environment lists."""
+    """Packages that tests import and only a wider list has. Without them, tests may skip."""
     known = {_module(line) for one in taken for line in one.lines}
     known |= {part.removesuffix(".py") for path in project.files for part in path.split("/")[:2]}
     fuller = (one.packages for one in environments(project) if one.is_for_our_python)
@@ -128,7 +128,7 @@ def _module(requirement: str) -> str:
 
 
 def _is_for_linters(one: Requirements) -> bool:
-    """The folder may say otherwise, as in tests/requirements-linting.txt."""
+    """Go by the file's name and not its folder, as in tests/requirements-linting.txt."""
     return replace(one, name=basename(one.name)).purpose == "lint"
 
 

@@ -26,7 +26,7 @@ _WORD = re.compile(r"[\w.-]+")
 _PLAIN_UNITTEST = re.compile(
     r"(\w+=\S+ )*python3? (-m unittest discover|manage\.py test)[\w ./=-]*"
 )
-# These stand for a module that failed to load or skipped itself, and for a class's set-up.
+# These stand for a module that failed to load or skipped itself, and for a class's setup.
 _UNITTEST_WHOLE = re.compile(r"unittest\.loader\.\w+\.(\S+)|(?:setUp|tearDown)\w+ \((\S+)\)")
 _LAUNCHERS = """if ! ls .venv/lib/*/site-packages/agentflow.pth && mkdir {0}; then
 for name in python python3; do command -v $name && ln -s "$AGENTFLOW_STARTUP/python" {0}/$name; done
@@ -73,7 +73,7 @@ def _use_own_code(check: CheckScript) -> None:
         if cache.name == "__pycache__":
             shutil.rmtree(cache, ignore_errors=True)
     check.lines.append("unset PYTHONPYCACHEPREFIX PYTEST_CURRENT_TEST")
-    # The set-up has filled the environment, while it had a network.
+    # The setup has filled the environment, while it had a network.
     check.lines.append("[ -d .venv ] && export UV_NO_SYNC=1")
     if "poetry run" in check.command + project.text("Makefile"):
         # The user's settings may tell `poetry run` to pass over the worktree's environment.
@@ -132,6 +132,10 @@ TESTS = Tests(
     r"|No package metadata was found for (\S+)"
     r"|cannot import name ('\w+' from '[\w.]+') \(\S*/site-packages/"
     r"|^(?:E +)?(?!Assertion)\w*Error: .*\bpip install ['\"]?(\w[\w,\[\]-]*)",
+    no_service="KeyError: '[A-Z_]+'",
+    missing_variable=r"\A(?=.*?os\.environ).*?KeyError: '([A-Z][A-Z\d]*(?:_[A-Z\d]+)+)'",
+    code_errors="NotImplemented|Attribute|Name|Type|Index|ZeroDivision|Import|ModuleNotFound",
+    setup_errors=r"Improperly\w+",
     totals=r"Ran \d+ test",
     added_lines=".*generated xml file: .*",
     class_suffixes=[".py"],

@@ -1,4 +1,4 @@
-# The functions of a Python project's set-up. Its command reads this file with `.`.
+# The functions of a Python project's setup. Its command reads this file with `.`.
 
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PDM_CHECK_UPDATE=false PDM_IGNORE_SAVED_PYTHON=1
 export PYTHON_KEYRING_BACKEND=keyring.backends.null.Keyring POETRY_NO_INTERACTION=1
@@ -138,7 +138,7 @@ use_pip_index() {
         export PDM_PYPI_URL="${PDM_PYPI_URL:-$pip_index}"
 }
 
-# When the set-up ends, this lock file is as it was before, or absent if it was absent.
+# When the setup ends, this lock file is as it was before, or absent if it was absent.
 keep_lock() {
     lock=$1 saved=$AGENTFLOW_TOOLS/saved.lock
     if [ -e "$lock" ]; then

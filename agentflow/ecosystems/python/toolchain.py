@@ -84,6 +84,8 @@ TOOLCHAIN = Toolchain(
     proxy_prefix="pip_",
     proxy_variables=["PIP_PROXY"],
     offline={"PIP_RETRIES": "0", "UV_OFFLINE": "1", "UV_NO_SYNC": "1"},
+    offline_error="no matching distribution|network was disabled",
+    missing_program_error="Failed to spawn",
     caches={
         "PIP_CACHE_DIR": "pip",
         "UV_CACHE_DIR": "uv",

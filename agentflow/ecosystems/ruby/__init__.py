@@ -45,7 +45,7 @@ def _test_files(project: ProjectFiles) -> list[str]:
 
 
 def _uses_rspec(project: ProjectFiles) -> bool:
-    """Minitest has specs too."""
+    """A file named `*_spec.rb` is not enough, since Minitest has specs too."""
     specs = [path for path in _test_files(project) if path.endswith("_spec.rb")]
     helpers = project.text(*specs[:5], "spec/spec_helper.rb", "spec/helper.rb")
     in_spec = any(path.startswith("spec/") for path in specs)
@@ -189,6 +189,7 @@ ECOSYSTEM = Ecosystem(
         read=_read,
         stopped_early=r"^\d+ examples?, .* occurred outside of examples",
         not_installed=r"cannot load such file -- (?!\.?/)([\w-]+)|Could not find gem '([\w.-]+)",
+        code_errors="NotImplemented|Name|NoMethod|Type|Index|ZeroDivision|Argument",
         totals=r"\d+ (examples?|runs|tests), \d+ ",
         paths=r"_spec\.rb$",
         class_suffixes=[".rb"],

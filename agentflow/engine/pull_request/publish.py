@@ -1,6 +1,7 @@
 """Pushes a run's branch, opens or updates its pull request, and answers the reviewers."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from agentflow.core import events as ev
 from agentflow.core.commands import TakeIn
@@ -39,7 +40,8 @@ class Publisher:
         pull = self.remote.open_pull_request(repo, tip, own if state.start.own_branch else None)
         branch = pull.branch if pull else own
         is_ours = bool(pull)
-        pull = pull or hosting.forge.find_pull_request(branch)  # There can be no second one.
+        # The forge allows one open pull request for each branch, whoever opened it.
+        pull = pull or self.remote.find_pull_request(branch)
         base, target = self._base(pull, branch)
         if not (commits := list_commits(repo, tip, target)) and not pull:
             cause = f"Run {state.start.run} has no change that {base} lacks."
@@ -80,7 +82,10 @@ class Publisher:
         raise InputError(cause, "Commit and push something first.", code="no_commit")
 
     def _take_in(self, theirs: str, tip: str, target: str, *, is_ours: bool) -> TakeIn | None:
-        """What must be done before a push can replace `theirs`. Raise if nothing would do."""
+        """The command that merges others' commits before a push, or None if there are none.
+
+        Raise AgentflowError if the remote branch cannot be joined with the result.
+        """
         start = self.journal.state.start
         remote = RemoteBranch(self.repo, self.remote.related, theirs, tip)
         known = remote.last_known()
@@ -111,7 +116,8 @@ class Publisher:
         try:
             if pull:
                 return pull, self._update(pull, description, reason)
-            # The result's own template is a worker's text, and the forge would obey it.
+            # The template comes from the base branch. A worker could have changed the result's
+            # copy, and the forge would carry out any commands in it.
             text = fill(read_template(self.repo, target, forge.templates), description.parts)
             return forge.create(branch, base, description.title, text, bool(reason)), reason
         except AgentflowError as error:
@@ -120,7 +126,7 @@ class Publisher:
             raise AgentflowError(cause, cure, code="pull_request_failed") from None
 
     def _runs(self, commits: list[Commit], pull: PullRequest | None) -> list[RunState]:
-        """Those to describe. What an earlier pull request has merged is not among them."""
+        """The runs to describe. Those that went into an earlier pull request are left out."""
         related = self.remote.related
         authors = {commit.made_by[0] for commit in commits if commit.made_by}
         chain = [run.start.run for run in related.chain]
@@ -139,7 +145,7 @@ class Publisher:
         title = description.title if pull.title == last.title else pull.title
         was_unverified = NOT_VERIFIED in pull.text
         if pull.draft and (last.draft == "asked" or not was_unverified):
-            reason = "asked"  # A person wanted that, so a person ends it.
+            reason = "asked"  # A person made it a draft, so only a person marks it ready.
         elif reason == "unverified" and was_unverified and not pull.draft:
             reason = None  # A person has marked it ready all the same.
         text = refill(pull.text, description.parts)
@@ -149,12 +155,12 @@ class Publisher:
 
     def _answer(self, pull: PullRequest, commits: list[Commit]) -> None:
         repo, related = self.repo, self.remote.related
-        answered = related.answered
+        answered, changed_files = related.answered, cache(repo.changed_files)
         for run, item in related.feedback_done():
             if not item.wants_answer or answered.issuperset(item.keys):
                 continue
             own = (commit for commit in commits if commit.task_of(run.start.run))
-            changes = [(one, repo.changed_files(one.parents[0], one.id)) for one in own]
+            changes = [(one, changed_files(one.parents[0], one.id)) for one in own]
             about = "" if item.thread else f"In reply to {item.address}\n\n"
             text = postable(about + answer_to(item, run, changes), repo.secrets)
             try:

@@ -40,7 +40,10 @@ class RelatedRuns:
 
     @property
     def heads(self) -> list[Head]:
-        """Oldest first. What a run did after its follow-up began is no part of that follow-up."""
+        """The commits that this run's result has contained, oldest first.
+
+        What an earlier run did after its follow-up began is left out.
+        """
         heads = []
         for run, later in zip(self.chain, [*self.chain[1:], None], strict=True):
             if run.start.pr_head:
@@ -55,7 +58,8 @@ class RelatedRuns:
     def feedback_done(self) -> Iterator[tuple[RunState, Feedback]]:
         for run in self.chain:
             answer, items = run.end.answer if run.end else "", run.start.feedback
-            # A model that uses no label at all cannot be asked which items it has passed over.
+            # If the model used none of the labels, nothing shows which items it skipped. The run
+            # then counts for all of them, unless a task was dropped.
             is_whole = not any(run.tasks_for(one) or one.paragraph_in(answer) for one in items)
             is_whole &= all(task.status != "dropped" for task in run.tasks.values())
             for item in items:

@@ -19,21 +19,25 @@ class RemoteBranch:
     tip: str  # The result.
 
     def last_known(self) -> str | None:
-        """Its last state that the result includes, in any form. None if it has other work."""
+        """The remote branch's last commit whose work the result holds, even if rewritten.
+
+        It is None if the branch holds unrelated work.
+        """
         contains, theirs, commits = self.repo.contains, self.theirs, self._commits
         if self._was_moved_back():
             return self._last_seen
         if contains(self.tip, theirs) or theirs in commits:
             return theirs
         held = next((commit for commit in reversed(commits) if contains(theirs, commit)), None)
-        # If they have rewritten what we last saw there, their version of that stands.
+        # If someone has rewritten the commits that were last seen there, their version is kept.
         if self._last_seen and (not held or contains(self._last_seen, held)):
             return self._last_seen
         return held
 
     def require_their_commits(self, target: str, branch: str) -> None:
-        """One that was taken in may since have been dropped, or emptied by a worker.
+        """Refuse a push that would remove a commit of someone else's.
 
+        One that was merged into the result may since have been dropped, or emptied by a worker.
         A commit that is merged again keeps its author, its date and its message.
         """
 
@@ -55,7 +59,7 @@ class RemoteBranch:
             raise AgentflowError(cause, cure, code="pull_request_diverged")
 
     def _was_moved_back(self) -> bool:
-        """As is done to remove a commit, which we must then not push again."""
+        """Whether someone has reset the branch, as to remove a commit. That is not undone."""
         contains, theirs, seen = self.repo.contains, self.theirs, self._last_seen
         if not seen or seen == theirs:
             return False

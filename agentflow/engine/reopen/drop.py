@@ -7,11 +7,11 @@ from agentflow.core.plan import SUCCEEDED
 from agentflow.core.reopening import Reopening, Replay, Rewrite
 from agentflow.core.state import RunState
 from agentflow.core.text import listing
-from agentflow.engine.commit_messages import commit_message
+from agentflow.engine.commit_messages import close_only, commit_message, requested_issues
 from agentflow.engine.reopen.ended_run import EndedRun, closure, require_no_rewrite
 from agentflow.engine.reopen.retry import with_those_that_waited
-from agentflow.git.commits import Commit, cherry_pick
-from agentflow.git.repository import task_message
+from agentflow.git.commits import Commit, task_message
+from agentflow.git.merges import cherry_pick
 
 
 def drop(run: EndedRun, name: str) -> RunReopened:
@@ -62,7 +62,10 @@ def _held_up_by(state: RunState, names: set[str]) -> list[str]:
 
 
 def _rewrite(run: EndedRun, names: set[str]) -> Rewrite:
-    """It goes back to before the first of their commits. Those are still among the `waiting`."""
+    """The rewrite that resets the branch to just before these tasks' first commit.
+
+    Their own commits are still in `waiting`. The caller saves and removes them.
+    """
     earlier = run.state.rewrite
     if not (earlier and earlier.repairing in names):
         require_no_rewrite(run.state)
@@ -87,7 +90,10 @@ def _rewrite(run: EndedRun, names: set[str]) -> Rewrite:
 
 
 def _same_changes(run: EndedRun, commit: Commit, files: set[str]) -> list[Replay]:
-    """A task whose change was there already has no commit. Now that these files change, it may."""
+    """Commits for the tasks that made none, because their change was on the branch already.
+
+    The dropped task may be the one that had made that change.
+    """
     repo, replays = run.repo, []
     for name, one in run.state.tasks.items():
         if one.commit != commit.id or commit.task_of(run.id) == name or not one.branch:
@@ -95,6 +101,7 @@ def _same_changes(run: EndedRun, commit: Commit, files: set[str]) -> list[Replay
         work = last_position(run.checkpoint(one.branch).records)
         if work.commit and work.base and files & {*repo.changed_files(work.base, work.commit)}:
             text = commit_message(one.task, "", pushed=bool(run.context.settings.remote))
+            text = close_only(text, requested_issues(run.state.start, run.context.spec))
             message = task_message(text, run.id, name)
             own = repo.commit_tree(repo.tree(work.commit), [work.base], message)
             repo.save_commit(f"{run.id}-{name}", own)

@@ -1,4 +1,4 @@
-"""What the three commands must know of a run that is not live."""
+"""What the commands that reopen a run must know of it."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -55,8 +55,16 @@ class EndedRun:
 
     @property
     def awaits_review(self) -> bool:
-        """Otherwise the run has had its answer, and from now on the user directs it."""
+        """Whether it was interrupted before its review. Other runs are not reviewed again."""
         return self.state.status == "interrupted" and self.state.review is None
+
+    @property
+    def has_no_review(self) -> bool:
+        """Whether the supervisor has given no answer, and is not due to give one.
+
+        A rebase leaves an answer in place, since that still describes the work.
+        """
+        return self.state.review is None and not self.awaits_review
 
     def task(self, name: str) -> TaskState:
         find_task(self._report, name)
@@ -74,7 +82,7 @@ class EndedRun:
         return f'{what} in a follow-up: `agentflow deploy --continue {self.id} -t "TEXT"`.'
 
     def require_no_correction(self, excepted: Collection[str] = ()) -> None:
-        """Such a task has work both on the branch and off it, and only one could be moved."""
+        """Refuse while a correction is unfinished, since only the task's merged work would move."""
         for name, task in self.state.tasks.items():
             if task.on_branch and task.status not in SUCCEEDED and name not in excepted:
                 cause = f"The correction of {name} is unfinished."
@@ -84,7 +92,7 @@ class EndedRun:
 def require_no_rewrite(state: RunState) -> None:
     """Until a drop or a rebase has ended, the branch does not hold the run's result."""
     if rewrite := state.rewrite:
-        cause = f"A {rewrite.command} of run {state.start.run} is unfinished."
+        cause = f"A {state.rewrite_name} of run {state.start.run} is unfinished."
         raise InputError(cause, _finish(state, rewrite.repairing), code="rewrite_unfinished")
 
 

@@ -8,8 +8,9 @@ from agentflow.engine.reopen.ended_run import EndedRun, require_no_rewrite
 from agentflow.engine.start import base_commit
 from agentflow.git.apply_plan import run_result
 from agentflow.git.commits import Commit, is_edited_merge, list_commits
-from agentflow.git.repository import UNCOMMITTED_TRAILER, Repository
+from agentflow.git.repository import Repository
 from agentflow.git.stale_verdicts import open_runs
+from agentflow.git.uncommitted import UNCOMMITTED_TRAILER
 
 
 def rebase(run: EndedRun, onto: str | None) -> RunReopened | None:
@@ -30,9 +31,7 @@ def rebase(run: EndedRun, onto: str | None) -> RunReopened | None:
         _require_no_edits(run, commit)
     repo.save_commit(run.id, run.tip)
     rewrite = Rewrite(tip=base, waiting=[*map(run.replay_of, plain)])
-    # An answer that the supervisor has given still describes the work.
-    skips_review = state.review is None and not run.awaits_review
-    return RunReopened(rewrite=rewrite, base=base, skips_review=skips_review)
+    return RunReopened(rewrite=rewrite, base=base, skips_review=run.has_no_review)
 
 
 def _new_base(run: EndedRun, onto: str | None) -> str:

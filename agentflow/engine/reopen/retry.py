@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from agentflow.core.errors import InputError
+from agentflow.core.errors import NO_TESTS_RAN, InputError
 from agentflow.core.events import RunReopened
 from agentflow.core.outcomes import Rejection
 from agentflow.core.plan import MAX_GOAL_CHARS, SUCCEEDED, UNSUCCESSFUL
@@ -35,7 +35,7 @@ def retry(run: EndedRun, names: Sequence[str], text: str | Mapping[str, str] | N
     chosen = unsuccessful
     if named and not state.rewrite:
         chosen = with_those_that_waited(state, _with_needs(state, hinted))
-    is_set_up_failure = bool(state.end and state.end.code == "setup_failed")
+    is_set_up_failure = bool(state.end and state.end.code in NO_TESTS_RAN)
     if not (chosen or corrected or is_set_up_failure):
         cause = f"Run {run.id} has no failed or skipped task."
         raise InputError(cause, _what_else(run), code="nothing_to_retry")

@@ -9,7 +9,11 @@ from agentflow.git.commits import is_edited_merge, list_commits
 
 
 def take_in(run: EndedRun, command: TakeIn) -> RunReopened:
-    """Ours go on top of theirs. After a drop or a rebase, theirs go on top of ours."""
+    """The run's commits are replayed on top of those that someone else has pushed.
+
+    If a drop or a rebase has rewritten the run's commits since the last push, it is the other way
+    round.
+    """
     repo, theirs, known = run.repo, command.theirs, command.known
     require_no_rewrite(run.state)
     run.require_no_correction()
@@ -28,6 +32,6 @@ def take_in(run: EndedRun, command: TakeIn) -> RunReopened:
     return RunReopened(
         rewrite=Rewrite(tip=onto, waiting=waiting),
         base=base,
-        skips_review=run.state.review is None and not run.awaits_review,
+        skips_review=run.has_no_review,
         pr_head=theirs,
     )

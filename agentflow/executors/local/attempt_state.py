@@ -1,4 +1,4 @@
-"""How far an attempt has come, as its checkpoint tells, and the records that advance it."""
+"""An attempt's progress, rebuilt from its checkpoint, and the records that add to that."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class AttemptState(Position):
     has_merged: bool = False  # It was reopened after its work had merged.
     rejection: Rejection | None = None  # Set until the agent is asked to repair it.
     request: str | None = None  # What began this turn.
-    # This turn's finished steps. "0.2" is the third role that the turn's first role asked.
+    # This turn's finished steps. The key "0.2" is the third role that the first role called on.
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     conversations: dict[str, Conversation] = field(
         default_factory=lambda: defaultdict(Conversation)

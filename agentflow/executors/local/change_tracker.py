@@ -1,4 +1,4 @@
-"""An attempt's worktree, and what has changed in it since the others were last told."""
+"""An attempt's worktree, and what has changed in it since the other workers were last told."""
 
 import re
 from collections.abc import Collection, Container, Iterable
@@ -9,6 +9,7 @@ from pathlib import Path
 from agentflow.core.errors import ToolError
 from agentflow.core.text import listing
 from agentflow.ecosystems.manifests import LOCK_FILES, is_lock_file, is_manifest
+from agentflow.ecosystems.registry import ecosystems
 from agentflow.executors.local.file_notices import FileNotices
 from agentflow.executors.local.uncommitted import UncommittedWork
 from agentflow.git import changes
@@ -49,12 +50,12 @@ class ChangeTracker:
         self._ran_command = False  # One in the background may still be writing.
         self._needs_scan = False
         self._new_files = False  # A file tool has written a file for the first time.
-        self._told: dict[str, int] = {}
-        self._untold = set(self.changed())
+        self._shared: dict[str, int] = {}  # For each file, a hash of the text that was shared.
+        self._unshared = set(self.changed())
 
     @property
     def has_changes(self) -> bool:
-        return self._needs_scan or bool(self._untold)
+        return self._needs_scan or bool(self._unshared)
 
     @property
     def has_large_files(self) -> bool:
@@ -65,7 +66,7 @@ class ChangeTracker:
         if path is None:
             self._ran_command = self._needs_scan = True
             return
-        self._untold.add(path)
+        self._unshared.add(path)
         self._authorship.provided.pop(path, None)
         is_new = path not in self._authorship.written
         self._authorship.written[path] = signature(self.worktree.path / path)
@@ -73,8 +74,8 @@ class ChangeTracker:
             self._needs_scan = self._new_files = True
             self.worktree.store_authorship()
 
-    def mark_untold(self, paths: Iterable[str]) -> None:
-        self._untold.update(paths)
+    def mark_unshared(self, paths: Iterable[str]) -> None:
+        self._unshared.update(paths)
 
     @os_errors_halt_run()
     def begin_writing(self) -> None:
@@ -105,7 +106,7 @@ class ChangeTracker:
         self.uncommitted.flag_large(large_names(self.worktree.path, self.changed()))
 
     def take_back_large_files(self, tip: str) -> None:
-        """The task has another turn, and may yet delete them. A merge with `tip` may need them."""
+        """Undo the commit of large files before another turn, unless `tip` changes them too."""
         head = self.worktree.head
         added = set(self._repo.changed_files(f"{head}^", head))
         if added.isdisjoint(self._repo.changed_files(self.base, tip)):
@@ -118,14 +119,14 @@ class ChangeTracker:
         self.worktree.reset_and_clean(self.worktree.head)
         self.uncommitted.restore()
         now = self.worktree.preview_commit()
-        self._disown(
+        self._mark_not_authored(
             now.saved.keys() - self.uncommitted.saved.paths,
             now.excluded.keys() - self.selection.excluded.keys(),
         )
 
     @os_errors_halt_run()
     def before_setup(self) -> int:
-        """A set-up may replace a whole folder, such as `node_modules`, with work in it."""
+        """A setup may replace a whole folder, such as `node_modules`, with work in it."""
         if self._new_files or self.uncommitted.saved.paths:
             stale = self._needs_scan  # The command that is about to run has set this.
             self._find_written()
@@ -136,8 +137,8 @@ class ChangeTracker:
 
     def after_setup(self, began: int) -> None:
         self.mark_written(None)  # It may have written a lock file.
-        # Installing rewrites these, and some projects have committed them.
-        self.worktree.restore(":(glob)**/*.egg-info/**")
+        for glob in (glob for one in ecosystems() for glob in one.packages.rewritten_paths):
+            self.worktree.restore(f":(glob){glob}")
         by_agent = {*self._authorship.written, *self._authorship.detected} - self.worktree.copied
         self.uncommitted.restore(by_agent & self.selection.saved.keys())
 
@@ -150,7 +151,7 @@ class ChangeTracker:
         if locks and any(map(is_manifest, {*now.kept, *self.changed()} - locks)):
             locks = set()
         provided = made(now.saved, before.saved) | made(locks, before.kept)
-        self._disown(provided, made(now.excluded, before.excluded))
+        self._mark_not_authored(provided, made(now.excluded, before.excluded))
 
     def has_changed_locked_manifest(self) -> bool:
         """Whether a manifest has changed that a lock file in or above its folder may stand for."""
@@ -159,7 +160,7 @@ class ChangeTracker:
         return any((root / folder / name).is_file() for folder in folders for name in LOCK_FILES)
 
     def generated_locks(self) -> list[str]:
-        """The changed lock files that the set-up can make again. The agent may have written one."""
+        """The changed lock files that the setup can make again. The agent may have written one."""
         locks = locks_with_changed_manifest(self.changed())
         return [path for path in locks if path not in self._authorship.written]
 
@@ -167,7 +168,7 @@ class ChangeTracker:
         tree = replace_files(self._repo.git, self.worktree.head, self.base, paths)
         self.worktree.commit_tree(tree, f"Put back {listing(sorted(paths))}")
         self.uncommitted.restore()
-        self.mark_untold(paths)
+        self.mark_unshared(paths)
 
     @os_errors_halt_run()
     def save_leftovers(self) -> None:
@@ -220,13 +221,13 @@ class ChangeTracker:
     def take_changes(self) -> dict[str, str | None]:
         """The text of each file that differs from what the others know. None if it is deleted."""
         self._find_written()
-        paths, self._untold = sorted(self._untold)[:_MOST_FILES], set()
+        paths, self._unshared = sorted(self._unshared)[:_MOST_FILES], set()
         texts = {}
         for path in paths:
             with suppress(ToolError):
                 text = self._text(path)
-                if self._told.get(path) != hash(text):
-                    texts[path], self._told[path] = text, hash(text)
+                if self._shared.get(path) != hash(text):
+                    texts[path], self._shared[path] = text, hash(text)
         return texts
 
     def _find_written(self) -> None:
@@ -240,10 +241,10 @@ class ChangeTracker:
         if deleted != self._authorship.deleted:
             self._authorship.deleted = deleted
             self.worktree.store_authorship()
-        self._untold.update(selection.kept, self._told)
+        self._unshared.update(selection.kept, self._shared)
 
-    def _disown(self, saved: set[str], excluded: set[str]) -> None:
-        """A set-up or a check made these, so they are not the agent's work."""
+    def _mark_not_authored(self, saved: set[str], excluded: set[str]) -> None:
+        """A setup or a check made these, so they are not the agent's work."""
         if saved or excluded:
             self._authorship.provide(self.worktree.path, saved)
             self._authorship.generated += sorted(excluded)
@@ -251,8 +252,8 @@ class ChangeTracker:
 
     def _set_base(self, tip: str) -> None:
         self.base = self.worktree.selector.base = tip
-        self._untold.update(self._told)
-        self._told.clear()
+        self._unshared.update(self._shared)
+        self._shared.clear()
 
     def _text(self, path: str) -> str | None:
         try:

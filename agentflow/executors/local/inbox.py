@@ -1,4 +1,4 @@
-"""What an attempt tells the run, and the notices that wait for its agent's next model call."""
+"""Sends an attempt's changes to the engine, and holds notices for its agent's next model call."""
 
 from dataclasses import dataclass, field
 

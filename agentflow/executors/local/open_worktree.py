@@ -57,7 +57,7 @@ def open_worktree(
 
 
 def files_record(tracker: ChangeTracker, state: AttemptState) -> FilesRecord:
-    """What to store of a worktree that `open_worktree` has opened, where no agent works next."""
+    """The checkpoint for a worktree that was opened only to collect the user's edits."""
     state.commit, state.base = tracker.commit("Add the user's edits"), tracker.base
     state.saved = tracker.uncommitted.saved
     return FilesRecord(**position_of(state))
@@ -104,10 +104,10 @@ def _take_edits(
     worktree.copy_local_files()
     if paths := sorted({*committed, *edits.saved.paths, *edits.removed}):
         tracker.mark_written(None)
-        tracker.mark_untold(committed)
+        tracker.mark_unshared(committed)
         tracker.commit("Add the user's edits")
         diff = clip(repo.diff(before, worktree.head), _DIFF_CHARS).rstrip()
         shown = f"```diff\n{repo.secrets.redact(diff)}\n```" if diff else ""
         state.unread.append(render("notice_edits", paths=listing(paths, 50), diff=shown))
         state.edited = True
-        tracker.uncommitted.remark(f"Going on from your edits to {listing(paths)}.")
+        tracker.uncommitted.remark(f"Continuing from your edits to {listing(paths)}.")

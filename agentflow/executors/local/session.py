@@ -69,7 +69,7 @@ class LocalSession:
         self._inbox = Inbox(self.task.id, engine, state, self.tracker, self.run_info.setup)
         self._last_setup: CommandResult | None = None
         self._reviewing = False  # A reviewer commits nothing, and leaves the notices to the author.
-        self._steps = [0]  # The next turn's key in `state.outcomes`. Roles can ask other roles.
+        self._steps = [0]  # The next turn's key in `state.outcomes`, with a number per nested role.
 
     @property
     def state_folder(self) -> Path:
@@ -99,7 +99,7 @@ class LocalSession:
             self._reviewing = outer
             self._steps.pop()
             if reviewing and self.tracker and not self.tracker.uncommittable:
-                await in_thread(self.tracker.discard_uncommitted)  # Nobody reviews the reviewer.
+                await in_thread(self.tracker.discard_uncommitted)  # Undo the reviewer's edits.
             self.state.outcomes[step], conversation.open = outcome, False
             await self.checkpoint(role, step)
             if conversation.rounds != rounds:
@@ -146,7 +146,7 @@ class LocalSession:
             self.state.saved = tracker.uncommitted.saved
 
     async def commit_large_files(self) -> None:
-        """They are held back until the work is done, since they are often scratch files."""
+        """Large files are committed only when the work is done, since many are scratch files."""
         if (tracker := self.tracker) and tracker.has_large_files:
             await in_thread(tracker.commit_large_files)
             self.state.large_commit = tracker.worktree.head

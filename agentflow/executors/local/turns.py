@@ -76,7 +76,7 @@ async def _begin_repair(session: LocalSession, rejection: Rejection, settings: S
 
 
 async def _put_back_lock_files(session: LocalSession) -> Rejection | None:
-    """Workers delete one that gives trouble. To delete it a second time is taken as meant."""
+    """Workers often delete a lock file that is in their way. A second deletion is accepted."""
     if not (tracker := session.tracker) or "lock_deleted" in session.state.rejected_for:
         return None
     changed = await in_thread(tracker.changed)
@@ -88,7 +88,7 @@ async def _put_back_lock_files(session: LocalSession) -> Rejection | None:
 
 
 async def _update_lock_files(session: LocalSession) -> None:
-    """The set-up does that, but a worker that runs no command never starts it."""
+    """Run the setup to update lock files, in case the worker ran no command that started it."""
     if not (tracker := session.tracker):
         return
     if await in_thread(tracker.has_changed_locked_manifest):
@@ -99,7 +99,7 @@ async def _update_lock_files(session: LocalSession) -> None:
 async def _run_own_check(
     session: LocalSession, settings: Settings, suspects: Suspects
 ) -> Rejection | None:
-    """A failure gets a second run. What passes only then is left to the gate, in `suspects`."""
+    """A failed check is run again. Tests that pass only then go to the gate in `suspects`."""
     command, tracker = session.task.check, session.tracker
     if not command:
         return None

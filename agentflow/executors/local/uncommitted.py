@@ -10,11 +10,11 @@ from agentflow.git.worktree import Worktree
 
 
 class UncommittedWork:
-    """Events wait for `report`, since most of this runs in a thread."""
+    """Events are queued until `report` is called, since most methods run in a thread."""
 
     def __init__(self, worktree: Worktree, task: str, attempt: str) -> None:
         self.saved = Saved()
-        self.moves = 0  # The report goes on naming a folder that stayed on another machine.
+        self.moves = 0  # How often the attempt has left a folder of copies on another machine.
         self._events: list[ev.Event] = []
         self._worktree = worktree
         self._store = worktree.saved_files
@@ -41,7 +41,7 @@ class UncommittedWork:
         ]
 
     def adopt(self, saved: Saved) -> None:
-        """Go on from a checkpoint's copies."""
+        """Restore the files from the copies that a checkpoint names."""
         self.saved = saved
         self.restore()
 
@@ -78,7 +78,7 @@ class UncommittedWork:
         self._events.append(ev.Remark(task=self._task, text=text))
 
     def flag(self, before: Saved | None = None) -> None:
-        """Tell the report where the files are now. None means that what it has is not known."""
+        """Tell the report where the files are saved, if that differs from `before`."""
         saved, folder = self.saved, self._store.folder_of(self.saved)
         if not before or before.ref != saved.ref:
             self._flag("ref", saved.in_commit, saved.ref)

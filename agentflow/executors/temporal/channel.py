@@ -62,7 +62,7 @@ class Channel:
             quiet = monotonic() - self._called
             due = _BATCH_SECONDS if self._events else _QUIET_SECONDS
             if quiet >= due and not self._calling.locked():
-                await asyncio.shield(self.call("listen"))  # Its events are in no other place.
+                await asyncio.shield(self.call("listen"))  # Cancelling it would lose events.
 
     async def call(self, method: str, *arguments: object) -> Any:
         async with self._calling:

@@ -65,7 +65,7 @@ from agentflow.store.codec import validate
 
 T = TypeVar("T")
 
-# A task that takes its worker down with it must not go round for ever.
+# A task that crashes its worker must not be retried forever.
 _RETRIES = RetryPolicy(maximum_interval=timedelta(seconds=2), maximum_attempts=10)
 _WIND_DOWN_SECONDS = 10
 _SILENCE_SECONDS = 30
@@ -129,7 +129,7 @@ class RemoteExecutor:
         self._serving.cancel()
 
     async def _with_local_edits(self, request: TaskRequest, engine: EngineClient) -> TaskRequest:
-        """`open` gives the user a worktree on this machine, in which to mend a task by hand."""
+        """`open` gives the user a worktree on this machine, in which to fix a task by hand."""
         repo, run, key = self._repo, self._run, request.key
         edits = PendingEdits(repo, run, key)
         if not (WorktreePaths.of(repo, run, key).exist or edits.all()):
@@ -190,7 +190,7 @@ class RemoteExecutor:
             raise RunHalted(cause, code="remote_failed") from error
         except RPCError as error:
             cause = f"The Temporal server at {self._config.settings.temporal} fails: {error}."
-            raise RunHalted(cause, "Mend that, then resume.", code="temporal_failed") from error
+            raise RunHalted(cause, "Fix that, then resume.", code="temporal_failed") from error
         except asyncio.CancelledError:
             await self._cancel(name)
             raise
@@ -212,7 +212,7 @@ class RemoteExecutor:
             return await self._jobs[frame.job].receive(frame, part)
 
     def _relay(self, event: ev.Event) -> None:
-        if isinstance(event, ev.Remark) and event.task is None:  # Many workers say the same.
+        if isinstance(event, ev.Remark) and event.task is None:  # Each worker sends these.
             if event.text in self._remarks:
                 return
             self._remarks.add(event.text)

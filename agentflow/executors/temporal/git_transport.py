@@ -58,10 +58,15 @@ def record_remote(run_folder: Path, stored_remote: str) -> None:
     replace_text(run_folder / _REMOTE_FILE, json.dumps({"remote": stored_remote}))
 
 
+def runs_with_refs(runs_folder: Path) -> list[str]:
+    """The ids of the runs that may still have refs on a remote."""
+    return [file.parent.name for file in runs_folder.glob(f"*/{_REMOTE_FILE}")]
+
+
 def remove_refs(repo: Repository, run_folder: Path) -> int:
     """Delete the run's refs from the remote, if it used one. Returns how many there were.
 
-    A round that a worker pushed, and the supervisor did not live to fetch, is saved first.
+    Commits that a worker pushed but the supervisor never fetched are saved first.
     """
     if not (file := run_folder / _REMOTE_FILE).exists():
         return 0

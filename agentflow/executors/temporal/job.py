@@ -28,7 +28,8 @@ from agentflow.executors.temporal.messages import (
     pack,
     unpack,
 )
-from agentflow.git.repository import SAVED, Repository, saved_ref
+from agentflow.git.repository import Repository
+from agentflow.git.saved_refs import SAVED, saved_ref
 from agentflow.models.budget import RunBudget, worst_case
 from agentflow.models.prices import Tokens
 from agentflow.store.codec import decode, decode_record, validate

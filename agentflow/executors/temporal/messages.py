@@ -31,7 +31,8 @@ class JobAddress:
 
 @dataclass(frozen=True)
 class Frame:
-    """One step of a call. The first `parts` carry the question, and from the last the answer."""
+    """One step of a call. The first `parts` steps send the request. The response comes back in
+    chunks, starting with the last of those steps."""
 
     job: str
     attempt: int  # Temporal's count. The supervisor listens only to the highest.

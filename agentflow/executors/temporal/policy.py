@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 from agentflow.agents.external import require_external
@@ -16,6 +15,7 @@ from agentflow.git.preflight import lfs_attributes
 from agentflow.git.repository import Repository
 from agentflow.git.trees import list_tree
 from agentflow.settings.config import Config
+from agentflow.settings.extras import require_extra
 from agentflow.settings.layers import MCP_FILE
 from agentflow.settings.schema import Settings
 from agentflow.store.codec import to_json
@@ -29,12 +29,7 @@ _MISSED = ("sandbox", "tool_folders", "mcp")
 
 
 def require_temporal() -> None:
-    if not find_spec("temporalio"):
-        raise InputError(
-            "Remote workers need the `temporal` extra.",
-            "Install agentflow again with it: pipx install --force '.[temporal]' in its clone.",
-            code="missing_extra",
-        )
+    require_extra("temporal", "A remote worker", "temporalio")
 
 
 def require_portable(settings: Settings, tasks: Iterable[Task], *, has_code: bool) -> None:
@@ -51,7 +46,7 @@ def _not_remote(cause: str, cure: str = "Leave out --temporal and --remote.") ->
 
 
 def queue_name(repo: Repository, remote: str) -> str:
-    """It has only the last part of the remote's URL, since the rest differs between machines."""
+    """Only the last part of the remote's URL is used, since the rest differs between machines."""
     url = repo.git.run("ls-remote", "--get-url", "--", remote).line
     return "agentflow-" + re.split("[/:]", re.sub(r"/*(\.git)?/*$", "", url))[-1]
 

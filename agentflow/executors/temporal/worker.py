@@ -40,7 +40,7 @@ from agentflow.settings.load import load_config
 from agentflow.settings.paths import locate
 from agentflow.store.codec import validate
 
-_IDLE_SECONDS = 600  # For so long a run's check folder and MCP servers wait for its next job.
+_IDLE_SECONDS = 600  # How long a run's check folder and MCP servers are kept without a job.
 Log = Callable[[str], None]
 
 

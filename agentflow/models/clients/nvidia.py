@@ -15,6 +15,7 @@ from agentflow.models.formats import chat
 from agentflow.models.http_client import HttpClient, read_events
 from agentflow.models.options import RequestOptions
 from agentflow.models.providers import ModelEndpoint
+from agentflow.models.quirks import quirks_of
 from agentflow.models.stream import StreamAccumulator
 
 # Given NVIDIA's own address, the constructor would block on a request for its list of models.
@@ -39,7 +40,7 @@ class NvidiaClient(ModelClient):
         self.vision = profile.get("image_inputs")
 
     def events(self, request: ModelRequest, options: RequestOptions) -> AsyncGenerator[Any, None]:
-        body = chat.request_body(request, options, "nvidia", self.model)
+        body = chat.request_body(request, options, quirks_of(self.endpoint.provider), self.model)
         history = [_to_langchain(message) for message in body.pop("messages")]
         for set_by_the_library in ("model", "stream", "stream_options"):
             body.pop(set_by_the_library, None)

@@ -14,6 +14,7 @@ from agentflow.models.formats import chat, responses
 from agentflow.models.http_client import HttpClient, read_events
 from agentflow.models.options import RequestOptions
 from agentflow.models.providers import ModelEndpoint
+from agentflow.models.quirks import quirks_of
 from agentflow.models.stream import StreamAccumulator
 
 
@@ -22,8 +23,8 @@ class _OpenAiClient(ModelClient):
 
     def __init__(self, http: HttpClient, endpoint: ModelEndpoint, model: str) -> None:
         super().__init__(http, endpoint, model)
-        if endpoint.provider.name == "vertex" and endpoint.cloud and "/" not in model:
-            self.model = f"google/{model}"
+        if endpoint.cloud and "/" not in model:
+            self.model = quirks_of(endpoint.provider).default_publisher + model
         self._sdk = AsyncOpenAI(http_client=http, max_retries=0, **self._destination())
 
     def _destination(self) -> dict[str, Any]:
@@ -67,8 +68,8 @@ class ChatClient(_OpenAiClient):
     route = chat.ROUTE
 
     def events(self, request: ModelRequest, options: RequestOptions) -> AsyncGenerator[Any, None]:
-        provider = self.endpoint.provider.name
-        return self._stream(chat.request_body(request, options, provider, self.model))
+        quirks = quirks_of(self.endpoint.provider)
+        return self._stream(chat.request_body(request, options, quirks, self.model))
 
     def add_event(self, reply: StreamAccumulator, event: Any) -> None:
         chat.add_chunk(reply, chat.normalised(event))

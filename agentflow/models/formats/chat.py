@@ -7,39 +7,37 @@ from typing import Any
 
 from agentflow.core.messages import Image, Message, ModelRequest, ToolSpec
 from agentflow.models.errors import parse_error
-from agentflow.models.formats.common import data_url, function, not_empty, portable_id
+from agentflow.models.formats.common import Json, data_url, function, not_empty, portable_id
 from agentflow.models.http_client import DONE
 from agentflow.models.options import RequestOptions
 from agentflow.models.prices import Tokens
+from agentflow.models.quirks import Quirks
 from agentflow.models.stream import StreamAccumulator
 from agentflow.prompts import render
 
-Json = dict[str, Any]
-
 ROUTE = "/chat/completions"
 _ENDED = "ended"  # Our finish reason for a reply that ends properly and gives none.
-_GOOGLE = ("gemini", "vertex")
 # Gemini refuses these keywords. They only narrow the arguments, which the tool checks anyway.
 _NOT_FOR_GEMINI = ("additionalProperties", "propertyNames", "exclusiveMinimum", "exclusiveMaximum")
-# From version 3, Gemini wants a signature on each turn's first call. This one stands for none.
+# From version 3, Gemini wants a signature on each turn's first call. This is a placeholder.
 _SIGNS_CALLS = re.compile(r"gemini-(?![12]\.)")
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-_AZURE_ID_LENGTH = 40
 
 
-def request_body(request: ModelRequest, options: RequestOptions, provider: str, model: str) -> Json:
+def request_body(
+    request: ModelRequest, options: RequestOptions, quirks: Quirks, model: str
+) -> Json:
     messages = _history(request.messages)
-    _meet_demands(messages, provider, model.lower())
-    limit = "max_completion_tokens" if provider in ("openai", "azure") else "max_tokens"
+    _adapt_history(messages, quirks, model.lower())
     body = {
         "model": model,
         "messages": messages,
-        "tools": [_tool(spec, provider) for spec in request.tools] or None,
+        "tools": [_tool(spec, quirks) for spec in request.tools] or None,
         "stream": True,
         "stream_options": {"include_usage": True},
-        limit: options.max_tokens,
+        quirks.limit_field: options.max_tokens,
     }
-    if provider == "openrouter" and options.effort:
+    if quirks.nests_effort and options.effort:
         return options.complete({**body, "reasoning": {"effort": options.effort}})
     return options.complete({**body, "reasoning_effort": options.effort})
 
@@ -85,31 +83,32 @@ def _assistant(message: Message) -> Json:
     return sent
 
 
-def _meet_demands(messages: list[Json], provider: str, model: str) -> None:
+def _adapt_history(messages: list[Json], quirks: Quirks, model: str) -> None:
     """Some providers refuse a turn that another model wrote, unless it looks like their own."""
     turns = [message for message in messages if message["role"] == "assistant"]
-    if provider == "deepseek" or (model.startswith("deepseek") and provider != "groq"):
+    needs_reasoning = quirks.needs_reasoning_content
+    if needs_reasoning or (needs_reasoning is None and model.startswith("deepseek")):
         for turn in turns:
             turn.setdefault("reasoning_content", "")
-    if provider in _GOOGLE and _SIGNS_CALLS.search(model):
+    if quirks.has_gemini_rules and _SIGNS_CALLS.search(model):
         for turn in (turn for turn in turns if "tool_calls" in turn):
             turn["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)
-    if provider == "azure":
-        _shorten_ids(messages)
-    if provider == "openrouter" and "claude" in model:
+    if quirks.max_call_id:
+        _shorten_ids(messages, quirks.max_call_id)
+    if quirks.needs_cache_marks and "claude" in model:
         _mark_for_cache(messages)
 
 
-def _shorten_ids(messages: list[Json]) -> None:
+def _shorten_ids(messages: list[Json], length: int) -> None:
     for message in messages:
         for call in message.get("tool_calls", ()):
-            call["id"] = portable_id(call["id"], _AZURE_ID_LENGTH)
+            call["id"] = portable_id(call["id"], length)
         if "tool_call_id" in message:
-            message["tool_call_id"] = portable_id(message["tool_call_id"], _AZURE_ID_LENGTH)
+            message["tool_call_id"] = portable_id(message["tool_call_id"], length)
 
 
 def _mark_for_cache(messages: list[Json]) -> None:
-    """Claude caches only up to a mark. Workers share the first, and the last is their own."""
+    """Claude caches only up to a mark. Mark the shared first message, and the newest one."""
     inputs = [message for message in messages if message["role"] != "assistant"]
     for message in inputs:
         if isinstance(message["content"], str):
@@ -118,8 +117,8 @@ def _mark_for_cache(messages: list[Json]) -> None:
         message["content"][0]["cache_control"] = {"type": "ephemeral"}
 
 
-def _tool(spec: ToolSpec, provider: str) -> Json:
-    if provider in _GOOGLE:
+def _tool(spec: ToolSpec, quirks: Quirks) -> Json:
+    if quirks.has_gemini_rules:
         spec = replace(spec, parameters=_for_gemini(spec.parameters))
     return {"type": "function", "function": vars(spec)}
 

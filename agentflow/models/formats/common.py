@@ -1,9 +1,12 @@
-"""What the three APIs ask of a history alike."""
+"""Helpers for the rules that all three APIs have for a conversation's history."""
 
 import hashlib
 import re
+from typing import Any
 
 from agentflow.core.messages import Image, ToolCall
+
+Json = dict[str, Any]
 
 # Several providers refuse a message that has no content.
 EMPTY_CONTENT = "(empty)"

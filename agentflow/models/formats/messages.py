@@ -4,16 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from agentflow.core.messages import Message, ModelRequest, ToolCall
-from agentflow.models.formats.common import EMPTY_CONTENT, function, not_empty, portable_id
+from agentflow.models.formats.common import EMPTY_CONTENT, Json, function, not_empty, portable_id
 from agentflow.models.options import RequestOptions
 from agentflow.models.prices import Tokens
 from agentflow.models.reasoning import in_order, new_part
 from agentflow.models.stream import StreamAccumulator
-
-Json = dict[str, Any]
 
 _CACHE = {"type": "ephemeral"}
 # Up to version 4.5, Claude's thinking is set as a number of tokens.

@@ -9,6 +9,7 @@ from agentflow.core.messages import Message, ModelRequest, ToolCall
 from agentflow.models.errors import parse_error
 from agentflow.models.formats.common import (
     EMPTY_CONTENT,
+    Json,
     data_url,
     function,
     not_empty,
@@ -18,8 +19,6 @@ from agentflow.models.options import RequestOptions
 from agentflow.models.prices import Tokens
 from agentflow.models.reasoning import in_order, new_part
 from agentflow.models.stream import StreamAccumulator
-
-Json = dict[str, Any]
 
 ROUTE = "/responses"
 _NO_REASONING = re.compile(r"gpt-[34]|chatgpt|.*-chat")  # These refuse to include any.
@@ -60,7 +59,7 @@ def _items(message: Message) -> list[Json]:
 
 def _output_items(message: Message) -> Iterator[Json]:
     parts = list(in_order(message))
-    # With nothing stored on the server, an id alone stands for nothing.
+    # The server stores nothing, so it cannot look up a reasoning item by its id.
     reasoning = [fields for fields, content in parts if content is None]
     whole = all(item.get("encrypted_content") or item.get("content") for item in reasoning)
     for fields, content in parts:

@@ -1,4 +1,7 @@
-"""landlock.py LIBRARY online|offline [read|write|list=PATH|port=N]... -- ARGV...: run confined."""
+"""Runs a program under Landlock.
+
+landlock.py LIBRARY online|offline unix|no-unix [read|write|list=PATH|port=N]... -- ARGV...
+"""
 
 import contextlib
 import ctypes
@@ -45,11 +48,14 @@ def restrict(online: bool, grants: list[str]) -> None:
         rules.restrict()
 
 
-def socket_filter(arch: int, create: int, sendto: int, sendmsg: int, sendmmsg: int) -> bytes:
+def socket_filter(calls: tuple[int, ...], *, online: bool, unix: bool) -> bytes:
     """A seccomp program that refuses the ways onto the network which Landlock does not see.
 
     Those are every protocol but plain TCP, TCP Fast Open, and io_uring, which seccomp cannot see.
+    Without `unix` it refuses Unix sockets too, apart from connected pairs.
     """
+    arch, create, sendto, sendmsg, sendmmsg = calls
+    if_unix, if_network = "allow" if unix else "refuse", "allow" if online else "refuse"
     first, second, third, fourth = range(16, 48, 8)  # Where the call's arguments are.
     # A string is a label. A jump names where to go if it holds, then where if it does not.
     program: list[str | tuple[int, int, str, str] | tuple[int, int]] = [
@@ -60,13 +66,13 @@ def socket_filter(arch: int, create: int, sendto: int, sendmsg: int, sendmmsg: i
         (IF_EQUAL, sendmmsg, "flags fourth", ""),
         (IF_EQUAL, sendmsg, "flags third", ""),
         *((IF_EQUAL, create, "", "allow"), (LOAD, first)),
-        *((IF_EQUAL, socket.AF_UNIX, "allow", ""), (IF_EQUAL, AF_NETLINK, "allow", "")),
-        *((IF_EQUAL, socket.AF_INET, "inet", ""), (IF_EQUAL, socket.AF_INET6, "", "refuse")),
+        *((IF_EQUAL, socket.AF_UNIX, if_unix, ""), (IF_EQUAL, AF_NETLINK, "allow", "")),
+        *((IF_EQUAL, socket.AF_INET, "inet", ""), (IF_EQUAL, socket.AF_INET6, "", if_network)),
         *("inet", (LOAD, second), (AND, SOCKET_TYPE_MASK)),
-        *((IF_EQUAL, socket.SOCK_STREAM, "", "refuse"), (LOAD, third)),
-        *((IF_EQUAL, 0, "allow", ""), (IF_EQUAL, socket.IPPROTO_TCP, "allow", "refuse")),
-        *("flags third", (LOAD, third), (IF_ANY_BIT, MSG_FASTOPEN, "refuse", "allow")),
-        *("flags fourth", (LOAD, fourth), (IF_ANY_BIT, MSG_FASTOPEN, "refuse", "allow")),
+        *((IF_EQUAL, socket.SOCK_STREAM, "", if_network), (LOAD, third)),
+        *((IF_EQUAL, 0, "allow", ""), (IF_EQUAL, socket.IPPROTO_TCP, "allow", if_network)),
+        *("flags third", (LOAD, third), (IF_ANY_BIT, MSG_FASTOPEN, if_network, "allow")),
+        *("flags fourth", (LOAD, fourth), (IF_ANY_BIT, MSG_FASTOPEN, if_network, "allow")),
         *("allow", (RETURN, ALLOW)),
         # Runtimes take this error to mean that the machine lacks the protocol, and go on.
         *("refuse", (RETURN, FAIL_WITH | errno.EPROTONOSUPPORT)),
@@ -85,9 +91,9 @@ def socket_filter(arch: int, create: int, sendto: int, sendmsg: int, sendmmsg: i
     )
 
 
-def restrict_sockets() -> None:
+def restrict_sockets(*, online: bool, unix: bool) -> None:
     if calls := SOCKET_CALLS.get(os.uname().machine):
-        code = socket_filter(*calls)
+        code = socket_filter(calls, online=online, unix=unix)
         held = ctypes.create_string_buffer(code)
         program = struct.pack("HP", len(code) // 8, ctypes.addressof(held))
         if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program):
@@ -101,12 +107,13 @@ def drop_capabilities() -> None:
         sys.exit(f"Cannot drop privileges: {os.strerror(ctypes.get_errno())}")
 
 
-def main(library: str, network: str, *rest: str) -> None:
+def main(library: str, network: str, sockets: str, *rest: str) -> None:
     sys.path.append(library)
     split = rest.index("--")
-    restrict(network == "online", list(rest[:split]))
-    if network != "online":
-        restrict_sockets()
+    online, unix = network == "online", sockets == "unix"
+    restrict(online, list(rest[:split]))
+    if not (online and unix):
+        restrict_sockets(online=online, unix=unix)
     drop_capabilities()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited.
         signal.signal(number, signal.SIG_DFL)

@@ -1,6 +1,6 @@
 """Makes copied files name their new folders: relocate.py OLD NEW OLD NEW PATH...
 
-It fails at a binary file that names an old one, since that cannot be mended.
+It fails at a binary file that names an old one, since that cannot be fixed.
 """
 
 import os

@@ -69,7 +69,7 @@ def get_catalogue(service: ServiceDep) -> Json:
 @router.get("/team")
 def get_team(service: ServiceDep) -> Json:
     """agentflow.yaml as it is."""
-    return Json(teams.read_team(service))
+    return Json(team_file.read_whole(service.paths))
 
 
 @router.post("/team/design")

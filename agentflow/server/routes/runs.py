@@ -28,7 +28,7 @@ _DIFF_CHARS = 2_000_000
 
 
 class RunSettings(StrictBody):
-    """What a request may set, for a run that starts or goes on."""
+    """What a request may set, for a run that starts or continues."""
 
     count: int | None = Field(default=None, ge=1, le=256)
     """Workers at once."""
@@ -52,7 +52,7 @@ class StartBody(RunSettings):
     team: str | None = None
     """The path of a team's file in the repository."""
     follows: str | None = None
-    """A run whose branch and conversation to go on from."""
+    """A run whose branch and conversation to build on."""
     flow: str | None = None
     """The path of a flow file in the repository."""
     config_path: str | None = None
@@ -100,7 +100,7 @@ class AnswerBody(StrictBody):
     granted: bool | None = None
     """By default yes, unless there is a `text`."""
     text: str | None = None
-    """An answer in words. It approves nothing."""
+    """An answer as text, which approves nothing."""
     approval: str | None = None
     """The question's id. By default, the oldest."""
 
@@ -183,34 +183,34 @@ def cancel_run(run: RunDep) -> Json:
 
 @router.post("/runs/{id}/resume")
 def resume_run(service: ServiceDep, run: RunDep, body: RunSettings | None = None) -> Json:
-    """Go on with an interrupted run, and answer with its report so far."""
-    return Json(service.go_on(Resume(run.id), **(body or RunSettings()).settings))
+    """Continue an interrupted run, and answer with its report so far."""
+    return Json(service.continue_run(Resume(run.id), **(body or RunSettings()).settings))
 
 
 @router.post("/runs/{id}/retry")
 def retry_run(service: ServiceDep, run: RunDep, body: RetryBody | None = None) -> Json:
-    """Take up failed and skipped tasks again, or correct a merged one."""
+    """Try failed and skipped tasks again, or correct a merged one."""
     body = body or RetryBody()
-    return Json(service.go_on(Retry(run.id, tuple(body.tasks), body.text), **body.settings))
+    return Json(service.continue_run(Retry(run.id, tuple(body.tasks), body.text), **body.settings))
 
 
 @router.post("/runs/{id}/correct")
 def correct_run(service: ServiceDep, run: RunDep, body: CorrectBody) -> Json:
     """Give each comment on a line to the worker that wrote that line."""
-    return Json(service.go_on(Correct(run.id, tuple(body.comments)), **body.settings))
+    return Json(service.continue_run(Correct(run.id, tuple(body.comments)), **body.settings))
 
 
 @router.post("/runs/{id}/drop")
 def drop_task(service: ServiceDep, run: RunDep, body: DropBody) -> Json:
     """Take a task, and those that need it, off the branch."""
-    return Json(service.go_on(Drop(run.id, body.task), **body.settings))
+    return Json(service.continue_run(Drop(run.id, body.task), **body.settings))
 
 
 @router.post("/runs/{id}/rebase")
 def rebase_run(service: ServiceDep, run: RunDep, body: RebaseBody | None = None) -> Json:
     """Move the result onto another commit."""
     body = body or RebaseBody()
-    return Json(service.go_on(Rebase(run.id, body.onto), **body.settings))
+    return Json(service.continue_run(Rebase(run.id, body.onto), **body.settings))
 
 
 @router.post("/runs/{id}/pr")
@@ -223,19 +223,19 @@ def open_pull_request(
 
 @router.post("/runs/{id}/open")
 def open_run(service: ServiceDep, run: RunDep, body: OpenBody | None = None) -> Json:
-    """The path of a worktree with the result. It lasts as long as the install does."""
+    """The path of a worktree with the result. It answers once dependencies are installed."""
     return Json(service.open(run, (body or OpenBody()).task))
 
 
 @router.post("/runs/{id}/apply")
 def apply_run(service: ServiceDep, run: RunDep, body: ApplyBody | None = None) -> Json:
-    """Merge the run's result into the current branch. It lasts as long as any check does."""
+    """Merge the run's result into the current branch. It answers once any check has run."""
     return Json({"message": service.project().apply(run.id, check=(body or ApplyBody()).check)})
 
 
 @router.post("/runs/{id}/approve")
 def approve(run: RunDep, body: AnswerBody | None = None) -> Json:
-    """Answer a question of the run with a yes, a no or words."""
+    """Answer a question of the run with a yes, a no or text."""
     body = body or AnswerBody()
     return Json({"message": answer(run, body.granted, body.approval, body.text)})
 

@@ -57,7 +57,7 @@ class McpConnection:
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         entry, timeout = self.server.entry, self._config.settings.mcp.timeout
-        if entry.guard:
+        if entry.guard in GUARDS:
             GUARDS[entry.guard](arguments)
         async with contextlib.AsyncExitStack() as stack:
             if entry.scope == "repository":

@@ -1,6 +1,7 @@
 """The entries of `agents_mcp_config.json`: the built-in ones, merged with the user's."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NoReturn
@@ -8,6 +9,7 @@ from typing import Any, Literal, NoReturn
 from pydantic import TypeAdapter, ValidationError
 
 from agentflow.core.errors import InputError
+from agentflow.settings.application_keys import is_applications_key
 from agentflow.settings.config import Config
 from agentflow.settings.document import Document, Where, closest, dotted, suggest
 from agentflow.settings.files import read_document
@@ -17,6 +19,12 @@ from agentflow.tools.mcp.packages import find_package
 
 _TRANSPORTS = {"streamable-http": "http", "streamable_http": "http", "streamableHttp": "http"}
 # Other clients' names for our fields.
+# These libraries read a server's key by themselves, so an application need not mention it.
+_SDKS = {
+    "exa": ("exa_py", "exa-js"),
+    "linkup": ("linkup-sdk", "from linkup"),
+    "slack": ("slack_bolt",),
+}
 _SYNONYMS = {"type": "transport", "serverUrl": "url", "disabledTools": "excludeTools"}
 
 
@@ -37,15 +45,16 @@ class ServerEntry:
     scope: Literal["worker", "run", "repository"] = "run"
     includeTools: tuple[str, ...] = ("*",)
     excludeTools: tuple[str, ...] = ()
-    guard: Literal["sqlite", "postgres"] | None = None
+    guard: Literal["sqlite", "postgres", "url"] | None = None
 
 
 def load_entries(config: Config) -> dict[str, ServerEntry]:
     shipped = json.loads(bundled(MCP_FILE).read_bytes())["mcpServers"]
     built_in = {name: ServerEntry(**given) for name, given in shipped.items()}
-    entries = dict(built_in)
+    entries, configured = dict(built_in), set()
     for document, key in _layers(config):
         for name in document.data[key]:
+            configured.add(name)
             try:
                 entries[name] = _read_entry(document, (key, name), entries.get(name), built_in)
             except InputError as error:
@@ -53,6 +62,12 @@ def load_entries(config: Config) -> dict[str, ServerEntry]:
                     raise
                 # That file is for other clients too, which may know kinds of server that we do not.
                 entries.setdefault(name, ServerEntry(description=error.cause, disabled=True))
+    for name in built_in.keys() - configured:
+        variables = re.findall(r"\$\{([A-Z][A-Z\d_]+)\}", json.dumps(shipped[name]))
+        sdks = _SDKS.get(name, ())
+        if key := next((one for one in variables if is_applications_key(config, one, *sdks)), ""):
+            why = f"{key} in .env belongs to your application. Export it to use this server."
+            entries[name] = replace(entries[name], disabled=True, description=why)
     return entries
 
 
@@ -138,7 +153,7 @@ def _with_known_limits(given: dict[str, Any], built_in: dict[str, ServerEntry]) 
 
 def _merge(base: ServerEntry, given: dict[str, Any]) -> ServerEntry:
     if given.get("command") or (given.get("url") and not base.url):
-        # Another program inherits the limits of the one that it replaces, but not its keys.
+        # A program that replaces an entry's keeps that entry's limits, but does not get its keys.
         base = ServerEntry(
             description=base.description,
             scope="run" if given.get("url") else base.scope,

@@ -58,6 +58,14 @@ GUARDS: dict[str, Callable[[dict[str, Any]], None]] = {
 }
 
 
+def move_secrets_to_env(guard: str | None, argv: list[str], env: dict[str, str]) -> None:
+    """Change how a guarded server is started, so that its argv holds no password."""
+    if guard == "postgres":
+        argv[-1], password = split_password(argv[-1])
+        if password:
+            env["PGPASSWORD"] = password
+
+
 def split_password(argument: str) -> tuple[str, str | None]:
     """Take the password out of a PostgreSQL URL, since every user can read a process's argv."""
     found = _PASSWORD.search(argument)

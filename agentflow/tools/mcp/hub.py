@@ -6,13 +6,14 @@ from fnmatch import fnmatchcase
 
 from agentflow.core.errors import InputError
 from agentflow.core.events import Emit
-from agentflow.core.protocols import Shell, Tool
+from agentflow.core.protocols import AskUser, Shell, Tool
 from agentflow.settings.config import Config
 from agentflow.settings.document import suggest
 from agentflow.tools.mcp.connection import McpConnection
 from agentflow.tools.mcp.entries import load_entries
 from agentflow.tools.mcp.loader import FIND_TOOLS, McpToolLoader, server_of
 from agentflow.tools.mcp.server import SEPARATOR, Server
+from agentflow.tools.mcp.url_guard import with_url_guard
 
 
 class McpHub:
@@ -49,6 +50,15 @@ class McpHub:
             for server in servers
         ]
         return McpToolLoader(connections, add, only, self._emit)
+
+    def limit_hosts(self, tool: Tool, ask_user: AskUser | None) -> Tool:
+        """A server's tool for a worker whose commands have no open network."""
+        name = tool.spec.name
+        server = self.server(name)
+        is_approved_anyway = name in self._config.settings.tools_to_approve
+        if server.entry.guard != "url" or server.is_opened(name) or is_approved_anyway:
+            return tool
+        return with_url_guard(tool, self._config, ask_user)
 
     async def close(self) -> None:
         await asyncio.gather(*(connection.close() for connection in self._shared.values()))

@@ -16,7 +16,7 @@ from agentflow.core.protocols import Shell
 from agentflow.settings.config import Config
 from agentflow.store.lines import replace_text
 from agentflow.tools.mcp.entries import ServerEntry
-from agentflow.tools.mcp.guards import split_password
+from agentflow.tools.mcp.guards import move_secrets_to_env
 from agentflow.tools.mcp.packages import ServerPackage, find_package, plain_environment
 from agentflow.tools.mcp.variables import VariableExpander, find_program
 
@@ -92,9 +92,12 @@ class Server:
     def tool_name(self, tool: str) -> str:
         return _safe_name(f"{self.name}{SEPARATOR}{tool}")
 
+    def is_opened(self, name: str) -> bool:
+        """Whether the setting `mcp.allow` lifts the limits on this SERVER__TOOL."""
+        return any(fnmatchcase(name, pattern) for pattern in self._config.settings.mcp.allow)
+
     def offers(self, tool: str) -> bool:
-        allowed = self._config.settings.mcp.allow
-        if any(fnmatchcase(self.tool_name(tool), pattern) for pattern in allowed):
+        if self.is_opened(self.tool_name(tool)):
             return True
         included = any(fnmatchcase(tool, pattern) for pattern in self.entry.includeTools)
         return included and not any(fnmatchcase(tool, it) for it in self.entry.excludeTools)
@@ -154,9 +157,8 @@ class Server:
         else:
             argv = [find_program(entry.command or "", self._config) or "", *entry.args]
         env = dict(entry.env)
-        if package and entry.guard == "postgres":
-            argv[-1], password = split_password(argv[-1])
-            env |= {"PGPASSWORD": password} if password else {}
+        if package:
+            move_secrets_to_env(entry.guard, argv, env)
         return argv, env
 
     def _expand(self, workspace: Path, data: Path) -> tuple[ServerEntry, list[str]]:

@@ -37,7 +37,7 @@ class VariableExpander:
         headers = {name: self._expand(value) for name, value in entry.headers.items()}
         args, url = tuple(map(self._expand, entry.args)), entry.url and self._expand(entry.url)
         for name, value in [*env.items(), *headers.items(), *(("", it) for it in (*args, url))]:
-            self._keep_secret(name, value or "")
+            self._register_secret(name, value or "")
         command, cwd = (it and self._expand(it) for it in (entry.command, entry.cwd))
         return replace(
             entry, command=command, args=args, cwd=cwd, url=url, env=env, headers=headers
@@ -74,10 +74,10 @@ class VariableExpander:
         # `Config.key` would make any value a secret, and redact even a folder's name everywhere.
         keys = self._config.keys
         value = ((keys and keys(name)) or self._config.env.get(name, "")).strip()
-        self._keep_secret(name, value)
+        self._register_secret(name, value)
         return value or None
 
-    def _keep_secret(self, name: str, value: str) -> None:
+    def _register_secret(self, name: str, value: str) -> None:
         self._config.secrets.extend(labelled_secrets(name, value, "a secret of an MCP server"))
 
     def _browser(self) -> str | None:

@@ -1,4 +1,4 @@
-# Prepares a sandbox for a set-up with Maven or Gradle. It does nothing without a sandbox.
+# Prepares a sandbox for a setup with Maven or Gradle. It does nothing without a sandbox.
 
 # A wrapper writes a lock file beside its distribution, so it gets links to the user's.
 link_distributions() {

@@ -40,7 +40,7 @@ def redirect_imports() -> None:
 
 
 def add_source_folder() -> None:
-    """A `src` layout that needs no set-up is never installed, and a worker runs its tests too."""
+    """A `src` layout that needs no setup is never installed, and a worker runs its tests too."""
     source = WORKTREE + "/src"
     manifests = [WORKTREE + name for name in ("/pyproject.toml", "/setup.py", "/setup.cfg")]
     is_package = os.path.exists(source + "/__init__.py")

@@ -36,7 +36,7 @@ const REWORDINGS = [
   [/With --timeout 0 it waits/g, "With a time limit of 0 it waits"],
   [/with --setup and --check\. Then start a new run\./g, `when you retry, ${MORE}.`],
   [/that works with --(check|setup)\./g, `that works, ${MORE} of a retry or a follow-up.`],
-  [/that --setup or the/g, "that the set-up or the"],
+  [/that --setup or the/g, "that the setup or the"],
   [/choose another with --model\./g, "choose another model when you resume."],
   [/add --model (\S+) \(or set AGENTFLOW_MODEL to that\)/g, "set AGENTFLOW_MODEL=$1 in .env"],
   [/with --model PROVIDER:NAME/g, "with AGENTFLOW_MODEL=PROVIDER:NAME there"],

@@ -54,8 +54,12 @@ export class Run {
     return [...this.tasks.values()].filter((task) => task.on_branch && !SUCCEEDED.has(task.status));
   }
 
+  get noTestsRan() {
+    return this.code === "setup_failed" || this.code === "no_test_passed";
+  }
+
   get canRetry() {
-    return this.code === "setup_failed" || this.withStatus("failed", "skipped").length > 0;
+    return this.noTestsRan || this.withStatus("failed", "skipped").length > 0;
   }
 
   canDrop({ id, status, in_place, on_branch }) {

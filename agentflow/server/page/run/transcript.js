@@ -94,7 +94,7 @@ function noticeOf(event) {
       return { title: forPage(event.text), tone: event.level === "warning" ? "waiting" : null };
     case "SetupDecided":
       return {
-        title: event.remembered ? "Using the set-up of an earlier run" : "Looked into the set-up",
+        title: event.remembered ? "Using the setup of an earlier run" : "Looked into the setup",
         text: event.note,
         output: [event.setup, event.check].filter(Boolean).join("\n"),
       };

@@ -66,7 +66,7 @@ export class Approvals {
         ];
     // A flow has no supervisor to revise it.
     if (plan && !plan.yaml) return h("div.buttons", yesOrNo);
-    const label = plan ? "How should the plan change?" : "Answer in words";
+    const label = plan ? "How should the plan change?" : "Your answer";
     const attributes = { required: true, "aria-label": label, placeholder: label, rows: 1 };
     const text = withDraft(draft, h("textarea", attributes));
     const edit = plan && actionButton("button", "Edit as YAML", () => fillIn(plan.yaml));

@@ -131,7 +131,7 @@ class Builder {
       this.#load(team, team);
       toast(message);
     } catch (error) {
-      // The preview says why, and stops saying so once that is mended.
+      // The preview says why, and stops saying so once that is fixed.
       this.#isRefused = true;
       setChildren(document.querySelector(".toasts")); // It may still say "Saved".
       await this.refresh();

@@ -144,7 +144,7 @@ export class Commands {
 
   #reopen(verb, { body, read, done, ...form }) {
     const fields = settingsFields(this.#run.settings);
-    const more = moreSettings([fields.limits, fields.commands], this.#run.code === "setup_failed");
+    const more = moreSettings([fields.limits, fields.commands], this.#run.noTestsRan);
     const work = async () => {
       const request = { ...read(), ...fields.readChanges() };
       const { has_work, message } = await this.post(verb, request);

@@ -10,7 +10,7 @@ import { markdown } from "../text/markdown.js";
 const PAGE = 100;
 const NEAR_END = 40;
 const CHECK_NAMES = {
-  setup: "set-up",
+  setup: "setup",
   baseline: "base",
   task: "check",
   hook: "hook",

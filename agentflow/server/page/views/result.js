@@ -16,7 +16,8 @@ const NEXT_BY_CODE = {
     "started this dashboard, restart the dashboard too.",
   plan_unanswered: "Answer the plan above, and resume.",
   declined: "Nothing of that plan was done. Follow up to say what you want in its place.",
-  setup_failed: "Mend the set-up, and retry. There you can also give the commands to use.",
+  setup_failed: "Fix the setup, and retry. There you can also give the commands to use.",
+  no_test_passed: "Retry, and give a check that works.",
 };
 
 export class Result {

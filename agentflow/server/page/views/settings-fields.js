@@ -26,7 +26,7 @@ export function settingsFields(settings, proposed) {
       h("div.field-row", field("Model", boxes.model), field("Workers", boxes.count)),
       budget.element,
     ],
-    commands: [field("Set-up command", boxes.setup), field("Check command", boxes.check)],
+    commands: [field("Setup command", boxes.setup), field("Check command", boxes.check)],
     readChanges: () =>
       Object.fromEntries(Object.entries(read()).filter(([name, now]) => now !== settings[name])),
   };

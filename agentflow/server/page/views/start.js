@@ -196,7 +196,7 @@ class StartForm {
     };
     const { run, error } = await this.#api.send("/runs", request).catch((error) => ({ error }));
     if (error) {
-      // A fault of a file is shown above the form, where it goes away once it is mended.
+      // A fault of a file is shown above the form, where it goes away once it is fixed.
       await this.#refresh();
       const text = this.#local(error.message);
       if (this.#problems.textContent.includes(text)) return this.#problems.scrollIntoView();

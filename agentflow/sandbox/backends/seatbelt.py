@@ -1,7 +1,9 @@
-"""The profile for macOS's `sandbox-exec`. Of the rules for an operation, the last match wins."""
+"""macOS's Seatbelt. Among a profile's rules for an operation, the last match wins."""
 
 import json
+from pathlib import Path
 
+from agentflow.sandbox.backends.base import try_to_start
 from agentflow.sandbox.policy import Policy
 
 _BASE = """(version 1) (deny default)
@@ -46,6 +48,33 @@ _FILES = {
     "write": "(allow file-read* file-map-executable file-write* network* {0})",
     "none": "(deny file-read* file-write* {0}) (allow file-read-metadata {0})",
 }
+
+
+class Seatbelt:
+    name = "seatbelt"
+    replaces_files = False
+    has_own_network = False
+    limits_ports = False
+    is_weak = False
+
+    def problem(self) -> str | None:
+        return try_to_start(self.confine(Policy({Path("/"): "read"}), network=False))
+
+    def refuses_unix_sockets(self) -> bool:
+        return False
+
+    def leaves_open(self, network: bool) -> list[str]:
+        return [] if network else ["the machine's loopback"]
+
+    def confine(
+        self,
+        policy: Policy,
+        *,
+        network: bool,
+        for_reaper: bool = False,
+        network_of: int | None = None,
+    ) -> list[str]:
+        return ["/usr/bin/sandbox-exec", "-p", profile(policy, network=network)]
 
 
 def profile(policy: Policy, *, network: bool) -> str:

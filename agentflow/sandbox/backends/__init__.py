@@ -1,0 +1,1 @@
+"""The ways to enforce a sandbox's policy, one file for each."""
