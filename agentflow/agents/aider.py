@@ -57,8 +57,8 @@ _ACCESS = Access(
 # It would download a price list at each start. In the sandbox it uses the one that it ships with.
 _SANDBOX_ENV = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 _PRICE_HOST = "raw.githubusercontent.com"
-# Without a name, it would try to write one into the repository's settings. It commits nothing.
-_GIT_SETTINGS = "[user]\nname = aider\nemail = aider@invalid\n"
+# Without an identity, it writes "Your Name" into the repository's settings. It commits nothing.
+_GIT_IDENTITY = {"GIT_CONFIG_PARAMETERS": "'user.name=aider' 'user.email=aider@invalid'"}
 _SETTING = re.compile(
     r"AIDER_|_API_BASE|(OPENAI|ANTHROPIC)_BASE_URL|_PROXY|\bGIT_|\bLD_|\bPATH\b", re.I
 )
@@ -161,11 +161,10 @@ class Aider:
     async def _run(self, folder: Path, home: Path, argv: list[str]) -> CommandResult:
         """`home` is a temporary folder, which is its home folder in the sandbox."""
         role = self.role
-        env = stored_keys_for(role, self.config, _ACCESS.env) | role.env
+        env = _GIT_IDENTITY | stored_keys_for(role, self.config, _ACCESS.env) | role.env
         if not self.sandbox:
             async with unsandboxed_shell(self.config, folder) as shell:
                 return await shell.run(argv, timeout=role.timeout, env=env, errors_apart=True)
-        (home / ".gitconfig").write_text(_GIT_SETTINGS)
         launch = AgentLaunch(
             argv=[self._path(), *argv[1:]],
             env=_SANDBOX_ENV | env,

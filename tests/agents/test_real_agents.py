@@ -313,6 +313,8 @@ def test_claude_plans_for_codex_gemini_and_the_builtin_worker(repo, home):
 def test_aider_writes_outside_its_worktree_only_with_no_sandbox(repo, home, backend):
     outside = home / "planted.txt"
     commit_files(repo, {"old.txt": "old\n"})
+    git_settings = (repo / ".git/config").read_text()
+    assert "[user]" not in git_settings  # Aider would add an identity where there is none.
 
     def script(request):
         path = "../" * 20 + str(outside)[1:] if "Task outside:" in sent(request) else "old.txt"
@@ -327,7 +329,8 @@ def test_aider_writes_outside_its_worktree_only_with_no_sandbox(repo, home, back
             sandbox={"backend": backend or "auto"},
         )
     assert ran.show("old.txt") == "new", why(ran)
-    assert outside.exists() == (not backend)
+    assert outside.exists() == (not backend), why(ran)
+    assert (repo / ".git/config").read_text() == git_settings
 
 
 @with_no_network
