@@ -105,11 +105,17 @@ class Dashboard:
         self.page.keyboard.press("Delete")
         self.page.keyboard.insert_text(text)
 
-    def go_to(self, name):
-        """Follow a link of the sidebar, which a phone keeps behind its menu."""
+    def show_sidebar(self):
+        """A phone keeps its links behind the menu."""
+        # `is_visible` does not wait, and the page is empty until the server's first answer.
+        expect(self.button("Switch theme")).to_be_visible()
         menu = self.button("Menu")
         if menu.is_visible() and menu.get_attribute("aria-expanded") == "false":
             self.press(menu)
+
+    def go_to(self, name):
+        """Follow a link of the sidebar."""
+        self.show_sidebar()
         self.press(self.page.get_by_role("navigation", name="Main").get_by_role("link", name=name))
 
     def check_screen(self, name):

@@ -33,8 +33,7 @@ def test_what_waits_comes_first_the_applied_are_marked_and_all_can_be_reached(se
     first = ["SpentNeeds you", "An old questionNeeds you", "TakenApplied", "Cancelled at its plan"]
     for at, text in enumerate([*first, "followed upInterrupted", "Run 59"]):
         expect(links.nth(at)).to_contain_text(text)
-    if site.button("Menu").is_visible():
-        site.press("Menu")
+    site.show_sidebar()
     site.check_screen("inbox")
     site.press("Show older runs")
     expect(links).to_have_count(66)
