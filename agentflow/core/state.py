@@ -125,6 +125,7 @@ class RunState:
     usage_by_model: dict[str, Usage] = field(default_factory=dict)
     action: str = ""  # What the supervisor or the merge queue is doing.
     warnings: list[str] = field(default_factory=list)
+    outages: set[str] = field(default_factory=set)  # The warnings about waiting for a provider.
     flagged_tests: dict[str, list[str]] = field(default_factory=dict)
     flagged_files: dict[str, ev.FilesFlagged] = field(default_factory=dict)
     changed_tests: dict[str, ChangedTest] = field(default_factory=dict)
@@ -368,6 +369,8 @@ class RunState:
         match event:
             case ev.Remark(level="warning") if event.text not in self.warnings:
                 self.warnings.append(event.text)
+                if event.topic == "outage":
+                    self.outages.add(event.text)
             case ev.TestsFlagged():
                 known = self.flagged_tests.get(event.kind, [])
                 self.flagged_tests[event.kind] = list(dict.fromkeys([*known, *event.tests]))

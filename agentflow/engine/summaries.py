@@ -46,7 +46,7 @@ def outcomes(state: RunState, verdict: Verdict, changes: str, diff: str, room: i
         passing=listing(passing, 50),
         failing="\n\n".join(failing),
         flagged_tests="\n".join(flagged),
-        warnings="\n".join(state.warnings),
+        warnings="\n".join(text for text in state.warnings if text not in state.outages),
         declined="\n".join(map(headline, state.declined)),
         problems="\n".join(verdict.problems),
     )

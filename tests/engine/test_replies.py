@@ -162,3 +162,12 @@ def test_a_cost_that_leaves_a_model_out_says_so(repo):
     ran = run_flow(repo, flow, lambda _: "Done.")
     assert ran.report["usage"]["cost"] == ran.tasks["a"]["usage"]["cost"] > 0
     assert "The cost leaves out openai:scripted" in "".join(ran.report["warnings"])
+
+
+def test_an_outage_that_has_passed_is_reported_to_the_user_and_not_to_the_review(repo):
+    outage = in_order(http_error(429, retry_after=0), WRITE)
+    ran = deploy(repo, {None: [plan(task("a")), "Done."], "a": [outage, "Done."]})
+    assert ran.status == "succeeded"
+    assert any(text.startswith("Waiting for") for text in ran.report["warnings"])
+    review = ran.asked(None)[-1].text
+    assert "Every task so far" in review and "Waiting for" not in review
