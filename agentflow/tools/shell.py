@@ -93,7 +93,8 @@ def shell_tools(
         if last_setup is None:
             return ToolResult(render("tools.install_nothing"))
         if last_setup.ok:  # An installer ends with what it installed, after pages of progress.
-            return _tool_result(replace(last_setup, output=last_setup.output[-_INSTALL_CHARS:]), "")
+            shown = clip(last_setup.output, _INSTALL_CHARS)
+            return _tool_result(replace(last_setup, output=shown), "")
         return _tool_result(last_setup, "Timed out.")
 
     return [Tool(BASH, run_bash), Tool(INSTALL, run_install)]

@@ -103,10 +103,11 @@ async def test_a_worker_that_has_called_install_is_not_told_to_call_it_again(she
     assert "install has run" in await caller.fails("bash", command="absent -v")
 
 
-async def test_an_install_that_succeeds_shows_only_its_end(shell):
+async def test_an_install_that_succeeds_is_shortened_and_says_so(shell):
     caller = worker(shell, CommandResult(0, "Downloading\n" * 1_000 + "Installed six."))
     text = await caller.ok("install")
     assert "Installed six." in text and len(text) < 1_100
+    assert "characters left out" in text
 
 
 @pytest.mark.slow_after_first
