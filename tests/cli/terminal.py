@@ -7,7 +7,10 @@ import re
 import struct
 import subprocess
 import termios
+import time
 from contextlib import suppress
+
+import psutil
 
 from tests.support.cli import COMMAND
 
@@ -55,6 +58,12 @@ class Terminal:
     def expect(self, words):
         while words not in self.text:
             assert self._read(), f"{words!r} never came:\n{self.text}"
+
+    def wait_until_reading(self):
+        """Python misses a Ctrl-C that comes between the prompt of `input` and its read."""
+        process = psutil.Process(self.process.pid)
+        while process.status() not in (psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE):
+            time.sleep(0.01)
 
     def type(self, keys):
         os.write(self._ours, keys.encode())

@@ -61,6 +61,7 @@ def init(folder, *dialog, env=None, options=()):
         seen = b""
         for question, answer in zip(dialog[::2], dialog[1::2], strict=True):
             terminal.expect(question)
+            terminal.wait_until_reading()
             seen, terminal.raw = seen + terminal.raw, b""
             terminal.type(answer if answer in ("\x03", "\x04") else answer + "\n")
         status = terminal.finish()
